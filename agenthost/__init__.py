@@ -1,0 +1,40 @@
+"""Serve any Python agent over the OpenAI Responses protocol."""
+
+from agenthost.agents.outputs import (
+    ApprovalRequest,
+    ConsentRequest,
+    FunctionCall,
+    Incomplete,
+    MessageBreak,
+    Output,
+    Question,
+    Reasoning,
+    ToolCall,
+    Usage,
+)
+from agenthost.agents.registry import RegistrationError, agent, register
+from agenthost.agents.stores import AnonymousUserError
+from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, current_turn
+
+__all__ = [
+    "AnonymousUserError",
+    "Answer",
+    "ApprovalRequest",
+    "ConsentRequest",
+    "Decision",
+    "FunctionCall",
+    "Identity",
+    "Incomplete",
+    "MessageBreak",
+    "Outcome",
+    "Output",
+    "Question",
+    "Reasoning",
+    "RegistrationError",
+    "ToolCall",
+    "Turn",
+    "Usage",
+    "agent",
+    "current_turn",
+    "register",
+]

@@ -1,0 +1,1 @@
+"""What agent authors touch. Nothing here imports Django."""

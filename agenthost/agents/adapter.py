@@ -1,0 +1,40 @@
+"""What the host needs from any kind of agent."""
+
+import hashlib
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from agenthost.agents.outputs import Output
+from agenthost.agents.turn import Turn
+
+WORKFLOW_CHECKPOINTING = "workflow-checkpointing"
+STORED_OUTPUT = "stored-output"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """What can be known of an agent without running it."""
+
+    # By the name of the readiness check: the cause and the cure. An agent with a problem is not served.
+    problems: Mapping[str, str] = field(default_factory=dict)
+    # The ids and edges that a pause depends on. Prompts and module names never belong here.
+    shape: frozenset[str] = frozenset()
+    # True when the framework cannot resume until every open approval has been decided.
+    answers_together: bool = False
+
+    @property
+    def fingerprint(self) -> str:
+        if not self.shape:
+            return ""
+        return hashlib.sha256(ascii(sorted(self.shape)).encode()).hexdigest()[:32]
+
+
+class Adapter(Protocol):
+    """Runs one registered agent. Many turns use it at once."""
+
+    async def inspect(self) -> Inspection:
+        """Look at the agent without calling a model, running a provider or writing anything."""
+
+    def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        """Run one turn. It is stopped by cancelling its task, and must leave no task behind."""

@@ -1,0 +1,71 @@
+"""Adapters for plain functions: those that are an agent, and those that build one."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
+from agenthost.agents.outputs import Output
+from agenthost.agents.turn import Turn
+
+_END: Any = object()
+
+
+@dataclass(frozen=True)
+class PlainAgent:
+    """A function of one `Turn` that yields outputs or returns one. A sync one gets a thread."""
+
+    function: Callable[[Turn], Any]
+
+    async def inspect(self) -> Inspection:
+        return Inspection()
+
+    def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        if inspect.isasyncgenfunction(self.function):
+            return self.function(turn)
+        return self._run_other_kind(turn)
+
+    async def _run_other_kind(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        if inspect.iscoroutinefunction(self.function):
+            result = await self.function(turn)
+        else:
+            result = await sync_to_async(lambda: self.function(turn))()
+        if inspect.isawaitable(result):
+            result = await result
+        if inspect.isasyncgen(result):
+            async with aclosing(result):
+                async for output in result:
+                    yield output
+        elif inspect.isgenerator(result):
+            while (output := await sync_to_async(lambda: next(result, _END))()) is not _END:
+                yield output
+        elif result is not None:
+            yield result
+
+
+@dataclass(frozen=True)
+class Factory:
+    """A function without arguments that builds a new agent for each turn."""
+
+    build: Callable[[], Any]
+    adapt: Callable[[Any], Adapter]
+
+    async def _adapter(self) -> Adapter:
+        built = self.build()
+        return self.adapt(await built if inspect.isawaitable(built) else built)
+
+    async def inspect(self) -> Inspection:
+        first, second = [await (await self._adapter()).inspect() for _ in range(2)]
+        if unstable := sorted(first.shape - second.shape):
+            problem = f"{unstable[0]} changes with each build, so no pause could resume. Give it a fixed id."
+            return replace(first, problems={WORKFLOW_CHECKPOINTING: problem, **first.problems})
+        return first
+
+    async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        async with aclosing((await self._adapter()).run(turn)) as outputs:
+            async for output in outputs:
+                yield output

@@ -1,0 +1,125 @@
+"""What an agent may yield, besides a `str`, which is a piece of its reply."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+HOST_LABEL = "agenthost"
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """A piece of a reasoning summary."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class MessageBreak:
+    """Ends the current message, so that the next text starts another."""
+
+
+@dataclass(frozen=True)
+class _Call:
+    name: str
+    arguments: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not isinstance(self.arguments, dict):
+            raise TypeError(f"{type(self).__name__} takes a name (str) and arguments (dict).")
+
+
+@dataclass(frozen=True)
+class FunctionCall(_Call):
+    """A function for the client to run. Its output arrives in a later turn's input."""
+
+    _: KW_ONLY
+    call_id: str | None = None
+
+
+@dataclass(frozen=True)
+class ApprovalRequest(_Call):
+    """Asks the user before a tool runs. The decision arrives in a later turn's `approvals`.
+
+    `ref` is any JSON value that should come back with the decision. The client never sees it.
+    """
+
+    _: KW_ONLY
+    server_label: str = HOST_LABEL
+    ref: Any = None
+
+
+@dataclass(frozen=True)
+class ToolCall(_Call):
+    """A tool that ran on the server.
+
+    The result of an approved tool is stored at once. It is matched to its approval by `approval_id`,
+    or else by name and arguments.
+    """
+
+    output: Any = None
+    _: KW_ONLY
+    error: str | None = None
+    server_label: str = HOST_LABEL
+    approval_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    """Pauses for an answer, which arrives once, in a later turn's `answers`."""
+
+    request: Any
+    _: KW_ONLY
+    request_id: str | None = None
+    ref: Any = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens used. Several of these in one turn add up."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    _: KW_ONLY
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(count, int) and 0 <= count < 2**40 for count in vars(self).values()):
+            raise ValueError(f"Token counts are whole numbers from 0 up: {self!r}")
+
+
+@dataclass(frozen=True)
+class ConsentRequest:
+    """Sends the user to a consent page. The turn ends `incomplete` and changes no state."""
+
+    consent_link: str
+    server_label: str = HOST_LABEL
+
+    def __post_init__(self) -> None:
+        link = urlsplit(self.consent_link)
+        plain = self.consent_link.isprintable() and not {" ", "\\"} & set(self.consent_link)
+        if link.scheme != "https" or not link.hostname or "@" in link.netloc or not plain:
+            raise ValueError("A consent link must be an https URL without user info.")
+
+
+@dataclass(frozen=True)
+class Incomplete:
+    """Says that the model stopped early. The turn is kept, with the status `incomplete`."""
+
+    reason: Literal["max_output_tokens", "content_filter"] = "max_output_tokens"
+
+
+Output = (
+    str
+    | Reasoning
+    | MessageBreak
+    | FunctionCall
+    | ApprovalRequest
+    | ToolCall
+    | Question
+    | Usage
+    | ConsentRequest
+    | Incomplete
+)

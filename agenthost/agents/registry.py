@@ -1,0 +1,112 @@
+"""The agents that this process serves, by name."""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
+from agenthost.agents.recognition import adapt
+
+logger = logging.getLogger(__name__)
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class RegistrationError(ValueError):
+    """An agent cannot be served as it was registered."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Agent:
+    """A registered agent and how it is hosted."""
+
+    name: str
+    adapter: Adapter
+    default: bool
+    resumable: bool
+    history_limit: int | None
+    time_limit: float | None
+    allow_user_instructions: bool
+    _inspection: Inspection | None = None
+
+    async def inspection(self) -> Inspection:
+        """The adapter's findings, which hold for the life of the process."""
+        if self._inspection is None:
+            try:
+                self._inspection = await self.adapter.inspect()
+            except Exception as error:
+                logger.exception("Agent %s could not be built", self.name)
+                problem = f"Building it raised {type(error).__name__}. The server's log has the traceback."
+                return Inspection(problems={WORKFLOW_CHECKPOINTING: problem})
+        return self._inspection
+
+
+agents: dict[str, Agent] = {}
+
+
+def default_agent() -> Agent | None:
+    return next((found for found in agents.values() if found.default), None)
+
+
+def register(
+    name: str,
+    thing: Any = None,
+    /,
+    *,
+    default: bool = False,
+    resumable: bool = False,
+    history_limit: int | None = None,
+    time_limit: float | None = None,
+    allow_user_instructions: bool = False,
+    **options: Any,
+) -> None:
+    """Serve `thing` under `name`. Other keywords go to its framework's adapter."""
+    _check_name(name)
+    if name in agents:
+        raise RegistrationError(f"The agent {name!r} is registered twice. Give each agent its own name.")
+    if default and (other := default_agent()):
+        raise RegistrationError(f"Both {other.name!r} and {name!r} are the default agent. Choose one.")
+    if history_limit is not None and (not isinstance(history_limit, int) or history_limit < 0):
+        raise RegistrationError(f"The history_limit of {name!r} must be a whole number from 0 up.")
+    if time_limit is not None and (not isinstance(time_limit, int | float) or time_limit <= 0):
+        raise RegistrationError(f"The time_limit of {name!r} must be a positive number of seconds.")
+    try:
+        adapter = adapt(thing, **options)
+    except TypeError as error:
+        raise RegistrationError(f"Cannot register {name!r}: {error}") from error
+    agents[name] = Agent(
+        name=name,
+        adapter=adapter,
+        default=default,
+        resumable=resumable,
+        history_limit=history_limit,
+        time_limit=time_limit,
+        allow_user_instructions=allow_user_instructions,
+    )
+
+
+def agent(name: str = "", /, **settings: Any) -> Callable[[Function], Function]:
+    """A decorator form of `register`."""
+    _check_name(name)
+
+    def decorate(function: Function) -> Function:
+        register(name, function, **settings)
+        return function
+
+    return decorate
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise RegistrationError(
+            'An agent needs a name, since its sessions are stored under it: @agenthost.agent("support") '
+            'or agenthost.register("support", thing).'
+        )
+    if not NAME.fullmatch(name):
+        raise RegistrationError(
+            f"{name!r} cannot name an agent. Use up to 64 letters, digits, dots, dashes and underscores, "
+            "starting with a letter or digit."
+        )

@@ -1,0 +1,43 @@
+"""The two stores that a turn lends to its agent."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+
+class AnonymousUserError(RuntimeError):
+    """Memory was used in a turn that has no user."""
+
+
+class Checkpoints(ABC):
+    """A line of saved states. Each save is whole, and replaces the one before it as the latest."""
+
+    @abstractmethod
+    async def save_bytes(self, codec: str, data: bytes, *, label: str = "") -> None:
+        """Store `data` durably, or stop the run. Operators see `label`, so keep content out of it."""
+
+    @abstractmethod
+    async def latest_bytes(self, codec: str) -> bytes | None:
+        """This turn's newest save, else its nearest ancestor's; None if another codec wrote it."""
+
+    async def save(self, value: Any, *, label: str = "") -> None:
+        """Store a JSON value durably."""
+        await self.save_bytes("json", json.dumps(value, allow_nan=False).encode(), label=label)
+
+    async def latest(self) -> Any:
+        """This turn's newest value, else its nearest ancestor's, else None."""
+        data = await self.latest_bytes("json")
+        return None if data is None else json.loads(data)
+
+
+class Memory(Protocol):
+    """JSON values kept per user and agent, across sessions."""
+
+    async def get(self, key: str, default: Any = None) -> Any: ...
+
+    async def put(self, key: str, value: Any) -> None: ...
+
+    async def delete(self, key: str) -> None: ...
+
+    async def items(self) -> list[tuple[str, Any]]:
+        """Every key and value, sorted by key."""

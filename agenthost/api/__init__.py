@@ -1,0 +1,1 @@
+"""The HTTP face: identity, views, errors and probes."""

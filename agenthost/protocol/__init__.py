@@ -1,0 +1,1 @@
+"""The Responses wire format. Nothing here imports Django."""

@@ -1,0 +1,39 @@
+"""The one shape in which a request is refused."""
+
+from typing import Any
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ApiError(Exception):
+    """A refusal whose message is meant for the client."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        param: str | None = None,
+        retry_after: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.param = param
+        self.retry_after = retry_after
+
+    def body(self) -> dict[str, Any]:
+        kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
+        return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
+
+
+def invalid(param: str, rule: str) -> ApiError:
+    """A 400 whose message is the parameter's name followed by `rule`."""
+    return ApiError(400, "invalid_value", f"'{param}' {rule}.", param=param)
+
+
+def not_found(what: str) -> ApiError:
+    """The same 404 for an unknown id and for someone else's."""
+    return ApiError(404, "not_found", f"No such {what}.")

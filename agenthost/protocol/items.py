@@ -1,0 +1,46 @@
+"""Reading Responses items, which are plain dicts in the form that `parse_items` gives them."""
+
+from typing import Any
+
+from agenthost.protocol.ids import QUESTION_PREFIX
+
+Item = dict[str, Any]
+
+
+def is_user_message(item: Item) -> bool:
+    return item["type"] == "message" and item["role"] == "user"
+
+
+def is_from_agent(item: Item) -> bool:
+    if item["type"] == "message":
+        return bool(item["role"] == "assistant")
+    return item["type"] not in ("function_call_output", "mcp_approval_response")
+
+
+def text_of(item: Item) -> str:
+    """The text of a message or of a function's output, without its images and files."""
+    content = item["output"] if item["type"] == "function_call_output" else item["content"]
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content if "text" in part)
+
+
+def asked_id(item: Item) -> str | None:
+    """The id under which `item` awaits a result or decision."""
+    if item["type"] == "function_call":
+        return item.get("call_id")
+    return item.get("id") if item["type"] == "mcp_approval_request" else None
+
+
+def answered_id(item: Item) -> str | None:
+    """The `asked_id` of the item that `item` follows from."""
+    return item.get("call_id" if item["type"] == "function_call_output" else "approval_request_id")
+
+
+def pause_answered_by(item: Item) -> str | None:
+    """The id of the approval or question that `item` answers."""
+    if item["type"] == "mcp_approval_response":
+        return answered_id(item)
+    if item["type"] == "function_call_output" and item["call_id"].startswith(f"{QUESTION_PREFIX}_"):
+        return answered_id(item)
+    return None

@@ -1,0 +1,159 @@
+"""The body of `POST /responses`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from agenthost.protocol.errors import invalid
+from agenthost.protocol.fields import Fields, present
+from agenthost.protocol.ids import CONVERSATION_ID
+from agenthost.protocol.items import Item
+from agenthost.protocol.parse_items import parse_items, user_message
+
+MAX_TOOLS = 1_000
+_MAX_COUNT = 2**31 - 1
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResponseRequest:
+    """A checked request. `echo` is what the Response object repeats, and holds only what was sent."""
+
+    agent_reference: str | None
+    model: str | None
+    input: list[Item]
+    previous_response_id: str | None
+    conversation: str | None
+    stream: bool
+    store: bool
+    background: bool
+    echo: dict[str, Any]
+
+
+def parse_request(values: dict[str, Any]) -> ResponseRequest:
+    body = Fields(values)
+    previous = body.get("previous_response_id", str) or None
+    conversation = _conversation(body)
+    if previous and conversation:
+        raise invalid("previous_response_id", "cannot be used together with 'conversation'")
+    store, background = body.get("store", bool, default=True), body.get("background", bool, default=False)
+    if background and not store:
+        raise invalid("store", "must be true for a background response")
+    given = body.get("input", str, list)
+    if given is None and not (previous or conversation):
+        body.require("input")
+    return ResponseRequest(
+        agent_reference=body.child("agent_reference").get("name", str),
+        model=body.get("model", str),
+        input=[user_message(given)] if isinstance(given, str) else parse_items(body, "input"),
+        previous_response_id=previous,
+        conversation=conversation,
+        stream=body.get("stream", bool, default=False),
+        store=store,
+        background=background,
+        echo=present(
+            instructions=body.get("instructions", str),
+            tools=_function_tools(body) or None,
+            previous_response_id=previous,
+            conversation=conversation and {"id": conversation},
+            **_options(body),
+        ),
+    )
+
+
+def options_in(echo: dict[str, Any]) -> dict[str, Any]:
+    """The part of `echo` that an agent sees as `turn.options`."""
+    elsewhere = ("instructions", "tools", "previous_response_id", "conversation")
+    return {key: value for key, value in echo.items() if key not in elsewhere}
+
+
+def parse_metadata(body: Fields) -> dict[str, str]:
+    metadata: dict[str, str] = body.get("metadata", dict, default={})
+    if len(metadata) > 16:
+        raise invalid("metadata", "may have at most 16 pairs")
+    for key, value in metadata.items():
+        if len(key) > 64:
+            raise invalid("metadata", "may have keys of at most 64 characters")
+        if not isinstance(value, str) or len(value) > 512:
+            raise invalid(f"metadata.{key}", "must be a string of at most 512 characters")
+    return metadata
+
+
+def _conversation(body: Fields) -> str | None:
+    given = body.get("conversation", str, dict)
+    if given is None:
+        return None
+    if isinstance(given, dict):
+        return body.child("conversation").matching("id", CONVERSATION_ID)
+    return body.matching("conversation", CONVERSATION_ID)
+
+
+def _options(body: Fields) -> dict[str, Any]:
+    return {
+        "temperature": body.number("temperature", 0, 2),
+        "top_p": body.number("top_p", 0, 1),
+        "presence_penalty": body.number("presence_penalty", -2, 2),
+        "frequency_penalty": body.number("frequency_penalty", -2, 2),
+        "top_logprobs": body.number("top_logprobs", 0, 20, whole=True),
+        "max_output_tokens": body.number("max_output_tokens", 1, _MAX_COUNT, whole=True),
+        "max_tool_calls": body.number("max_tool_calls", 0, _MAX_COUNT, whole=True),
+        "parallel_tool_calls": body.get("parallel_tool_calls", bool),
+        "truncation": body.choice("truncation", ("auto", "disabled")),
+        "safety_identifier": body.get("safety_identifier", str),
+        "prompt_cache_key": body.get("prompt_cache_key", str),
+        "metadata": parse_metadata(body) or None,
+        "tool_choice": _tool_choice(body),
+        "text": _text(body.child("text")),
+        "reasoning": _reasoning(body.child("reasoning")),
+    }
+
+
+def _function_tools(body: Fields) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "function",
+            "name": tool.require("name", str),
+            "description": tool.get("description", str),
+            "parameters": tool.get("parameters", dict),
+            "strict": tool.get("strict", bool),
+        }
+        for tool in body.children("tools", MAX_TOOLS)
+        if tool.get("type", str, default="function") == "function"
+    ]
+
+
+def _tool_choice(body: Fields) -> Any:
+    modes = ("none", "auto", "required")
+    if not isinstance(body.get("tool_choice", str, dict), dict):
+        return body.choice("tool_choice", modes)
+    choice = body.child("tool_choice")
+    kind = choice.require("type", str)
+    if kind == "function":
+        return {"type": kind, "name": choice.require("name", str)}
+    if kind == "allowed_tools":
+        functions = [{"type": "function", "name": tool["name"]} for tool in _function_tools(choice)]
+        return {"type": kind, "mode": choice.choice("mode", modes[1:], "auto"), "tools": functions}
+    return None  # It names a type of tool that was skipped.
+
+
+def _text(text: Fields) -> dict[str, Any] | None:
+    if not text.values:
+        return None
+    given = text.child("format")
+    wanted = {"type": given.choice("type", ("text", "json_object", "json_schema"), "text")}
+    if wanted["type"] == "json_schema":
+        wanted |= {
+            "name": given.get("name", str, default="response"),
+            "description": given.get("description", str),
+            "schema": given.require("schema", dict),
+            "strict": given.get("strict", bool, default=False),
+        }
+    return present(format=wanted, verbosity=text.choice("verbosity", ("low", "medium", "high")))
+
+
+def _reasoning(reasoning: Fields) -> dict[str, Any] | None:
+    if not reasoning.values:
+        return None
+    return {
+        "effort": reasoning.choice("effort", _EFFORTS),
+        "summary": reasoning.choice("summary", ("auto", "concise", "detailed")),
+    }
