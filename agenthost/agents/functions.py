@@ -26,10 +26,11 @@ class PlainAgent:
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         if inspect.isasyncgenfunction(self.function):
-            return self.function(turn)
+            outputs: AsyncGenerator[Output, None] = self.function(turn)
+            return outputs
         return self._run_other_kind(turn)
 
-    async def _run_other_kind(self, turn: Turn) -> AsyncGenerator[Output, None]:
+    async def _run_other_kind(self, turn: Turn) -> AsyncGenerator[Any, None]:
         if inspect.iscoroutinefunction(self.function):
             result = await self.function(turn)
         else:

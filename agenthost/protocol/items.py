@@ -8,7 +8,7 @@ Item = dict[str, Any]
 
 
 def is_user_message(item: Item) -> bool:
-    return item["type"] == "message" and item["role"] == "user"
+    return bool(item["type"] == "message" and item["role"] == "user")
 
 
 def is_from_agent(item: Item) -> bool:

@@ -1,0 +1,72 @@
+"""The headers that carry identity, read from the raw request so that repeats and encodings show."""
+
+import re
+import unicodedata
+
+from django.http import HttpRequest
+
+from agenthost.protocol.errors import ApiError
+
+USER_HEADER = "x-agent-user-id"
+LEGACY_USER_HEADER = "x-agent-user-isolation-key"
+CALL_HEADER = "x-agent-foundry-call-id"
+MAX_USER_ID = 256
+_PRINTABLE = re.compile(r"[ -~]{1,1024}")
+_DRIVE = re.compile(r"[A-Za-z]:")
+
+
+def values(request: HttpRequest, name: str) -> list[bytes]:
+    if scope := getattr(request, "scope", None):
+        wanted = name.encode()
+        return [value.strip(b" \t") for key, value in scope["headers"] if key == wanted]
+    return [request.headers[name].encode("latin-1")] if name in request.headers else []
+
+
+def first(request: HttpRequest, name: str) -> str:
+    return next(iter(values(request, name)), b"").decode("latin-1")
+
+
+def bearer_token(request: HttpRequest) -> str:
+    scheme, _, token = first(request, "authorization").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def user_id(request: HttpRequest) -> str | None:
+    """The user header, not yet checked. None if it is absent."""
+    sent = values(request, USER_HEADER) or values(request, LEGACY_USER_HEADER)
+    if len(sent) > 1:
+        raise _invalid_user("was sent twice")
+    try:
+        return sent[0].decode() if sent else None
+    except UnicodeDecodeError:
+        raise _invalid_user("is not UTF-8") from None
+
+
+def check_user_id(value: str) -> None:
+    """A user id is one safe path segment. It is never cleaned up, which could merge two people."""
+    if not value.strip("."):
+        raise _invalid_user("is empty or only dots")
+    if len(value) > MAX_USER_ID:
+        raise _invalid_user(f"is longer than {MAX_USER_ID} characters")
+    if "/" in value or "\\" in value or _DRIVE.match(value):
+        raise _invalid_user("holds a slash, a backslash or a drive prefix")
+    if not value.isprintable() and any(unicodedata.category(char) in ("Cc", "Cs") for char in value):
+        raise _invalid_user("holds a control character")
+
+
+def call_id(request: HttpRequest) -> str | None:
+    sent = first(request, CALL_HEADER)
+    if sent and not _PRINTABLE.fullmatch(sent):
+        message = f"{CALL_HEADER} must be at most 1024 printable ASCII characters."
+        raise ApiError(400, "invalid_call_id", message, param=CALL_HEADER)
+    return sent or None
+
+
+def echoable(request: HttpRequest, name: str) -> str:
+    """A header's value if it is safe to send back and to log, else ""."""
+    sent = first(request, name)
+    return sent if _PRINTABLE.fullmatch(sent) else ""
+
+
+def _invalid_user(why: str) -> ApiError:
+    return ApiError(400, "invalid_user_id", f"The user id {why}.", param=USER_HEADER)

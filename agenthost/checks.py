@@ -1,0 +1,39 @@
+"""System checks for settings that would otherwise fail at the first request."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.core import checks
+from django.db import connection
+from django.utils.module_loading import import_string
+
+from sessions_app.conf import conf, setting_name
+
+
+@checks.register("agenthost")
+def check_settings(**_: Any) -> list[checks.CheckMessage]:
+    return [checks.Error(cause, hint=cure, id=f"agenthost.{id_}") for id_, cause, cure in _problems()]
+
+
+def _problems() -> Iterator[tuple[str, str, str]]:
+    identity = conf().identity
+    if identity == "jwt":
+        for field in ("jwt_issuer", "jwt_audience", "jwt_jwks_url"):
+            if not getattr(conf(), field):
+                yield (
+                    "E001",
+                    f"jwt identity needs {setting_name(field)}.",
+                    "Set it from your identity provider.",
+                )
+    elif identity not in ("", "api_key", "platform"):
+        try:
+            import_string(identity)
+        except ImportError as error:
+            cure = "Use api_key, jwt, platform, or the dotted path of a provider."
+            yield "E002", f"AGENTHOST_IDENTITY cannot be imported: {error}", cure
+    options = connection.settings_dict["OPTIONS"]
+    if connection.vendor == "sqlite" and options.get("transaction_mode", "").upper() != "IMMEDIATE":
+        cure = 'Add "transaction_mode": "IMMEDIATE" to the OPTIONS of the default database.'
+        yield "E003", "On SQLite, agenthost needs transactions that take the write lock at once.", cure
+    if connection.vendor not in ("sqlite", "postgresql"):
+        yield "E004", f"agenthost cannot store its data in {connection.vendor}.", "Use PostgreSQL or SQLite."

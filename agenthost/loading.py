@@ -1,0 +1,71 @@
+"""Imports the file or module that registers the agents."""
+
+import sys
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from django.core.exceptions import ImproperlyConfigured
+
+from agenthost.agents import registry
+from agenthost.agents.recognition import FRAMEWORKS
+from sessions_app.conf import conf
+
+DEMO = "agenthost.demo"
+_EXTRAS = {package: extra for package, (_, extra) in FRAMEWORKS.items()} | {"mcp": "mcp"}
+
+
+@cache
+def load_configured_agents() -> None:
+    """Import AGENTHOST_AGENTS, once. With none registered, local mode serves the demo agents."""
+    if conf().agents:
+        load_agents(conf().agents)
+    elif not registry.agents and not conf().hosted:
+        load_agents(DEMO)
+
+
+def load_agents(target: str) -> None:
+    path = Path(target).expanduser().resolve() if target.endswith(".py") or "/" in target else None
+    if path and not (path.is_file() and path.suffix == ".py"):
+        raise ImproperlyConfigured(
+            f"There is no Python file {target}. Name the one that registers your agents."
+        )
+    _add_to_path(Path.cwd())
+    name = _importable_name(path) if path else target
+    try:
+        module = import_module(name)
+    except registry.RegistrationError as error:
+        raise ImproperlyConfigured(str(error)) from error
+    except ModuleNotFoundError as error:
+        missing = error.name or ""
+        if extra := _EXTRAS.get(missing.partition(".")[0].removesuffix("_openai")):
+            cure = f"Install agenthost with the extra [{extra}]."
+            raise ImproperlyConfigured(f"{target} needs {missing}, which is missing. {cure}") from error
+        if f"{name}.".startswith(f"{missing}."):
+            cure = "Name a file that ends in .py, or a module that Python can import from here."
+            raise ImproperlyConfigured(f"There is no module {name}. {cure}") from error
+        raise
+    if path and Path(module.__file__ or "").resolve() != path:
+        raise ImproperlyConfigured(f"Python already has a module called {name}. Rename {target}.")
+    if not registry.agents:
+        raise ImproperlyConfigured(
+            f"{target} registers no agent. Use @agenthost.agent or agenthost.register."
+        )
+
+
+def _importable_name(path: Path) -> str:
+    """The name that importing the file as a module would give it, since checkpoints record class names."""
+    root = path.parent
+    while (root / "__init__.py").exists():
+        root = root.parent
+    _add_to_path(root)
+    if root.is_relative_to(Path.cwd()) and all(
+        part.isidentifier() for part in root.relative_to(Path.cwd()).parts
+    ):
+        root = Path.cwd()
+    return ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _add_to_path(directory: Path) -> None:
+    if str(directory) not in sys.path:
+        sys.path.insert(0, str(directory))

@@ -1,0 +1,32 @@
+"""Log lines as JSON, with the ids of the request that they belong to."""
+
+import json
+import logging
+import traceback
+from collections.abc import Mapping
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from types import MappingProxyType
+
+request_ids: ContextVar[Mapping[str, str | None]] = ContextVar("agenthost_ids", default=MappingProxyType({}))
+
+
+class JsonFormatter(logging.Formatter):
+    """Gives an exception's type and frames, and never its text, which may quote a conversation."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        ids = request_ids.get()
+        # A framework that logs inside a turn often quotes its arguments, so only the place is kept.
+        foreign = "response_id" in ids and not record.name.startswith("agenthost")
+        line: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": f"Logged at {record.filename}:{record.lineno}" if foreign else record.getMessage(),
+            **ids,
+        }
+        if record.exc_info and record.exc_info[0]:
+            line["exception"] = record.exc_info[0].__name__
+            frames = traceback.extract_tb(record.exc_info[2])
+            line["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
+        return json.dumps(line)

@@ -1,0 +1,12 @@
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from agenthost import worker
+
+
+class Command(BaseCommand):
+    help = "Run the pruning schedule alone, for workers that run without --beat."
+
+    def handle(self, **options: Any) -> None:
+        worker.schedule().run()

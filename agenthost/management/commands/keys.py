@@ -1,0 +1,51 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import CommandError
+
+from agenthost.management.base import DatabaseCommand, add_tenant_argument, command_actor, find_tenant
+from sessions_app.models import TENANT_NAME, ApiKey, Tenant
+from sessions_app.stores import keys
+
+
+class Command(DatabaseCommand):
+    help = "Create, list and revoke API keys."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        create = actions.add_parser("create", help="Print a new key. It cannot be shown again.")
+        add_tenant_argument(create)
+        create.add_argument(
+            "--operator", action="store_true", help="For /ops/v1/ instead of the Responses API."
+        )
+        create.add_argument("--label", default="", help="A reminder of what the key is for.")
+        add_tenant_argument(actions.add_parser("list", help="List a tenant's keys."))
+        revoke = actions.add_parser("revoke", help="Revoke a key at once, on every instance.")
+        revoke.add_argument("key", help="The key, or its prefix as `keys list` shows it.")
+        revoke.add_argument("--tenant", help="Refuse a key of any other tenant.")
+
+    def handle(self, *, action: str, **options: Any) -> None:
+        getattr(self, action)(**options)
+
+    def create(self, *, tenant: str, operator: bool, label: str, **_: Any) -> None:
+        if not TENANT_NAME.match(tenant):
+            raise CommandError("A tenant's name is up to 128 letters, digits, dots, dashes and underscores.")
+        if len(label) > 200 or not label.isprintable():
+            raise CommandError("A label is one line of up to 200 characters.")
+        row, _made = Tenant.objects.get_or_create(name=tenant)
+        self.stdout.write(keys.create(row, actor=command_actor(), operator=operator, label=label))
+
+    def list(self, *, tenant: str, **_: Any) -> None:
+        for key in find_tenant(tenant).keys.order_by("id"):
+            kind, state = "operator" if key.operator else "api", "revoked" if key.revoked_at else "active"
+            self.stdout.write(
+                f"{key.prefix}  {kind:8}  {state:7}  {key.created_at:%Y-%m-%d}  {key.label}".rstrip()
+            )
+
+    def revoke(self, *, key: str, tenant: str | None, **_: Any) -> None:
+        rows = ApiKey.objects.filter(tenant=find_tenant(tenant)) if tenant else ApiKey.objects.all()
+        row = rows.filter(prefix=key[: keys.PREFIX_LENGTH]).first() if key.isprintable() else None
+        if row is None:
+            raise CommandError("There is no such key. `agenthost keys list` shows each key's prefix.")
+        keys.revoke(row, actor=command_actor())
+        self.stdout.write(f"Revoked {row.prefix} of {row.tenant}.")

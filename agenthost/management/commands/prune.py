@@ -1,0 +1,32 @@
+import json
+from argparse import ArgumentParser
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+
+from agenthost.governance import pruning
+from agenthost.management.base import DatabaseCommand, command_actor
+
+
+class Command(DatabaseCommand):
+    help = "Delete obsolete checkpoints, expired sessions and old stream events now."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--dry-run", action="store_true", help="Count, and delete nothing.")
+        parser.add_argument("--json", action="store_true", dest="as_json")
+
+    def handle(self, *, dry_run: bool, as_json: bool, **options: Any) -> None:
+        console = Console(stderr=True)
+        with Progress(console=console, disable=not console.is_terminal, redirect_stdout=False) as bar:
+            task = bar.add_task("Sessions", total=None)
+            run = pruning.prune(
+                actor=command_actor(),
+                dry_run=dry_run,
+                progress=lambda done, total: bar.update(task, completed=done, total=total),
+            )
+        summary = (
+            f"{'Would delete' if dry_run else 'Deleted'} {run.checkpoints_deleted} checkpoints and "
+            f"{run.sessions_expired} expired sessions, freeing {run.bytes_freed} bytes."
+        )
+        self.stdout.write(json.dumps(pruning.totals(run)) if as_json else summary)

@@ -1,0 +1,83 @@
+import os
+import secrets
+from argparse import ArgumentParser
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.core.management import BaseCommand, CommandError
+from django.db import connection, transaction
+
+from agenthost import processes, serving
+from agenthost.agents import registry
+from agenthost.management.base import add_agents_argument, is_standalone, prepare_database, use_agents
+from sessions_app.conf import conf
+
+
+class Command(BaseCommand):
+    help = "Serve the API and the admin, with a Celery worker and the pruning schedule."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_agents_argument(parser)
+        parser.add_argument("--host", default="127.0.0.1")
+        parser.add_argument(
+            "--port", type=int, default=os.environ.get("PORT") or "8088", help="$PORT, or 8088."
+        )
+        parser.add_argument("--workers", type=int, default=1, help="The number of web processes.")
+        parser.add_argument("--no-worker", action="store_true", help="Run no Celery worker and no schedule.")
+        parser.add_argument("--reload", action="store_true", help="Restart when a Python file changes.")
+        parser.add_argument("--insecure", action="store_true", help="Let local mode listen beyond loopback.")
+
+    def handle(self, *, agents: str | None, host: str, port: int, workers: int, **options: Any) -> None:
+        if not conf().hosted and not options["insecure"] and not serving.is_loopback(host):
+            raise CommandError(
+                f"Local mode trusts every caller, so it will not listen on {host}. "
+                "Set AGENTHOST_MODE=hosted, or pass --insecure."
+            )
+        if workers < 1:
+            raise CommandError("--workers must be 1 or more.")
+        serving.check_port(host, port)
+        processes.adopt_children()
+        if options["reload"]:
+            serving.serve_reloading(agents or conf().agents)
+            return
+        use_agents(agents)
+        migrated = prepare_database()
+        if not migrated:
+            self.stderr.write(
+                "The database is not migrated. /readiness fails until you run `agenthost migrate`."
+            )
+        self._greet(
+            host, port, _first_admin() if migrated and is_standalone() and not conf().hosted else None
+        )
+        connection.close()
+        serving.serve(host, port, workers, with_worker=not options["no_worker"])
+
+    def _greet(self, host: str, port: int, password: str | None) -> None:
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        first = registry.default_agent() or next(iter(registry.agents.values()))
+        lines = [
+            f"agenthost serves {', '.join(registry.agents)}",
+            f"  API    {url}/v1",
+            f"  Admin  {url}/admin/",
+        ]
+        lines += [f"  Docs   {url}/docs"]
+        if password:
+            lines += [f"Admin user: admin   Password: {password}   (shown only this once)"]
+        if not conf().hosted:
+            body = f'{{"model": "{first.name}", "input": "Hello"}}'
+            lines += ["Try:", f"  curl {url}/v1/responses -H 'x-agent-user-id: alice' -d '{body}'"]
+        self.stdout.write("\n".join(lines))
+        self.stdout.flush()
+
+
+def _first_admin() -> str | None:
+    """Make the admin account if there is no account yet, and return its password."""
+    accounts, password = get_user_model().objects, secrets.token_urlsafe(12)
+    with transaction.atomic():
+        if accounts.exists():
+            return None
+        account, made = accounts.get_or_create(username="admin", is_staff=True, is_superuser=True)
+        if made:
+            account.set_password(password)
+            account.save()
+    return password if made else None

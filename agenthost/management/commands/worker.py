@@ -1,0 +1,30 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+from django.db import connection
+from prometheus_client import start_http_server
+
+from agenthost import worker
+from agenthost.management.base import add_agents_argument, prepare_database, use_agents
+from agenthost.processes import exit_with_parent
+from agenthost.runtime.metrics import process_registry
+
+
+class Command(BaseCommand):
+    help = "Run a Celery worker, for background turns and pruning."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_agents_argument(parser)
+        parser.add_argument("--beat", action="store_true", help="Also run the pruning schedule.")
+        parser.add_argument("--metrics-port", type=int, help="Serve this worker's metrics, with no token.")
+        parser.add_argument("--metrics-host", default="127.0.0.1")
+
+    def handle(self, *, agents: str | None, beat: bool, metrics_port: int | None, **options: Any) -> None:
+        exit_with_parent()
+        use_agents(agents)
+        prepare_database()
+        connection.close()
+        if metrics_port:
+            start_http_server(metrics_port, options["metrics_host"], process_registry())
+        worker.run(beat=beat)

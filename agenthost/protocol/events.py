@@ -1,0 +1,157 @@
+"""Builds a response's output items, and the server-sent events that announce them."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from agenthost.protocol.ids import new_id
+from agenthost.protocol.items import Item
+from agenthost.protocol.response import Response
+from agenthost.protocol.wire import encode, well_formed
+
+DONE = b"data: [DONE]\n\n"
+HEARTBEAT = b": keep-alive\n\n"
+_TEXT_DELTA = b"response.output_text.delta"
+_REASONING_DELTA = b"response.reasoning_summary_text.delta"
+
+
+def frame(kind: str, sequence: int, fields: dict[str, Any]) -> bytes:
+    data = encode({"type": kind, "sequence_number": sequence, **fields})
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
+
+
+def split_frames(frames: bytes) -> list[bytes]:
+    # JSON escapes its own line breaks, so a blank line only ever ends a frame.
+    return [part + b"\n\n" for part in frames.split(b"\n\n")[:-1]]
+
+
+class EventWriter:
+    """Takes pieces of output in order. Frames go to `send`; without it, only `output` is built."""
+
+    def __init__(self, send: Callable[[bytes], None] | None, sequence: int = 0) -> None:
+        self.output: list[Item] = []
+        self.sequence = sequence
+        self._send = send
+        self._open: Item | None = None
+        self._pieces: list[str] = []
+        self._half_pair = ""
+        self._delta_frame = b""
+
+    def announce(self, step: str, response: Response) -> None:
+        self._event(f"response.{step}", response=response)
+
+    def piece(self, kind: str, text: str) -> None:
+        """Add text to the open item of `kind`, `message` or `reasoning`, opening one if need be."""
+        if not text:
+            return
+        if self._open is None or self._open["type"] != kind:
+            self.close_item()
+            self._open_item(kind)
+        if self._half_pair or not text.isascii():
+            text, self._half_pair = self._half_pair + text, ""
+            if "\ud800" <= text[-1] <= "\udbff":  # Its other half may start the next piece.
+                text, self._half_pair = text[:-1], text[-1]
+            text = well_formed(text)
+        self._delta(text)
+
+    def add_item(self, item: Item) -> None:
+        """Add an item that arrives whole."""
+        self.close_item()
+        index = len(self.output)
+        if item["type"] == "function_call":
+            opened = {**item, "arguments": "", "status": "in_progress"}
+            self._event("response.output_item.added", output_index=index, item=opened)
+            place = {"item_id": item["id"], "output_index": index}
+            self._event("response.function_call_arguments.delta", **place, delta=item["arguments"])
+            done = {"name": item["name"], "arguments": item["arguments"]}
+            self._event("response.function_call_arguments.done", **place, **done)
+        else:
+            self._event("response.output_item.added", output_index=index, item=item)
+        self._finish(item)
+
+    def close_item(self, status: str = "completed") -> None:
+        if self._open is None:
+            return
+        if self._half_pair:
+            self._delta(well_formed(self._half_pair))
+        item, place, text = self._open, self._place(self._open), "".join(self._pieces)
+        self._open, self._pieces, self._half_pair = None, [], ""
+        part = _part(item["type"], text)
+        if item["type"] == "message":
+            self._event("response.output_text.done", **place, text=text, logprobs=[])
+            self._event("response.content_part.done", **place, part=part)
+            self._finish({**item, "status": status, "content": [part]})
+        else:
+            self._event("response.reasoning_summary_text.done", **place, text=text)
+            self._event("response.reasoning_summary_part.done", **place, part=part)
+            self._finish({**item, "summary": [part]})
+
+    def ending(self, response: Response, last_items: Sequence[Item] = ()) -> list[bytes]:
+        """The frames that would end the stream. Nothing is sent, since the commit has to come first."""
+        frames: list[bytes] = []
+        tail = EventWriter(frames.append, self.sequence)
+        tail.output = list(self.output)
+        for item in last_items:
+            tail.add_item(item)
+        if error := response["error"]:
+            tail._event("error", code=error["code"], message=error["message"], param=None, error=error)
+        # No schema has an event for a cancelled response, and merely closing looks like success.
+        tail.announce("failed" if response["status"] == "cancelled" else response["status"], response)
+        return frames
+
+    def restore(self, frames: Iterable[bytes]) -> None:
+        """Carry on after the frames of a run that was cut off."""
+        for stored in frames:
+            event = json.loads(stored.partition(b"\ndata: ")[2])
+            self.sequence = event["sequence_number"] + 1
+            if event["type"] == "response.output_item.added":
+                self._open = event["item"]
+            elif event["type"] == "response.output_item.done":
+                self.output.append(event["item"])
+                self._open, self._pieces = None, []
+            elif event["type"].endswith("_text.delta"):
+                self._pieces.append(event["delta"])
+        self.close_item("incomplete")
+
+    def _open_item(self, kind: str) -> None:
+        item: Item
+        if kind == "message":
+            item = {"type": kind, "id": new_id("msg"), "role": "assistant"}
+            item |= {"status": "in_progress", "content": []}
+            added, delta, extra = "response.content_part.added", _TEXT_DELTA, b',"logprobs":[]'
+        else:
+            item = {"type": kind, "id": new_id("rs"), "summary": []}
+            added, delta, extra = "response.reasoning_summary_part.added", _REASONING_DELTA, b""
+        self._open, place = item, self._place(item)
+        self._event("response.output_item.added", output_index=len(self.output), item=item)
+        self._event(added, **place, part=_part(kind, ""))
+        # Deltas are nearly all of a stream, so their fixed part is encoded once.
+        fixed = (delta, delta, encode(place)[1:-1], extra)
+        self._delta_frame = (
+            b'event: %b\ndata: {"type":"%b","sequence_number":%%d,%b,"delta":%%b%b}\n\n' % fixed
+        )
+
+    def _place(self, item: Item) -> dict[str, Any]:
+        within = "content_index" if item["type"] == "message" else "summary_index"
+        return {"item_id": item["id"], "output_index": len(self.output), within: 0}
+
+    def _delta(self, text: str) -> None:
+        self._pieces.append(text)
+        if self._send:
+            self._send(self._delta_frame % (self.sequence, encode(text)))
+        self.sequence += 1
+
+    def _finish(self, item: Item) -> None:
+        self._event("response.output_item.done", output_index=len(self.output), item=item)
+        self.output.append(item)
+
+    def _event(self, kind: str, /, **fields: Any) -> None:
+        if self._send:
+            self._send(frame(kind, self.sequence, fields))
+        self.sequence += 1
+
+
+def _part(kind: str, text: str) -> dict[str, Any]:
+    if kind == "message":
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    return {"type": "summary_text", "text": text}

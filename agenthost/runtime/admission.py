@@ -1,0 +1,180 @@
+"""Admits a turn, in one transaction: finds its place, claims its approvals and takes its lease."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from django.db import IntegrityError
+from django.utils import timezone
+
+from agenthost.agents.adapter import Inspection
+from agenthost.agents.registry import Agent
+from agenthost.agents.turn import Identity
+from agenthost.protocol import ids
+from agenthost.protocol.errors import ApiError, invalid
+from agenthost.protocol.events import EventWriter
+from agenthost.protocol.items import Item
+from agenthost.protocol.request import ResponseRequest
+from agenthost.protocol.wire import encode
+from agenthost.runtime import callers, inputs, pauses, stored
+from checkpoints_app import store as checkpoints
+from sessions_app import seals
+from sessions_app.conf import conf
+from sessions_app.models import Session, Turn
+from sessions_app.scopes import Owner
+from sessions_app.stores import approvals, events, sessions, turns, usage
+
+
+@dataclass(kw_only=True)
+class Admitted:
+    """All that a run needs, so that it holds no connection."""
+
+    identity: Identity
+    owner: Owner
+    turn: Turn
+    echo: dict[str, Any]
+    input: list[Item]
+    history: list[bytes]
+    state: dict[str, Any]
+    checkpoint: checkpoints.Payload | None
+    pauses: pauses.Pauses
+    trace: dict[str, str]
+    resumed: bool = False
+    # What a background turn's followers have been sent so far.
+    frames: list[bytes] = field(default_factory=list)
+
+
+def admit(
+    identity: Identity, agent: Agent, inspection: Inspection, request: ResponseRequest, trace: dict[str, str]
+) -> Admitted:
+    user = callers.locked(identity)
+    owner = user.as_owner()
+    if agent.name in user.tenant.suspended_agents:
+        raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")
+    items = inputs.resolve_references(owner, request.input, "input")
+    check_roles(identity, items, "input", allowed=agent.allow_user_instructions)
+    session, parent = _named_place(owner, agent.name, request)
+    replies = pauses.find_replies(owner, agent.name, items)
+    if replies.pending and not request.store:
+        raise invalid("store", "must be true to answer an approval, since the tool's result has to be kept")
+    if session is None and replies.pending:
+        session, parent = _place_of_pause(owner, replies)
+        items = pauses.new_part_of_replay(items, replies)
+    elif session is None:
+        session = sessions.create(owner, agent.name, Session.Kind.CHAIN, ids.new_partition())
+        items = pauses.with_missed_results(owner, items, replies)
+    if parent and parent.expired:
+        message = "This response is too old to continue under the tenant's policy. Continue a newer one."
+        raise ApiError(400, "checkpoint_expired", message, param="previous_response_id")
+
+    history = turns.history(owner, parent.id if parent else None)
+    items = inputs.new_to(history, items, as_sent=request.input)
+    inputs.check_outputs_have_calls(history, items)
+    plan = pauses.plan(owner, parent, items, replies, inspection)
+    turn = child_of(owner, session, parent)
+    state = stored.open_state(owner, session, turn.state)
+    checkpoint = checkpoints.load(owner, session, turn.checkpoint)
+    usage.take_turn(user)
+
+    _insert(owner, turn, identity, agent, request, trace)
+    stored.add_items(owner, turn, stored.Source.HOST, plan.told)
+    stored.add_items(owner, turn, stored.Source.CLIENT, items)
+    if request.background:
+        _announce_queued(owner, turn, request.echo)
+    if not approvals.claim(owner, turn, plan.claims):
+        raise pauses.already_used()
+    return Admitted(
+        identity=identity,
+        owner=owner,
+        turn=turn,
+        echo=request.echo,
+        input=items,
+        history=history + [encode(item) for item in plan.told],
+        state=state,
+        checkpoint=checkpoint,
+        pauses=pauses.sort_out(owner, turn, items, first_attempt=True),
+        trace=trace,
+    )
+
+
+def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
+    """An unsaved turn that starts where `parent` ended."""
+    partition = session.key if session.kind == Session.Kind.CHAIN else None
+    partition = partition or (ids.partition_of(parent.response_id) if parent else ids.new_partition())
+    turn = Turn(end_user_id=owner.id, session=session, response_id=ids.new_response_id(partition))
+    if parent:
+        turn.parent_id, turn.state = parent.id, parent.state
+        turn.checkpoint, turn.open_approvals = parent.checkpoint, parent.open_approvals
+    return turn
+
+
+def check_roles(identity: Identity, items: list[Item], param: str, *, allowed: bool) -> None:
+    """An end user who calls directly may not speak as the developer."""
+    if identity.direct and not allowed and any(item.get("role") in ("system", "developer") for item in items):
+        raise invalid(param, "may not hold system or developer messages when the end user calls directly")
+
+
+def conversation_locked() -> ApiError:
+    message = "This conversation already has a running turn. Try again when it has ended."
+    return ApiError(400, "conversation_locked", message, param="conversation")
+
+
+def _named_place(owner: Owner, agent: str, request: ResponseRequest) -> tuple[Session | None, Turn | None]:
+    if request.conversation:
+        session = sessions.open_conversation(owner, agent, request.conversation)
+        return session, turns.by_id(owner, session.head_id) if session.head_id else None
+    if not (previous := request.previous_response_id):
+        return None, None
+    param = "previous_response_id"
+    parent = turns.by_response_id(owner, previous) if ids.RESPONSE_ID.fullmatch(previous) else None
+    if parent is None or parent.session.agent != agent:
+        raise ApiError(400, "previous_response_not_found", "No such previous response.", param=param)
+    if not parent.ended:
+        raise ApiError(400, "previous_response_in_progress", "That response has not ended yet.", param=param)
+    return parent.session, parent
+
+
+def _place_of_pause(owner: Owner, replies: pauses.Replies) -> tuple[Session, Turn]:
+    parent = turns.by_id(owner, max(row.open_at_id or 0 for row in replies.pending.values()))
+    if parent is None or parent.deleted_at:
+        raise pauses.not_found()
+    return sessions.checked(owner, parent.session), parent
+
+
+def _insert(
+    owner: Owner,
+    turn: Turn,
+    identity: Identity,
+    agent: Agent,
+    request: ResponseRequest,
+    trace: dict[str, str],
+) -> None:
+    turn.call_id = identity.call_id or ""
+    turn.stored, turn.background = request.store, request.background
+    turn.moves_head = bool(request.conversation) and request.store
+    if request.store:
+        turn.request = encode(request.echo)
+    else:
+        turn.state, turn.checkpoint = b"", None
+    if request.background:
+        turn.status = Turn.Status.QUEUED
+        turn.lease_expires_at = timezone.now() + timedelta(seconds=conf().queue_seconds)
+        turn.attempts_left = conf().max_attempts if agent.resumable else 1
+        handover = json.dumps({"claims": dict(identity.claims), "trace": trace}).encode()
+        turn.handover = seals.seal(sessions.place(owner, turn.session, "handover"), handover)
+    else:
+        turn.status = Turn.Status.IN_PROGRESS
+        turn.lease, turn.lease_expires_at = turns.new_lease(), turns.lease_deadline()
+    try:
+        turn.save()
+    except IntegrityError:
+        raise conversation_locked() from None
+
+
+def _announce_queued(owner: Owner, turn: Turn, echo: dict[str, Any]) -> None:
+    frames: list[bytes] = []
+    writer = EventWriter(frames.append)
+    for step in ("created", "queued"):
+        writer.announce(step, {**stored.bare_response(turn, echo), "status": "queued"})
+    events.append(owner, turn, 0, frames)

@@ -1,0 +1,36 @@
+"""From an identity to the rows that it may touch."""
+
+from agenthost.agents.turn import Identity
+from agenthost.protocol.errors import ApiError
+from sessions_app.models import EndUser, Tenant
+from sessions_app.stores import owners
+
+
+def existing(identity: Identity, *, lock: bool = False) -> EndUser | None:
+    """The caller's row, or None if nothing is held on them."""
+    user = owners.find(identity.tenant, identity.user_id or "", lock=lock)
+    if user is None:
+        if tenant := Tenant.objects.filter(name=identity.tenant).first():
+            _check_tenant(tenant)
+        return None
+    return None if _checked(user).erasing else user
+
+
+def locked(identity: Identity) -> EndUser:
+    """The caller's row, made if they are new, and locked for a write."""
+    user = _checked(owners.find_or_create(identity.tenant, identity.user_id or ""))
+    if user.erasing:
+        raise ApiError(409, "erasure_in_progress", "This user's data is being erased.", retry_after=5)
+    return user
+
+
+def _checked(user: EndUser) -> EndUser:
+    _check_tenant(user.tenant)
+    if user.suspended:
+        raise ApiError(403, "user_suspended", "This user is suspended.")
+    return user
+
+
+def _check_tenant(tenant: Tenant) -> None:
+    if tenant.suspended or tenant.erasing:
+        raise ApiError(403, "tenant_suspended", "This tenant is suspended.")

@@ -1,0 +1,104 @@
+"""Ends a turn, in one transaction: for its own run, or from outside it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.utils import timezone
+
+from agenthost.protocol.events import EventWriter, split_frames
+from agenthost.protocol.items import Item
+from agenthost.protocol.response import Failure, Response
+from agenthost.protocol.wire import encode
+from agenthost.runtime import failures, stored, telemetry
+from sessions_app.models import Turn
+from sessions_app.scopes import Owner
+from sessions_app.stores import approvals, events, sessions, turns, usage
+
+_ENDING_KEYS = ("error", "incomplete_details", "usage", "completed_at")
+
+
+class Pause(NamedTuple):
+    public_id: str
+    item: Item
+    ref: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kept:
+    """What a turn hands down to its children. A turn that failed has none."""
+
+    state: bytes
+    checkpoint: int | None
+    waiting: list[str]
+    pauses: list[Pause]
+    fingerprint: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ending:
+    response: Response
+    kept: Kept | None = None
+    exception: str = ""
+    # The frames of a background turn that are not stored yet, and the number of the first.
+    frames: Sequence[bytes] = field(default=())
+    first_frame: int = 0
+
+
+def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
+    """Commit a run's result, or raise LeaseLost."""
+    turns.hold(owner, turn)
+    _end(owner, turn, ending)
+
+
+def abort(owner: Owner, turn: Turn, failure: Failure) -> Response:
+    """End a turn from outside its run, which can write nothing from now on. Needs the owner's lock."""
+    frames: list[bytes] = []
+    writer = EventWriter(frames.append)
+    writer.restore(stored_frames(owner, turn) if turn.background else ())
+    first = writer.sequence - len(frames)
+    response = stored.bare_response(turn, stored.decode(turn.request))
+    response |= {"status": failure.status, "output": writer.output, **failure.ending()}
+    _end(owner, turn, Ending(response=response, frames=frames + writer.ending(response), first_frame=first))
+    return response
+
+
+def cancel_running(owner: Owner, **which: Any) -> None:
+    """Cancel the owner's unfinished turns, or those that match `which`. Needs the owner's lock."""
+    for turn in turns.unfinished(owner).filter(**which).select_related("session"):
+        abort(owner, turn, failures.CANCELLED)
+
+
+def stored_frames(owner: Owner, turn: Turn) -> list[bytes]:
+    return [one for batch in events.after(owner, turn.id, -1) for one in split_frames(bytes(batch.frames))]
+
+
+def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
+    response, kept = ending.response, ending.kept if turn.stored else None
+    used = response["usage"] or {}
+    tokens = {key: used.get(key, 0) for key in ("input_tokens", "output_tokens")}
+    values: dict[str, Any] = {
+        "status": response["status"],
+        "ending": encode({key: response[key] for key in _ENDING_KEYS if response[key] is not None}),
+        "exception": ending.exception.encode(errors="replace"),
+        "finished_at": timezone.now(),
+        "lease_expires_at": None,
+        "handover": b"",
+        **tokens,
+    }
+    if kept:
+        still_open = kept.waiting + [pause.public_id for pause in kept.pauses]
+        values |= {"kept": True, "checkpoint": kept.checkpoint, "open_approvals": still_open or None}
+        values["state"] = stored.seal_state(owner, turn.session, kept.state)
+        approvals.leave_open(owner, turn, kept.waiting)
+        for pause in kept.pauses:
+            approvals.create(owner, turn, *pause, fingerprint=kept.fingerprint)
+    turns.update(owner, turn, **values)
+    stored.add_items(owner, turn, stored.Source.AGENT, response["output"])
+    sessions.note_turn(owner, turn, is_head=bool(kept) and turn.moves_head)
+    if turn.background:
+        events.append(owner, turn, ending.first_frame, ending.frames, ends=True)
+    usage.count_ended(owner, turn.session.agent, failed=response["status"] == "failed", **tokens)
+    transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, response["status"], **tokens))

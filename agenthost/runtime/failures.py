@@ -1,0 +1,21 @@
+"""Every way in which a turn can end without completing."""
+
+from agenthost.protocol.response import Failure
+
+CANCELLED = Failure("cancelled", "The turn was cancelled.", status="cancelled")
+AGENT_ERROR = Failure("agent_error", "The agent failed. Its operator can see why.")
+TIME_LIMIT = Failure("time_limit", "The agent ran past its time limit.")
+OUTPUT_LIMIT = Failure("output_limit", "The agent's output is larger than this server allows.")
+STATE_LIMIT = Failure("state_limit", "The agent's state is larger than this server allows.")
+NEEDS_STORE = Failure(
+    "approval_requires_store", "The agent has to pause for an approval or an answer, which needs store=true."
+)
+CHECKPOINT_FAILED = Failure("checkpoint_failed", "A checkpoint could not be saved, so the run was stopped.")
+SHUTDOWN = Failure("server_shutdown", "The server shut down before the turn ended.")
+INTERRUPTED = Failure("interrupted", "The process that ran this turn stopped responding.")
+NEVER_STARTED = Failure("queue_timeout", "No worker took this turn in time.")
+BROKEN_SEAL = Failure("hosted_session_identity_mismatch", "The stored session does not belong to the caller.")
+NOT_STORED = Failure(
+    "storage_unavailable",
+    "The database did not confirm this turn. Retrieve the response to see how it ended.",
+)

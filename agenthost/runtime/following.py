@@ -1,0 +1,97 @@
+"""Streams a background turn from the database, on any instance. Followers share one poll."""
+
+import asyncio
+import contextvars
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
+from weakref import WeakKeyDictionary
+
+from django.db.models import OuterRef, Subquery
+
+from agenthost.protocol.events import DONE, HEARTBEAT, frame, split_frames
+from sessions_app import db
+from sessions_app.conf import conf
+from sessions_app.models import EventBatch, Turn
+from sessions_app.scopes import Owner, across_users, enter
+from sessions_app.stores import events, turns
+
+POLL_SECONDS = 0.05
+BATCHES_PER_READ = 16
+
+
+async def follow(owner: Owner, turn_id: int, after: int) -> AsyncIterator[bytes]:
+    """Every frame numbered above `after`, to the end of the stream."""
+    poll = _polls.setdefault(asyncio.get_running_loop(), _Poll())
+    while True:
+        try:
+            batches, ended = await db.read(_read, owner, turn_id, after)
+        except db.DatabaseUnavailable:
+            batches, ended = [], False
+            await asyncio.sleep(1)
+        if batches is None:
+            gone = {"code": "not_found", "message": "This stream was deleted or has expired.", "param": None}
+            yield frame("error", after + 1, {**gone, "error": {**gone, "type": "invalid_request_error"}})
+            return
+        for batch in batches:
+            frames = bytes(batch.frames)
+            yield frames if batch.first > after else b"".join(split_frames(frames)[after + 1 - batch.first :])
+            after = batch.last
+        if (ended and not batches) or (batches and batches[-1].ended_at):
+            yield DONE
+            return
+        if len(batches) < BATCHES_PER_READ and not await poll.more_after(turn_id, after):
+            yield HEARTBEAT
+
+
+def _read(owner: Owner, turn_id: int, after: int) -> tuple[list[EventBatch] | None, bool]:
+    enter(owner)
+    # The turn first: if it had ended by then, its last batch is certainly there.
+    turn = turns.by_id(owner, turn_id)
+    if turn is None or turn.deleted_at or turn.session.deleted_at:
+        return None, True
+    batches = events.after(owner, turn_id, after, BATCHES_PER_READ)
+    gap = batches[0].first > after + 1 if batches else turn.ended and not events.exist(owner, turn_id)
+    return None if gap else batches, turn.ended
+
+
+def _newest_frames(turn_ids: Collection[int]) -> dict[int, int | None]:
+    with across_users():
+        newest = EventBatch.objects.filter(turn_id=OuterRef("id")).order_by("-last").values("last")[:1]
+        unfinished = Turn.objects.filter(id__in=turn_ids, lease_expires_at__isnull=False)
+        return dict(unfinished.values_list("id", Subquery(newest)))
+
+
+class _Poll:
+    def __init__(self) -> None:
+        self._waiting: defaultdict[int, dict[asyncio.Event, int]] = defaultdict(dict)
+        self._task: asyncio.Task[None] | None = None
+
+    async def more_after(self, turn_id: int, after: int) -> bool:
+        """Wait until the turn has newer frames or has ended. False when it is time for a heartbeat."""
+        woken = asyncio.Event()
+        self._waiting[turn_id][woken] = after
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._run(), context=contextvars.Context())
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), conf().heartbeat_seconds)
+            return woken.is_set()
+        finally:
+            del self._waiting[turn_id][woken]
+            if not self._waiting[turn_id]:
+                del self._waiting[turn_id]
+
+    async def _run(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(POLL_SECONDS)
+            asked = list(self._waiting)
+            with suppress(db.DatabaseUnavailable):
+                newest = await db.read(_newest_frames, asked)
+                for turn_id in asked:
+                    for woken, after in self._waiting.get(turn_id, {}).items():
+                        if turn_id not in newest or (newest[turn_id] or 0) > after:
+                            woken.set()
+
+
+_polls: WeakKeyDictionary[asyncio.AbstractEventLoop, _Poll] = WeakKeyDictionary()

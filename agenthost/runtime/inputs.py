@@ -1,0 +1,68 @@
+"""Settles what a request's items add to a history."""
+
+from django.db.models import Max, Sum
+from django.db.models.functions import Length
+
+from agenthost.protocol.errors import ApiError, invalid
+from agenthost.protocol.ids import new_id
+from agenthost.protocol.items import Item, is_from_agent, is_user_message, pause_answered_by
+from agenthost.runtime import stored
+from sessions_app.conf import conf
+from sessions_app.scopes import Owner
+from sessions_app.stores import turns
+
+
+def resolve_references(owner: Owner, items: list[Item], param: str) -> list[Item]:
+    """Replace each `item_reference` with the caller's own item. A repeated one adds nothing."""
+    wanted = list({item["id"] for item in items if item["type"] == "item_reference"})
+    if not wanted:
+        return items
+    copies = turns.referenced_items(owner, wanted).order_by().values("public_id")
+    rows = turns.visible_items(owner).filter(id__in=copies.annotate(newest=Max("id")).values("newest"))
+    if rows.aggregate(size=Sum(Length("body"), default=0))["size"] > conf().max_body_bytes:
+        raise invalid(param, f"refers to more than {conf().max_body_bytes} bytes of items")
+    found = {item["id"]: item for item in stored.decode_items(turns.bodies(rows))}
+    resolved, used = [], set()
+    for index, item in enumerate(items):
+        if item["type"] != "item_reference":
+            resolved.append(item)
+        elif item["id"] not in found:
+            raise ApiError(400, "item_not_found", "No such item to refer to.", param=f"{param}[{index}].id")
+        elif item["id"] not in used:
+            used.add(item["id"])
+            resolved.append(found[item["id"]])
+    return resolved
+
+
+def new_to(history: list[bytes], items: list[Item], *, as_sent: list[Item]) -> list[Item]:
+    """`items` without those that `history` has, and with no id twice, so that paging can name each."""
+    if len(as_sent) == 1 and is_user_message(as_sent[0]) and not _mentioned(as_sent[0]["id"], history):
+        return items
+    referenced = {item["id"] for item in as_sent if item["type"] == "item_reference"}
+    known = {item["id"] for item in stored.decode_items(history)}
+    taken, fresh = set(known), []
+    for item in items:
+        if item["id"] in known and (item["id"] in referenced or is_from_agent(item)):
+            continue
+        fresh.append({**item, "id": new_id("item")} if item["id"] in taken else item)
+        taken.add(item["id"])
+    return fresh
+
+
+def check_outputs_have_calls(history: list[bytes], items: list[Item]) -> None:
+    outputs = [
+        item for item in items if item["type"] == "function_call_output" and not pause_answered_by(item)
+    ]
+    if not outputs:
+        return
+    calls = {
+        item["call_id"] for item in stored.decode_items(history) + items if item["type"] == "function_call"
+    }
+    for output in outputs:
+        if output["call_id"] not in calls:
+            raise invalid("input", f"has an output for the call {output['call_id']!r}, which was never made")
+
+
+def _mentioned(item_id: str, history: list[bytes]) -> bool:
+    """A quick test that spares the usual turn from decoding its history."""
+    return not item_id.replace("_", "").isalnum() or item_id.encode() in b"".join(history)

@@ -1,0 +1,107 @@
+"""`turn.checkpoints` and `turn.memory`, bound to one run's owner and lease."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agenthost.agents.stores import AnonymousUserError, Checkpoints
+from agenthost.runtime.admission import Admitted
+from checkpoints_app import store
+from sessions_app import db
+from sessions_app.conf import conf
+from sessions_app.models import Turn
+from sessions_app.scopes import Owner, enter
+from sessions_app.stores import memory, turns
+
+# Compressing more than this on the event loop would delay other users' streams.
+_INLINE_BYTES = 32 * 1024
+
+
+class TurnCheckpoints(Checkpoints):
+    def __init__(
+        self,
+        admitted: Admitted,
+        before_save: Callable[[], Awaitable[None]],
+        on_failure: Callable[[Exception], None],
+    ) -> None:
+        self.newest = admitted.checkpoint
+        self._owner, self._turn = admitted.owner, admitted.turn
+        self._before_save, self._on_failure = before_save, on_failure
+        self._one_at_a_time = asyncio.Lock()
+
+    async def save(self, value: Any, *, label: str = "") -> None:
+        try:
+            await super().save(value, label=label)
+        except Exception as error:
+            self._on_failure(error)
+            raise
+
+    async def save_bytes(self, codec: str, data: bytes, *, label: str = "") -> None:
+        try:
+            async with self._one_at_a_time:
+                self.newest = await self._store(codec, data, "".join(filter(str.isprintable, label[:100])))
+        except Exception as error:
+            # Some frameworks swallow this error and carry on, so the run is stopped from outside.
+            self._on_failure(error)
+            raise
+
+    async def latest_bytes(self, codec: str) -> bytes | None:
+        newest = self.newest
+        if newest is None or newest.codec != codec:
+            return None
+        return await asyncio.to_thread(lambda: newest.data) if newest.base else newest.data
+
+    async def _store(self, codec: str, data: bytes, label: str) -> store.Payload:
+        if len(data) > conf().max_checkpoint_bytes:
+            raise ValueError(f"A checkpoint of {len(data)} bytes is over AGENTHOST_MAX_CHECKPOINT_BYTES.")
+        if len(data) > _INLINE_BYTES:
+            payload = await asyncio.to_thread(store.prepare, self.newest, codec, data)
+        else:
+            payload = store.prepare(self.newest, codec, data)
+        if self._turn.stored:
+            await self._before_save()
+            payload.position = await db.write(
+                store.save, self._owner, self._turn, payload, self.newest, label
+            )
+        return payload
+
+
+@dataclass(frozen=True, repr=False)
+class TurnMemory:
+    _owner: Owner
+    _turn: Turn
+
+    async def get(self, key: str, default: Any = None) -> Any:
+        self._check(key)
+        found = await db.read(self._read, key)
+        return found[0][1] if found else default
+
+    async def put(self, key: str, value: Any) -> None:
+        self._check(key)
+        entry = memory.encode(key, value)
+        if len(entry) > conf().max_state_bytes:
+            raise ValueError(f"A memory of {len(entry)} bytes is over AGENTHOST_MAX_STATE_BYTES.")
+        await db.write(self._write, key, entry)
+
+    async def delete(self, key: str) -> None:
+        self._check(key)
+        await db.write(self._write, key, None)
+
+    async def items(self) -> list[tuple[str, Any]]:
+        self._check("")
+        return await db.read(self._read, None)
+
+    def _check(self, key: object) -> None:
+        if not self._owner.user_id:
+            raise AnonymousUserError("Memory needs a user. Send the x-agent-user-id header.")
+        if not isinstance(key, str):
+            raise TypeError(f"A memory key is a str, not {type(key).__name__}.")
+
+    def _read(self, key: str | None) -> list[tuple[str, Any]]:
+        enter(self._owner)
+        return memory.entries(self._owner, self._turn.session.agent, key)
+
+    def _write(self, key: str, entry: bytes | None) -> None:
+        held = turns.hold(self._owner, self._turn)
+        memory.replace(self._owner, self._turn.session.agent, key, entry, held=held)

@@ -1,0 +1,256 @@
+"""Runs one admitted turn to its end, in the web process or a worker, holding no connection."""
+
+import asyncio
+import json
+import time
+import traceback
+from contextlib import aclosing, suppress
+from functools import partial
+
+from asgiref.sync import ThreadSensitiveContext
+
+from agenthost.agents.history import newest
+from agenthost.agents.registry import Agent
+from agenthost.agents.turn import Turn, running_turn
+from agenthost.protocol.events import EventWriter
+from agenthost.protocol.items import Item
+from agenthost.protocol.request import options_in
+from agenthost.protocol.response import Failure, Response
+from agenthost.runtime import commit, failures, leases, refusals, stored, telemetry
+from agenthost.runtime.admission import Admitted
+from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory
+from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
+from agenthost.runtime.translation import Translation
+from sessions_app import db, seals
+from sessions_app.conf import conf
+from sessions_app.scopes import enter
+from sessions_app.stores import approvals, owners, turns
+
+# How long a cancelled agent may take to clean up before its turn ends without it.
+CLEAN_UP_SECONDS = 2
+# An agent that yields without awaiting gives the event loop a turn this often.
+BREATH_SECONDS = 0.005
+
+
+class Run:
+    def __init__(self, admitted: Admitted, agent: Agent, *, stream: bool = False) -> None:
+        self.admitted, self.agent = admitted, agent
+        self.owner, self.row = admitted.owner, admitted.turn
+        self.result: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
+        self.live = LiveStream() if stream else None
+        self._stored = (
+            StoredStream(self.owner, self.row, len(admitted.frames)) if self.row.background else None
+        )
+        self._sink = self.live or self._stored
+        self._writer = EventWriter(self._sink.send if self._sink else None)
+        self._translation = Translation(self._writer, admitted.pauses.decisions)
+        self._checkpoints = TurnCheckpoints(
+            admitted, self._flush, partial(self._fail, failures.CHECKPOINT_FAILED)
+        )
+        self._response = stored.bare_response(self.row, admitted.echo)
+        self._over = asyncio.Event()
+        self._failure: Failure | None = None
+        self.exception = ""
+        self._kept: commit.Kept | None = None
+
+    def stop(self, failure: Failure = failures.CANCELLED) -> None:
+        """End the turn early. Once the agent has finished, this does nothing."""
+        if not self._over.is_set():
+            self._failure = failure
+            self._over.set()
+
+    async def execute(self) -> None:
+        response = {**self._response, **failures.NOT_STORED.ending(), "status": "failed"}
+        try:
+            with telemetry.observing(self.admitted) as observation:
+                await self._run_agent(observation)
+                observation.response = response = await self._commit()
+        finally:
+            # Only now, with the commit on disk, is the client told.
+            if self.live:
+                self.live.end(self._writer.ending(response, response["output"][len(self._writer.output) :]))
+            self.result.set_result(response)
+
+    async def _run_agent(self, observation: telemetry.Observation) -> None:
+        self._start_stream()
+        limit = self.agent.time_limit or conf().turn_seconds
+        timer = asyncio.get_running_loop().call_later(limit, self.stop, failures.TIME_LIMIT)
+        # A task of its own, so that an agent that ignores cancellation cannot keep its turn open.
+        task = asyncio.create_task(self._drive(observation))
+        await self._over.wait()
+        timer.cancel()
+        if self._failure and task.cancel():
+            await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
+        self._writer.close_item("incomplete" if self._failure or self._translation.cut_short else "completed")
+
+    def _start_stream(self) -> None:
+        if self._stored:
+            self._writer.restore(self.admitted.frames)
+            self._writing = asyncio.create_task(self._stored.keep_writing(self.stop))
+        else:
+            self._writer.announce("created", self._response)
+        if len(self.admitted.frames) <= 2:  # Followers have seen no more than `created` and `queued`.
+            self._writer.announce("in_progress", self._response)
+        shown = {item.get("approval_request_id") for item in self._writer.output}
+        for result in self.admitted.pauses.results:
+            if result["approval_request_id"] not in shown:
+                self._writer.add_item(result)
+
+    async def _drive(self, observation: telemetry.Observation) -> None:
+        try:
+            if self._over.is_set():
+                return
+            turn = self._agents_view()
+            running_turn.set(turn)
+            # Without a context of its own, one agent's sync_to_async call would stall every other's.
+            async with ThreadSensitiveContext(), aclosing(self.agent.adapter.run(turn)) as outputs:
+                breathe_at = 0.0
+                async for output in outputs:
+                    await self._take(output)
+                    if self._failure:
+                        return
+                    if observation.first_text_at is None and isinstance(output, str):
+                        observation.first_text_at, breathe_at = time.monotonic(), 0.0
+                    if time.monotonic() > breathe_at:
+                        await asyncio.sleep(0)
+                        breathe_at = time.monotonic() + BREATH_SECONDS
+                await self._keep(turn)
+                self._over.set()
+        except seals.BrokenSeal as error:
+            await refusals.record_mismatch(self.admitted.identity)
+            self._fail(failures.BROKEN_SEAL, error)
+        except BaseException as error:  # Even SystemExit or a stray cancellation ends only this turn.
+            self._fail(failures.AGENT_ERROR, error)
+
+    async def _take(self, output: object) -> None:
+        if self._over.is_set():
+            return
+        if result := self._translation.take(output):
+            await asyncio.shield(db.write(self._store_result, result))
+        if self._translation.size > conf().max_output_bytes:
+            self.stop(failures.OUTPUT_LIMIT)
+        elif self._translation.pauses and not self.row.stored:
+            self.stop(failures.NEEDS_STORE)
+        elif self._sink and self._sink.size > BUFFER_BYTES:
+            await self._sink.make_room()
+
+    def _store_result(self, result: Item) -> None:
+        enter(self.owner)
+        if owners.lock(self.owner):
+            approvals.store_result(self.owner, self.row, result["approval_request_id"], result)
+
+    async def _flush(self) -> None:
+        """A resumed turn does not repeat what came before its checkpoint, so that has to be stored first."""
+        if self._stored:
+            await self._stored.make_room()
+
+    def _fail(self, failure: Failure, error: BaseException) -> None:
+        if self._over.is_set():
+            return
+        if isinstance(error, turns.LeaseLost):
+            failure = failures.INTERRUPTED
+        # The message may quote the conversation, of which store=false keeps nothing.
+        self.exception = (
+            "".join(traceback.format_exception(error)) if self.row.stored else type(error).__name__
+        )
+        telemetry.log_agent_error(self.row, error)
+        self.stop(failure)
+
+    def _agents_view(self) -> Turn:
+        admitted, pauses = self.admitted, self.admitted.pauses
+        return Turn(
+            _identity=admitted.identity,
+            _load_history=partial(_history, admitted.history, admitted.input, self.agent.history_limit),
+            agent=self.agent.name,
+            response_id=self.row.response_id,
+            session_key=self.row.session.key,
+            input=admitted.input,
+            instructions=admitted.echo.get("instructions"),
+            tools=stored.copy(admitted.echo.get("tools", [])),
+            options=stored.copy(options_in(admitted.echo)),
+            state=admitted.state,
+            checkpoints=self._checkpoints,
+            memory=TurnMemory(self.owner, self.row),
+            approvals=list(pauses.decisions),
+            answers=list(pauses.answers),
+            outcomes=list(pauses.outcomes),
+            waiting=list(pauses.waiting.values()),
+            resumed=admitted.resumed,
+        )
+
+    async def _keep(self, turn: Turn) -> None:
+        if self._translation.needs_consent:
+            return  # The client will send the same request again.
+        if not isinstance(turn.state, dict):
+            raise TypeError(f"turn.state must stay a dict, and is a {type(turn.state).__name__}.")
+        state = json.dumps(turn.state, allow_nan=False, separators=(",", ":")).encode()
+        if len(state) > conf().max_state_bytes:
+            self.stop(failures.STATE_LIMIT)
+        self._kept = commit.Kept(
+            state=state,
+            checkpoint=self._checkpoints.newest.position if self._checkpoints.newest else None,
+            waiting=list(self.admitted.pauses.waiting),
+            pauses=self._translation.pauses,
+            fingerprint=(await self.agent.inspection()).fingerprint,
+        )
+
+    def _final_response(self, last_items: list[Item]) -> Response:
+        done = self._translation
+        response = {**self._response, "output": self._writer.output + last_items, "usage": done.usage}
+        if self._failure:
+            return response | {"status": self._failure.status, **self._failure.ending()}
+        if done.needs_consent or done.cut_short:
+            return response | {"status": "incomplete", "incomplete_details": {"reason": done.cut_short}}
+        return response | {"status": "completed", "completed_at": int(time.time())}
+
+    async def _commit(self) -> Response:
+        kept = None if self._failure else self._kept
+        last_items = [pause.item for pause in kept.pauses] if kept else []
+        response = self._final_response(last_items)
+        deadline = time.monotonic() + conf().lease_seconds
+        while True:
+            with suppress(db.DatabaseUnavailable):
+                try:
+                    return await self._try_commit(response, kept, last_items)
+                except turns.LeaseLost:
+                    return await db.read(self._as_stored)
+            if time.monotonic() > deadline:
+                return self._failed_with(failures.NOT_STORED)
+            await asyncio.sleep(0.2)
+
+    async def _try_commit(self, response: Response, kept: commit.Kept | None, last: list[Item]) -> Response:
+        frames, first = [], 0
+        if self._stored:
+            await self._stored.close()
+            if self._failure is failures.SHUTDOWN and self.row.attempts_left:
+                await db.write(leases.give_back, self.owner, self.row)
+                return {**self._response, "status": "queued"}
+            frames, first = self._stored.frames + self._writer.ending(response, last), self._stored.first
+        ending = commit.Ending(
+            response=response, kept=kept, exception=self.exception, frames=frames, first_frame=first
+        )
+        await db.write(commit.finish, self.owner, self.row, ending)
+        return response
+
+    def _as_stored(self) -> Response:
+        """What became of a turn that this run no longer holds. Its own earlier commit may have landed."""
+        enter(self.owner)
+        row = turns.by_id(self.owner, self.row.id)
+        if row is None or row.deleted_at or row.session.deleted_at:
+            return self._failed_with(failures.CANCELLED)
+        if row.stored:
+            return stored.response(self.owner, row)
+        return {
+            **self._response,
+            "output": self._writer.output,
+            "status": row.status,
+            **stored.decode(row.ending),
+        }
+
+    def _failed_with(self, failure: Failure) -> Response:
+        return {**self._response, "output": self._writer.output, "status": failure.status, **failure.ending()}
+
+
+def _history(bodies: list[bytes], upcoming: list[Item], limit: int | None) -> list[Item]:
+    items = stored.decode_items(bodies)
+    return items if limit is None else newest(items, limit, upcoming)

@@ -1,0 +1,90 @@
+"""Metrics, spans and log lines for turns. None of them carries content or a user id."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from opentelemetry import propagate, trace
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from agenthost.logs import request_ids
+from agenthost.protocol.response import Response
+from sessions_app.models import Turn
+
+if TYPE_CHECKING:
+    from agenthost.runtime.admission import Admitted
+
+logger = logging.getLogger("agenthost.turns")
+tracer = trace.get_tracer("agenthost")
+
+# Not the global registry, which belongs to the project that these apps may be mounted in.
+REGISTRY = CollectorRegistry()
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
+TURNS = Counter("agenthost_turns", "Turns that ended.", ["agent", "status"], registry=REGISTRY)
+TOKENS = Counter("agenthost_tokens", "Tokens that agents reported.", ["agent", "kind"], registry=REGISTRY)
+REFUSALS = Counter("agenthost_identity_refusals", "Refused identities.", ["code"], registry=REGISTRY)
+LATENCY = Histogram(
+    "agenthost_turn_seconds",
+    "From a run's start to its commit.",
+    ["agent"],
+    buckets=_BUCKETS,
+    registry=REGISTRY,
+)
+FIRST_TOKEN = Histogram(
+    "agenthost_first_token_seconds",
+    "From a run's start to its first text.",
+    ["agent"],
+    buckets=_BUCKETS,
+    registry=REGISTRY,
+)
+
+
+@dataclass
+class Observation:
+    first_text_at: float | None = None
+    response: Response | None = None
+
+
+@contextmanager
+def observing(admitted: "Admitted") -> Iterator[Observation]:
+    """Measure one run, inside a span that continues the caller's trace."""
+    turn, agent, started = admitted.turn, admitted.turn.session.agent, time.monotonic()
+    ids = {"request_id": admitted.trace.get("request_id"), "call_id": admitted.identity.call_id}
+    request_ids.set({**ids, "response_id": turn.response_id})
+    attributes = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.name": agent,
+        "gen_ai.response.id": turn.response_id,
+    }
+    observation = Observation()
+    with tracer.start_as_current_span(
+        f"invoke_agent {agent}",
+        context=propagate.extract(admitted.trace, None) if "traceparent" in admitted.trace else None,
+        kind=trace.SpanKind.CONSUMER if turn.background else trace.SpanKind.SERVER,
+        attributes=attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        yield observation
+        response, seconds = observation.response or {}, time.monotonic() - started
+        if error := response.get("error"):
+            span.set_status(trace.StatusCode.ERROR, error["cause"])
+    LATENCY.labels(agent).observe(seconds)
+    if observation.first_text_at:
+        FIRST_TOKEN.labels(agent).observe(observation.first_text_at - started)
+    logger.info("Turn of %s: %s after %.3f s", agent, response.get("status"), seconds)
+
+
+def count_ended(agent: str, status: str, *, input_tokens: int, output_tokens: int) -> None:
+    TURNS.labels(agent, status).inc()
+    if input_tokens or output_tokens:
+        TOKENS.labels(agent, "input").inc(input_tokens)
+        TOKENS.labels(agent, "output").inc(output_tokens)
+
+
+def log_agent_error(turn: Turn, error: BaseException) -> None:
+    """The JSON format leaves the exception's text out, since it may quote the conversation."""
+    logger.error("Agent %s failed in %s", turn.session.agent, turn.response_id, exc_info=error)

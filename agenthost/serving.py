@@ -1,0 +1,82 @@
+"""Runs the processes behind `serve`."""
+
+import ipaddress
+import os
+import resource
+import signal
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import uvicorn
+import watchfiles
+from django.conf import settings
+from django.core.management import CommandError
+from prometheus_client import values
+
+from agenthost import processes
+from agenthost.runtime.metrics import DIRECTORY
+from sessions_app.conf import conf
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def check_port(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except (OSError, OverflowError) as error:
+        raise CommandError(
+            f"Cannot listen on {host}:{port}. Choose another --host or --port. {error}"
+        ) from None
+
+
+def serve(host: str, port: int, workers: int, *, with_worker: bool) -> None:
+    # Every stream is a file, and the usual soft limit is 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**20), most))
+    with ExitStack() as stack:
+        if DIRECTORY not in os.environ and (workers > 1 or with_worker):
+            _share_metrics(stack.enter_context(tempfile.TemporaryDirectory(prefix="agenthost-metrics-")))
+        if with_worker:
+            stack.enter_context(processes.child("worker", "--beat", patience=conf().drain_seconds + 5))
+        uvicorn.run(
+            ":".join(getattr(settings, "ASGI_APPLICATION", "agenthost.asgi.application").rsplit(".", 1)),
+            host=host,
+            port=port,
+            workers=workers,
+            ws="none",
+            backlog=4096,
+            access_log=False,
+            log_config=None,
+            server_header=False,
+            # Longer than the idle time of clients and proxies, so that they close first.
+            timeout_keep_alive=75,
+            # Turns have drained by then. This cuts off only followers, which can resume elsewhere.
+            timeout_graceful_shutdown=2,
+        )
+
+
+def serve_reloading(agents: str) -> None:
+    """Run `serve` as a child, and start it again, worker and all, after each change."""
+    folders = {Path.cwd(), *([Path(agents).resolve().parent] if Path(agents).is_file() else [])}
+    changes = watchfiles.watch(*folders, watch_filter=watchfiles.PythonFilter(), raise_interrupt=False)
+    arguments = [
+        argument for argument in sys.argv[1:] if len(argument) < 4 or not "--reload".startswith(argument)
+    ]
+    while True:
+        with processes.child(*arguments, patience=10, stop_with=signal.SIGINT):
+            if next(changes, None) is None:
+                return
+
+
+def _share_metrics(directory: str) -> None:
+    os.environ[DIRECTORY] = directory
+    # The library chose how to store values when it was imported. No metric has been given one yet.
+    values.ValueClass = values.get_value_class()

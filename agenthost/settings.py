@@ -1,0 +1,83 @@
+"""Settings of the standalone service. docs/settings.md lists the environment variables behind them."""
+
+from agenthost import environment
+
+_given = environment.agenthost_settings()
+globals().update(_given)
+_hosted = _given["AGENTHOST_MODE"] == "hosted"
+
+DEBUG = False
+SECRET_KEY = environment.secret_key(hosted=_hosted)
+SECRET_KEY_FALLBACKS = list(environment.listed("AGENTHOST_SECRET_KEY_FALLBACKS"))
+ALLOWED_HOSTS = list(environment.listed("AGENTHOST_ALLOWED_HOSTS") or ("localhost", "127.0.0.1", "[::1]"))
+DATABASES = {"default": environment.database()}
+CELERY_BROKER_URL = environment.broker_url()
+ROOT_URLCONF = "agenthost.urls"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+INSTALLED_APPS = [
+    "agenthost",
+    "checkpoints_app",
+    "sessions_app",
+    "unfold",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "drf_spectacular_sidecar",
+]
+
+# For the admin and /docs. API requests skip all of it: see agenthost/handler.py.
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+# Served straight from the installed packages, so there is no collectstatic step.
+STATIC_URL = "/static/"
+SERVESTATIC_USE_FINDERS = True
+
+if _hosted:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    # Redirects to TLS and HSTS are the proxy's job.
+    SILENCED_SYSTEM_CHECKS = ["security.W004", "security.W008"]
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "json": {"()": "agenthost.logs.JsonFormatter"},
+        "plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%H:%M:%S"},
+    },
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json" if _hosted else "plain"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    "loggers": {
+        "agenthost": {"level": environment.text("AGENTHOST_LOG_LEVEL").upper() or "INFO"},
+        # Its warnings only repeat a 4xx with the path, which may hold a user id.
+        "django.request": {"level": "ERROR"},
+    },
+}

@@ -1,0 +1,76 @@
+"""Which of a session's checkpoints can still be reached, and why."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from checkpoints_app.models import Checkpoint
+from sessions_app.models import Session, Turn
+from sessions_app.scopes import Owner
+from sessions_app.stores import approvals
+
+ENDS_A_TURN = "A stored turn ends on it"
+RUNNING = "A running turn needs it"
+BASE = "A kept checkpoint is stored as a difference from it"
+HELD = "Its user is under legal hold"
+
+
+class Entry(NamedTuple):
+    """A checkpoint without its payload."""
+
+    id: int
+    position: int
+    turn_id: int
+    bases: list[int]
+    stored_size: int
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Survey:
+    entries: list[Entry]
+    # By position. A checkpoint that is not here is obsolete.
+    reasons: dict[int, str]
+    # Turns that the tenant's `resumable_turns` no longer covers.
+    expiring: list[int]
+
+
+def survey(owner: Owner, session: Session, *, held: bool, resumable_turns: int | None) -> Survey:
+    rows = Checkpoint.objects.of(owner).filter(session_id=session.id).order_by("position")
+    entries = [Entry(*row) for row in rows.values_list(*Entry._fields)]
+    columns = ("parent_id", "checkpoint", "lease_expires_at", "deleted_at", "expired", "kept", "ran")
+    turns = list(
+        Turn.objects.of(owner).filter(session_id=session.id, stored=True).only(*columns).order_by("id")
+    )
+    expiring = (
+        _beyond_policy(owner, session, turns, resumable_turns) if resumable_turns and not held else set()
+    )
+    running = {turn.id for turn in turns if not turn.ended}
+
+    reasons = {entry.position: RUNNING for entry in entries if entry.turn_id in running}
+    for turn in turns:
+        # A conversation goes on from its head even when that response was deleted.
+        reachable = turn.deleted_at is None or turn.id == session.head_id
+        if turn.checkpoint and turn.id in running:
+            reasons.setdefault(turn.checkpoint, RUNNING)
+        elif turn.checkpoint and reachable and turn.id not in expiring:
+            reasons[turn.checkpoint] = ENDS_A_TURN
+    for entry in [entry for entry in entries if entry.position in reasons]:
+        for base in entry.bases:
+            reasons.setdefault(base, BASE)
+    if held:
+        reasons = {entry.position: reasons.get(entry.position, HELD) for entry in entries}
+    return Survey(entries, reasons, sorted(expiring))
+
+
+def _beyond_policy(owner: Owner, session: Session, turns: list[Turn], keep: int) -> set[int]:
+    """Old turns that are neither the tip of a branch nor paused."""
+    kept = [turn for turn in turns if turn.kept and turn.deleted_at is None]
+    if len(kept) <= keep:
+        return set()
+    continued = {turn.parent_id for turn in turns if turn.kept and turn.deleted_at is None}
+    tips = {turn.id for turn in kept} - continued
+    paused = approvals.pending(owner).filter(session_id=session.id).values_list("open_at_id", flat=True)
+    spared = tips | set(paused) | {session.head_id}
+    old = (turn for turn in turns if turn.id < kept[-keep].id and turn.ended and not turn.expired)
+    return {turn.id for turn in old} - spared

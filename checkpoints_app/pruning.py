@@ -1,0 +1,65 @@
+"""Deletes the checkpoints that nothing can reach. It is safe to kill, and to run twice at once."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from checkpoints_app import liveness
+from checkpoints_app.models import Checkpoint
+from sessions_app.conf import conf
+from sessions_app.models import Session, Turn
+from sessions_app.scopes import Owner
+from sessions_app.stores import owners, sessions
+
+
+@dataclass(frozen=True)
+class Step:
+    checkpoints: int = 0
+    size: int = 0
+    more: bool = False
+
+
+def grace_cutoff() -> datetime:
+    return timezone.now() - timedelta(seconds=conf().prune_grace_seconds)
+
+
+def due(cutoff: datetime) -> QuerySet[Session]:
+    """The sessions worth a visit. Needs `across_users()`."""
+    return Session.objects.filter(changed_at__lte=cutoff)
+
+
+def prune_step(owner: Owner, session_id: int, cutoff: datetime, *, dry_run: bool = False) -> Step:
+    """Prune one batch of a session, in the caller's transaction.
+
+    Turns are admitted under the same lock, so none can start from what this is about to delete.
+    """
+    user = owners.lock(owner)
+    session = sessions.visible(owner).filter(id=session_id).first()
+    this_session = Session.objects.of(owner).filter(id=session_id)
+    if user is None or session is None:
+        if not dry_run:
+            this_session.update(changed_at=None)
+        return Step()
+    held = user.held_since is not None
+    survey = liveness.survey(owner, session, held=held, resumable_turns=user.tenant.resumable_turns)
+    obsolete = [entry for entry in survey.entries if entry.position not in survey.reasons]
+    young = [entry for entry in obsolete if entry.created_at > cutoff]
+    needed = {base for entry in young for base in entry.bases}
+    ripe = [entry for entry in obsolete if entry.created_at <= cutoff and entry.position not in needed]
+    if dry_run:
+        return Step(len(ripe), sum(entry.stored_size for entry in ripe))
+
+    size = conf().batch_size
+    for start in range(0, len(survey.expiring), size):
+        expiring = Turn.objects.of(owner).filter(id__in=survey.expiring[start : start + size])
+        expiring.update(expired=True, checkpoint=None, state=b"")
+    # Newest first, so that whatever a kill leaves behind can still be decoded. Large sessions take
+    # larger batches, since every batch surveys the whole session again.
+    batch = ripe[-max(size, min(len(ripe) // 4, 10 * size)) :]
+    Checkpoint.objects.of(owner).filter(id__in=[entry.id for entry in batch]).delete()
+    more = len(batch) < len(ripe)
+    if not more:
+        this_session.update(changed_at=min((entry.created_at for entry in young), default=None))
+    return Step(len(batch), sum(entry.stored_size for entry in batch), more)

@@ -1,0 +1,25 @@
+from typing import Any
+
+from django.apps import AppConfig
+from django.db.models.signals import post_migrate
+
+
+class SessionsConfig(AppConfig):
+    name = "sessions_app"
+    verbose_name = "Agent sessions"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        post_migrate.connect(_create_first_rows, sender=self)
+
+
+def _create_first_rows(using: str, **_: Any) -> None:
+    from django.db import connections
+
+    from sessions_app import seals
+    from sessions_app.models import DEFAULT_TENANT, SealKey, Tenant
+
+    # `migrate` sends the signal even when it was asked for another app, or for zero.
+    if using == "default" and SealKey._meta.db_table in connections[using].introspection.table_names():
+        Tenant.objects.get_or_create(name=DEFAULT_TENANT)
+        seals.create_first_key()

@@ -1,0 +1,68 @@
+"""Every setting and its default. The field `lease_seconds` is the setting `AGENTHOST_LEASE_SECONDS`."""
+
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conf:
+    """docs/settings.md explains each of these."""
+
+    agents: str = ""
+    # Strict unless told otherwise, so that mounting the apps never opens them by accident.
+    mode: str = "hosted"
+    identity: str = ""
+    secret_key: str = ""
+    secret_key_fallbacks: tuple[str, ...] = ()
+    jwt_issuer: str = ""
+    jwt_audience: str = ""
+    jwt_jwks_url: str = ""
+    jwt_user_claim: str = "sub"
+    jwt_tenant_claim: str = ""
+    cors_origins: tuple[str, ...] = ()
+    metrics_token: str = ""
+    database_threads: int = 4
+    lease_seconds: float = 30
+    turn_seconds: float = 900
+    queue_seconds: float = 3600
+    drain_seconds: float = 25
+    heartbeat_seconds: float = 5
+    stalled_reader_seconds: float = 60
+    max_attempts: int = 3
+    max_running_turns: int = 10_000
+    worker_turns: int = 200
+    max_body_bytes: int = 64 * 2**20
+    max_output_bytes: int = 32 * 2**20
+    max_state_bytes: int = 16 * 2**20
+    max_checkpoint_bytes: int = 128 * 2**20
+    event_seconds: float = 3600
+    prune_grace_seconds: float = 3600
+    prune_interval_seconds: float = 600
+    batch_size: int = 2000
+    batch_pause_seconds: float = 0.05
+
+    @property
+    def hosted(self) -> bool:
+        return self.mode != "local"
+
+
+def setting_name(field: str) -> str:
+    return f"AGENTHOST_{field.upper()}"
+
+
+@cache
+def conf() -> Conf:
+    names = {field.name: setting_name(field.name) for field in fields(Conf)}
+    return Conf(
+        **{field: getattr(settings, name) for field, name in names.items() if hasattr(settings, name)}
+    )
+
+
+@receiver(setting_changed)
+def _forget(**_: Any) -> None:
+    conf.cache_clear()

@@ -1,0 +1,22 @@
+from sessions_app.models.audit import AuditEntry, SealKey
+from sessions_app.models.base import UserData
+from sessions_app.models.sessions import Approval, EventBatch, Item, Memory, Session, Turn
+from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, DailyUsage, EndUser, Tenant
+
+__all__ = [
+    "DEFAULT_TENANT",
+    "TENANT_NAME",
+    "ApiKey",
+    "Approval",
+    "AuditEntry",
+    "DailyUsage",
+    "EndUser",
+    "EventBatch",
+    "Item",
+    "Memory",
+    "SealKey",
+    "Session",
+    "Tenant",
+    "Turn",
+    "UserData",
+]

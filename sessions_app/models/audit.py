@@ -1,0 +1,41 @@
+"""The audit log, and the keys behind it and behind every seal."""
+
+from django.db import models
+from django.utils import timezone
+
+
+class SealKey(models.Model):
+    """A random key, encrypted with the secret, so that rotating the secret only rewraps it."""
+
+    wrapped = models.BinaryField()
+    created_at = models.DateTimeField(default=timezone.now)
+
+
+class AuditEntry(models.Model):
+    """One link of the chain. It has no foreign keys, so that it outlives whatever it tells of."""
+
+    # Numbered without gaps, so that a missing entry shows.
+    id = models.PositiveBigIntegerField("number", primary_key=True)
+    at = models.DateTimeField()
+    action = models.CharField(max_length=40)
+    actor = models.CharField(max_length=200)
+    tenant = models.CharField(max_length=128, blank=True)
+    # The id of an EndUser row, which means nothing once that row is erased.
+    subject = models.BigIntegerField(null=True)
+    details = models.JSONField(default=dict)
+    # Free text may name a person. Erasure empties it and its salt, and the chain holds only the digest.
+    reason = models.BinaryField(default=b"")
+    reason_salt = models.BinaryField(default=b"")
+    reason_digest = models.CharField(max_length=64, blank=True)
+    mac = models.CharField(max_length=72)
+
+    class Meta:
+        verbose_name_plural = "audit log"
+        indexes = [
+            models.Index(fields=["tenant", "id"], name="audit_by_tenant"),
+            models.Index(fields=["subject", "id"], name="audit_by_subject"),
+            models.Index(fields=["action", "at"], name="audit_by_action"),
+        ]
+
+    def __str__(self) -> str:
+        return f"#{self.id} {self.action}"

@@ -1,0 +1,230 @@
+"""What end users and their agents have said. Content is bytes, since text columns refuse NUL."""
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from sessions_app.models.base import UserData
+from sessions_app.models.tenants import Tenant
+
+
+def _link(to: str) -> "models.ForeignKey[Turn | None, Turn | None]":
+    """A pointer inside one session. Its ends are deleted together, so it needs no constraint or index."""
+    return models.ForeignKey(
+        to, models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+"
+    )
+
+
+class Session(UserData):
+    """One conversation or one chain of responses: a tree of turns."""
+
+    class Kind(models.TextChoices):
+        CONVERSATION = "conversation"
+        CHAIN = "chain"
+
+    tenant = models.ForeignKey(Tenant, models.DO_NOTHING, db_index=False, related_name="+")
+    # Empty until the first turn of a conversation that was created ahead.
+    agent = models.CharField(max_length=64, blank=True)
+    kind = models.CharField(max_length=12, choices=Kind)
+    key = models.CharField(max_length=128)
+    stamp = models.BinaryField()
+    metadata = models.BinaryField(default=b"{}")
+    head = _link("Turn")
+    checkpoint_count = models.PositiveBigIntegerField(default=0)
+    created_at = models.DateTimeField(default=timezone.now)
+    active_at = models.DateTimeField(default=timezone.now)
+    # Since when something may have become obsolete. Pruning visits no other session.
+    changed_at = models.DateTimeField(null=True)
+    deleted_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["key", "end_user", "kind", "agent"],
+                condition=Q(deleted_at__isnull=True),
+                name="session_once_per_partition",
+            )
+        ]
+        indexes = [
+            models.Index(fields=["end_user", "kind"], name="session_by_user"),
+            models.Index(fields=["tenant", "active_at"], name="session_by_activity"),
+            models.Index(
+                fields=["changed_at"], condition=Q(changed_at__isnull=False), name="session_changed"
+            ),
+            models.Index(
+                fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="session_deleted"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.key
+
+    def address(self, user_id: str) -> str:
+        return "/".join([f"a-{self.agent}", *([f"u-{user_id}"] if user_id else []), f"c-{self.key}"])
+
+
+class Turn(UserData):
+    """One request and its response.
+
+    It starts with its parent's `state`, `checkpoint` and `open_approvals`. Only a commit that sets
+    `kept` replaces them, so a failed turn can be continued and has changed nothing.
+    """
+
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        IN_PROGRESS = "in_progress"
+        COMPLETED = "completed"
+        INCOMPLETE = "incomplete"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="turns")
+    parent = _link("self")
+    response_id = models.CharField(max_length=55)
+    status = models.CharField(max_length=11, choices=Status)
+    # False for items that were posted to a conversation, which ran no agent and have no response.
+    ran = models.BooleanField(default=True)
+    stored = models.BooleanField(default=True)
+    background = models.BooleanField(default=False)
+    moves_head = models.BooleanField(default=False)
+    # Whether its items are part of its descendants' history.
+    kept = models.BooleanField(default=False)
+    # Set when the tenant's `resumable_turns` has dropped its state.
+    expired = models.BooleanField(default=False)
+    call_id = models.TextField(blank=True)
+    request = models.BinaryField(default=b"{}")
+    ending = models.BinaryField(default=b"{}")
+    exception = models.BinaryField(default=b"")
+    state = models.BinaryField(default=b"")
+    # A position in the session's checkpoints, and no foreign key: that app depends on this one.
+    checkpoint = models.PositiveBigIntegerField(null=True)
+    open_approvals = models.JSONField(null=True)
+    input_tokens = models.PositiveBigIntegerField(default=0)
+    output_tokens = models.PositiveBigIntegerField(default=0)
+    # The caller's claims and trace, sealed, while a background turn needs them.
+    handover = models.BinaryField(default=b"")
+    attempts_left = models.PositiveSmallIntegerField(default=0)
+    # A random number for each attempt. Every write of a run names it.
+    lease = models.BigIntegerField(null=True)
+    # Null exactly when the turn has ended. For a queued turn, when it stops waiting.
+    lease_expires_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    finished_at = models.DateTimeField(null=True)
+    deleted_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["response_id"], name="response_id_once"),
+            models.UniqueConstraint(
+                fields=["session"],
+                condition=Q(moves_head=True, lease_expires_at__isnull=False),
+                name="one_running_turn",
+            ),
+        ]
+        indexes = [
+            models.Index(fields=["end_user"], name="turn_by_user"),
+            models.Index(
+                fields=["lease_expires_at"],
+                condition=Q(lease_expires_at__isnull=False),
+                name="turn_unfinished",
+            ),
+            models.Index(fields=["call_id"], condition=Q(call_id__gt=""), name="turn_by_call_id"),
+        ]
+
+    def __str__(self) -> str:
+        return self.response_id
+
+    @property
+    def ended(self) -> bool:
+        return self.lease_expires_at is None
+
+
+class Item(UserData):
+    """One input or output item, as JSON. Along a branch, ids rise in the order of the conversation."""
+
+    class Source(models.TextChoices):
+        # The host tells a turn what became of its branch's approvals, ahead of the client's input.
+        HOST = "host"
+        CLIENT = "client"
+        AGENT = "agent"
+
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="items")
+    # Not unique: a replayed history is stored as sent.
+    public_id = models.CharField(max_length=255)
+    source = models.CharField(max_length=6, choices=Source)
+    body = models.BinaryField()
+    deleted = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [models.Index(fields=["end_user", "public_id"], name="item_by_public_id")]
+
+
+class Approval(UserData):
+    """A pause for a person: an approval of a tool, or a workflow's question."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        DENIED = "denied"
+        ANSWERED = "answered"
+        ABANDONED = "abandoned"
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="approvals")
+    turn = models.ForeignKey(Turn, models.CASCADE, related_name="approvals")
+    # The newest turn that left it open. A replayed history continues from there.
+    open_at = _link("Turn")
+    decided_by = _link("Turn")
+    public_id = models.CharField(max_length=64)
+    is_question = models.BooleanField(default=False)
+    status = models.CharField(max_length=9, choices=Status, default=Status.PENDING)
+    fingerprint = models.CharField(max_length=32, blank=True)
+    # All sealed: the item that asked, the agent's own reference, and the `mcp_call` item of the result.
+    item = models.BinaryField()
+    ref = models.BinaryField()
+    result = models.BinaryField(default=b"")
+    item_deleted = models.BooleanField(default=False)
+    result_deleted = models.BooleanField(default=False)
+    created_at = models.DateTimeField(default=timezone.now)
+    decided_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["end_user", "public_id"], name="approval_once")]
+        indexes = [
+            models.Index(fields=["created_at"], condition=Q(decided_at__isnull=True), name="approval_waiting")
+        ]
+
+    def __str__(self) -> str:
+        return self.public_id
+
+
+class Memory(UserData):
+    """One value that an agent keeps for a user. The key is content too, so it is inside `entry`."""
+
+    agent = models.CharField(max_length=64)
+    key_digest = models.CharField(max_length=64)
+    entry = models.BinaryField()
+    updated_at = models.DateTimeField(default=timezone.now)
+    # Set on a value that was replaced or deleted under a legal hold.
+    deleted_at = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name_plural = "memories"
+        indexes = [models.Index(fields=["end_user", "agent", "key_digest"], name="memory_by_key")]
+
+
+class EventBatch(UserData):
+    """Consecutive stream frames of a background turn, kept for a while for replay."""
+
+    turn = models.ForeignKey(Turn, models.CASCADE, db_index=False, related_name="+")
+    first = models.PositiveIntegerField()
+    last = models.PositiveIntegerField()
+    frames = models.BinaryField()
+    # Set on the batch that ends the stream. All of a turn's batches expire with it.
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["turn", "last"], name="event_batch_once")]
+        indexes = [
+            models.Index(fields=["end_user"], name="event_batch_by_user"),
+            models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="event_batch_ended"),
+        ]

@@ -1,0 +1,123 @@
+"""Tenants, their keys, their end users, and what they have used."""
+
+import re
+from typing import ClassVar
+
+from django.core.validators import MinValueValidator, RegexValidator
+from django.db import models
+from django.utils import timezone
+
+from sessions_app.models.base import GuardedManager
+from sessions_app.scopes import Owner
+
+DEFAULT_TENANT = "default"
+TENANT_NAME = re.compile(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}\Z")
+
+
+def _limit(help_text: str) -> "models.PositiveBigIntegerField[int | None, int | None]":
+    return models.PositiveBigIntegerField(
+        null=True, blank=True, validators=[MinValueValidator(1)], help_text=help_text
+    )
+
+
+class Metered(models.Model):
+    """A count of turns in the current minute. It is kept only while a limit applies."""
+
+    minute_started_at = models.DateTimeField(null=True, editable=False)
+    minute_turns = models.PositiveIntegerField(default=0, editable=False)
+
+    class Meta:
+        abstract = True
+
+
+class Tenant(Metered):
+    """An application or organisation, with its policy. An empty limit means none."""
+
+    # Seals include the name, so it never changes.
+    name = models.CharField(
+        max_length=128,
+        unique=True,
+        validators=[RegexValidator(TENANT_NAME, "Use letters, digits, dots, dashes and underscores.")],
+    )
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    suspended = models.BooleanField(default=False, help_text="Refuse all of this tenant's requests.")
+    suspended_agents = models.JSONField(default=list, blank=True, help_text="Agents that take no new turns.")
+    erasing = models.BooleanField(default=False, editable=False)
+    retention_days = _limit("Delete a session once it has been idle for this many days.")
+    resumable_turns = _limit("Only this many of a session's newest turns can be continued.")
+    turns_per_minute = _limit("For the whole tenant.")
+    concurrent_turns = _limit("For the whole tenant, queued turns included.")
+    tokens_per_day = _limit("For the whole tenant, by UTC day.")
+    user_turns_per_minute = _limit("For each end user.")
+    user_concurrent_turns = _limit("For each end user, queued turns included.")
+    user_tokens_per_day = _limit("For each end user, by UTC day.")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ApiKey(models.Model):
+    """A bearer key, of which only the digest is kept."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="keys")
+    prefix = models.CharField(max_length=16, unique=True, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    operator = models.BooleanField(default=False, help_text="For /ops/v1/ instead of the Responses API.")
+    label = models.CharField(max_length=200, blank=True)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    revoked_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        verbose_name = "API key"
+
+    def __str__(self) -> str:
+        return f"{self.prefix}…"
+
+
+class EndUserManager(GuardedManager["EndUser"]):
+    def of(self, owner: Owner) -> models.QuerySet["EndUser"]:
+        return self._scoped(id=owner.id)
+
+    def named(self, tenant: str, user_id: str) -> models.QuerySet["EndUser"]:
+        return self._scoped(tenant__name=tenant, user_id=user_id)
+
+
+class EndUser(Metered):
+    """A person inside a tenant. The anonymous user has a row too, whose `user_id` is empty."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, db_index=False, related_name="+")
+    user_id = models.CharField(max_length=256, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    suspended = models.BooleanField(default=False)
+    held_since = models.DateTimeField(null=True, blank=True)
+    erasing = models.BooleanField(default=False)
+    tokens_day = models.DateField(null=True, editable=False)
+    tokens_used = models.PositiveBigIntegerField(default=0, editable=False)
+
+    objects: ClassVar[EndUserManager] = EndUserManager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user_id", "tenant"], name="end_user_once_per_tenant")]
+        indexes = [models.Index(fields=["tenant", "id"], name="end_user_by_tenant")]
+
+    def __str__(self) -> str:
+        return self.user_id or "(anonymous)"
+
+    def as_owner(self) -> Owner:
+        return Owner(id=self.id, tenant_id=self.tenant_id, tenant=self.tenant.name, user_id=self.user_id)
+
+
+class DailyUsage(models.Model):
+    """Totals of ended turns, for limits and charts. Sum over `shard`, which only spreads row locks."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, db_index=False, related_name="+")
+    day = models.DateField()
+    agent = models.CharField(max_length=64)
+    shard = models.PositiveSmallIntegerField()
+    turns = models.PositiveBigIntegerField(default=0)
+    failures = models.PositiveBigIntegerField(default=0)
+    input_tokens = models.PositiveBigIntegerField(default=0)
+    output_tokens = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["tenant", "day", "agent", "shard"], name="usage_once")]

@@ -1,0 +1,36 @@
+"""The migration operation that puts a table under PostgreSQL row-level security.
+
+Migrations depend on what this writes, so a changed policy needs a new function and a new migration.
+"""
+
+from typing import Any
+
+from django.db import migrations
+
+_OWNER = "nullif(current_setting('agenthost.end_user', true), '')::bigint"
+_ESCAPE = "current_setting('agenthost.across_users', true) = 'on'"
+# A caller's own row has to be found by name before its id is known. A user id has no slash.
+_BY_NAME = (
+    "(SELECT name FROM sessions_app_tenant t WHERE t.id = tenant_id) || '/' || user_id"
+    " = current_setting('agenthost.caller', true)"
+)
+
+
+def protect(*tables: str) -> migrations.RunPython:
+    def apply(_: Any, editor: Any) -> None:
+        for table in tables if editor.connection.vendor == "postgresql" else ():
+            own = (
+                f"id = {_OWNER} OR {_BY_NAME}"
+                if table == "sessions_app_enduser"
+                else f"end_user_id = {_OWNER}"
+            )
+            # FORCE, because the application's role owns the tables.
+            editor.execute(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
+            editor.execute(f"CREATE POLICY own_rows ON {table} USING ({_ESCAPE} OR {own})")
+
+    def undo(_: Any, editor: Any) -> None:
+        for table in tables if editor.connection.vendor == "postgresql" else ():
+            editor.execute(f"DROP POLICY own_rows ON {table}")
+            editor.execute(f"ALTER TABLE {table} NO FORCE ROW LEVEL SECURITY, DISABLE ROW LEVEL SECURITY")
+
+    return migrations.RunPython(apply, undo)

@@ -1,0 +1,77 @@
+"""Whose rows a piece of code may touch: one end user's, or by one named escape, everyone's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from django.db import connection, transaction
+
+from sessions_app.conf import conf
+
+_across_users: ContextVar[bool] = ContextVar("agenthost_across_users", default=False)
+
+
+class UnscopedQuery(RuntimeError):
+    """A table of user data was queried without saying whose rows are meant."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Owner:
+    """An end user, as every store takes one. `user_id` is "" for the anonymous user."""
+
+    id: int
+    tenant_id: int
+    tenant: str
+    user_id: str
+
+
+def set_local(name: str, value: str) -> None:
+    """Set what the row-level security policies read, until this transaction ends."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT set_config(%s, %s, true)", [f"agenthost.{name}", value])
+
+
+def enter(owner: Owner) -> None:
+    """Let the current transaction see this owner's rows, and no others."""
+    set_local("end_user", str(owner.id))
+
+
+def limit_idle_time() -> None:
+    """Have PostgreSQL end this transaction if its process freezes, so that its locks come free."""
+    if connection.vendor == "postgresql":
+        milliseconds = max(int(conf().lease_seconds * 1000 / 3), 1000)
+        with connection.cursor() as cursor:
+            cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}")
+
+
+@contextmanager
+def transaction_of(owner: Owner) -> Iterator[None]:
+    """A transaction that sees only this owner's rows."""
+    with transaction.atomic():
+        enter(owner)
+        yield
+
+
+@contextmanager
+def across_users(*, write: bool = False) -> Iterator[None]:
+    """The escape from isolation, for operators and sweeps. Querysets must be evaluated inside it.
+
+    On SQLite a transaction takes the one write lock, so only `write` opens one there.
+    """
+    outermost = not _across_users.get()
+    token = _across_users.set(True)
+    try:
+        with transaction.atomic() if write or connection.vendor == "postgresql" else nullcontext():
+            if outermost:
+                set_local("across_users", "on")
+            yield
+            if outermost and connection.vendor == "postgresql" and connection.savepoint_ids:
+                set_local("across_users", "")  # The enclosing transaction must not inherit it.
+    finally:
+        _across_users.reset(token)
+
+
+def is_across_users() -> bool:
+    return _across_users.get()

@@ -1,0 +1,1 @@
+"""Queries on user data. Each takes an Owner, and runs in a transaction that has entered it."""

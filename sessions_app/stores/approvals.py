@@ -1,0 +1,81 @@
+"""Approvals and questions. Each is decided once, under its owner's lock."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from sessions_app import audit, seals
+from sessions_app.models import Approval, Session, Turn
+from sessions_app.scopes import Owner
+from sessions_app.stores import sessions
+
+
+def create(
+    owner: Owner, turn: Turn, public_id: str, item: dict[str, Any], ref: Any, *, fingerprint: str
+) -> None:
+    Approval(
+        end_user_id=owner.id,
+        session_id=turn.session_id,
+        turn_id=turn.id,
+        open_at_id=turn.id,
+        public_id=public_id,
+        is_question=item["type"] == "function_call",
+        fingerprint=fingerprint,
+        item=_sealed(owner, turn.session, "item", public_id, item),
+        ref=_sealed(owner, turn.session, "ref", public_id, ref),
+    ).save()
+
+
+def by_ids(owner: Owner, public_ids: Collection[str]) -> dict[str, Approval]:
+    if not public_ids:
+        return {}
+    rows = Approval.objects.of(owner).filter(public_id__in=public_ids, session__deleted_at=None)
+    return {row.public_id: row for row in rows.select_related("session").order_by("id")}
+
+
+def pending(owner: Owner) -> QuerySet[Approval]:
+    return Approval.objects.of(owner).filter(decided_at=None, item_deleted=False)
+
+
+def opened(owner: Owner, approval: Approval, field: str) -> Any:
+    """The value of `item`, `ref` or `result`. None if it is absent or deleted."""
+    sealed = getattr(approval, field)
+    if not sealed or getattr(approval, f"{field}_deleted", False):
+        return None
+    return json.loads(
+        seals.unseal(sessions.place(owner, approval.session, field, approval.public_id), sealed)
+    )
+
+
+def claim(owner: Owner, turn: Turn, decisions: dict[str, str]) -> bool:
+    """Give each approval its new status, on behalf of `turn`. False if any was no longer pending."""
+    for public_id, status in decisions.items():
+        undecided = Approval.objects.of(owner).filter(public_id=public_id, decided_at=None)
+        if not undecided.update(status=status, decided_by_id=turn.id, decided_at=timezone.now()):
+            return False
+    for public_id, status in decisions.items():
+        about: dict[str, Any] = {"approval": public_id, "session": turn.session_id}
+        audit.record(
+            f"approval.{status}", actor=audit.END_USER, tenant=owner.tenant, subject=owner.id, **about
+        )
+    return True
+
+
+def leave_open(owner: Owner, turn: Turn, public_ids: Collection[str]) -> None:
+    if public_ids:
+        Approval.objects.of(owner).filter(public_id__in=public_ids).update(open_at_id=turn.id)
+
+
+def store_result(owner: Owner, turn: Turn, public_id: str, call: dict[str, Any]) -> None:
+    """Keep an approved tool's result. A cancelled turn keeps its lease number, so this still lands."""
+    claimed = Approval.objects.of(owner).filter(
+        public_id=public_id, decided_by_id=turn.id, decided_by__lease=turn.lease, result_deleted=False
+    )
+    claimed.update(result=_sealed(owner, turn.session, "result", public_id, call))
+
+
+def _sealed(owner: Owner, session: Session, field: str, public_id: str, value: Any) -> bytes:
+    return seals.seal(sessions.place(owner, session, field, public_id), json.dumps(value).encode())

@@ -1,0 +1,84 @@
+"""Deleting is two steps: hide at once, then destroy, which waits while a legal hold lasts."""
+
+import time
+from typing import Any
+
+from django.db import connection
+from django.db.models import Q
+from django.utils import timezone
+
+from sessions_app.conf import conf
+from sessions_app.models import Approval, Item, Memory, Session, Turn
+from sessions_app.scopes import Owner, transaction_of
+from sessions_app.stores import owners, sessions
+
+# A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
+ROWS_PER_TURN = 10
+
+
+def hide_session(owner: Owner, session_id: int) -> None:
+    sessions.visible(owner).filter(id=session_id).update(deleted_at=timezone.now())
+
+
+def hide_turn(owner: Owner, turn: Turn) -> None:
+    Turn.objects.of(owner).filter(id=turn.id).update(deleted_at=timezone.now())
+    Item.objects.of(owner).filter(turn_id=turn.id).update(deleted=True)
+    approvals = Approval.objects.of(owner).filter(session_id=turn.session_id)
+    approvals.filter(turn_id=turn.id).update(item_deleted=True)
+    approvals.filter(decided_by_id=turn.id).update(result_deleted=True)
+    sessions.mark_changed(owner, turn.session_id)
+
+
+def hide_item(owner: Owner, row: Item, item: dict[str, Any]) -> None:
+    """Hide an item, and the copy that an approval keeps of it."""
+    Item.objects.of(owner).filter(id=row.id).update(deleted=True)
+    approvals = Approval.objects.of(owner)
+    approvals.filter(turn_id=row.turn_id, public_id__in=[row.public_id, item.get("call_id", "")]).update(
+        item_deleted=True
+    )
+    if item["type"] == "mcp_call" and item.get("approval_request_id", "\0").isprintable():
+        approvals.filter(public_id=item["approval_request_id"]).update(result_deleted=True)
+
+
+def blank_hidden(owner: Owner, session_id: int | None = None) -> None:
+    """Destroy the content of hidden turns and items, in one session or all. The rows stay as tombstones."""
+    scope = Q(session_id=session_id) if session_id else Q()
+    turn_scope = Q(turn__session_id=session_id) if session_id else Q()
+    Item.objects.of(owner).filter(turn_scope, deleted=True).exclude(body=b"").update(body=b"")
+    hidden = Turn.objects.of(owner).filter(scope, deleted_at__isnull=False)
+    hidden.update(request=b"{}", ending=b"{}", exception=b"")
+    Approval.objects.of(owner).filter(scope, item_deleted=True).update(item=b"")
+    Approval.objects.of(owner).filter(scope, result_deleted=True).update(result=b"")
+    if session_id is None:
+        Memory.objects.of(owner).filter(deleted_at__isnull=False).delete()
+
+
+def purge_step(owner: Owner, session_id: int) -> bool:
+    """Destroy one batch of a hidden session, in the caller's transaction. True if more is left."""
+    user = owners.lock(owner)
+    hidden = Session.objects.of(owner).filter(id=session_id, deleted_at__isnull=False)
+    if user is None or user.held_since or not hidden.exists():
+        return False
+    size = max(conf().batch_size // ROWS_PER_TURN, 1)
+    rows = Turn.objects.of(owner).filter(session_id=session_id)
+    batch = list(rows.order_by("-id").values_list("id", flat=True)[:size])
+    rows.filter(id__in=batch).only("id").delete()
+    if len(batch) < size:
+        hidden.delete()
+    return len(batch) == size
+
+
+def purge_session(owner: Owner, session_id: int) -> None:
+    """Destroy a hidden session, a short transaction at a time. Call it outside any transaction."""
+    while True:
+        with transaction_of(owner):
+            more = purge_step(owner, session_id)
+        if not more:
+            return
+        pause_between_batches()
+
+
+def pause_between_batches() -> None:
+    # SQLite's other writers poll for the lock, and would never find it free.
+    if connection.vendor == "sqlite":
+        time.sleep(conf().batch_pause_seconds)

@@ -1,0 +1,46 @@
+"""From a caller's names to their row."""
+
+from django.db import IntegrityError, transaction
+
+from sessions_app.models import EndUser, Tenant, UserData
+from sessions_app.scopes import Owner, enter, set_local
+
+# What `of_row` reads, for `only()`.
+FIELDS = ("end_user__user_id", "end_user__tenant__name")
+
+
+def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
+    """The caller's row, with its tenant. If there is one, the transaction has now entered it.
+
+    `lock` makes an erasure or a hold wait for this transaction, and the reverse.
+    """
+    set_local("caller", f"{tenant}/{user_id}")
+    rows = EndUser.objects.named(tenant, user_id).select_related("tenant")
+    found = list(rows.select_for_update(of=["self"], no_key=True) if lock else rows)
+    if not found:
+        return None
+    enter(found[0].as_owner())
+    return found[0]
+
+
+def find_or_create(tenant: str, user_id: str) -> EndUser:
+    """Like `find` with its lock, for a caller who may be new."""
+    while (user := find(tenant, user_id, lock=True)) is None:
+        try:
+            with transaction.atomic():
+                EndUser(tenant=Tenant.objects.get_or_create(name=tenant)[0], user_id=user_id).save()
+        except IntegrityError:
+            pass  # Another request has just made it.
+    return user
+
+
+def lock(owner: Owner) -> EndUser | None:
+    """Lock the owner's row, which comes before any other lock. None once they are erased."""
+    return (
+        EndUser.objects.of(owner).select_related("tenant").select_for_update(of=["self"], no_key=True).first()
+    )
+
+
+def of_row(row: UserData) -> Owner:
+    """The owner of a row that a sweep loaded with `select_related("end_user__tenant")`."""
+    return row.end_user.as_owner()

@@ -1,0 +1,68 @@
+"""Finding and making sessions. Whatever is returned here has had its owner stamp checked."""
+
+from django.db.models import Case, Exists, F, Q, QuerySet, When
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from sessions_app import seals
+from sessions_app.models import Session, Tenant, Turn
+from sessions_app.scopes import Owner
+
+
+def place(owner: Owner, session: Session, *what: str | int) -> seals.Place:
+    """Where a sealed value belongs: its partition, its session, and what it is."""
+    return (owner.tenant, owner.user_id, session.agent, session.kind, session.key, *what)
+
+
+def checked(owner: Owner, session: Session) -> Session:
+    seals.unseal(place(owner, session, "stamp"), session.stamp)
+    return session
+
+
+def visible(owner: Owner) -> QuerySet[Session]:
+    return Session.objects.of(owner).filter(deleted_at=None)
+
+
+def create(owner: Owner, agent: str, kind: str, key: str, metadata: bytes = b"{}") -> Session:
+    session = Session(
+        end_user_id=owner.id, tenant_id=owner.tenant_id, agent=agent, kind=kind, key=key, metadata=metadata
+    )
+    session.stamp = seals.seal(place(owner, session, "stamp"))
+    session.save()
+    return session
+
+
+def conversations(owner: Owner, key: str, agent: str | None) -> list[Session]:
+    """The caller's conversations under this id: one for each agent, unless `agent` says which."""
+    rows = visible(owner).filter(kind=Session.Kind.CONVERSATION, key=key)
+    return [checked(owner, row) for row in (rows.filter(agent__in=[agent, ""]) if agent else rows)]
+
+
+def open_conversation(owner: Owner, agent: str, key: str) -> Session:
+    """The agent's conversation under this id, which springs up on first use. Needs the owner's lock."""
+    found = conversations(owner, key, agent)
+    if not found:
+        return create(owner, agent, Session.Kind.CONVERSATION, key)
+    session = found[0]
+    if not session.agent:
+        session.agent = agent
+        session.stamp = seals.seal(place(owner, session, "stamp"))
+        session.save(update_fields=["agent", "stamp"])
+    return session
+
+
+def mark_changed(owner: Owner, session_id: int) -> None:
+    """Tell pruning to look at this session."""
+    Session.objects.of(owner).filter(id=session_id).update(changed_at=Coalesce("changed_at", timezone.now()))
+
+
+def note_turn(owner: Owner, turn: Turn, *, is_head: bool) -> None:
+    """Record that a turn has ended in its session."""
+    now = timezone.now()
+    policy = Tenant.objects.filter(id=owner.tenant_id, resumable_turns__isnull=False)
+    prunable = When(Q(checkpoint_count__gt=0) | Exists(policy), then=Coalesce("changed_at", now))
+    Session.objects.of(owner).filter(id=turn.session_id).update(
+        active_at=now,
+        head_id=turn.id if is_head else F("head_id"),
+        changed_at=Case(prunable, default=F("changed_at")),
+    )

@@ -1,0 +1,80 @@
+"""Limits and the counts behind them. Both live in the database, so they hold across instances."""
+
+import math
+from datetime import UTC, date, datetime, time, timedelta
+
+from django.db import connection
+from django.db.models import Case, F, Sum, When
+from django.utils import timezone
+
+from sessions_app.models import DailyUsage, EndUser, Tenant, Turn
+from sessions_app.scopes import Owner, across_users
+from sessions_app.stores import turns
+
+SHARDS = 16
+_COUNT = """
+    INSERT INTO sessions_app_dailyusage AS used
+        (tenant_id, day, agent, shard, turns, failures, input_tokens, output_tokens)
+    VALUES (%s, %s, %s, %s, 1, %s, %s, %s)
+    ON CONFLICT (tenant_id, day, agent, shard) DO UPDATE SET
+        turns = used.turns + 1,
+        failures = used.failures + excluded.failures,
+        input_tokens = used.input_tokens + excluded.input_tokens,
+        output_tokens = used.output_tokens + excluded.output_tokens
+"""
+
+
+class OverLimit(Exception):
+    def __init__(self, limit: str, seconds: float) -> None:
+        self.limit = limit
+        self.retry_after = max(math.ceil(seconds), 1)
+
+
+def take_turn(user: EndUser) -> None:
+    """Count one more turn, or raise OverLimit. Needs the owner's lock. With no limits it runs no query."""
+    tenant, owner, now = user.tenant, user.as_owner(), timezone.now()
+    until_midnight = (datetime.combine(_today() + timedelta(1), time(), UTC) - now).total_seconds()
+    if tenant.user_tokens_per_day and user.tokens_day == _today():
+        _check("user_tokens_per_day", user.tokens_used, tenant.user_tokens_per_day, until_midnight)
+    if tenant.tokens_per_day:
+        today = DailyUsage.objects.filter(tenant=tenant, day=_today())
+        used = today.aggregate(used=Sum(F("input_tokens") + F("output_tokens"), default=0))["used"]
+        _check("tokens_per_day", used, tenant.tokens_per_day, until_midnight)
+    if tenant.user_concurrent_turns:
+        _check("user_concurrent_turns", turns.unfinished(owner).count(), tenant.user_concurrent_turns, 1)
+    if tenant.user_turns_per_minute:
+        _count_minute("user_turns_per_minute", user, tenant.user_turns_per_minute, now)
+    if tenant.concurrent_turns or tenant.turns_per_minute:
+        tenant = Tenant.objects.select_for_update(no_key=True).get(id=tenant.id)
+    if tenant.concurrent_turns:
+        with across_users():
+            running = Turn.objects.filter(lease_expires_at__isnull=False, end_user__tenant=tenant).count()
+        _check("concurrent_turns", running, tenant.concurrent_turns, 1)
+    if tenant.turns_per_minute:
+        _count_minute("turns_per_minute", tenant, tenant.turns_per_minute, now)
+
+
+def count_ended(owner: Owner, agent: str, *, failed: bool, input_tokens: int, output_tokens: int) -> None:
+    row = [owner.tenant_id, _today(), agent, owner.id % SHARDS, int(failed), input_tokens, output_tokens]
+    with connection.cursor() as cursor:
+        cursor.execute(_COUNT, row)  # type: ignore[arg-type]
+    if tokens := input_tokens + output_tokens:
+        so_far = Case(When(tokens_day=_today(), then=F("tokens_used") + 0), default=0)
+        EndUser.objects.of(owner).update(tokens_day=_today(), tokens_used=so_far + tokens)
+
+
+def _count_minute(name: str, row: EndUser | Tenant, limit: int, now: datetime) -> None:
+    if row.minute_started_at is None or now - row.minute_started_at >= timedelta(minutes=1):
+        row.minute_started_at, row.minute_turns = now, 0
+    _check(name, row.minute_turns, limit, 60 - (now - row.minute_started_at).total_seconds())
+    row.minute_turns += 1
+    row.save(update_fields=["minute_started_at", "minute_turns"])
+
+
+def _check(name: str, used: int, limit: int, seconds: float) -> None:
+    if used >= limit:
+        raise OverLimit(name, seconds)
+
+
+def _today() -> date:
+    return datetime.now(UTC).date()

@@ -1,0 +1,134 @@
+"""Every test runs against the database that `--database` names, which is emptied after each."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import django
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from tests.support.live import LiveServer
+from tests.support.processes import Deployment
+from tests.support.servers import Postgres, Redis, find_program
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+POSTGRES = pytest.StashKey()
+QUIET = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "LANGSMITH_TRACING": "false",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=["sqlite", "postgresql"], default="sqlite")
+
+
+def pytest_configure(config):
+    resources = ExitStack()
+    config.add_cleanup(resources.close)
+    # A developer's own configuration must never point the tests at real data.
+    for name in list(os.environ):
+        ours = name.startswith(("AGENTHOST_", "FOUNDRY_")) and not name.startswith("AGENTHOST_TEST_")
+        if ours or name in ("DATABASE_URL", "CELERY_BROKER_URL", "PORT"):
+            del os.environ[name]
+    folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="agenthost-tests-"))
+    os.environ.update(QUIET, AGENTHOST_DATA_DIR=folder, DJANGO_SETTINGS_MODULE="agenthost.settings")
+    if config.getoption("database") == "postgresql":
+        if not find_program("initdb"):
+            pytest.exit("Skipped every test on PostgreSQL, which is not installed.", int("CI" in os.environ))
+        config.stash[POSTGRES] = resources.enter_context(Postgres())
+        os.environ["DATABASE_URL"] = config.stash[POSTGRES].create_database("agenthost")
+    django.setup()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out, rather than skip, what belongs to the other database's run."""
+    other = "sqlite_only" if config.getoption("database") == "postgresql" else "postgresql_only"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def migrated(django_db_blocker):
+    from django.core.management import call_command
+
+    # Turns commit on other threads and in other processes, so tests cannot run inside a transaction.
+    with django_db_blocker.unblock():
+        call_command("migrate", verbosity=0)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(migrated):
+    from agenthost.agents import registry
+    from tests.support.database import empty_database
+
+    yield
+    registry.agents.clear()
+    empty_database()
+
+
+@pytest.fixture(scope="session")
+def live(migrated):
+    from agenthost.agents import registry
+
+    # With an agent in the registry, the application does not load the demo agents.
+    with patch.dict(registry.agents, placeholder=None):
+        from agenthost.asgi import application
+
+    server = LiveServer(application)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def api(live, clean_slate, monkeypatch):
+    """A host in this process, over real HTTP, that serves whatever the test registers.
+
+    It also works the background queue. Only the broker's nudge is replaced, by a direct call.
+    """
+    from agenthost.runtime import supervisor as module
+
+    async def start():
+        module.supervisor().take_background_turns()
+
+    async def stop():
+        await module.supervisor().close()
+
+    monkeypatch.setattr(module, "nudge_workers", lambda: module.supervisor().nudge())
+    live.call(start())
+    yield live
+    live.call(stop())
+
+
+@pytest.fixture
+def alice(api):
+    return api.user("alice")
+
+
+@pytest.fixture
+def bob(api):
+    return api.user("bob")
+
+
+@pytest.fixture
+def deployment(tmp_path, clean_slate):
+    """Real processes on the test's database, so that the test can look into it."""
+    with Deployment(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def postgres(request):
+    """The cluster behind `--database=postgresql`. Mark the test `postgresql_only`."""
+    return request.config.stash[POSTGRES]
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
