@@ -1,0 +1,80 @@
+"""An identity provider on loopback: it publishes its keys, and mints tokens.
+
+with Issuer() as issuer:
+    server = deployment.serve(**issuer.env)       # or, in this process: issuer.configure(settings)
+    alice = server.user(key=issuer.token("alice"))
+"""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec
+
+AUDIENCE = "agenthost-tests"
+
+
+def new_key():
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+class Issuer:
+    def __init__(self):
+        self.keys, self.fetches = {}, 0
+        self.rotate()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.issuer = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.env = {
+            "AGENTHOST_IDENTITY": "jwt",
+            "AGENTHOST_JWT_ISSUER": self.url,
+            "AGENTHOST_JWT_AUDIENCE": AUDIENCE,
+            # The host caches keys by URL, and a later issuer may be given the same port.
+            "AGENTHOST_JWT_JWKS_URL": f"{self.url}/{self.key_id}/jwks.json",
+        }
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+
+    def configure(self, settings):
+        """Make the host in this process trust this issuer. `settings` is pytest-django's fixture."""
+        for name, value in self.env.items():
+            setattr(settings, name, value)
+
+    def rotate(self):
+        """Publish one more key, and sign with it from now on."""
+        self.key_id = f"key-{time.monotonic_ns()}"
+        self.keys[self.key_id] = new_key()
+
+    def token(self, user="alice", *, key=None, key_id=None, **claims):
+        """A token that is valid for ten minutes. `claims` replace the usual ones, and None drops one."""
+        usual = {"iss": self.url, "aud": AUDIENCE, "sub": user, "exp": int(time.time()) + 600}
+        payload = {name: value for name, value in (usual | claims).items() if value is not None}
+        return jwt.encode(payload, key or self.keys[self.key_id], "ES256", {"kid": key_id or self.key_id})
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        issuer = self.server.issuer
+        issuer.fetches += 1
+        keys = [
+            {**jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True), "kid": key_id, "use": "sig"}
+            for key_id, key in issuer.keys.items()
+        ]
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"keys": keys}).encode())
