@@ -15,6 +15,7 @@ from agenthost.agents.outputs import (
 from agenthost.agents.registry import RegistrationError, agent, register
 from agenthost.agents.stores import AnonymousUserError
 from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, current_turn
+from agenthost.toolboxes.toolbox import Toolbox
 
 __all__ = [
     "AnonymousUserError",
@@ -32,6 +33,7 @@ __all__ = [
     "Reasoning",
     "RegistrationError",
     "ToolCall",
+    "Toolbox",
     "Turn",
     "Usage",
     "agent",

@@ -2,12 +2,14 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.recognition import adapt
+from agenthost.toolboxes.hosting import WithToolboxes
+from agenthost.toolboxes.toolbox import Toolbox
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ class Agent:
     history_limit: int | None
     time_limit: float | None
     allow_user_instructions: bool
+    toolboxes: tuple[Toolbox, ...] = ()
     _inspection: Inspection | None = None
 
     async def inspection(self) -> Inspection:
@@ -61,6 +64,7 @@ def register(
     history_limit: int | None = None,
     time_limit: float | None = None,
     allow_user_instructions: bool = False,
+    toolboxes: Sequence[Toolbox] = (),
     **options: Any,
 ) -> None:
     """Serve `thing` under `name`. Other keywords go to its framework's adapter."""
@@ -73,18 +77,23 @@ def register(
         raise RegistrationError(f"The history_limit of {name!r} must be a whole number from 0 up.")
     if time_limit is not None and (not isinstance(time_limit, int | float) or time_limit <= 0):
         raise RegistrationError(f"The time_limit of {name!r} must be a positive number of seconds.")
+    if not isinstance(toolboxes, Sequence) or not all(isinstance(box, Toolbox) for box in toolboxes):
+        raise RegistrationError(f"The toolboxes of {name!r} must be a list of agenthost.Toolbox.")
+    if len({box.label for box in toolboxes}) < len(toolboxes):
+        raise RegistrationError(f"Two toolboxes of {name!r} have the same label. Give each its own.")
     try:
         adapter = adapt(thing, **options)
     except TypeError as error:
         raise RegistrationError(f"Cannot register {name!r}: {error}") from error
     agents[name] = Agent(
         name=name,
-        adapter=adapter,
+        adapter=WithToolboxes(adapter, tuple(toolboxes)) if toolboxes else adapter,
         default=default,
         resumable=resumable,
         history_limit=history_limit,
         time_limit=time_limit,
         allow_user_instructions=allow_user_instructions,
+        toolboxes=tuple(toolboxes),
     )
 
 

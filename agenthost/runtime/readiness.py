@@ -7,6 +7,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from agenthost.agents import registry
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
+from agenthost.toolboxes import health
 from sessions_app import db, seals
 
 _migrated = False
@@ -31,6 +32,8 @@ async def run_checks() -> list[Check]:
     found = {name: (await agent.inspection()).problems for name, agent in list(registry.agents.items())}
     for check in (WORKFLOW_CHECKPOINTING, STORED_OUTPUT):
         checks.append(Check(check, [f"{name}: {its[check]}" for name, its in found.items() if check in its]))
+    if toolboxes := [box for agent in registry.agents.values() for box in agent.toolboxes]:
+        checks.append(Check("toolboxes", notes=await health.notes(toolboxes)))
     return checks
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 import traceback
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 
@@ -21,6 +22,7 @@ from agenthost.runtime.admission import Admitted
 from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
+from agenthost.toolboxes.interruptions import Halted
 from sessions_app import db, seals
 from sessions_app.conf import conf
 from sessions_app.scopes import enter
@@ -116,6 +118,8 @@ class Run:
                         breathe_at = time.monotonic() + BREATH_SECONDS
                 await self._keep(turn)
                 self._over.set()
+        except Halted as halt:
+            await self._end_halted(halt)
         except seals.BrokenSeal as error:
             await refusals.record_mismatch(self.admitted.identity)
             self._fail(failures.BROKEN_SEAL, error)
@@ -138,6 +142,19 @@ class Run:
         enter(self.owner)
         if owners.lock(self.owner):
             approvals.store_result(self.owner, self.row, result["approval_request_id"], result)
+
+    async def _end_halted(self, halt: Halted) -> None:
+        if halt.unspent:
+            with suppress(db.DatabaseUnavailable):  # They then stay used, which is the safe side.
+                await db.write(self._release, halt.unspent)
+        if halt.failure:
+            self._fail(halt.failure, halt)
+        self._over.set()
+
+    def _release(self, approval_ids: Sequence[str]) -> None:
+        enter(self.owner)
+        if owners.lock(self.owner):
+            approvals.release(self.owner, self.row, approval_ids)
 
     async def _flush(self) -> None:
         """A resumed turn does not repeat what came before its checkpoint, so that has to be stored first."""

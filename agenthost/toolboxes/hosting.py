@@ -1,0 +1,81 @@
+"""Runs an agent of any kind with its toolboxes."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from agenthost.agents.adapter import Adapter, Inspection
+from agenthost.agents.outputs import ApprovalRequest, Output, ToolCall
+from agenthost.agents.turn import Turn
+from agenthost.toolboxes.interruptions import Halted
+from agenthost.toolboxes.toolbox import Toolbox
+from agenthost.toolboxes.tools import Kit, open_kits
+
+
+@dataclass(frozen=True)
+class WithToolboxes:
+    """Lends each turn its tools, and ends the turn when a toolbox fails or asks for consent."""
+
+    adapter: Adapter
+    toolboxes: Sequence[Toolbox]
+
+    async def inspect(self) -> Inspection:
+        return await self.adapter.inspect()
+
+    async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        from agenthost.toolboxes.connection import Connection
+
+        brake = _Brake()
+        kit = open_kits[turn] = Kit(
+            turn, [Connection(box, turn.call_id) for box in self.toolboxes], brake.pull
+        )
+        try:
+            try:
+                async with aclosing(self.adapter.run(turn)) as outputs:
+                    while not kit.halted:
+                        yield _as_recorded(await brake.next_of(outputs), kit)
+                    await kit.settle()
+            except StopAsyncIteration:
+                pass
+            except Exception:
+                if not kit.halted:
+                    raise
+            for result in kit.unshown:
+                if result.approval_id:
+                    yield result
+            if kit.halted:
+                for consent in () if kit.failure else dict.fromkeys(kit.consents):
+                    yield consent
+                raise Halted(kit.failure, [decision.id for decision in kit.unspent]) from kit.cause
+        finally:
+            del open_kits[turn]
+            await kit.close()
+
+
+class _Brake:
+    """Lets any task cancel the agent, while it works on its next output."""
+
+    _scope: asyncio.Timeout | None = None
+
+    async def next_of(self, outputs: AsyncGenerator[Output, None]) -> Output:
+        try:
+            async with asyncio.timeout(None) as self._scope:
+                return await anext(outputs)
+        finally:
+            self._scope = None
+
+    def pull(self) -> None:
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(0)
+
+
+def _as_recorded(output: Output, kit: Kit) -> Output:
+    """Frameworks take a toolbox's tools for ordinary functions. This restores the label and the result."""
+    if not isinstance(output, ApprovalRequest | ToolCall) or output.name not in kit.tools:
+        return output
+    if isinstance(output, ToolCall):
+        for index, result in enumerate(kit.unshown):
+            if (result.name, result.arguments) == (output.name, output.arguments):
+                return kit.unshown.pop(index)
+    return replace(output, server_label=kit.tools[output.name].server_label)

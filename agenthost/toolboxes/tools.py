@@ -1,0 +1,200 @@
+"""The tools of one turn. The approval rules are enforced here, whichever framework calls."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from agenthost.agents.outputs import ConsentRequest, ToolCall
+from agenthost.agents.turn import Decision, Turn
+from agenthost.protocol.response import Failure
+from agenthost.toolboxes import interruptions
+from agenthost.toolboxes.interruptions import ConsentNeeded
+
+if TYPE_CHECKING:
+    from agenthost.toolboxes.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+NOT_APPROVED = "This call was not run: it needs the user's approval, which covers one call."
+MAX_NAME = 64
+_UNFIT_FOR_MODELS = re.compile(r"[^A-Za-z0-9_-]")
+# How long a halted call waits for the cancellation that is on its way.
+_CANCEL_SECONDS = 5
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tool:
+    """A toolbox's tool, for one turn. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    server_label: str
+    needs_approval: bool
+    _run: Callable[["Tool", dict[str, Any]], Awaitable[ToolCall]] = field(repr=False)
+
+    async def call(self, arguments: dict[str, Any]) -> ToolCall:
+        """Run the tool, and return what a plain agent yields to show it."""
+        return await self._run(self, arguments)
+
+    async def reply(self, arguments: dict[str, Any]) -> str:
+        """Run the tool, and return what a model is told."""
+        result = await self.call(arguments)
+        return str(result.output) if result.error is None else f"Error: {result.error}"
+
+
+async def tools_for(turn: Turn) -> Mapping[str, Tool]:
+    """The tools of the agent's toolboxes, by name, as this turn's caller is offered them."""
+    kit = open_kits.get(turn)
+    return await kit.list_tools() if kit else {}
+
+
+class Kit:
+    """A turn's connections, and what has happened on them."""
+
+    def __init__(self, turn: Turn, connections: Sequence["Connection"], stop: Callable[[], None]) -> None:
+        self.tools: dict[str, Tool] = {}
+        # The results that the agent has not yielded yet.
+        self.unshown: list[ToolCall] = []
+        labels = {connection.toolbox.label for connection in connections}
+        self.unspent = [d for d in turn.approvals if d.approved and d.server_label in labels]
+        self.consents: list[ConsentRequest] = []
+        self.failure: Failure | None = None
+        self.cause: Exception | None = None
+        self._connections, self._stop = connections, stop
+        self._listing: asyncio.Task[None] | None = None
+        self._calls: set[asyncio.Task[ToolCall | None]] = set()
+        self._closed = False
+
+    @property
+    def halted(self) -> bool:
+        return bool(self.consents or self.failure)
+
+    async def list_tools(self) -> Mapping[str, Tool]:
+        self._listing = self._listing or asyncio.create_task(self._list_all())
+        await asyncio.shield(self._listing)
+        if self.halted:
+            await self._halt()
+        return dict(self.tools)
+
+    async def settle(self) -> None:
+        """Wait for the calls that are under way, so that their results are not lost."""
+        if self._calls:
+            await asyncio.wait(self._calls)
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in [*self._calls, *filter(None, [self._listing])]:
+            task.cancel()
+        await asyncio.gather(*(connection.close() for connection in self._connections))
+
+    async def _list_all(self) -> None:
+        listings = await asyncio.gather(*map(self._list_one, self._connections))
+        for connection, listing in zip(self._connections, listings, strict=True):
+            toolbox = connection.toolbox
+            for listed in listing:
+                name = _free_name(listed.name, toolbox.label, self.tools)
+                self.tools[name] = Tool(
+                    name=name,
+                    description=listed.description or "",
+                    parameters={"properties": {}, **listed.input_schema},
+                    server_label=toolbox.label,
+                    needs_approval=toolbox.needs_approval(listed.name),
+                    _run=partial(self._call, connection, listed.name),
+                )
+
+    async def _list_one(self, connection: "Connection") -> list[Any]:
+        label = connection.toolbox.label
+        try:
+            await connection.authorize()
+            return await connection.list_tools()
+        except ConsentNeeded as needed:
+            self.consents += needed.requests
+        except Exception as error:
+            # Going on without a tool that has just been approved would use the approval up.
+            if connection.toolbox.optional and all(d.server_label != label for d in self.unspent):
+                logger.warning("A turn goes on without the toolbox %s", label, exc_info=error)
+            else:
+                self._fail(interruptions.unavailable(label), error)
+        return []
+
+    async def _call(
+        self, connection: "Connection", name: str, tool: Tool, arguments: dict[str, Any]
+    ) -> ToolCall:
+        if self._closed:
+            raise RuntimeError("A tool belongs to one turn, which has ended. Call tools_for() in each turn.")
+        if not isinstance(arguments, dict):
+            raise TypeError(f"A tool's arguments are a dict, not a {type(arguments).__name__}.")
+        if self.halted:
+            await self._halt()
+        wanted = (tool.server_label, tool.name, arguments)
+        approval = next((d for d in self.unspent if (d.server_label, d.name, d.arguments) == wanted), None)
+        if approval:
+            self.unspent.remove(approval)
+            arguments = approval.arguments
+        elif tool.needs_approval:
+            self.unshown.append(
+                ToolCall(tool.name, arguments, error=NOT_APPROVED, server_label=tool.server_label)
+            )
+            return self.unshown[-1]
+        task = asyncio.create_task(self._send(connection, name, tool, arguments, approval))
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        result = await task
+        if result is None or self.halted:
+            await self._halt()
+        return result
+
+    async def _send(
+        self,
+        connection: "Connection",
+        name: str,
+        tool: Tool,
+        arguments: dict[str, Any],
+        approval: Decision | None,
+    ) -> ToolCall | None:
+        sent = False
+        try:
+            await connection.authorize()
+            sent = True
+            text, failed = await connection.call(name, arguments)
+        except ConsentNeeded as needed:
+            self.consents += needed.requests
+        except Exception as error:
+            self._fail(
+                (interruptions.call_failed if sent else interruptions.unavailable)(tool.server_label), error
+            )
+            if sent:
+                return None
+        else:
+            outcome = {"error" if failed else "output": text}
+            about = {"server_label": tool.server_label, "approval_id": approval and approval.id}
+            self.unshown.append(ToolCall(tool.name, arguments, **outcome, **about))
+            return self.unshown[-1]
+        self.unspent += [approval] if approval else []
+        return None
+
+    def _fail(self, failure: Failure, cause: Exception) -> None:
+        if self.failure is None:
+            self.failure, self.cause = failure, cause
+
+    async def _halt(self) -> NoReturn:
+        """Have the agent cancelled. An exception would not do: frameworks hand those to the model."""
+        await self.settle()
+        self._stop()
+        await asyncio.sleep(_CANCEL_SECONDS)
+        raise RuntimeError("A toolbox has ended this turn.")
+
+
+open_kits: dict[Turn, Kit] = {}
+
+
+def _free_name(name: str, label: str, taken: Mapping[str, Tool]) -> str:
+    """A name that models accept. When two toolboxes have the same, the later one's gets its label."""
+    fit = _UNFIT_FOR_MODELS.sub("_", name)
+    candidates = (f"{label}{number or ''}_{fit}"[:MAX_NAME] for number in range(len(taken) + 1))
+    return fit[:MAX_NAME] if fit[:MAX_NAME] not in taken else next(c for c in candidates if c not in taken)
