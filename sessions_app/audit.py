@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import re
 import secrets
 from datetime import UTC
 from typing import Any
 
 from django.db import connection, transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from sessions_app import seals
@@ -15,6 +17,7 @@ from sessions_app.models import AuditEntry
 SYSTEM = "system"
 END_USER = "end user"
 PLACE = ("audit",)
+_MAC = re.compile("[0-9a-f]{72}")
 _CHAIN_LOCK = 0x61686175646974  # "ahaudit"
 
 
@@ -43,6 +46,20 @@ def record(
         entry.mac = seals.signature(PLACE, chained_bytes(entry, previous)).hex()
         entry.save(force_insert=True)
     return entry
+
+
+def follows(entry: AuditEntry, previous_mac: str) -> bool:
+    """Whether this entry is as it was written, after the entry with that MAC."""
+    if not _MAC.fullmatch(entry.mac):
+        return False
+    return seals.verify(PLACE, chained_bytes(entry, previous_mac), bytes.fromhex(entry.mac))
+
+
+def erase_reasons(which: Q, *, but: int) -> None:
+    """The one change that entries allow. Without its salt, a digest cannot confirm a guess."""
+    AuditEntry._base_manager.filter(which).exclude(reason=b"").exclude(id=but).update(
+        reason=b"", reason_salt=b""
+    )
 
 
 def lock_chain() -> None:

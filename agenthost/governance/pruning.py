@@ -1,4 +1,4 @@
-"""One run of pruning: obsolete checkpoints, expired and deleted sessions, and old stream events."""
+"""One run of pruning: unfinished erasures, expired and deleted sessions, checkpoints and stream events."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -8,6 +8,7 @@ from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import Length
 from django.utils import timezone
 
+from agenthost.governance import erasure
 from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import audit
@@ -30,6 +31,7 @@ def prune(
     run = PruneRun(scheduled=scheduled)
     if not dry_run:
         run.save()
+        erasure.resume()
     cutoff = pruning.grace_cutoff()
     with across_users():
         idle, changed = _idle_sessions(), pruning.due(cutoff)
@@ -131,7 +133,8 @@ def _expire_events(run: PruneRun) -> None:
     cutoff = timezone.now() - timedelta(seconds=conf().event_seconds)
     while True:
         with across_users(write=True):
-            ended = EventBatch.objects.filter(ended_at__lte=cutoff).values_list("turn_id", flat=True)
+            old = EventBatch.objects.filter(ended_at__lte=cutoff, end_user__held_since=None)
+            ended = old.values_list("turn_id", flat=True)
             expired = EventBatch.objects.filter(turn_id__in=list(ended[: max(conf().batch_size // 10, 1)]))
             run.bytes_freed += expired.aggregate(size=Sum(Length("frames"), default=0))["size"]
             if not expired.delete()[0]:

@@ -1,5 +1,7 @@
 """The audit log, and the keys behind it and behind every seal."""
 
+from typing import Any, NoReturn
+
 from django.db import models
 from django.utils import timezone
 
@@ -9,6 +11,21 @@ class SealKey(models.Model):
 
     wrapped = models.BinaryField()
     created_at = models.DateTimeField(default=timezone.now)
+
+
+class AppendOnly(RuntimeError):
+    """Code tried to change or delete an audit entry."""
+
+    def __init__(self) -> None:
+        super().__init__("The audit log is append-only. Add to it with sessions_app.audit.record().")
+
+
+class AuditQuerySet(models.QuerySet["AuditEntry"]):
+    def update(self, **values: Any) -> NoReturn:
+        raise AppendOnly
+
+    def delete(self) -> NoReturn:
+        raise AppendOnly
 
 
 class AuditEntry(models.Model):
@@ -29,6 +46,8 @@ class AuditEntry(models.Model):
     reason_digest = models.CharField(max_length=64, blank=True)
     mac = models.CharField(max_length=72)
 
+    objects = AuditQuerySet.as_manager()
+
     class Meta:
         verbose_name_plural = "audit log"
         indexes = [
@@ -39,3 +58,11 @@ class AuditEntry(models.Model):
 
     def __str__(self) -> str:
         return f"#{self.id} {self.action}"
+
+    def save(self, **options: Any) -> None:
+        if not options.get("force_insert"):
+            raise AppendOnly
+        super().save(**options)
+
+    def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise AppendOnly

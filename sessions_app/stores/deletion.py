@@ -1,14 +1,16 @@
 """Deleting is two steps: hide at once, then destroy, which waits while a legal hold lasts."""
 
 import time
+from collections import Counter
 from typing import Any
 
+from django.apps import apps
 from django.db import connection
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sessions_app.conf import conf
-from sessions_app.models import Approval, Item, Memory, Session, Turn
+from sessions_app.models import Approval, Item, Memory, Session, Turn, UserData
 from sessions_app.scopes import Owner, transaction_of
 from sessions_app.stores import owners, sessions
 
@@ -59,13 +61,36 @@ def purge_step(owner: Owner, session_id: int) -> bool:
     hidden = Session.objects.of(owner).filter(id=session_id, deleted_at__isnull=False)
     if user is None or user.held_since or not hidden.exists():
         return False
+    return destroy_batch(owner, session_id)[1]
+
+
+def destroy_batch(owner: Owner, session_id: int | None) -> tuple[Counter[str], bool]:
+    """Delete one batch of a session, or of all the owner's data. Needs the owner's lock.
+
+    Returns how many rows of each model went, and whether more may be left.
+    """
+    tables: list[QuerySet[Any]]
+    if session_id is None:
+        # Whatever hangs on turns and sessions goes with them, so the other tables have little left.
+        models = dict.fromkeys([Turn, Session, *user_data_models()])
+        tables = [model.objects.of(owner) for model in models]
+    else:
+        tables = [
+            Turn.objects.of(owner).filter(session_id=session_id),
+            Session.objects.of(owner).filter(id=session_id),
+        ]
     size = max(conf().batch_size // ROWS_PER_TURN, 1)
-    rows = Turn.objects.of(owner).filter(session_id=session_id)
-    batch = list(rows.order_by("-id").values_list("id", flat=True)[:size])
-    rows.filter(id__in=batch).only("id").delete()
-    if len(batch) < size:
-        hidden.delete()
-    return len(batch) == size
+    deleted: Counter[str] = Counter()
+    for rows in tables:
+        batch = list(rows.order_by("-pk").values_list("pk", flat=True)[:size])
+        deleted.update(rows.filter(pk__in=batch).only("pk").delete()[1])
+        if len(batch) == size:
+            return deleted, True
+    return deleted, False
+
+
+def user_data_models() -> list[type[UserData]]:
+    return [model for model in apps.get_models() if issubclass(model, UserData)]
 
 
 def purge_session(owner: Owner, session_id: int) -> None:

@@ -1,0 +1,118 @@
+"""Reading the audit log: checking its chain, and exporting it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from agenthost.governance.errors import Refused
+from agenthost.protocol.wire import encode
+from sessions_app import audit
+from sessions_app.conf import conf
+from sessions_app.models import AuditEntry
+
+FORMATS = ("jsonl", "csv")
+_HEAD = re.compile(r"([0-9]{1,18}):([0-9a-f]{72})")
+_COLUMNS = (
+    "number",
+    "at",
+    "action",
+    "actor",
+    "tenant",
+    "subject",
+    "details",
+    "reason",
+    "reason_digest",
+    "mac",
+)
+# A spreadsheet runs a cell that starts so, also after blanks, and some split cells at a semicolon or tab.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """`entries` and `head` tell how far the chain is sound. `problem` is empty if that is all the way."""
+
+    entries: int
+    head: str
+    problem: str
+
+
+def verify(head: str = "") -> Verdict:
+    """Check the whole chain, and that it still holds `head`, which an earlier check gave."""
+    earlier = _HEAD.fullmatch(head)
+    if head and not earlier:
+        message = "A head is a number, a colon and a MAC, as an earlier verification gave it."
+        raise Refused(400, "invalid_value", message, param="head")
+    known = {int(earlier[1]): earlier[2]} if earlier else {}
+    number, mac, problem = 0, "", ""
+    for entry in (entry for page in _pages(AuditEntry.objects.all()) for entry in page):
+        if problem := _problem(entry, number, mac, known):
+            break
+        number, mac = entry.id, entry.mac
+    if not problem and (reached := max(known, default=0)) > number:
+        problem = f"Entry {number + 1} is missing: the log was cut off, and once reached entry {reached}."
+    return Verdict(entries=number, head=f"{number}:{mac}" if number else "", problem=problem)
+
+
+def export(
+    entries: QuerySet[AuditEntry], format: str = "jsonl", *, actor: str, tenant: str = ""
+) -> Iterator[bytes]:
+    """Audit this export, and return the chunks of a file of `entries` up to that one, oldest first."""
+    own = audit.record("audit.export", actor=actor, tenant=tenant, format=format)
+    return {"jsonl": json_lines, "csv": _csv}[format](entries.filter(id__lte=own.id))
+
+
+def as_dict(entry: AuditEntry) -> dict[str, Any]:
+    """`reason` is None once it has been erased."""
+    reason = bytes(entry.reason).decode(errors="replace")
+    special = {"number": entry.id, "reason": None if entry.reason_digest and not reason else reason}
+    return {name: special[name] if name in special else getattr(entry, name) for name in _COLUMNS}
+
+
+def json_lines(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:
+    for page in _pages(entries):
+        yield b"".join(encode(as_dict(entry)) + b"\n" for entry in page)
+
+
+def _problem(entry: AuditEntry, previous: int, previous_mac: str, known: dict[int, str]) -> str:
+    if entry.id != previous + 1:
+        return f"Entry {previous + 1} is missing."
+    if not audit.follows(entry, previous_mac) or not _reason_is_sound(entry):
+        return f"Entry {entry.id} was altered."
+    if known.get(entry.id, entry.mac) != entry.mac:
+        return f"Entry {entry.id} is not the head that was given: the log was cut off and written anew."
+    return ""
+
+
+def _reason_is_sound(entry: AuditEntry) -> bool:
+    if entry.reason:
+        return audit.reason_digest(entry) == entry.reason_digest
+    # Only an erasure, which is in the chain itself, may have emptied it.
+    erasures = Q(action="erase.user", subject=entry.subject) | Q(action="erase.tenant", tenant=entry.tenant)
+    return not entry.reason_digest or AuditEntry.objects.filter(erasures).exists()
+
+
+def _pages(entries: QuerySet[AuditEntry]) -> Iterator[list[AuditEntry]]:
+    rest = entries = entries.order_by("id")
+    while page := list(rest[: conf().batch_size]):
+        yield page
+        rest = entries.filter(id__gt=page[-1].id)
+
+
+def _csv(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:
+    # Without the byte-order mark, Excel takes UTF-8 for the local code page.
+    yield ",".join(_COLUMNS).encode("utf-8-sig") + b"\r\n"
+    for page in _pages(entries):
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_cell, as_dict(entry).values()) for entry in page)
+        yield text.getvalue().encode()
+
+
+def _cell(value: Any) -> str:
+    text = encode(value).decode() if isinstance(value, dict) else "" if value is None else str(value)
+    return _FORMULA.sub(r"\1'", text)

@@ -1,0 +1,182 @@
+"""Erases a user, a session or a tenant.
+
+One transaction shuts the data off and records an `Erasure`. Short ones then destroy it, each under
+its owner's lock, so a kill loses nothing: the next prune carries on. A hold placed meanwhile pauses it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import connection, transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+from django.utils.text import camel_case_to_spaces
+
+from agenthost.governance.errors import Refused, checked_reason, locked_user
+from agenthost.models import Erasure
+from agenthost.protocol.ids import new_id
+from agenthost.runtime import commit
+from sessions_app import audit
+from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant
+from sessions_app.scopes import Owner, across_users, transaction_of
+from sessions_app.stores import deletion, owners
+
+Scope = Erasure.Scope
+USERS_PER_BATCH = 50
+
+
+def erase_user(owner: Owner, *, actor: str, reason: str) -> Erasure:
+    """Erase all that is held on one person, and return the receipt."""
+    reason = _without_user_id(checked_reason(reason), owner)
+    with transaction_of(owner):
+        held = locked_user(owner).held_since is not None
+        if not held:
+            EndUser.objects.of(owner).update(erasing=True)
+            commit.cancel_running(owner)
+        erasure = _open(Scope.USER, owner.tenant, actor, reason, held=held, subject=owner.id)
+    return _carry_out(erasure)
+
+
+def erase_session(owner: Owner, session_id: int, *, actor: str, reason: str) -> Erasure:
+    """Erase one session with its turns and checkpoints, and return the receipt."""
+    reason = _without_user_id(checked_reason(reason), owner)
+    with transaction_of(owner):
+        held = locked_user(owner).held_since is not None
+        if not Session.objects.of(owner).filter(id=session_id).exists():
+            raise Refused(404, "not_found", "This user has no such session.")
+        if not held:
+            commit.cancel_running(owner, session_id=session_id)
+            deletion.hide_session(owner, session_id)
+        erasure = _open(
+            Scope.SESSION, owner.tenant, actor, reason, held=held, subject=owner.id, session=session_id
+        )
+    return _carry_out(erasure)
+
+
+def erase_tenant(tenant: Tenant, *, actor: str, reason: str) -> Erasure:
+    """Erase a tenant with its users, keys and usage. `default` is emptied, and keeps its policy."""
+    reason = checked_reason(reason)
+    with across_users(write=True):
+        held = EndUser.objects.filter(tenant=tenant, held_since__isnull=False).exists()
+        if not held and not Tenant.objects.filter(id=tenant.id).update(erasing=True):
+            raise Refused(404, "not_found", "This tenant has already been erased.")
+        erasure = _open(Scope.TENANT, tenant.name, actor, reason, held=held)
+    return _carry_out(erasure)
+
+
+def resume(**which: Any) -> None:
+    """Carry on with the erasures that were cut off or held up, or with those that match `which`."""
+    for erasure in Erasure.objects.filter(finished_at=None, **which).order_by("id"):
+        _carry_out(erasure)
+
+
+def _without_user_id(reason: str, owner: Owner) -> str:
+    """An erasure's own reason is the one that stays in the log."""
+    user_id = rf"(?<![^\W_]){re.escape(owner.user_id)}(?![^\W_])"
+    return re.sub(user_id, "[user]", reason, flags=re.IGNORECASE) if owner.user_id else reason
+
+
+def _open(scope: str, tenant: str, actor: str, reason: str, *, held: bool, **ids: Any) -> Erasure | None:
+    """The unfinished erasure of this thing, made if need be. None, with an audit entry, if it is held."""
+    if held:
+        audit.record("erase.refused", actor=actor, tenant=tenant, reason=reason, scope=scope, **ids)
+        return None
+    if earlier := Erasure.objects.filter(finished_at=None, scope=scope, tenant=tenant, **ids).first():
+        return earlier
+    public_id = new_id("era")
+    entry = audit.record(
+        f"erase.{scope}", actor=actor, tenant=tenant, reason=reason, erasure=public_id, **ids
+    )
+    return Erasure.objects.create(
+        public_id=public_id, scope=scope, tenant=tenant, actor=entry.actor, audit_entry=entry.id, **ids
+    )
+
+
+def _carry_out(erasure: Erasure | None) -> Erasure:
+    # Raised only now, so that the refusal's audit entry has been committed.
+    if erasure is None:
+        raise Refused(409, "legal_hold", "A legal hold blocks this erasure. Release the hold first.")
+    destroy = _destroy_tenant if erasure.scope == Scope.TENANT else _destroy_subject
+    if destroy(erasure) and _empty_write_ahead_log():
+        _finish(erasure)
+    erasure.refresh_from_db()
+    return erasure
+
+
+def _destroy_subject(erasure: Erasure) -> bool:
+    with across_users():
+        user = EndUser.objects.filter(id=erasure.subject or 0).select_related("tenant").first()
+    return user is None or _destroy(erasure, user.as_owner())
+
+
+def _destroy(erasure: Erasure, owner: Owner) -> bool:
+    """Destroy the erasure's session, or else the whole owner. False if a hold stops it."""
+    while True:
+        with transaction_of(owner):
+            user = owners.lock(owner)
+            if user is None or user.held_since:
+                return user is None
+            deleted, more = deletion.destroy_batch(owner, erasure.session)
+            if not more and erasure.session is None:
+                deleted.update(EndUser.objects.of(owner).delete()[1])
+                audit.erase_reasons(Q(subject=owner.id), but=erasure.audit_entry)
+            _count(erasure, deleted)
+        if not more:
+            return True
+        deletion.pause_between_batches()
+
+
+def _destroy_tenant(erasure: Erasure) -> bool:
+    tenants = Tenant.objects.filter(name=erasure.tenant, erasing=True)
+    while True:
+        with across_users():
+            unheld = EndUser.objects.filter(tenant__in=tenants, held_since=None).select_related("tenant")
+            page = [user.as_owner() for user in unheld[:USERS_PER_BATCH]]
+        if not page:
+            break
+        for owner in page:
+            _destroy(erasure, owner)
+        deletion.pause_between_batches()
+    with across_users(write=True):
+        tenant = tenants.select_for_update().first()
+        if tenant is None or EndUser.objects.filter(tenant=tenant).exists():
+            return tenant is None
+        rest: list[QuerySet[Any]] = [model.objects.filter(tenant=tenant) for model in (ApiKey, DailyUsage)]
+        for rows in rest if tenant.name == DEFAULT_TENANT else [*rest, tenants]:
+            _count(erasure, rows.delete()[1])
+        tenants.update(erasing=False)
+        audit.erase_reasons(Q(tenant=tenant.name), but=erasure.audit_entry)
+    return True
+
+
+def _count(erasure: Erasure, by_model: Mapping[str, int]) -> None:
+    """Add to the receipt, in the transaction that deleted the rows, so that a kill cannot skew it."""
+    row = Erasure.objects.select_for_update().get(id=erasure.id)
+    row.deleted = Counter(row.deleted) + Counter({_kind(label): count for label, count in by_model.items()})
+    row.save(update_fields=["deleted"])
+
+
+def _kind(model_label: str) -> str:
+    """`sessions_app.EndUser` as `end_user`."""
+    return camel_case_to_spaces(model_label.partition(".")[2]).replace(" ", "_")
+
+
+def _empty_write_ahead_log() -> bool:
+    """SQLite's log still holds the old pages. False while a long reader keeps it from being emptied."""
+    if connection.vendor != "sqlite":
+        return True
+    with connection.cursor() as cursor:
+        busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not busy
+
+
+def _finish(erasure: Erasure) -> None:
+    with transaction.atomic():
+        if Erasure.objects.filter(id=erasure.id, finished_at=None).update(finished_at=timezone.now()):
+            erasure.refresh_from_db()
+            about: dict[str, Any] = {"erasure": erasure.public_id, "deleted": erasure.deleted}
+            audit.record(
+                "erase.finish", actor=erasure.actor, tenant=erasure.tenant, subject=erasure.subject, **about
+            )

@@ -1,0 +1,109 @@
+"""All that is held on one person, as a zip that is made while it is being read."""
+
+import hashlib
+import io
+import time
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from django.utils import timezone
+
+from agenthost.governance import audit_log, export_records
+from agenthost.governance.errors import checked_reason, locked_user
+from agenthost.protocol.wire import encode
+from sessions_app import audit
+from sessions_app.models import AuditEntry, EndUser, Session
+from sessions_app.scopes import Owner, transaction_of
+
+FORMAT = "agenthost.export.1"
+CHUNK_BYTES = 2**16
+# File systems allow a name 255 bytes, and a user id can have four times that.
+MAX_NAME_BYTES = 200
+Member = tuple[str, Iterable[bytes]]
+
+
+def export_user(owner: Owner, *, actor: str, reason: str = "") -> Iterator[bytes]:
+    """Audit the export, and return the chunks of its zip."""
+    reason = checked_reason(reason, required=False)
+    with transaction_of(owner):
+        user = locked_user(owner)
+        audit.record("export", actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason)
+    return _zipped(_members(user))
+
+
+def _members(user: EndUser) -> Iterator[Member]:
+    owner = user.as_owner()
+    about = {"format": FORMAT, "exported_at": timezone.now(), **export_records.user(user)}
+    yield "user.json", _json(about)
+    taken: set[str] = set()
+    for session, record in export_records.sessions(owner):
+        yield _session_name(owner, session, taken), _json(record)
+    for agent, entries in export_records.memories(owner):
+        yield f"{_folder(owner, agent)}/memory.json", _json(entries)
+    yield "audit.jsonl", audit_log.json_lines(AuditEntry.objects.filter(subject=owner.id))
+
+
+def _session_name(owner: Owner, session: Session, taken: set[str]) -> str:
+    """The session's address. No key has a dot, so a name with a suffix cannot be another's."""
+    name = f"{_folder(owner, session.agent)}/c-{session.key}"
+    if session.deleted_at:
+        return f"{name}.deleted-{session.id}.json"
+    # A conversation may be named like a chain, and many file systems ignore case.
+    if name.lower() in taken:
+        return f"{name}.{session.id}.json"
+    taken.add(name.lower())
+    return f"{name}.json"
+
+
+def _folder(owner: Owner, agent: str) -> str:
+    name = owner.user_id.encode()
+    if len(name) > MAX_NAME_BYTES:
+        name = name[:MAX_NAME_BYTES] + b"~" + hashlib.sha256(name).hexdigest()[:16].encode()
+    return f"a-{agent}/u-{name.decode(errors='ignore')}" if name else f"a-{agent}"
+
+
+def _json(value: Any) -> Iterator[bytes]:
+    """JSON in pieces. An iterator becomes a list, one member a line, and is never held whole."""
+    if isinstance(value, Iterator):
+        yield b"["
+        for index, member in enumerate(value):
+            yield b",\n" if index else b"\n"
+            yield from _json(member)
+        yield b"]"
+    elif isinstance(value, dict) and any(isinstance(member, Iterator) for member in value.values()):
+        for index, (key, member) in enumerate(value.items()):
+            yield b"%b%b:" % (b"," if index else b"{", encode(key))
+            yield from _json(member)
+        yield b"}"
+    else:
+        yield encode(value)
+
+
+class _Pipe(io.RawIOBase):
+    """A file that cannot seek, so that zipfile never goes back to what has been sent."""
+
+    def __init__(self) -> None:
+        self.waiting = bytearray()
+
+    def write(self, data: Any) -> int:
+        self.waiting += data
+        return len(data)
+
+    def take(self) -> bytes:
+        taken, self.waiting = self.waiting, bytearray()
+        return bytes(taken)
+
+
+def _zipped(members: Iterable[Member]) -> Iterator[bytes]:
+    pipe, now = _Pipe(), time.gmtime()[:6]
+    with zipfile.ZipFile(pipe, "w") as archive:
+        for name, pieces in members:
+            info = zipfile.ZipInfo(name, now)
+            info.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(info, "w", force_zip64=True) as member:
+                for piece in pieces:
+                    member.write(piece)
+                    if len(pipe.waiting) >= CHUNK_BYTES:
+                        yield pipe.take()
+    yield pipe.take()

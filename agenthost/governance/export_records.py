@@ -1,0 +1,136 @@
+"""What an export says of each kind of row. Lists are iterators, to be read once and in order."""
+
+import base64
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from django.db.models import Model, OuterRef, Subquery
+from msgspec import Raw
+
+from agenthost.governance.scanning import Scan
+from checkpoints_app import store
+from checkpoints_app.models import Checkpoint
+from sessions_app import seals
+from sessions_app.models import Approval, EndUser, EventBatch, Item, Memory, Session, Turn
+from sessions_app.scopes import Owner, across_users
+
+Record = dict[str, Any]
+
+
+def user(row: EndUser) -> Record:
+    return {
+        "tenant": row.tenant.name,
+        "user_id": row.user_id or None,
+        "subject": row.id,
+        **_columns(row, "created_at", "suspended", "held_since", "erasing", "tokens_day", "tokens_used"),
+    }
+
+
+def sessions(owner: Owner) -> Iterator[tuple[Session, Record]]:
+    """Each session, hidden ones included, with its turns and all that hangs on them."""
+    turns = Scan(Turn.objects.of(owner), "session_id")
+    items, approvals, checkpoints, events = (
+        Scan[Any](model.objects.of(owner), "turn__session_id", "turn_id")
+        for model in (Item, Approval, Checkpoint, EventBatch)
+    )
+
+    def turns_of(session: Session, newest: int | None) -> Iterator[Record]:
+        for turn in turns.under(session.id):
+            key = (session.id, turn.id)
+            yield {
+                **_turn(turn),
+                "items": map(_item, items.under(*key)),
+                "approvals": map(_approval, approvals.under(*key)),
+                "checkpoints": map(partial(_checkpoint, owner, session, newest), checkpoints.under(*key)),
+                "events": (_text(batch.frames) for batch in events.under(*key)),
+            }
+
+    saved = Checkpoint.objects.of(owner).filter(session_id=OuterRef("id")).order_by("-position")
+    rows = Session.objects.of(owner).annotate(newest=Subquery(saved.values("position")[:1]))
+    for session in Scan(rows).under():
+        record = {
+            "address": session.address(owner.user_id),
+            **_columns(session, "id", "agent", "kind", "key", "created_at", "active_at", "deleted_at"),
+            "metadata": _json(session.metadata),
+            "head": session.head_id,
+            "turns": turns_of(session, session.newest),
+        }
+        yield session, record
+
+
+def memories(owner: Owner) -> Iterator[tuple[str, Iterator[Record]]]:
+    """Each agent that remembers something, with its entries."""
+    rows = Memory.objects.of(owner)
+    with across_users():
+        agents = list(rows.order_by("agent").values_list("agent", flat=True).distinct())
+    for agent in agents:
+        yield agent, map(_memory, Scan(rows.filter(agent=agent)).under())
+
+
+def _turn(row: Turn) -> Record:
+    return {
+        **_columns(row, "id", "response_id", "status", "ran", "stored", "background", "kept", "expired"),
+        **_columns(row, "created_at", "finished_at", "deleted_at", "input_tokens", "output_tokens"),
+        "parent": row.parent_id,
+        "call_id": row.call_id or None,
+        "request": _json(row.request),
+        "ending": _json(row.ending),
+        "exception": _text(row.exception) or None,
+        "state": _json(seals.contents(row.state)),
+        "checkpoint": row.checkpoint,
+        "handover": _json(seals.contents(row.handover)),
+    }
+
+
+def _item(row: Item) -> Record:
+    return {"id": row.public_id, **_columns(row, "source", "deleted"), "item": _json(row.body)}
+
+
+def _approval(row: Approval) -> Record:
+    return {
+        "id": row.public_id,
+        **_columns(row, "status", "created_at", "decided_at"),
+        "decided_by": row.decided_by_id,
+        **{name: _json(seals.contents(getattr(row, name))) for name in ("item", "ref", "result")},
+    }
+
+
+def _checkpoint(owner: Owner, session: Session, newest: int | None, row: Checkpoint) -> Record:
+    """Decoding every snapshot of a growing state would take quadratic space, so most stay differences."""
+    record = _columns(row, "position", "parent", "bases", "codec", "label", "size", "created_at")
+    if not row.bases or row.position == newest:
+        with suppress(seals.BrokenSeal), across_users():
+            payload = store.load(owner, session, row.position)
+            return record | _snapshot(payload.data if payload else b"")
+    return record | {
+        "encoding": "zstd-base64",
+        "data": base64.b64encode(seals.contents(row.payload)).decode(),
+    }
+
+
+def _snapshot(data: bytes) -> Record:
+    try:
+        return {"encoding": "utf-8", "data": data.decode()}
+    except UnicodeDecodeError:
+        return {"encoding": "base64", "data": base64.b64encode(data).decode()}
+
+
+def _memory(row: Memory) -> Record:
+    # Through json, since an agent's text may hold half a surrogate pair, which msgspec refuses.
+    key, value = (Raw(json.dumps(part)) for part in json.loads(seals.contents(row.entry)))
+    return {"key": key, "value": value, **_columns(row, "updated_at", "deleted_at")}
+
+
+def _columns(row: Model, *names: str) -> Record:
+    return {name: getattr(row, name) for name in names}
+
+
+def _json(stored: seals.Bytes) -> Raw | None:
+    return Raw(bytes(stored)) if stored else None
+
+
+def _text(stored: seals.Bytes) -> str:
+    return bytes(stored).decode(errors="replace")

@@ -1,0 +1,127 @@
+"""Tenants, their policy, and suspensions. Admission reads these rows, so a change applies at once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+from django.db.models.functions import Coalesce
+
+from agenthost.agents import registry
+from agenthost.governance.errors import Refused, checked_reason, locked_user
+from sessions_app import audit
+from sessions_app.conf import conf
+from sessions_app.models import TENANT_NAME, EndUser, Session, Tenant
+from sessions_app.scopes import Owner, across_users, transaction_of
+from sessions_app.stores import deletion
+
+# Each is a whole number from 1, or None for no limit.
+FIELDS = (
+    "retention_days",
+    "resumable_turns",
+    "turns_per_minute",
+    "concurrent_turns",
+    "tokens_per_day",
+    "user_turns_per_minute",
+    "user_concurrent_turns",
+    "user_tokens_per_day",
+)
+# The largest that every JSON reader takes exactly.
+MAX_LIMIT = 2**53 - 1
+Changes = dict[str, list[Any]]
+
+
+def create_tenant(name: str, *, actor: str) -> Tenant:
+    """The tenant of this name, made if it is new."""
+    if not TENANT_NAME.match(name):
+        raise _invalid(
+            "tenant", "A tenant's name is up to 128 letters, digits, dots, dashes and underscores."
+        )
+    with transaction.atomic():
+        tenant, made = Tenant.objects.get_or_create(name=name)
+        if made:
+            audit.record("tenant.create", actor=actor, tenant=name)
+    return tenant
+
+
+def describe(tenant: Tenant) -> dict[str, Any]:
+    return {name: getattr(tenant, name) for name in ("suspended", "suspended_agents", *FIELDS)}
+
+
+def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str = "") -> Changes:
+    """Set some keys of `describe`, and return the old and new value of those that changed."""
+    reason = checked_reason(reason, required=False)
+    wanted = {name: _checked(name, value) for name, value in values.items()}
+    with transaction.atomic():
+        old = describe(_locked(tenant))
+        changes = {name: [old[name], value] for name, value in wanted.items() if value != old[name]}
+        if changes:
+            Tenant.objects.filter(id=tenant.id).update(**wanted)
+            audit.record("policy.change", actor=actor, tenant=tenant.name, reason=reason, changes=changes)
+    if "resumable_turns" in changes and wanted["resumable_turns"]:
+        _have_pruning_revisit(tenant)
+    return changes
+
+
+def suspend_tenant(tenant: Tenant, suspended: bool, *, actor: str, reason: str = "") -> bool:
+    """Refuse all of a tenant's requests, or stop doing so. False if nothing changed."""
+    return bool(change(tenant, {"suspended": suspended}, actor=actor, reason=reason))
+
+
+def suspend_agent(tenant: Tenant, agent: str, suspended: bool, *, actor: str, reason: str = "") -> bool:
+    """Refuse a tenant's new turns for one agent, or stop doing so. False if nothing changed."""
+    with transaction.atomic():
+        others = [name for name in _locked(tenant).suspended_agents if name != agent]
+        agents = [*others, agent] if suspended else others
+        return bool(change(tenant, {"suspended_agents": agents}, actor=actor, reason=reason))
+
+
+def suspend_user(owner: Owner, suspended: bool, *, actor: str, reason: str = "") -> bool:
+    """Refuse all of a user's requests, or stop doing so. False if nothing changed."""
+    reason = checked_reason(reason, required=False)
+    with transaction_of(owner):
+        if locked_user(owner).suspended == suspended:
+            return False
+        EndUser.objects.of(owner).update(suspended=suspended)
+        action = "user.suspend" if suspended else "user.unsuspend"
+        audit.record(action, actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason)
+    return True
+
+
+def _locked(tenant: Tenant) -> Tenant:
+    row = Tenant.objects.select_for_update(no_key=True).filter(id=tenant.id).first()
+    if row is None:
+        raise Refused(404, "not_found", "This tenant has been erased.")
+    return row
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name == "suspended":
+        if type(value) is not bool:
+            raise _invalid(name, "'suspended' must be true or false.")
+    elif name == "suspended_agents":
+        if type(value) is not list or not all(type(a) is str and registry.NAME.fullmatch(a) for a in value):
+            raise _invalid(name, f"Suspended agents are a list of names that match {registry.NAME.pattern}.")
+        return sorted(set(value))
+    elif name not in FIELDS:
+        raise _invalid(name, f"A policy has only suspended, suspended_agents, {', '.join(FIELDS)}.")
+    elif value is not None and not (type(value) is int and 1 <= value <= MAX_LIMIT):
+        raise _invalid(name, f"'{name}' must be a whole number from 1 to {MAX_LIMIT}, or unset for no limit.")
+    return value
+
+
+def _invalid(param: str, message: str) -> Refused:
+    return Refused(400, "invalid_value", message, param=param)
+
+
+def _have_pruning_revisit(tenant: Tenant) -> None:
+    """Pruning visits only sessions that have changed, and a new policy applies to idle ones too."""
+    after = 0
+    while True:
+        with across_users(write=True):
+            idle = Session.objects.filter(tenant=tenant, changed_at=None, id__gt=after)
+            batch = list(idle.order_by("id").values_list("id", flat=True)[: conf().batch_size])
+            if not batch:
+                return
+            Session.objects.filter(id__in=batch).update(changed_at=Coalesce("changed_at", "active_at"))
+        after = batch[-1]
+        deletion.pause_between_batches()

@@ -1,0 +1,3 @@
+from agenthost.models.erasure import Erasure
+
+__all__ = ["Erasure"]
