@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db.models import F
-from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from checkpoints_app import deltas
 from checkpoints_app.models import Checkpoint
-from sessions_app import seals
+from sessions_app import seals, sql
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import sessions, turns
@@ -49,15 +47,11 @@ def prepare(latest: Payload | None, codec: str, data: bytes) -> Payload:
 def save(owner: Owner, turn: Turn, payload: Payload, parent: Payload | None, label: str) -> int:
     """Store a prepared payload under the run's lease, and return its position."""
     turns.hold(owner, turn)
-    session = Session.objects.of(owner).filter(id=turn.session_id)
-    session.update(
-        checkpoint_count=F("checkpoint_count") + 1, changed_at=Coalesce("changed_at", timezone.now())
-    )
     row = Checkpoint(
         end_user_id=owner.id,
         session_id=turn.session_id,
         turn_id=turn.id,
-        position=session.values_list("checkpoint_count", flat=True).get(),
+        position=sql.next_checkpoint_position(owner, turn.session_id, timezone.now()),
         parent=parent.position if parent else None,
         version=payload.version,
         bases=[base.position for base in payload.bases],
@@ -67,7 +61,7 @@ def save(owner: Owner, turn: Turn, payload: Payload, parent: Payload | None, lab
         stored_size=len(payload.stored) + seals.SIZE,
     )
     row.payload = seals.seal(_place(owner, turn.session, row), payload.stored)
-    row.save()
+    sql.insert(row)
     return row.position
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.stores import Checkpoints, Memory
 from agenthost.protocol.items import Item, is_user_message, text_of
 
@@ -32,6 +33,7 @@ class Decision:
     arguments: dict[str, Any]
     approved: bool
     reason: str | None = None
+    server_label: str = HOST_LABEL
     ref: Any = None
 
 
@@ -67,6 +69,8 @@ class Turn:
 
     _identity: Identity
     _load_history: Callable[[], list[Item]]
+    # For adapters that keep a native history: the items that this turn has finished, with their ids.
+    _output: Callable[[], list[Item]]
     agent: str
     response_id: str
     session_key: str

@@ -52,10 +52,10 @@ async def _platform(request: HttpRequest) -> Identity:
 
 async def _api_key(request: HttpRequest) -> Identity:
     token = headers.bearer_token(request)
-    key = await db.read(keys.find, token, operator=False) if token.startswith(keys.MARK) else None
-    if key is None:
+    tenant = await db.read(keys.tenant_of, token) if token.startswith(keys.MARK) else None
+    if tenant is None:
         raise ApiError(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer ahk_...`.")
-    return Identity(tenant=key.tenant.name, user_id=headers.user_id(request))
+    return Identity(tenant=tenant, user_id=headers.user_id(request))
 
 
 async def _jwt(request: HttpRequest) -> Identity:

@@ -79,6 +79,10 @@ class ModelDetail(AsyncView):
         return json_response(_model(model))
 
 
+async def not_supported(request: HttpRequest) -> HttpResponseBase:
+    raise ApiError(404, "unknown_route", "This route is not served, since only the agent knows its model.")
+
+
 def choose_agent(request: ResponseRequest) -> registry.Agent:
     names = {
         "agent_reference.name": request.agent_reference,

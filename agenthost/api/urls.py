@@ -20,7 +20,11 @@ ROUTES = {
     "models/<model>": responses.ModelDetail,
 }
 
-_api: list[Any] = [path(route, identified(view.as_view())) for route, view in ROUTES.items()]
+_api: list[Any] = [
+    # Routes of the SDK that would otherwise be read as response ids.
+    *(path(f"responses/{name}", envelope(responses.not_supported)) for name in ("compact", "input_tokens")),
+    *(path(route, identified(view.as_view())) for route, view in ROUTES.items()),
+]
 
 urlpatterns = [
     path("v1/", include(_api)),

@@ -19,7 +19,7 @@ from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, inputs, pauses, stored
 from checkpoints_app import store as checkpoints
-from sessions_app import seals
+from sessions_app import seals, sql
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
@@ -167,7 +167,7 @@ def _insert(
         turn.status = Turn.Status.IN_PROGRESS
         turn.lease, turn.lease_expires_at = turns.new_lease(), turns.lease_deadline()
     try:
-        turn.save()
+        sql.insert(turn)
     except IntegrityError:
         raise conversation_locked() from None
 

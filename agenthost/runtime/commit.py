@@ -13,6 +13,7 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.response import Failure, Response
 from agenthost.protocol.wire import encode
 from agenthost.runtime import failures, stored, telemetry
+from sessions_app import sql
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import approvals, events, sessions, turns, usage
@@ -95,10 +96,10 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         approvals.leave_open(owner, turn, kept.waiting)
         for pause in kept.pauses:
             approvals.create(owner, turn, *pause, fingerprint=kept.fingerprint)
-    turns.update(owner, turn, **values)
+    sql.update_turn(owner, turn, **values)
     stored.add_items(owner, turn, stored.Source.AGENT, response["output"])
     sessions.note_turn(owner, turn, is_head=bool(kept) and turn.moves_head)
     if turn.background:
         events.append(owner, turn, ending.first_frame, ending.frames, ends=True)
-    usage.count_ended(owner, turn.session.agent, failed=response["status"] == "failed", **tokens)
+    usage.count(owner, turn.session.agent, turns=1, failures=int(response["status"] == "failed"), **tokens)
     transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, response["status"], **tokens))

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from agenthost.runtime import commit, failures
+from sessions_app import sql
 from sessions_app.conf import conf
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, across_users, enter
@@ -60,7 +61,7 @@ def give_back(owner: Owner, turn: Turn) -> None:
 
 def _requeue(owner: Owner, turn: Turn) -> None:
     patience = timezone.now() + timedelta(seconds=conf().queue_seconds)
-    turns.update(owner, turn, status=Turn.Status.QUEUED, lease_expires_at=patience)
+    sql.update_turn(owner, turn, status=Turn.Status.QUEUED, lease_expires_at=patience)
 
 
 def _running(leases: Collection[int]) -> QuerySet[Turn]:

@@ -148,7 +148,8 @@ def sort_out(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool
             pauses.answers.append(Answer(**about, **arguments, output=text_of(reply)))
         elif own and not row.is_question and (first_attempt or row.status == Status.DENIED):
             reason = reply.get("reason") if reply else SUPERSEDED
-            pauses.decisions.append(Decision(**about, **call, reason=reason))
+            label = asked.get("server_label", "")
+            pauses.decisions.append(Decision(**about, **call, reason=reason, server_label=label))
         elif row.status == Status.APPROVED:
             result = _result(owner, row)
             pauses.outcomes.append(Outcome(**about, **call, output=_result_text(result)))

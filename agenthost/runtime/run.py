@@ -178,6 +178,7 @@ class Run:
         return Turn(
             _identity=admitted.identity,
             _load_history=partial(_history, admitted.history, admitted.input, self.agent.history_limit),
+            _output=lambda: self._writer.output + [pause.item for pause in self._translation.pauses],
             agent=self.agent.name,
             response_id=self.row.response_id,
             session_key=self.row.session.key,

@@ -9,7 +9,7 @@ import msgspec
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Response, new_response
 from agenthost.protocol.wire import encode
-from sessions_app import models, seals
+from sessions_app import models, seals, sql
 from sessions_app.scopes import Owner
 from sessions_app.stores import sessions, turns
 
@@ -27,7 +27,7 @@ def decode_items(bodies: Iterable[bytes]) -> list[Item]:
 
 def add_items(owner: Owner, turn: models.Turn, source: str, items: Sequence[Item]) -> None:
     if items and turn.stored:
-        turns.add_items(owner, turn, source, [(item["id"], encode(item)) for item in items])
+        sql.insert_items(owner, turn, source, [(item["id"], encode(item)) for item in items])
 
 
 def own_items(owner: Owner, turn: models.Turn, source: str) -> list[Item]:

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -149,7 +150,7 @@ class Supervisor:
             with _surviving_errors():
                 if self._runs and now >= renew_at:
                     runs = dict(self._runs)
-                    held = await db.write(leases.renew, list(runs))
+                    held = await db.write_first(partial(leases.renew, list(runs)))
                     renew_at = now + conf().lease_seconds / 3 - _tick() / 2
                 else:  # Between renewals, look only for background turns that were cancelled.
                     runs = {lease: run for lease, run in self._runs.items() if run.row.background}

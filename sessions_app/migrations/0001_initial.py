@@ -253,6 +253,7 @@ class Migration(migrations.Migration):
                 ("shard", models.PositiveSmallIntegerField()),
                 ("turns", models.PositiveBigIntegerField(default=0)),
                 ("failures", models.PositiveBigIntegerField(default=0)),
+                ("denials", models.PositiveBigIntegerField(default=0)),
                 ("input_tokens", models.PositiveBigIntegerField(default=0)),
                 ("output_tokens", models.PositiveBigIntegerField(default=0)),
                 (
@@ -597,6 +598,10 @@ class Migration(migrations.Migration):
             index=models.Index(
                 condition=models.Q(("call_id__gt", "")), fields=["call_id"], name="turn_by_call_id"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(condition=models.Q(("status", "failed")), fields=["id"], name="turn_failed"),
         ),
         migrations.AddConstraint(
             model_name="turn",

@@ -129,6 +129,7 @@ class Turn(UserData):
                 name="turn_unfinished",
             ),
             models.Index(fields=["call_id"], condition=Q(call_id__gt=""), name="turn_by_call_id"),
+            models.Index(fields=["id"], condition=Q(status="failed"), name="turn_failed"),
         ]
 
     def __str__(self) -> str:

@@ -116,6 +116,7 @@ class DailyUsage(models.Model):
     shard = models.PositiveSmallIntegerField()
     turns = models.PositiveBigIntegerField(default=0)
     failures = models.PositiveBigIntegerField(default=0)
+    denials = models.PositiveBigIntegerField(default=0)
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from sessions_app import audit, seals
 from sessions_app.models import Approval, Session, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import sessions
+from sessions_app.stores import sessions, usage
 
 
 def create(
@@ -56,12 +56,29 @@ def claim(owner: Owner, turn: Turn, decisions: dict[str, str]) -> bool:
         undecided = Approval.objects.of(owner).filter(public_id=public_id, decided_at=None)
         if not undecided.update(status=status, decided_by_id=turn.id, decided_at=timezone.now()):
             return False
+    if denials := list(decisions.values()).count(Approval.Status.DENIED):
+        usage.count(owner, turn.session.agent, denials=denials)
     for public_id, status in decisions.items():
         about: dict[str, Any] = {"approval": public_id, "session": turn.session_id}
         audit.record(
             f"approval.{status}", actor=audit.END_USER, tenant=owner.tenant, subject=owner.id, **about
         )
     return True
+
+
+def release(owner: Owner, turn: Turn, public_ids: Collection[str]) -> None:
+    """Make approvals that `turn` claimed pending again. Only for calls that certainly have not run."""
+    claimed = Approval.objects.of(owner).filter(
+        decided_by_id=turn.id, decided_by__lease=turn.lease, status=Approval.Status.APPROVED
+    )
+    for public_id in public_ids:
+        if claimed.filter(public_id=public_id).update(
+            status=Approval.Status.PENDING, decided_by=None, decided_at=None
+        ):
+            about: dict[str, Any] = {"approval": public_id, "session": turn.session_id}
+            audit.record(
+                "approval.released", actor=audit.SYSTEM, tenant=owner.tenant, subject=owner.id, **about
+            )
 
 
 def leave_open(owner: Owner, turn: Turn, public_ids: Collection[str]) -> None:

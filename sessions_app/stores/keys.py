@@ -6,7 +6,7 @@ import secrets
 from django.db import transaction
 from django.utils import timezone
 
-from sessions_app import audit
+from sessions_app import audit, sql
 from sessions_app.models import ApiKey, Tenant
 
 MARK = "ahk_"
@@ -28,6 +28,11 @@ def revoke(key: ApiKey, *, actor: str) -> None:
     with transaction.atomic():
         if ApiKey.objects.filter(id=key.id, revoked_at=None).update(revoked_at=timezone.now()):
             audit.record("key.revoke", actor=actor, tenant=key.tenant.name, key=key.prefix)
+
+
+def tenant_of(key: str) -> str | None:
+    """The name of the tenant whose live key for the Responses API this is."""
+    return sql.tenant_of_key(_digest(key))
 
 
 def find(key: str, *, operator: bool) -> ApiKey | None:

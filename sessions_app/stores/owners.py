@@ -2,6 +2,7 @@
 
 from django.db import IntegrityError, transaction
 
+from sessions_app import sql
 from sessions_app.models import EndUser, Tenant, UserData
 from sessions_app.scopes import Owner, enter, set_local
 
@@ -15,12 +16,9 @@ def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
     `lock` makes an erasure or a hold wait for this transaction, and the reverse.
     """
     set_local("caller", f"{tenant}/{user_id}")
-    rows = EndUser.objects.named(tenant, user_id).select_related("tenant")
-    found = list(rows.select_for_update(of=["self"], no_key=True) if lock else rows)
-    if not found:
-        return None
-    enter(found[0].as_owner())
-    return found[0]
+    if user := sql.user_named(tenant, user_id, lock=lock):
+        enter(user.as_owner())
+    return user
 
 
 def find_or_create(tenant: str, user_id: str) -> EndUser:
@@ -36,9 +34,7 @@ def find_or_create(tenant: str, user_id: str) -> EndUser:
 
 def lock(owner: Owner) -> EndUser | None:
     """Lock the owner's row, which comes before any other lock. None once they are erased."""
-    return (
-        EndUser.objects.of(owner).select_related("tenant").select_for_update(of=["self"], no_key=True).first()
-    )
+    return sql.locked_user(owner)
 
 
 def of_row(row: UserData) -> Owner:

@@ -1,11 +1,11 @@
 """Finding and making sessions. Whatever is returned here has had its owner stamp checked."""
 
-from django.db.models import Case, Exists, F, Q, QuerySet, When
+from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from sessions_app import seals
-from sessions_app.models import Session, Tenant, Turn
+from sessions_app import seals, sql
+from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
 
 
@@ -28,14 +28,15 @@ def create(owner: Owner, agent: str, kind: str, key: str, metadata: bytes = b"{}
         end_user_id=owner.id, tenant_id=owner.tenant_id, agent=agent, kind=kind, key=key, metadata=metadata
     )
     session.stamp = seals.seal(place(owner, session, "stamp"))
-    session.save()
+    sql.insert(session)
     return session
 
 
 def conversations(owner: Owner, key: str, agent: str | None) -> list[Session]:
     """The caller's conversations under this id: one for each agent, unless `agent` says which."""
-    rows = visible(owner).filter(kind=Session.Kind.CONVERSATION, key=key)
-    return [checked(owner, row) for row in (rows.filter(agent__in=[agent, ""]) if agent else rows)]
+    return [
+        checked(owner, row) for row in sql.conversations(owner, key) if not agent or row.agent in (agent, "")
+    ]
 
 
 def open_conversation(owner: Owner, agent: str, key: str) -> Session:
@@ -58,11 +59,4 @@ def mark_changed(owner: Owner, session_id: int) -> None:
 
 def note_turn(owner: Owner, turn: Turn, *, is_head: bool) -> None:
     """Record that a turn has ended in its session."""
-    now = timezone.now()
-    policy = Tenant.objects.filter(id=owner.tenant_id, resumable_turns__isnull=False)
-    prunable = When(Q(checkpoint_count__gt=0) | Exists(policy), then=Coalesce("changed_at", now))
-    Session.objects.of(owner).filter(id=turn.session_id).update(
-        active_at=now,
-        head_id=turn.id if is_head else F("head_id"),
-        changed_at=Case(prunable, default=F("changed_at")),
-    )
+    sql.note_turn(owner, turn.session_id, turn.id if is_head else None, timezone.now())

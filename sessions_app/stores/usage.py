@@ -3,25 +3,15 @@
 import math
 from datetime import UTC, date, datetime, time, timedelta
 
-from django.db import connection
-from django.db.models import Case, F, Sum, When
+from django.db.models import F, Sum
 from django.utils import timezone
 
+from sessions_app import sql
 from sessions_app.models import DailyUsage, EndUser, Tenant, Turn
 from sessions_app.scopes import Owner, across_users
 from sessions_app.stores import turns
 
 SHARDS = 16
-_COUNT = """
-    INSERT INTO sessions_app_dailyusage AS used
-        (tenant_id, day, agent, shard, turns, failures, input_tokens, output_tokens)
-    VALUES (%s, %s, %s, %s, 1, %s, %s, %s)
-    ON CONFLICT (tenant_id, day, agent, shard) DO UPDATE SET
-        turns = used.turns + 1,
-        failures = used.failures + excluded.failures,
-        input_tokens = used.input_tokens + excluded.input_tokens,
-        output_tokens = used.output_tokens + excluded.output_tokens
-"""
 
 
 class OverLimit(Exception):
@@ -54,13 +44,11 @@ def take_turn(user: EndUser) -> None:
         _count_minute("turns_per_minute", tenant, tenant.turns_per_minute, now)
 
 
-def count_ended(owner: Owner, agent: str, *, failed: bool, input_tokens: int, output_tokens: int) -> None:
-    row = [owner.tenant_id, _today(), agent, owner.id % SHARDS, int(failed), input_tokens, output_tokens]
-    with connection.cursor() as cursor:
-        cursor.execute(_COUNT, row)  # type: ignore[arg-type]
-    if tokens := input_tokens + output_tokens:
-        so_far = Case(When(tokens_day=_today(), then=F("tokens_used") + 0), default=0)
-        EndUser.objects.of(owner).update(tokens_day=_today(), tokens_used=so_far + tokens)
+def count(owner: Owner, agent: str, **counts: int) -> None:
+    """Add to today's totals. The keywords are fields of DailyUsage."""
+    sql.add_usage(owner.tenant_id, _today(), agent, owner.id % SHARDS, **counts)
+    if tokens := counts.get("input_tokens", 0) + counts.get("output_tokens", 0):
+        sql.add_user_tokens(owner, _today(), tokens)
 
 
 def _count_minute(name: str, row: EndUser | Tenant, limit: int, now: datetime) -> None:

@@ -1,0 +1,231 @@
+"""All hand-written SQL: the statements that every turn runs, where building an ORM query would cost
+ten times as much as running it. Each statement on user data names its end user, as a scoped store must.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from functools import cache
+from typing import Any, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models.expressions import RawSQL
+
+from sessions_app.models import EndUser, Session, Tenant, Turn, UserData
+from sessions_app.scopes import Owner
+
+Row = TypeVar("Row", bound=models.Model)
+
+_BRANCH = """
+    WITH RECURSIVE branch(id, parent_id, kept, end_user_id) AS (
+        SELECT id, parent_id, kept, end_user_id FROM sessions_app_turn WHERE id = %s AND end_user_id = %s
+        UNION ALL
+        SELECT t.id, t.parent_id, t.kept, t.end_user_id FROM branch, sessions_app_turn t
+        WHERE t.id = branch.parent_id AND t.end_user_id = branch.end_user_id
+    )
+"""
+
+
+def tenant_of_key(digest: str) -> str | None:
+    """The tenant of a live key for the Responses API."""
+    found = _run(
+        "SELECT t.name FROM sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
+        " WHERE k.digest = %s AND NOT k.operator AND k.revoked_at IS NULL",
+        digest,
+    )
+    return found[0][0] if found else None
+
+
+def user_named(tenant: str, user_id: str, *, lock: bool) -> EndUser | None:
+    return _one_with(EndUser, "tenant", Tenant, "b.name = %s AND a.user_id = %s", tenant, user_id, lock=lock)
+
+
+def locked_user(owner: Owner) -> EndUser | None:
+    return _one_with(EndUser, "tenant", Tenant, "a.id = %s", owner.id, lock=True)
+
+
+def turn_by_id(owner: Owner, turn_id: int) -> Turn | None:
+    return _one_with(Turn, "session", Session, "a.id = %s AND a.end_user_id = %s", turn_id, owner.id)
+
+
+def visible_turn(owner: Owner, response_id: str) -> Turn | None:
+    visible = "a.ran AND a.stored AND a.deleted_at IS NULL AND b.deleted_at IS NULL"
+    where = f"a.response_id = %s AND a.end_user_id = %s AND {visible}"
+    return _one_with(Turn, "session", Session, where, response_id, owner.id)
+
+
+def conversations(owner: Owner, key: str) -> list[Session]:
+    found = _run(
+        f"SELECT {_columns(Session, 'a')} FROM sessions_app_session a"
+        " WHERE key = %s AND end_user_id = %s AND kind = 'conversation' AND deleted_at IS NULL",
+        key,
+        owner.id,
+    )
+    return [_instance(Session, values) for values in found]
+
+
+def is_leased(owner: Owner, turn: Turn) -> bool:
+    where = "id = %s AND end_user_id = %s AND lease = %s AND status = 'in_progress'"
+    return bool(_run(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))
+
+
+def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) -> RawSQL:
+    """A subquery for the ids of the turns whose items a child of `tip_id` inherits."""
+    return RawSQL(
+        f"{_BRANCH} SELECT id FROM branch WHERE kept UNION SELECT %s", [tip_id, owner.id, also or 0]
+    )
+
+
+def history(owner: Owner, tip_id: int) -> bytes:
+    """A branch's items, joined by commas. The drivers give up the GIL for each row, so this is one row."""
+    joined = "string_agg(body, ',' ORDER BY id)" if _is_postgresql() else "CAST(group_concat(body) AS BLOB)"
+    # SQLite keeps a subquery's order when it feeds an aggregate like this one.
+    [(bodies,)] = _run(
+        f"{_BRANCH} SELECT {joined} FROM (SELECT i.id, i.body FROM branch CROSS JOIN sessions_app_item i"
+        " WHERE branch.kept AND i.turn_id = branch.id AND NOT i.deleted ORDER BY i.id) items",
+        tip_id,
+        owner.id,
+    )
+    return bytes(bodies or b"")
+
+
+def insert(row: UserData) -> None:
+    """`row.save()` for a new row, without signals."""
+    connection, fields = connections[DEFAULT_DB_ALIAS], _fields(type(row))[1:]
+    names = ", ".join(f'"{field.column}"' for field in fields)
+    values = [field.get_db_prep_save(getattr(row, field.attname), connection) for field in fields]
+    marks = ", ".join(["%s"] * len(fields))
+    [(row.pk,)] = _run(f"INSERT INTO {row._meta.db_table} ({names}) VALUES ({marks}) RETURNING id", *values)
+    row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+
+
+def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes]]) -> None:
+    for start in range(0, len(items), 1000):
+        rows = [(owner.id, turn.id, source, *item) for item in items[start : start + 1000]]
+        _run(
+            "INSERT INTO sessions_app_item (end_user_id, turn_id, source, public_id, body, deleted) VALUES "
+            + ", ".join(["(%s, %s, %s, %s, %s, FALSE)"] * len(rows)),
+            *(value for row in rows for value in row),
+        )
+
+
+def update_turn(owner: Owner, turn: Turn, **values: Any) -> None:
+    connection, fields = connections[DEFAULT_DB_ALIAS], [f for f in _fields(Turn) if f.name in values]
+    changes = ", ".join(f'"{field.column}" = %s' for field in fields)
+    prepared = (field.get_db_prep_save(values[field.name], connection) for field in fields)
+    _run(
+        f"UPDATE sessions_app_turn SET {changes} WHERE id = %s AND end_user_id = %s",
+        *prepared,
+        turn.id,
+        owner.id,
+    )
+
+
+def note_turn(owner: Owner, session_id: int, head_id: int | None, now: datetime) -> None:
+    """Move a session's activity and head on, and flag it for pruning if it could have anything to prune."""
+    _run(
+        "UPDATE sessions_app_session SET active_at = %s, head_id = COALESCE(%s, head_id), changed_at = CASE"
+        " WHEN changed_at IS NULL AND (checkpoint_count > 0 OR EXISTS ("
+        "   SELECT 1 FROM sessions_app_tenant t WHERE t.id = tenant_id AND t.resumable_turns IS NOT NULL"
+        " )) THEN %s ELSE changed_at END WHERE id = %s AND end_user_id = %s",
+        _moment(now),
+        head_id,
+        _moment(now),
+        session_id,
+        owner.id,
+    )
+
+
+def next_checkpoint_position(owner: Owner, session_id: int, now: datetime) -> int:
+    [(position,)] = _run(
+        "UPDATE sessions_app_session SET checkpoint_count = checkpoint_count + 1,"
+        " changed_at = COALESCE(changed_at, %s) WHERE id = %s AND end_user_id = %s"
+        " RETURNING checkpoint_count",
+        _moment(now),
+        session_id,
+        owner.id,
+    )
+    return int(position)
+
+
+def add_usage(tenant_id: int, day: date, agent: str, shard: int, **counts: int) -> None:
+    """Add to a row of DailyUsage, which springs up on first use."""
+    names = ("turns", "failures", "denials", "input_tokens", "output_tokens")
+    _run(
+        f"INSERT INTO sessions_app_dailyusage AS used (tenant_id, day, agent, shard, {', '.join(names)})"
+        " VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)"
+        " ON CONFLICT (tenant_id, day, agent, shard) DO UPDATE SET "
+        + ", ".join(f"{name} = used.{name} + excluded.{name}" for name in names),
+        *(tenant_id, day.isoformat(), agent, shard),
+        *(counts.get(name, 0) for name in names),
+    )
+
+
+def add_user_tokens(owner: Owner, day: date, tokens: int) -> None:
+    _run(
+        "UPDATE sessions_app_enduser SET tokens_day = %s,"
+        " tokens_used = CASE WHEN tokens_day = %s THEN tokens_used ELSE 0 END + %s WHERE id = %s",
+        *(day.isoformat(), day.isoformat(), tokens, owner.id),
+    )
+
+
+def _run(statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
+    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+        cursor.execute(statement, parameters)
+        return cursor.cursor.fetchall() if cursor.cursor.description else []
+
+
+def _one_with(
+    model: type[Row], link: str, linked: type[models.Model], where: str, *parameters: Any, lock: bool = False
+) -> Row | None:
+    """One row of `model`, called `a` in `where`, with the row that `link` points at, called `b`."""
+    found = _run(
+        f"SELECT {_columns(model, 'a')}, {_columns(linked, 'b')} FROM {model._meta.db_table} a"
+        f" JOIN {linked._meta.db_table} b ON b.id = a.{link}_id WHERE {where}"
+        + (" FOR NO KEY UPDATE OF a" if lock and _is_postgresql() else ""),
+        *parameters,
+    )
+    if not found:
+        return None
+    width = len(_fields(model))
+    row = _instance(model, found[0][:width])
+    setattr(row, link, _instance(linked, found[0][width:]))
+    return row
+
+
+def _instance(model: type[Row], stored: Iterable[Any]) -> Row:
+    connection, values = connections[DEFAULT_DB_ALIAS], list(stored)
+    for index, column, convert in _converters(model):
+        if values[index] is not None:
+            values[index] = convert(values[index], column, connection)
+    return model.from_db(DEFAULT_DB_ALIAS, (), values)
+
+
+@cache
+def _converters(model: type[models.Model]) -> list[tuple[int, Any, Any]]:
+    """What the ORM would apply to each column. They depend on the database's kind, not on the connection."""
+    connection = connections[DEFAULT_DB_ALIAS]
+    columns = [field.get_col(model._meta.db_table) for field in _fields(model)]
+    return [
+        (index, column, convert)
+        for index, column in enumerate(columns)
+        for convert in connection.ops.get_db_converters(column) + column.get_db_converters(connection)
+    ]
+
+
+@cache
+def _columns(model: type[models.Model], alias: str) -> str:
+    return ", ".join(f'{alias}."{field.column}"' for field in _fields(model))
+
+
+def _fields(model: type[models.Model]) -> Sequence[Any]:
+    """The primary key comes first."""
+    return model._meta.concrete_fields
+
+
+def _moment(value: datetime) -> Any:
+    return connections[DEFAULT_DB_ALIAS].ops.adapt_datetimefield_value(value)
+
+
+@cache
+def _is_postgresql() -> bool:
+    return connections[DEFAULT_DB_ALIAS].vendor == "postgresql"

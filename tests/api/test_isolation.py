@@ -1,0 +1,147 @@
+"""Every route, tried on Alice's ids by everyone who is not Alice."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from agenthost.api.urls import ROUTES
+from tests.support import agents
+from tests.support.client import decide, ok
+from tests.support.database import new_key
+
+NOT_FOUND = (404, "not_found")
+OWN = (200, None)
+NOTE = {"items": [{"role": "user", "content": "a note"}]}
+# Route, method, path, body, and what anyone but the owner gets. `OWN` routes answer with the caller's own.
+TABLE = [
+    ("responses", "POST", "/responses", lambda ids: {"input": "hi", "conversation": ids.conversation}, OWN),
+    (
+        "responses",
+        "POST",
+        "/responses",
+        lambda ids: {"input": "hi", "previous_response_id": ids.response},
+        (400, "previous_response_not_found"),
+    ),
+    (
+        "responses",
+        "POST",
+        "/responses",
+        lambda ids: {"input": [{"type": "item_reference", "id": ids.item}]},
+        (400, "item_not_found"),
+    ),
+    (
+        "responses",
+        "POST",
+        "/responses",
+        lambda ids: {"model": "payer", "input": ids.decision},
+        (400, "approval_not_found"),
+    ),
+    ("responses/<response_id>", "GET", "/responses/{response}", None, NOT_FOUND),
+    ("responses/<response_id>", "GET", "/responses/{response}?stream=true", None, NOT_FOUND),
+    ("responses/<response_id>", "DELETE", "/responses/{response}", None, NOT_FOUND),
+    ("responses/<response_id>/cancel", "POST", "/responses/{running}/cancel", None, NOT_FOUND),
+    ("responses/<response_id>/input_items", "GET", "/responses/{response}/input_items", None, NOT_FOUND),
+    ("conversations", "GET", "/conversations", None, OWN),
+    ("conversations", "GET", "/conversations?after={conversation}", None, (400, "invalid_value")),
+    (
+        "conversations",
+        "POST",
+        "/conversations",
+        lambda ids: {"items": [{"type": "item_reference", "id": ids.item}]},
+        (400, "item_not_found"),
+    ),
+    ("conversations/<conversation_id>", "GET", "/conversations/{conversation}", None, NOT_FOUND),
+    (
+        "conversations/<conversation_id>",
+        "POST",
+        "/conversations/{conversation}",
+        lambda _: {"metadata": {"a": "b"}},
+        NOT_FOUND,
+    ),
+    ("conversations/<conversation_id>", "DELETE", "/conversations/{conversation}", None, NOT_FOUND),
+    ("conversations/<conversation_id>/items", "GET", "/conversations/{conversation}/items", None, NOT_FOUND),
+    (
+        "conversations/<conversation_id>/items",
+        "POST",
+        "/conversations/{conversation}/items",
+        lambda _: NOTE,
+        NOT_FOUND,
+    ),
+    *(
+        ("conversations/<conversation_id>/items/<path:item_id>", method, path, None, NOT_FOUND)
+        for method in ("GET", "DELETE")
+        for path in ("/conversations/{conversation}/items/{item}", "/conversations/shared/items/{item}")
+    ),
+    ("models", "GET", "/models", None, OWN),
+    ("models/<model>", "GET", "/models/recall", None, OWN),
+]
+UNKNOWN = SimpleNamespace(
+    response="resp_" + "0" * 50,
+    running="resp_" + "1" * 50,
+    conversation="unknown",
+    item="msg_unknown",
+    decision=[{"type": "mcp_approval_response", "approval_request_id": "mcpr_unknown", "approve": True}],
+)
+
+
+@pytest.fixture
+def hers(alice):
+    agents.recall()
+    agents.payer()
+    agents.gated()
+    response = alice.wait(alice.say("her secret", conversation="hers", background=True))
+    alice.say("her secret", conversation="shared")
+    return SimpleNamespace(
+        response=response["id"],
+        running=alice.say(model="gated", background=True)["id"],
+        conversation="hers",
+        item=alice.get("/conversations/hers/items", order="asc")["first_id"],
+        decision=decide(alice.say("5", model="payer")),
+    )
+
+
+def send(caller, row, ids):
+    _, method, path, body, _ = row
+    return caller.http.request(method, path.format(**vars(ids)), json=body(ids) if body else None)
+
+
+def view_of(alice, hers):
+    paths = ["/conversations", "/conversations/hers/items", f"/responses/{hers.response}"]
+    return [alice.get(path) for path in paths]
+
+
+def test_the_table_has_every_route_and_method():
+    methods = ("get", "post", "put", "patch", "delete")
+    served = {(route, m.upper()) for route, view in ROUTES.items() for m in methods if hasattr(view, m)}
+    assert {(route, method) for route, method, *_ in TABLE} == served
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["with data", "new"])
+@pytest.mark.parametrize("who", ["another user", "another tenant", "anonymous", "another case"])
+def test_a_foreign_id_is_answered_as_an_unknown_one(api, alice, hers, who, known):
+    outsider = {
+        "another user": lambda: api.user("bob"),
+        "another tenant": lambda: api.user("alice", key=new_key("other")),
+        "anonymous": api.user,
+        "another case": lambda: api.user("Alice"),
+    }[who]()
+    if known:
+        outsider.say("mine", conversation="shared")
+    before = view_of(alice, hers)
+
+    # The first row makes a conversation under her id, so it goes last.
+    for row in reversed(TABLE):
+        reply = send(outsider, row, hers)
+        assert (reply.status_code, (reply.json().get("error") or {}).get("code")) == row[-1], row
+        assert "her secret" not in reply.text
+        if row[-1] != OWN:
+            assert reply.json() == send(outsider, row, UNKNOWN).json(), row
+
+    assert view_of(alice, hers) == before
+    assert alice.get(f"/responses/{hers.running}")["status"] in ("queued", "in_progress")
+    ok(alice.post(hers.decision, model="payer"))
+
+
+@pytest.mark.parametrize("row", [row for row in TABLE if "shared" not in row[2]], ids=lambda r: r[1] + r[2])
+def test_the_same_requests_work_for_the_owner(alice, hers, row):
+    assert send(alice, row, hers).status_code == 200
