@@ -38,7 +38,7 @@ async def _fault_of(url: str) -> str:
 
     try:
         async with http_client(PROBE_SECONDS) as http:
-            # Unlike GET or POST, this opens no stream and no MCP session. Even a 401 or 405 is a sign of life.
+            # This opens no stream and no MCP session. Even a 401 or 405 is a sign of life.
             status = (await http.options(url)).status_code
     except Exception as error:
         return f"cannot be reached ({type(error).__name__})"

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from typing import Self
 
 from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.outputs import ApprovalRequest, Output, ToolCall
@@ -26,21 +27,22 @@ class WithToolboxes:
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         from agenthost.toolboxes.connection import Connection
 
-        brake = _Brake()
+        outputs = self.adapter.run(turn)
+        brake = _Brake(outputs)
         kit = open_kits[turn] = Kit(
             turn, [Connection(box, turn.call_id) for box in self.toolboxes], brake.pull
         )
+        fault = None
         try:
             try:
-                async with aclosing(self.adapter.run(turn)) as outputs:
-                    while not kit.halted:
-                        yield _as_recorded(await brake.next_of(outputs), kit)
-                    await kit.settle()
-            except StopAsyncIteration:
-                pass
-            except Exception:
-                if not kit.halted:
-                    raise
+                async with aclosing(outputs):
+                    async for output in brake:
+                        if kit.halted:
+                            await kit.settle()
+                            break
+                        yield _as_recorded(output, kit)
+            except Exception as error:
+                fault = error
             for result in kit.unshown:
                 if result.approval_id:
                     yield result
@@ -48,20 +50,27 @@ class WithToolboxes:
                 for consent in () if kit.failure else dict.fromkeys(kit.consents):
                     yield consent
                 raise Halted(kit.failure, [decision.id for decision in kit.unspent]) from kit.cause
+            if fault:
+                raise fault
         finally:
             del open_kits[turn]
             await kit.close()
 
 
+@dataclass
 class _Brake:
-    """Lets any task cancel the agent, while it works on its next output."""
+    """Passes on an agent's outputs, and lets any task cancel the agent while it works on the next."""
 
+    _outputs: AsyncGenerator[Output, None]
     _scope: asyncio.Timeout | None = None
 
-    async def next_of(self, outputs: AsyncGenerator[Output, None]) -> Output:
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Output:
         try:
             async with asyncio.timeout(None) as self._scope:
-                return await anext(outputs)
+                return await anext(self._outputs)
         finally:
             self._scope = None
 
