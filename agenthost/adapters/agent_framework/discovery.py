@@ -1,0 +1,92 @@
+"""Finds the agents and workflows behind whatever was registered, without running any of it."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from types import CodeType, ModuleType
+from typing import Any
+
+from agent_framework import (
+    BaseChatClient,
+    Executor,
+    FunctionalWorkflow,
+    FunctionTool,
+    RawAgent,
+    Workflow,
+    WorkflowAgent,
+)
+
+# The search runs for every agent that a factory builds, so it does not wander far into other data.
+_REACH, _BREADTH = 5, 1000
+_LEAVES = (str, bytes, int, float, type(None), type, ModuleType, BaseChatClient)
+
+
+@dataclass
+class Parts:
+    agents: list[RawAgent[Any]] = field(default_factory=list)
+    workflows: list[Workflow | FunctionalWorkflow] = field(default_factory=list)
+    # Those that a model could call as a tool are left out, since no answer could find its way back in.
+    workflow_agents: list[WorkflowAgent] = field(default_factory=list)
+
+
+def is_agent(thing: object) -> bool:
+    return hasattr(type(thing), "run") and hasattr(thing, "create_session")
+
+
+def discover(thing: object) -> Parts:
+    parts = Parts()
+    searched: dict[int, int] = {}
+
+    def visit(value: Any, reach: int, in_tool: bool) -> None:
+        if isinstance(value, _LEAVES):
+            return
+        if is_agent(value) or isinstance(value, Workflow | FunctionalWorkflow | Executor | FunctionTool):
+            reach = _REACH
+        if searched.get(id(value), 0) >= reach:
+            return
+        searched[id(value)] = reach
+        if isinstance(value, RawAgent):
+            parts.agents.append(value)
+        elif isinstance(value, Workflow | FunctionalWorkflow):
+            parts.workflows.append(value)
+        elif isinstance(value, WorkflowAgent) and not in_tool:
+            parts.workflow_agents.append(value)
+        for held in islice(_held_by(value), _BREADTH):
+            visit(held, reach - 1, in_tool or isinstance(value, FunctionTool))
+
+    visit(thing, _REACH, False)
+    return parts
+
+
+def _held_by(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if inspect.ismethod(value):
+        return [value.__self__, value.__func__]
+    if inspect.isfunction(value):
+        return [*_closure(value), *_named_globals(value.__code__, value.__globals__)]
+    methods = [getattr(type(value), name, None) for name in ("run", "process")]
+    return [*getattr(value, "__dict__", {}).values(), *filter(inspect.isfunction, methods)]
+
+
+def _closure(function: Any) -> Iterable[Any]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # The variable has no value yet.
+            continue
+
+
+def _named_globals(code: CodeType, namespace: Mapping[str, Any]) -> Iterable[Any]:
+    for name in namespace.keys() & code.co_names:
+        if is_agent(value := namespace[name]) or isinstance(value, Workflow | FunctionalWorkflow):
+            yield value
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _named_globals(constant, namespace)

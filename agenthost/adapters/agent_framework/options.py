@@ -1,0 +1,107 @@
+"""What the model is asked for: a request's options, its functions, and not to store."""
+
+import sys
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import Any
+
+from agent_framework import ChatOptions, FunctionTool, RawAgent
+
+from agenthost.agents.adapter import STORED_OUTPUT
+from agenthost.agents.turn import Turn
+from agenthost.protocol.fields import present
+
+_RENAMED = {"max_output_tokens": "max_tokens", "parallel_tool_calls": "allow_multiple_tool_calls"}
+# These describe the host's response. Chat Completions also refuses metadata on what it does not store.
+_NOT_FOR_THE_MODEL = ("metadata", "top_logprobs")
+# What a client hands to its service without declaring it.
+_UNDECLARED = {"RawOpenAIChatCompletionClient": {"reasoning_effort", "safety_identifier", "prompt_cache_key"}}
+_SERVICE_CONVERSATION = ("conversation_id", "conversation", "previous_response_id")
+
+
+@cache
+def accepted_by(client: type) -> frozenset[str]:
+    """The options that a chat client declares. It would pass any other on, for its service to refuse."""
+    undeclared = [name for kind in client.__mro__ for name in _UNDECLARED.get(kind.__name__, ())]
+    # A provider's options are the default of its client's type parameter. None marks an unsupported one.
+    defaults = (
+        vars(sys.modules[kind.__module__]).get(_named(getattr(parameter, "__default__", None)))
+        for kind in client.__mro__
+        for parameter in vars(kind).get("__parameters__", ())
+    )
+    declared = next(filter(None, defaults), ChatOptions).__annotations__
+    supported = [name for name, hint in declared.items() if _named(hint) not in ("None", "NoneType")]
+    return frozenset(supported + undeclared)
+
+
+def _named(hint: object) -> str:
+    return str(getattr(hint, "__forward_arg__", None) or getattr(hint, "__name__", hint))
+
+
+def requested(turn: Turn, accepted: Collection[str]) -> dict[str, Any]:
+    """The request's options, under the framework's names."""
+    options = {_RENAMED.get(key, key): value for key, value in turn.options.items()}
+    text, reasoning = options.pop("text", {}), present(**options.pop("reasoning", {}))
+    choice = options.get("tool_choice")
+    options |= {
+        "instructions": turn.instructions,
+        "verbosity": text.get("verbosity"),
+        "response_format": _response_format(text.get("format", {"type": "text"})),
+        "reasoning": reasoning or None,
+        "reasoning_effort": reasoning.get("effort"),
+        # Under "none" the framework would skip an approved tool, whose approval is used up.
+        "tool_choice": None if choice == "none" and turn.approvals else _tool_choice(choice),
+    }
+    return {
+        key: value
+        for key, value in options.items()
+        if value is not None and key in accepted and key not in _NOT_FOR_THE_MODEL
+    }
+
+
+def _response_format(wanted: dict[str, Any]) -> dict[str, Any] | None:
+    if wanted["type"] != "json_schema":
+        return None if wanted["type"] == "text" else wanted
+    schema = {key: value for key, value in wanted.items() if key != "type" and value is not None}
+    return {"type": "json_schema", "json_schema": schema}
+
+
+def _tool_choice(choice: Any) -> Any:
+    if not isinstance(choice, dict):
+        return choice
+    if choice["type"] == "function":
+        return {"mode": "required", "required_function_name": choice["name"]}
+    return {"mode": choice["mode"], "allowed_tools": [tool["name"] for tool in choice["tools"]]}
+
+
+def client_functions(turn: Turn, taken: Collection[str]) -> list[FunctionTool]:
+    """The request's functions, as tools with nothing to run. The agent's own tools keep their names."""
+    declared = {tool["name"]: tool for tool in turn.tools if tool["name"] not in taken}
+    return [
+        FunctionTool(
+            name=name,
+            description=tool["description"] or "",
+            input_model=tool["parameters"] or {"type": "object", "properties": {}},
+        )
+        for name, tool in declared.items()
+    ]
+
+
+def forbid_storing(agents: Iterable[RawAgent[Any]]) -> None:
+    """Set on the agents themselves, since wrappers and workflows pass no options down to them."""
+    for agent in agents:
+        client: type = type(agent.client)
+        if "store" in accepted_by(client):
+            agent.default_options.setdefault("store", False)
+
+
+def storage_problems(agents: Iterable[RawAgent[Any]], *, allowed: bool) -> dict[str, str]:
+    for agent in agents:
+        options, name = agent.default_options, agent.name or "an agent"
+        if pinned := next(filter(options.get, _SERVICE_CONVERSATION), None):
+            cause = f"{name} sets {pinned}, so all users would share one conversation at its model service."
+            return {STORED_OUTPUT: f"{cause} Remove it from default_options."}
+        if not allowed and options.get("store", getattr(agent.client, "STORES_BY_DEFAULT", False)):
+            cause = f"The model service of {name} would keep its own copy of the conversation."
+            return {STORED_OUTPUT: f"{cause} Set store=False, or register it with allow_stored_output=True."}
+    return {}

@@ -1,0 +1,165 @@
+"""What an agent streams, as the host's outputs."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agent_framework import AgentResponseUpdate, Content
+
+from agenthost.agents.outputs import (
+    HOST_LABEL,
+    ApprovalRequest,
+    ConsentRequest,
+    Incomplete,
+    MessageBreak,
+    Output,
+    Reasoning,
+    ToolCall,
+    Usage,
+)
+from agenthost.agents.turn import Decision
+
+TOOL_FAILED = "Error: Function failed."
+_TOKEN_COUNTS = {
+    "input_token_count": "input_tokens",
+    "output_token_count": "output_tokens",
+    "cache_read_input_token_count": "cached_tokens",
+    "cache_creation_input_token_count": "cache_write_tokens",
+    "reasoning_output_token_count": "reasoning_tokens",
+}
+_CUT_SHORT = {"length": Incomplete("max_output_tokens"), "content_filter": Incomplete("content_filter")}
+_UNFINISHED = ("in_progress", "interpreting", "searching", "generating")
+
+
+def token_counts(details: Mapping[str, Any] | None) -> Counter[str]:
+    return Counter({ours: (details or {}).get(theirs) or 0 for theirs, ours in _TOKEN_COUNTS.items()})
+
+
+def arguments_of(call: Content) -> dict[str, Any]:
+    if call.inputs:
+        return {"code": _text_in(call.inputs)}
+    if call.commands:
+        return {"commands": call.commands}
+    return dict(call.parse_arguments() or {})
+
+
+def approval_request(request: Content, ref: Any) -> ApprovalRequest:
+    call = request.function_call
+    assert call is not None
+    label = call.server_name or HOST_LABEL
+    return ApprovalRequest(call.name or "", arguments_of(call), server_label=label, ref=ref)
+
+
+class Pieces:
+    """Turns a text that arrives as additions, as whole versions or as both into additions alone."""
+
+    def __init__(self) -> None:
+        self._said: list[str] = []
+        self._whole = False
+
+    def add(self, text: str) -> None:
+        if self._whole:
+            self._said, self._whole = [], False
+        self._said.append(text)
+
+    def replace(self, text: str) -> str | None:
+        """What `text` adds, or None if it is another text. What was sent cannot be taken back."""
+        said, self._said, self._whole = "".join(self._said), [text], True
+        return text[len(said) :] if text.startswith(said) else None
+
+
+class Reply:
+    """Follows one run of one agent."""
+
+    def __init__(self, approved: Mapping[str | None, Decision] | None = None) -> None:
+        # The calls that have no result yet, by call id.
+        self.calls: dict[str | None, Content] = {}
+        self.requests: list[Content] = []
+        self._approved = dict(approved or {})
+        self._message_id: str | None = None
+        self._text, self._reasoning = Pieces(), Pieces()
+        self._usage: Counter[str] = Counter()
+
+    def take(self, update: AgentResponseUpdate) -> list[Output]:
+        outputs: list[Output] = []
+        for content in update.contents:
+            if content.type == "text" or content.type == "text_reasoning":
+                if content.text and update.role in ("assistant", None):
+                    self._say(content, content.text, update, outputs)
+            else:
+                outputs += self._other(content)
+        if update.finish_reason in _CUT_SHORT:
+            outputs.append(_CUT_SHORT[update.finish_reason])
+        return outputs
+
+    def _say(self, content: Content, text: str, update: AgentResponseUpdate, outputs: list[Output]) -> None:
+        if update.message_id != self._message_id and update.message_id:
+            if self._message_id:
+                outputs.append(MessageBreak())
+                self._text, self._reasoning = Pieces(), Pieces()
+            self._message_id = update.message_id
+        pieces = self._text if content.type == "text" else self._reasoning
+        if content.merge_mode != "replace" and update.merge_mode != "replace":
+            pieces.add(text)
+        elif (added := pieces.replace(text)) is None:
+            outputs.append(MessageBreak())
+        else:
+            text = added
+        if text:
+            outputs.append(text if pieces is self._text else Reasoning(text))
+
+    def _other(self, content: Content) -> Sequence[Output]:
+        match content.type:
+            case "usage":
+                counts = token_counts(content.usage_details)
+                added = counts - self._usage if content.merge_mode == "replace" else +counts
+                self._usage += added
+                return [Usage(**added)]
+            case "function_call":
+                self._add_fragment(content)
+            case "function_approval_request":
+                self.requests.append(content)
+            case (
+                "mcp_server_tool_call" | "search_tool_call" | "code_interpreter_tool_call" | "shell_tool_call"
+            ):
+                self.calls[content.call_id] = content
+            case "oauth_consent_request":
+                return [ConsentRequest(content.consent_link or "")]
+            case "error":
+                raise RuntimeError(f"The agent reported an error: {content.error_code} {content.message}")
+            case kind if kind.endswith("_result") and content.status not in _UNFINISHED:
+                return self._finished(content)
+        return ()
+
+    def _add_fragment(self, fragment: Content) -> None:
+        call_id = fragment.call_id or next(reversed(self.calls), None)
+        earlier = self.calls.get(call_id)
+        if earlier is None:
+            self.calls[call_id] = fragment
+        elif not fragment.user_input_request:  # That one repeats a finished call, without its arguments.
+            self.calls[call_id] = earlier + fragment
+
+    def _finished(self, result: Content) -> Sequence[Output]:
+        call, decision = self.calls.pop(result.call_id, None), self._approved.pop(result.call_id, None)
+        if decision:
+            return [tool_call(decision.name, decision.arguments, result, approval_id=decision.id)]
+        if call is None:
+            return ()
+        name = call.name or call.tool_name or call.type.removesuffix("_tool_call")
+        return [tool_call(name, arguments_of(call), result, server_label=call.server_name or HOST_LABEL)]
+
+
+def tool_call(name: str, arguments: dict[str, Any], result: Content, **about: Any) -> ToolCall:
+    output = next(
+        (value for value in (result.result, result.output, result.outputs) if value is not None), ""
+    )
+    if isinstance(output, list) and all(isinstance(part, Content) for part in output):
+        output = _text_in(output)
+    if result.exception is not None:
+        # `output` is what the model was told. The exception's own text stays on the server.
+        return ToolCall(name, arguments, error=str(output) or TOOL_FAILED, **about)
+    return ToolCall(name, arguments, output, **about)
+
+
+def _text_in(contents: list[Content]) -> str:
+    return "\n".join(filter(None, (content.text or content.stdout for content in contents)))

@@ -1,0 +1,68 @@
+"""The AgentSession that a turn inherits and hands down. It never holds history or a pending call."""
+
+import inspect
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from agent_framework import AgentSession, HistoryProvider, InMemoryHistoryProvider, Message
+
+from agenthost.agents.turn import Turn
+
+logger = logging.getLogger(__name__)
+
+STATE_KEY = "agent_framework.session/1"
+APPROVAL_STATE = "tool_approval"
+# The host records what is pending. Left in the session, it could be resumed once for each branch.
+_PENDING = (
+    "pending_approval_requests",
+    "already_approved_approval_request_groups",
+    "pending_mixed_pause_batch",
+    "queued_approval_requests",
+    "collected_approval_responses",
+)
+
+
+class HostHistory(HistoryProvider):
+    """One turn's history. It grows during the turn, for agents that reload it between model calls."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        super().__init__("agenthost")
+        self._messages = messages
+
+    async def get_messages(self, session_id: str | None, **kwargs: Any) -> list[Message]:
+        return self._messages
+
+    async def save_messages(self, session_id: str | None, messages: Sequence[Message], **kwargs: Any) -> None:
+        self._messages += messages
+
+
+def loads_history(provider: object) -> bool:
+    return isinstance(provider, HistoryProvider) and provider.load_messages
+
+
+async def restore(agent: Any, turn: Turn) -> AgentSession:
+    if stored := turn.state.get(STATE_KEY):
+        return AgentSession.from_dict(stored)
+    created = agent.create_session()
+    session: AgentSession = await created if inspect.isawaitable(created) else created
+    return session
+
+
+def keep(session: AgentSession, turn: Turn, agents: Iterable[Any], *, may_store: bool) -> None:
+    if session.service_session_id and not may_store:
+        logger.warning("The model service of %s kept a conversation, though told not to.", turn.agent)
+    # Continuing the service's conversation would show the model its history twice.
+    session.service_session_id = None
+    state = session.state
+    state.pop("_function_invocation_budget_state", None)
+    state.pop(InMemoryHistoryProvider.DEFAULT_SOURCE_ID, None)
+    for agent in agents:
+        for provider in agent.context_providers:
+            if isinstance(provider, InMemoryHistoryProvider):
+                state.pop(provider.source_id, None)
+    for part in state.values():
+        if isinstance(part, dict):
+            for key in _PENDING:
+                part.pop(key, None)
+    turn.state[STATE_KEY] = session.to_dict()
