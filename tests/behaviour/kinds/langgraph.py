@@ -1,0 +1,20 @@
+"""The usual loop of a model node and a ToolNode."""
+
+from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+import agenthost
+from agenthost.adapters.langgraph import needs_approval
+
+
+def register(name, model_url, pay, **options):
+    model = ChatOpenAI(model="m", base_url=model_url, api_key="unused").bind_tools([pay])
+
+    async def agent(state):
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    graph = StateGraph(MessagesState).add_node(agent)
+    graph.add_node("tools", ToolNode([pay], awrap_tool_call=needs_approval("pay")))
+    graph.add_edge(START, "agent").add_conditional_edges("agent", tools_condition).add_edge("tools", "agent")
+    agenthost.register(name, graph.compile(), **options)
