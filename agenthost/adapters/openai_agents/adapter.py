@@ -1,0 +1,186 @@
+"""Checks, starts, pauses and resumes the SDK's runs."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, cast
+
+from agents import (
+    Agent,
+    ModelSettings,
+    RunConfig,
+    Runner,
+    RunResultStreaming,
+    RunState,
+    ToolApprovalItem,
+    UserError,
+)
+from agents.run_config import DEFAULT_MAX_TURNS
+
+from agenthost.adapters.openai_agents import team
+from agenthost.adapters.openai_agents.items import arguments_of, fields_of, input_items, name_of, plain
+from agenthost.adapters.openai_agents.stream import Stream
+from agenthost.adapters.transcript import Transcript, transcribed
+from agenthost.adapters.options import check_options, client_functions, value_for
+from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
+from agenthost.agents.outputs import HOST_LABEL, ApprovalRequest, FunctionCall, Output
+from agenthost.agents.turn import Turn
+from agenthost.protocol.items import text_of
+
+CODEC = "openai-agents/1"
+
+
+def adapt(thing: Any, **options: Any) -> "SdkAgent":
+    if not isinstance(thing, Agent):
+        raise TypeError(f"a {type(thing).__name__} is no agent. Register an agents.Agent.")
+    kinds = {"context": object, "run_config": RunConfig, "max_turns": int, "tracing": bool}
+    check_options("an Agents SDK agent", options, **kinds, allow_stored_output=bool)
+    return SdkAgent(thing, **options)
+
+
+@dataclass(frozen=True)
+class SdkAgent:
+    agent: Agent[Any]
+    context: Any = None
+    run_config: RunConfig = field(default_factory=RunConfig)
+    max_turns: int = DEFAULT_MAX_TURNS
+    tracing: bool = False
+    allow_stored_output: bool = False
+
+    async def inspect(self) -> Inspection:
+        members, problems = team.members(self.agent), {}
+        [(name, count)] = Counter(agent.name for agent in members).most_common(1)
+        if count > 1:
+            problems[WORKFLOW_CHECKPOINTING] = (
+                f"{count} agents are named {name!r}, so a session could go on with the wrong one. "
+                "Give each its own name."
+            )
+        settings = {f"The agent {agent.name!r}": agent.model_settings for agent in members}
+        settings["The run_config"] = self.run_config.model_settings or ModelSettings()
+        storing = [owner for owner, its in settings.items() if _stores(its)]
+        if storing and not self.allow_stored_output:
+            problems[STORED_OUTPUT] = (
+                f"{storing[0]} has the model service store the conversation, out of reach of erasure. "
+                "Take `store` out of its model_settings, or register with allow_stored_output=True."
+            )
+        return Inspection(problems=problems, shape=frozenset(_shape(members)))
+
+    def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        return transcribed(turn, CODEC, input_items, partial(self._run, turn))
+
+    async def _run(self, turn: Turn, transcript: Transcript) -> AsyncGenerator[Output, None]:
+        paused, stream = transcript.paused, Stream(self.run_config)
+        context = await value_for(turn, self.context)
+        # A paused run cannot be restored without the functions that it was waiting for.
+        offered = [*(paused["functions"] if paused else ()), *client_functions(turn)]
+        functions = list({function["name"]: function for function in offered}.values())
+        name = paused["start"] if paused else transcript.notes.get("agent")
+        start = team.start_for(turn, self.agent, name, functions)
+
+        given: Any = transcript.past + transcript.news
+        complete = True
+        if paused:
+            given = await self._restore(start, transcript, context)
+            _decide(given, turn, transcript, stream)
+            complete = _add_news(given, transcript)
+        result = Runner.run_streamed(
+            start, given, context, self.max_turns, hooks=stream, run_config=self._config(stream)
+        )
+        async with aclosing(stream.outputs(result)) as outputs:
+            async for output in outputs:
+                yield output
+
+        transcript.notes["agent"] = result.last_agent.name
+        if result.interruptions:
+            asks = [_ask(item) for item in result.interruptions if item.call_id not in turn.waiting]
+            called = {ask.name for ask in asks if isinstance(ask, FunctionCall)}
+            waited_for = [function for function in functions if function["name"] in called]
+            _keep_paused(result, transcript, start=start.name, functions=waited_for)
+            for ask in asks:
+                yield ask
+        elif complete and not stream.cut_short:
+            items, rewritten = _without_past(plain(result.to_input_list(mode="normalized")), transcript)
+            transcript.keep(items, replaces_past=rewritten)
+
+    def _config(self, stream: Stream) -> RunConfig:
+        own = self.run_config
+        # Only OpenAI's own service reports a stream's usage unasked.
+        settings = ModelSettings(include_usage=True).resolve(own.model_settings)
+        return replace(
+            own,
+            model_settings=settings if self.allow_stored_output else replace(settings, store=False),
+            tracing_disabled=own.tracing_disabled or not self.tracing,
+            call_model_input_filter=stream.watch_model_input,
+        )
+
+    async def _restore(self, start: Agent[Any], transcript: Transcript, context: Any) -> RunState[Any]:
+        state = transcript.paused["state"]
+        state["original_input"] = transcript.past + state["original_input"]
+        # The limit is for one turn. Counted across pauses, it could fail a run just after an approved tool.
+        state["max_turns"] = state["current_turn"] + self.max_turns
+        return await RunState.from_json(start, state, context_deserializer=lambda _: context)
+
+
+def _stores(settings: ModelSettings) -> bool:
+    extras = [extra for extra in (settings.extra_args, settings.extra_body) if isinstance(extra, dict)]
+    return bool(settings.store) or any(extra.get("store") for extra in extras)
+
+
+def _shape(members: list[Agent[Any]]) -> Iterator[str]:
+    for agent in members:
+        yield f"agent {agent.name}"
+        yield from (f"handoff {agent.name} > {target.name}" for target in team.targets(agent))
+        pausing = (tool for tool in agent.tools if getattr(tool, "needs_approval", False))
+        yield from (f"tool {agent.name} > {tool.name}" for tool in pausing)
+
+
+def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: Stream) -> None:
+    """Approve the calls that this turn has claimed, leave the open ones, and reject the rest."""
+    claimed = [decision for decision in turn.approvals if decision.approved]
+    for item in state.get_interruptions():
+        call_id, ask = item.call_id or "", _ask(item)
+        matches = (d for d in claimed if (d.ref, d.name, d.arguments) == (call_id, ask.name, ask.arguments))
+        if decision := next(matches, None):
+            claimed.remove(decision)
+            stream.approved[call_id] = decision
+            state.approve(item)
+        elif call_id not in turn.waiting:
+            stream.settled.add(call_id)
+            told = text_of({"type": "function_call_output", "output": transcript.result_for(call_id)})
+            state.reject(item, rejection_message=told)
+
+
+def _add_news(state: RunState[Any], transcript: Transcript) -> bool:
+    """False if the approved tool may end the run, in which case the model sees the news next turn."""
+    try:
+        if transcript.news:
+            state.add_input(cast(Any, transcript.news))
+    except UserError:
+        return False
+    return True
+
+
+def _ask(item: ToolApprovalItem) -> ApprovalRequest | FunctionCall:
+    call = fields_of(item.raw_item)
+    name, arguments = item.name or name_of(call), arguments_of(call)
+    if any(isinstance(tool, team.ClientFunction) and tool.name == name for tool in item.agent.tools):
+        return FunctionCall(name, arguments, call_id=item.call_id)
+    return ApprovalRequest(
+        name, arguments, server_label=call.get("server_label", HOST_LABEL), ref=item.call_id
+    )
+
+
+def _keep_paused(result: RunResultStreaming, transcript: Transcript, **about: Any) -> None:
+    # A context may hold secrets and connections, so each turn makes its own and none is stored.
+    result.context_wrapper.context = None
+    state = result.to_state().to_json(context_serializer=lambda _: {})
+    state["original_input"], rewritten = _without_past(state["original_input"], transcript)
+    transcript.keep_paused({"state": state, **about}, replaces_past=rewritten)
+
+
+def _without_past(items: list[Any], transcript: Transcript) -> tuple[list[Any], bool]:
+    """What the run added, and False. Or everything and True, after a handoff that filtered the history."""
+    length = len(transcript.past)
+    return (items[length:], False) if items[:length] == transcript.past else (items, True)

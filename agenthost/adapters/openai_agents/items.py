@@ -1,0 +1,79 @@
+"""Between the host's items and the SDK's, which differ in ids and in how a tool call is written."""
+
+import json
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from agenthost.adapters.replay import Exchange, Step
+from agenthost.adapters.transcript import Message
+from agenthost.agents.outputs import HOST_LABEL, ToolCall
+from agenthost.protocol.items import text_of
+
+# For each kind of tool that the model service runs, the keys of its arguments and the key of its result.
+_HOSTED = {
+    "web_search_call": (("action",), "results"),
+    "file_search_call": (("queries",), "results"),
+    "code_interpreter_call": (("code",), "outputs"),
+    "image_generation_call": (("revised_prompt",), "result"),
+}
+# The same for the kinds, besides functions, that the SDK runs here. Their results are items of their own.
+_LOCAL_ARGUMENTS = ("action", "actions", "operation", "input")
+
+
+def input_items(steps: list[Step]) -> list[Message]:
+    """The host's ids are left out, since the model service would look them up."""
+    items: list[Message] = []
+    for step in steps:
+        if isinstance(step, Exchange):
+            call = {"call_id": step.call_id, "name": step.name, "arguments": step.arguments}
+            items.append({"type": "function_call", **call})
+            items.append({"type": "function_call_output", "call_id": step.call_id, "output": step.result})
+        elif step["role"] != "user" or all("text" in part for part in step["content"]):
+            items.append({"role": step["role"], "content": text_of(step)})
+        else:
+            items.append({"role": "user", "content": step["content"]})
+    return items
+
+
+def fields_of(raw_item: Any) -> dict[str, Any]:
+    """A raw item, which the SDK holds now as a dict and now as a model."""
+    fields: dict[str, Any] = (
+        raw_item if isinstance(raw_item, dict) else raw_item.model_dump(exclude_none=True)
+    )
+    return fields
+
+
+def name_of(call: dict[str, Any]) -> str:
+    return str(call.get("name") or call["type"].removesuffix("_call"))
+
+
+def arguments_of(call: dict[str, Any]) -> dict[str, Any]:
+    if "arguments" not in call:
+        keys = _HOSTED[call["type"]][0] if call["type"] in _HOSTED else _LOCAL_ARGUMENTS
+        return {key: plain(call[key]) for key in keys if key in call}
+    try:
+        arguments = json.loads(call["arguments"] or "{}", parse_constant=str)
+    except ValueError:
+        arguments = None
+    # What a model garbled is shown as it came.
+    return arguments if isinstance(arguments, dict) else {"input": call["arguments"]}
+
+
+def hosted_call(call: dict[str, Any]) -> ToolCall | None:
+    """The call with its result, if the model service ran it."""
+    if call["type"] != "mcp_call" and call["type"] not in _HOSTED:
+        return None
+    error = call.get("error") or ("The tool failed." if call.get("status") == "failed" else None)
+    return ToolCall(
+        name_of(call),
+        arguments_of(call),
+        call.get(_HOSTED[call["type"]][1] if call["type"] in _HOSTED else "output"),
+        error=error if error is None or isinstance(error, str) else json.dumps(error),
+        server_label=call.get("server_label", HOST_LABEL),
+    )
+
+
+def plain(value: Any) -> Any:
+    """Whatever a tool or an agent returned, as JSON values."""
+    return to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")

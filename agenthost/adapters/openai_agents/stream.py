@@ -1,0 +1,180 @@
+"""Turns the events of one streamed run into outputs."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncGenerator, Iterator
+from dataclasses import replace
+from typing import Any
+
+from agents import (
+    Agent,
+    AgentUpdatedStreamEvent,
+    HandoffCallItem,
+    HandoffOutputItem,
+    ItemHelpers,
+    MessageOutputItem,
+    ModelBehaviorError,
+    ModelRefusalError,
+    RawResponsesStreamEvent,
+    RunConfig,
+    RunHooks,
+    RunItem,
+    RunResultStreaming,
+    StreamEvent,
+    ToolCallItem,
+    ToolCallOutputItem,
+)
+from agents.run_config import CallModelData, ModelInputData
+
+from agenthost.adapters.openai_agents.items import arguments_of, fields_of, hosted_call, name_of, plain
+from agenthost.adapters.openai_agents.team import RequestedSchema
+from agenthost.adapters.options import Meter
+from agenthost.agents.outputs import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost.agents.turn import Decision
+from agenthost.protocol.wire import json_text
+
+
+class Stream(RunHooks[Any]):
+    """Is also the run's hooks, since the SDK reports no tool's result until all tools of the step have ended."""
+
+    def __init__(self, config: RunConfig) -> None:
+        # By call id: the approvals whose results are still to come, and the calls not to report (again).
+        self.approved: dict[str, Decision] = {}
+        self.settled: set[str] = set()
+        self.cut_short: Incomplete | None = None
+        self._config = config
+        self._queue: asyncio.Queue[StreamEvent | ToolCall | None] = asyncio.Queue()
+        self._calls: dict[str, dict[str, Any]] = {}
+        self._streams = self._said = False
+
+    async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
+        self._report_approved(getattr(context, "tool_call_id", ""), result)
+
+    async def watch_model_input(self, data: CallModelData[Any]) -> ModelInputData:
+        """An agent that is used as a tool inherits no hooks, so its approved tools' results are read here."""
+        for item in map(fields_of, data.model_data.input if self.approved else ()):
+            if item.get("type") == "function_call_output":
+                self._report_approved(item["call_id"], item["output"])
+        own_filter = self._config.call_model_input_filter
+        filtered = own_filter(data) if own_filter else data.model_data
+        return await filtered if inspect.isawaitable(filtered) else filtered
+
+    async def outputs(self, result: RunResultStreaming) -> AsyncGenerator[Output, None]:
+        """Follow the run to its end. Closing this stops the run."""
+        meter = Meter(_usage(result))
+        self._follow(result.current_agent)
+        for item in result.new_items:
+            self._remember(item)
+        pump = asyncio.create_task(self._pump(result))
+        try:
+            while (event := await self._queue.get()) is not None:
+                for output in self._translate(event):
+                    yield output
+                if not isinstance(event, RawResponsesStreamEvent):
+                    for usage in meter.read(_usage(result)):
+                        yield usage
+            for usage in meter.read(_usage(result)):
+                yield usage
+            await pump
+        except ModelRefusalError:
+            self.cut_short = Incomplete("content_filter")
+        except ModelBehaviorError:
+            if not self.cut_short:  # The SDK raises this for a reply that met its token limit, too.
+                raise
+        finally:
+            if not pump.done():
+                result.cancel()
+                await asyncio.gather(pump, return_exceptions=True)
+        if self.cut_short:
+            yield self.cut_short
+        elif not result.interruptions and not (self._streams and _ends_in_message(result)):
+            final = result.final_output
+            yield final if isinstance(final, str) else json_text(plain(final))
+
+    async def _pump(self, result: RunResultStreaming) -> None:
+        try:
+            async for event in result.stream_events():
+                self._queue.put_nowait(event)
+        finally:
+            self._queue.put_nowait(None)
+
+    def _follow(self, agent: Agent[Any]) -> None:
+        """Text is held back if it is still to be parsed, or if a guardrail may yet refuse it."""
+        is_text = agent.output_type in (None, str) or isinstance(agent.output_type, RequestedSchema)
+        self._streams = is_text and not (agent.output_guardrails or self._config.output_guardrails)
+
+    def _translate(self, event: StreamEvent | ToolCall) -> Iterator[Output]:
+        match event:
+            case ToolCall():
+                yield event
+            case AgentUpdatedStreamEvent():
+                self._follow(event.new_agent)
+            case RawResponsesStreamEvent():
+                yield from self._model_event(event.data)
+            case _:
+                self._remember(event.item)
+                yield from self._item(event.item)
+
+    def _model_event(self, event: Any) -> Iterator[Output]:
+        match event.type:
+            case "response.output_text.delta" | "response.refusal.delta" if self._streams:
+                self._said = True
+                yield event.delta
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                yield Reasoning(event.delta)
+            case "response.reasoning_summary_part.added" if event.summary_index:
+                yield Reasoning("\n\n")
+            case "response.output_item.added" if event.item.type == "message":
+                yield MessageBreak()
+            case "response.output_item.done" if call := hosted_call(fields := fields_of(event.item)):
+                decision = self.approved.pop(fields.get("approval_request_id", ""), None)
+                yield replace(call, approval_id=decision.id) if decision else call
+            case "response.created":
+                self._said = False
+            case "response.incomplete":
+                filtered = getattr(event.response.incomplete_details, "reason", None) == "content_filter"
+                self.cut_short = Incomplete("content_filter" if filtered else "max_output_tokens")
+
+    def _remember(self, item: RunItem) -> None:
+        if isinstance(item, ToolCallItem | HandoffCallItem):
+            call = fields_of(item.raw_item)
+            self._calls[call.get("call_id", "")] = call
+
+    def _item(self, item: RunItem) -> Iterator[Output]:
+        if isinstance(item, MessageOutputItem) and self._streams and not self._said:
+            # A model may send whole messages and no deltas.
+            yield from (MessageBreak(), ItemHelpers.text_message_output(item))
+        elif isinstance(item, ToolCallOutputItem | HandoffOutputItem):
+            fields = fields_of(item.raw_item)
+            call_id = fields.get("call_id", "")
+            output = item.output if isinstance(item, ToolCallOutputItem) else fields["output"]
+            if call_id in self.approved:
+                yield self._approved_call(call_id, output)
+            elif call_id not in self.settled and (call := self._calls.get(call_id)):
+                yield ToolCall(name_of(call), arguments_of(call), plain(output))
+
+    def _report_approved(self, call_id: str, output: object) -> None:
+        if call_id in self.approved:
+            self._queue.put_nowait(self._approved_call(call_id, output))
+
+    def _approved_call(self, call_id: str, output: object) -> ToolCall:
+        decision = self.approved.pop(call_id)
+        self.settled.add(call_id)
+        return ToolCall(decision.name, decision.arguments, plain(output), approval_id=decision.id)
+
+
+def _ends_in_message(result: RunResultStreaming) -> bool:
+    """Otherwise `tool_use_behavior` made a tool's result the reply."""
+    spoken = [item for item in result.new_items if isinstance(item, MessageOutputItem | ToolCallOutputItem)]
+    return not spoken or isinstance(spoken[-1], MessageOutputItem)
+
+
+def _usage(result: RunResultStreaming) -> Usage:
+    total = result.context_wrapper.usage
+    return Usage(
+        total.input_tokens,
+        total.output_tokens,
+        cached_tokens=total.input_tokens_details.cached_tokens or 0,
+        cache_write_tokens=total.input_tokens_details.cache_write_tokens or 0,
+        reasoning_tokens=total.output_tokens_details.reasoning_tokens or 0,
+    )

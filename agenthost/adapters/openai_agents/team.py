@@ -1,0 +1,156 @@
+"""The agents that handoffs connect, and copies of them that follow one request's options."""
+
+import copy
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, RunContextWrapper
+
+from agenthost.adapters.options import requested_schema, tool_choice
+from agenthost.agents.turn import Turn
+from agenthost.protocol.fields import present
+
+_SAME_NAMES = (
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "parallel_tool_calls",
+    "truncation",
+)
+
+
+class ClientFunction(FunctionTool):
+    """A function that the client runs.
+
+    The SDK has no such thing, so this one pauses as if for approval, and is rejected with the client's output.
+    """
+
+
+def members(first: Agent[Any]) -> list[Agent[Any]]:
+    """`first`, and then every agent that handoffs lead to."""
+    found = {id(first): first}
+    queue = [first]
+    for agent in queue:
+        for target in targets(agent):
+            if id(target) not in found:
+                found[id(target)] = target
+                queue.append(target)
+    return queue
+
+
+def targets(agent: Agent[Any]) -> Iterator[Agent[Any]]:
+    for handoff in agent.handoffs:
+        # RunState follows the same private reference. A Handoff built by hand has none.
+        target = handoff._agent_ref and handoff._agent_ref() if isinstance(handoff, Handoff) else handoff
+        if isinstance(target, Agent):
+            yield target
+
+
+def start_for(turn: Turn, first: Agent[Any], name: str | None, functions: list[dict[str, Any]]) -> Agent[Any]:
+    """The agent called `name`, else `first`, set up for this request along with all that it can reach.
+
+    The changes go on copies rather than in the RunConfig, which agents that are used as tools inherit.
+    """
+    team = members(first)
+    start = next((agent for agent in team if agent.name == name), first)
+    changes = {id(agent): _changes(turn, agent, functions, starts=agent is start) for agent in team}
+    if start is not first and first.input_guardrails:
+        # The SDK guards only the agent that a run starts with, so a handoff would end the guarding.
+        own = [guardrail for guardrail in start.input_guardrails if guardrail not in first.input_guardrails]
+        changes[id(start)]["input_guardrails"] = first.input_guardrails + own
+    if not any(changes.values()):
+        return start
+    copies = {id(agent): copy.copy(agent) for agent in team}
+    for original, twin in copies.items():
+        for field, value in changes[original].items():
+            setattr(twin, field, value)
+        twin.handoffs = [_redirected(handoff, copies) for handoff in twin.handoffs]
+    return copies[id(start)]
+
+
+def _changes(
+    turn: Turn, agent: Agent[Any], functions: list[dict[str, Any]], *, starts: bool
+) -> dict[str, Any]:
+    async def instructions(context: RunContextWrapper[Any], _: Agent[Any]) -> str:
+        return "\n\n".join(filter(None, [await agent.get_system_prompt(context), turn.instructions]))
+
+    taken = {tool.name for tool in agent.tools}
+    added = [_client_function(function) for function in functions if function["name"] not in taken]
+    settings = _settings(turn, agent, starts=starts)
+    wanted = requested_schema(turn) if agent.output_type in (None, str) else None
+    return present(
+        instructions=instructions if turn.instructions else None,
+        tools=[*agent.tools, *added] if added else None,
+        model_settings=agent.model_settings.resolve(settings) if settings else None,
+        output_type=wanted and RequestedSchema(wanted),
+    )
+
+
+def _settings(turn: Turn, agent: Agent[Any], *, starts: bool) -> dict[str, Any]:
+    options, own = turn.options, agent.model_settings.reasoning
+    reasoning = present(**options.get("reasoning", {}))
+    mode, function = tool_choice(turn)
+    return present(
+        **{name: options.get(name) for name in _SAME_NAMES},
+        max_tokens=options.get("max_output_tokens"),
+        verbosity=options.get("text", {}).get("verbosity"),
+        reasoning=(own.model_dump(exclude_none=True) if own else {}) | reasoning if reasoning else None,
+        # A handoff is a tool call, so it satisfies a request that insists on one.
+        tool_choice=function or mode if starts else None,
+    )
+
+
+def _client_function(function: dict[str, Any]) -> ClientFunction:
+    async def refuse(*_: object) -> None:
+        raise RuntimeError(f"Only the client can run {function['name']}.")
+
+    tool = ClientFunction(
+        function["name"],
+        function["description"],
+        function["parameters"],
+        refuse,
+        strict_json_schema=False,
+        needs_approval=True,
+    )
+    tool.strict_json_schema = function["strict"]  # Given to the constructor, it would rewrite the schema.
+    return tool
+
+
+def _redirected(handoff: Any, copies: dict[int, Agent[Any]]) -> Any:
+    if not isinstance(handoff, Handoff):
+        return copies[id(handoff)]
+
+    async def invoke(context: RunContextWrapper[Any], arguments: str) -> Any:
+        target = await handoff.on_invoke_handoff(context, arguments)
+        return copies.get(id(target), target)
+
+    twin = copy.copy(handoff)
+    twin.on_invoke_handoff = invoke
+    if handoff._agent_ref:
+        twin._agent_ref = weakref.ref(copies[id(handoff._agent_ref())])
+    return twin
+
+
+@dataclass
+class RequestedSchema(AgentOutputSchemaBase):
+    """A request's `text.format`. The model service enforces it, and the reply stays text."""
+
+    wanted: dict[str, Any]
+
+    def is_plain_text(self) -> bool:
+        return False
+
+    def name(self) -> str:
+        return str(self.wanted["name"])
+
+    def json_schema(self) -> dict[str, Any]:
+        return dict(self.wanted["schema"])
+
+    def is_strict_json_schema(self) -> bool:
+        return bool(self.wanted["strict"])
+
+    def validate_json(self, json_str: str) -> str:
+        return json_str

@@ -1,0 +1,180 @@
+"""Checks, starts, pauses and resumes Pydantic AI's runs."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pydantic_ai import (
+    DeferredToolRequests,
+    DeferredToolResults,
+    FunctionToolset,
+    RunUsage,
+    ToolApproved,
+    ToolDenied,
+    UsageLimits,
+)
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
+
+from agenthost.adapters.options import Meter, check_options, value_for
+from agenthost.adapters.pydantic_ai import messages
+from agenthost.adapters.pydantic_ai.request import Hosting, model_settings, reply_for, unwrapped
+from agenthost.adapters.pydantic_ai.stream import Stream, usage_of
+from agenthost.adapters.transcript import Transcript, transcribed
+from agenthost.agents.adapter import STORED_OUTPUT, Inspection
+from agenthost.agents.outputs import Incomplete, Output, Usage
+from agenthost.agents.turn import Turn
+
+CODEC = "pydantic-ai/1"
+# The settings with which a model service keeps the conversation.
+_STORING = (
+    "openai_store",
+    "openai_background",
+    "openai_conversation_id",
+    "openai_previous_response_id",
+    "xai_store_messages",
+    "xai_previous_response_id",
+)
+_CUT_SHORT = {"length": Incomplete("max_output_tokens"), "content_filter": Incomplete("content_filter")}
+
+
+def adapt(thing: Any, **options: Any) -> "PydanticAgent":
+    if not isinstance(thing, AbstractAgent):
+        raise TypeError(f"a {type(thing).__name__} is no agent. Register a pydantic_ai.Agent.")
+    kinds = {"deps": object, "usage_limits": UsageLimits, "allow_stored_output": bool}
+    check_options("a Pydantic AI agent", options, **kinds)
+    return PydanticAgent(thing, **options)
+
+
+@dataclass(frozen=True)
+class PydanticAgent:
+    agent: AbstractAgent[Any, Any]
+    deps: Any = None
+    usage_limits: UsageLimits | None = None
+    allow_stored_output: bool = False
+
+    async def inspect(self) -> Inspection:
+        problems = {}
+        layers = getattr(self.agent.model, "settings", None), unwrapped(self.agent).model_settings
+        storing = [name for name in _STORING for its in layers if isinstance(its, dict) and its.get(name)]
+        if storing and not self.allow_stored_output:
+            problems[STORED_OUTPUT] = (
+                f"Its setting {storing[0]} has the model service store the conversation, out of reach of "
+                "erasure. Take the setting out, or register with allow_stored_output=True."
+            )
+        shape: set[str] = set()
+
+        def add_pausing_tools(toolset: object) -> None:
+            if isinstance(toolset, FunctionToolset):
+                shape.update(f"tool {name}" for name, tool in toolset.tools.items() if tool.requires_approval)
+
+        for toolset in self.agent.toolsets:
+            toolset.apply(add_pausing_tools)
+        return Inspection(problems=problems, shape=frozenset(shape), answers_together=True)
+
+    def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        return transcribed(turn, CODEC, messages.convert, partial(self._run, turn))
+
+    async def _run(self, turn: Turn, transcript: Transcript) -> AsyncGenerator[Output, None]:
+        paused, deps = transcript.paused, await value_for(turn, self.deps)
+        past, news = messages.load(transcript.past), messages.load(transcript.news)
+        prompt = None if paused else _take_prompt(news)
+        history = past + (messages.load(paused["messages"]) if paused else news)
+        # Pydantic AI would add these only to an empty history, and then keep them as they were.
+        system = await self.agent.system_prompt_parts(deps=deps, message_history=history, prompt=prompt)
+        # It can add messages to a resumed run only if they end in a request.
+        complete = not (paused and news and isinstance(news[-1], ModelResponse))
+        reply, total = reply_for(turn, self.agent), RunUsage()
+        stream, meter = Stream(turn.approvals, streams_text=reply.streams), Meter(Usage())
+
+        try:
+            async with self.agent.run_stream_events(
+                prompt,
+                message_history=[ModelRequest(system), *history] if system else history,
+                deferred_tool_results=paused and _results(turn, transcript),
+                output_type=reply.output_type,
+                instructions=turn.instructions,
+                deps=deps,
+                model_settings=partial(model_settings, turn, may_store=self.allow_stored_output),
+                usage=total,
+                usage_limits=self.usage_limits,
+                capabilities=[Hosting(turn, reply.can_pause, news if paused and complete else [])],
+                infer_name=False,
+            ) as events:
+                async for event in events:
+                    for output in (*stream.translate(event), *meter.read(usage_of(total))):
+                        yield output
+        except Exception:
+            for usage in meter.read(usage_of(total)):
+                yield usage
+            raise
+
+        assert events.result is not None
+        ending, kept = events.result.output, _without(system, events.result.all_messages())
+        for output in stream.ending(ending):
+            yield output
+        added, rewritten = _without_past(kept, past)
+        if isinstance(ending, DeferredToolRequests):
+            waiting = {"calls": ending.calls, "approvals": ending.approvals}
+            ids = {kind: [call.tool_call_id for call in calls] for kind, calls in waiting.items()}
+            transcript.keep_paused({"messages": messages.dump(added), **ids}, replaces_past=rewritten)
+        elif cut_short := _CUT_SHORT.get(events.result.response.finish_reason or ""):
+            yield cut_short
+        elif complete:
+            transcript.keep(messages.dump(added), replaces_past=rewritten)
+
+
+def _take_prompt(news: list[ModelMessage]) -> Any:
+    """Remove and return the closing user message, so that the author's code finds it in `ctx.prompt`."""
+    if news and isinstance(last := news[-1].parts[0], UserPromptPart):
+        news.pop()
+        return last.content
+    return None
+
+
+def _results(turn: Turn, transcript: Transcript) -> DeferredToolResults:
+    results = DeferredToolResults()
+    claimed = {decision.ref: decision for decision in turn.approvals if decision.approved}
+    ran = {outcome.ref for outcome in turn.outcomes if outcome.approved}
+    for call_id in transcript.paused["calls"] + transcript.paused["approvals"]:
+        told = messages.tool_result(transcript.result_for(call_id))
+        if call_id in claimed:
+            results.approvals[call_id] = ToolApproved(override_args=claimed[call_id].arguments)
+        elif call_id in transcript.paused["calls"] or call_id in ran:
+            results.calls[call_id] = told
+        else:
+            results.approvals[call_id] = ToolDenied(str(told))
+    return results
+
+
+def _without(system: list[SystemPromptPart], history: list[ModelMessage]) -> list[ModelMessage]:
+    """`history` without the agent's system prompts, which every turn adds anew."""
+    own = {part.dynamic_ref or part.content for part in system}
+
+    def is_own(part: object) -> bool:
+        return isinstance(part, SystemPromptPart) and (part.dynamic_ref or part.content) in own
+
+    cleaned = [
+        replace(message, parts=[part for part in message.parts if not is_own(part)])
+        if isinstance(message, ModelRequest)
+        else message
+        for message in history
+    ]
+    return [message for message in cleaned if message.parts]
+
+
+def _without_past(history: list[ModelMessage], past: list[ModelMessage]) -> tuple[list[ModelMessage], bool]:
+    """What the run added, and False. Or everything and True, if it processed or compacted the history.
+
+    Parts are compared rather than messages, since a run merges requests that follow one another.
+    """
+    known = [part for message in past for part in message.parts]
+    if [part for message in history for part in message.parts][: len(known)] != known:
+        return history, True
+    added, skip = [], len(known)
+    for message in history:
+        if parts := message.parts[skip:]:
+            added.append(replace(message, parts=parts))  # type: ignore[arg-type]
+        skip = max(skip - len(message.parts), 0)
+    return added, False

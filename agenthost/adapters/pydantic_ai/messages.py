@@ -1,0 +1,116 @@
+"""Between the host's items, Pydantic AI's messages, and those messages as JSON."""
+
+import json
+import mimetypes
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai.messages import (
+    BinaryContent,
+    DocumentUrl,
+    FileUrl,
+    ImageUrl,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UploadedFile,
+    UserContent,
+    UserPromptPart,
+)
+from pydantic_ai.models import Model
+
+from agenthost.adapters.replay import Exchange, Result, Step
+from agenthost.adapters.transcript import Message
+from agenthost.protocol.items import text_of
+
+# Marks a URL that a request named, as opposed to one that the author's own code gave.
+_FROM_CLIENT = "client-url"
+# The URLs that each model class passes on to its service. It would download any other.
+_PASSED_ON: dict[str, tuple[type[FileUrl], ...]] = {
+    "OpenAIResponsesModel": (ImageUrl, DocumentUrl),
+    "OpenAIChatModel": (ImageUrl,),
+    "AnthropicModel": (ImageUrl,),
+}
+
+
+def dump(messages: list[ModelMessage]) -> list[Message]:
+    dumped: list[Message] = json.loads(ModelMessagesTypeAdapter.dump_json(messages))
+    return dumped
+
+
+def load(messages: list[Message]) -> list[ModelMessage]:
+    return ModelMessagesTypeAdapter.validate_json(json.dumps(messages))
+
+
+def convert(steps: list[Step]) -> list[Message]:
+    messages: list[ModelMessage] = []
+    for step in steps:
+        if isinstance(step, Exchange):
+            result = ToolReturnPart(step.name, tool_result(step.result or ""), step.call_id)
+            messages.append(ModelResponse([ToolCallPart(step.name, step.arguments, step.call_id)]))
+            messages.append(ModelRequest([result]))
+        elif step["role"] == "assistant":
+            messages.append(ModelResponse([TextPart(text_of(step))]))
+        elif step["role"] != "user":
+            messages.append(ModelRequest([SystemPromptPart(text_of(step))]))
+        elif all("text" in part for part in step["content"]):
+            messages.append(ModelRequest([UserPromptPart(text_of(step))]))
+        else:
+            messages.append(ModelRequest([UserPromptPart([_content(part) for part in step["content"]])]))
+    return dump(messages)
+
+
+def tool_result(result: Result) -> str | list[UserContent]:
+    if isinstance(result, str) or all("text" in part for part in result):
+        return text_of({"type": "function_call_output", "output": result})
+    # Models differ even more in what they download for a tool's result than for a prompt.
+    return [part.url if isinstance(part, FileUrl) else part for part in map(_content, result)]
+
+
+def without_downloads(messages: Sequence[ModelMessage], model: Model) -> list[ModelMessage]:
+    """`messages` with a client's URLs as plain text, wherever `model` would fetch them from this server."""
+    passed_on = next((_PASSED_ON[c.__name__] for c in type(model).__mro__ if c.__name__ in _PASSED_ON), ())
+
+    def safe(content: UserContent) -> UserContent:
+        if isinstance(content, FileUrl) and content.identifier == _FROM_CLIENT:
+            return content if isinstance(content, passed_on) else content.url
+        return content
+
+    def safe_part(part: Any) -> Any:
+        if isinstance(part, UserPromptPart) and not isinstance(part.content, str):
+            return replace(part, content=[safe(content) for content in part.content])
+        return part
+
+    return [
+        replace(message, parts=[safe_part(part) for part in message.parts])
+        if isinstance(message, ModelRequest)
+        else message
+        for message in messages
+    ]
+
+
+def _content(part: dict[str, Any]) -> UserContent:
+    if "text" in part:
+        return str(part["text"])
+    is_image = part["type"] == "input_image"
+    detail = {"detail": part["detail"]} if is_image else None
+    named_type = "image/png" if is_image else mimetypes.guess_type(part.get("filename", ""))[0]
+    source = part.get("image_url") or part.get("file_data") or part.get("file_url")
+    if source is None:
+        return UploadedFile(part["file_id"], "openai", media_type=named_type, vendor_metadata=detail)
+    if "file_data" in part and not source.startswith("data:"):
+        source = f"data:{named_type or 'application/pdf'};base64,{source}"
+    if source.startswith("data:"):
+        content = BinaryContent.from_data_uri(source)
+        content.vendor_metadata = detail
+        return content
+    # Pydantic AI refuses a URL whose type it cannot tell from its path.
+    media_type = mimetypes.guess_type(source.partition("?")[0])[0] or named_type or "application/pdf"
+    kind = ImageUrl if is_image else DocumentUrl
+    return kind(source, media_type=media_type, identifier=_FROM_CLIENT, vendor_metadata=detail)

@@ -1,0 +1,69 @@
+"""Reduces Responses items to what any model can be shown: messages, and tool calls with their results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agenthost.protocol.items import Item
+
+# A tool's result: text, or the content parts that a client sent.
+Result = str | list[dict[str, Any]]
+# The longest call id that Chat Completions takes.
+_MAX_CALL_ID = 40
+
+
+@dataclass
+class Exchange:
+    """One tool call and its result."""
+
+    call_id: str
+    name: str
+    arguments: str
+    result: Result | None = None
+
+
+Step = Item | Exchange
+
+
+def steps_in(items: Sequence[Item]) -> list[Step]:
+    """The messages and finished calls among `items`.
+
+    Models refuse a call without a result, a result without a call, and reasoning that is not their own.
+    """
+    steps: list[Step] = []
+    asked: dict[str, Exchange] = {}
+    for item in items:
+        match item["type"]:
+            case "message":
+                steps.append(item)
+            case "function_call" | "mcp_approval_request":
+                asked_as = item.get("call_id", item["id"])
+                asked[asked_as] = _exchange(asked_as, item)
+                steps.append(asked[asked_as])
+            case "function_call_output" if item["call_id"] in asked:
+                asked.pop(item["call_id"]).result = item["output"]
+            # An approved call has an `mcp_call` of its own.
+            case "mcp_approval_response" if not item["approve"] and item["approval_request_id"] in asked:
+                asked.pop(item["approval_request_id"]).result = denial(item.get("reason"))
+            case "mcp_call":
+                steps.append(_exchange(item["id"], item, _result_of(item)))
+    return [step for step in steps if not isinstance(step, Exchange) or step.result is not None]
+
+
+def denial(reason: str | None) -> str:
+    """What a model is told in place of a denied tool's result."""
+    return f"The user denied this call. {reason or ''}".strip()
+
+
+def _exchange(call_id: str, item: Item, result: str | None = None) -> Exchange:
+    return Exchange(call_id[-_MAX_CALL_ID:], item["name"], item["arguments"], result)
+
+
+def _result_of(call: Item) -> str:
+    match call.get("error"):
+        case None:
+            return str(call.get("output", ""))
+        case {"content": [{"text": text}]}:
+            return str(text)
+        case error:
+            return str(error["content"])

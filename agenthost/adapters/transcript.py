@@ -1,0 +1,153 @@
+"""Keeps a framework's own history in checkpoints, and keeps it true to the host's history.
+
+A framework's messages hold more than Responses items do, such as signed reasoning and the files that
+tools returned. They are stored in entries, each with the marks of the items that it stands for. An entry
+is used only while all of those are in `turn.history`. Every other item is converted afresh, so deleted
+items, posted items, replayed histories and `history_limit` need no handling of their own.
+"""
+
+import hashlib
+import json
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import asdict
+from typing import Any
+
+from agenthost.adapters.replay import Result, Step, denial, steps_in
+from agenthost.agents.outputs import ApprovalRequest, FunctionCall, Incomplete, MessageBreak, Output, Question
+from agenthost.agents.turn import Turn
+from agenthost.protocol.items import Item, text_of
+
+# One of a framework's messages, as JSON.
+Message = dict[str, Any]
+Convert = Callable[[list[Step]], list[Message]]
+Stored = dict[str, Any]
+
+_NO_RESULT = "The client gave no result for this call."
+
+
+class Transcript:
+    """What one turn's run starts from, and what it leaves for the next.
+
+    The model is to see `past`, then the run that is `paused` if there is one, then `news`. A run that
+    keeps nothing is remembered by its items.
+    """
+
+    def __init__(self, turn: Turn, saved: Stored, convert: Convert) -> None:
+        self._turn, self._convert = turn, convert
+        self._history = {_mark(item): item for item in turn.history}
+        self._entries: list[Stored] = []
+        self._kept: Stored = {}
+        self._replaces_past = False
+        self.past: list[Message] = []
+        # Any JSON that the adapter wants back in every later turn.
+        self.notes: dict[str, Any] = saved.get("notes", {})
+
+        resumed = saved["pause"] if self._resumes(saved.get("pause")) else {}
+        self.paused: Any = resumed.get("run")
+        self._paused_marks: list[str] = resumed.get("marks", [])
+        self._call_ids: dict[str, str] = resumed.get("call_ids", {})
+        self._new_items = self._read_history(saved.get("entries", [])) + turn.input
+        # A resumed run is given its outcomes as the results of its own calls.
+        told = {outcome.id for outcome in turn.outcomes if resumed}
+        untold = [item for item in self._new_items if item.get("approval_request_id") not in told]
+        self.news = convert(steps_in(untold))
+
+    def result_for(self, call_id: str) -> Result:
+        """What the paused run is told of a call that is not to run."""
+        turn = self._turn
+        outputs = [item for item in self._new_items if item["type"] == "function_call_output"]
+        results: list[Result] = [
+            *(outcome.output for outcome in turn.outcomes if outcome.ref == call_id),
+            *(denial(decision.reason) for decision in turn.approvals if decision.ref == call_id),
+            *(answer.output for answer in turn.answers if answer.ref == call_id),
+            *(item["output"] for item in outputs if item["call_id"] == self._call_ids.get(call_id)),
+        ]
+        return next(iter(results), _NO_RESULT)
+
+    def keep(self, messages: list[Message], *, replaces_past: bool) -> None:
+        """Record what a finished run added to `past`, or all of its messages if it rewrote that."""
+        self._kept, self._replaces_past = {"messages": messages}, replaces_past
+
+    def keep_paused(self, run: Any, *, replaces_past: bool) -> None:
+        """Record a paused run, as the JSON that the next turn will find in `paused`."""
+        self._kept, self._replaces_past = {"run": run}, replaces_past
+
+    def snapshot(self, **about_pause: Any) -> Stored:
+        """What to store, once the turn has produced all of its items."""
+        entries, pause = self._entries, None
+        marks = self._paused_marks + [_mark(item) for item in self._new_items + self._turn._output()]
+        if self._replaces_past:
+            entries, marks = [], list(dict.fromkeys([*self._history, *marks]))
+        if "run" in self._kept:
+            pause = {"marks": marks, **self._kept, **about_pause}
+        elif self._kept and marks:
+            entries = [*entries, {"marks": marks, **self._kept}]
+        return {"entries": entries, "pause": pause, "notes": self.notes}
+
+    def _resumes(self, pause: Stored | None) -> bool:
+        """A user who has moved on does not need the paused run, which the code may no longer fit."""
+        turn = self._turn
+        if pause is None:
+            return False
+        if turn.answers or turn.waiting or any(decision.approved for decision in turn.approvals):
+            return True
+        moved_on = any(item["type"] == "message" for item in turn.input)
+        return not moved_on and not self._history.keys().isdisjoint(pause["marks"])
+
+    def _read_history(self, entries: list[Stored]) -> list[Item]:
+        """Fill `past`, and return the items that came after it and after the paused run."""
+        starts = {entry["marks"][0]: entry for entry in entries}
+        marks, paused, index = list(self._history), set(self._paused_marks), 0
+        unread: list[Item] = []
+        while index < len(marks):
+            entry = starts.get(marks[index])
+            if entry and marks[index : index + len(entry["marks"])] == entry["marks"]:
+                self._entries.append(entry)
+                messages, length = entry["messages"], len(entry["marks"])
+            elif marks[index] in paused:
+                messages, length = [], 1
+            else:
+                unread.append(self._history[marks[index]])
+                index += 1
+                continue
+            self.past += (self._convert(steps_in(unread)) if unread else []) + messages
+            unread, index = [], index + length
+        return unread
+
+
+async def transcribed(
+    turn: Turn, codec: str, convert: Convert, run: Callable[[Transcript], AsyncGenerator[Output, None]]
+) -> AsyncGenerator[Output, None]:
+    """Run one turn between loading its transcript and saving it."""
+    saved = json.loads(await turn.checkpoints.latest_bytes(codec) or b"{}")
+    if turn.resumed and saved:
+        # The one save comes last, so the earlier attempt lost only its commit, and with that its pauses.
+        for ask in saved["pause"]["asks"] if saved["pause"] else ():
+            yield Question(**ask) if "request" in ask else ApprovalRequest(**ask)
+        return
+
+    transcript = Transcript(turn, saved, convert)
+    asks, call_ids, cut_short = [], {}, False
+    async with aclosing(run(transcript)) as outputs:
+        async for output in outputs:
+            yield output
+            match output:
+                case ApprovalRequest() | Question():
+                    asks.append(asdict(output))
+                case FunctionCall():
+                    # The host replaces an id that a client could not send back.
+                    shown = [item for item in turn._output() if item["type"] == "function_call"]
+                    call_ids[output.call_id] = shown[-1]["call_id"]
+                case Incomplete():
+                    cut_short = True
+    if not cut_short:
+        yield MessageBreak()  # A message counts as output once it has ended.
+    snapshot = transcript.snapshot(asks=asks, call_ids=call_ids)
+    await turn.checkpoints.save_bytes(codec, json.dumps(snapshot, separators=(",", ":")).encode())
+
+
+def _mark(item: Item) -> str:
+    """The text counts as well as the id, since a client edits by deleting an item and posting it again."""
+    text = text_of(item) if item["type"] in ("message", "function_call_output") else ""
+    return hashlib.blake2b(f"{item['id']} {text}".encode(errors="replace"), digest_size=8).hexdigest()

@@ -1,0 +1,10 @@
+from pydantic_ai import Agent, Tool
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+import agenthost
+
+
+def register(name, model_url, pay, **options):
+    model = OpenAIResponsesModel("m", provider=OpenAIProvider(base_url=model_url, api_key="unused"))
+    agenthost.register(name, Agent(model, tools=[Tool(pay, requires_approval=True)]), **options)
