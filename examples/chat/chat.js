@@ -1,0 +1,125 @@
+// The page. The host keeps the history, so the browser remembers only the user's name and the open chat.
+import { get, itemsOf, respond, signIn } from "./host.js";
+import { drawItem, drawPause, element } from "./items.js";
+
+const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((found) => [found.id, found]));
+let chats = [];
+let current;
+
+const isCurrent = (chat) => chat.id === current?.id && chat.agent === current?.agent;
+
+// Runs one action at a time, and shows what went wrong.
+async function busy(action) {
+  ui.problem.replaceChildren();
+  ui.sidebar.disabled = ui.pending.disabled = ui.send.disabled = true;
+  try {
+    await action();
+  } catch (error) {
+    ui.problem.append(error.message);
+  }
+  ui.sidebar.disabled = ui.pending.disabled = ui.send.disabled = false;
+}
+
+async function start() {
+  sessionStorage.user = ui.user.value;
+  signIn(ui.user.value);
+  chats = [];
+  ui.log.replaceChildren();
+  drawChats();
+  const agents = await get("/models");
+  ui.agent.replaceChildren(...agents.data.map(({ id }) => new Option(id)));
+  current = JSON.parse(sessionStorage.chat ?? "null");
+  await loadChats();
+  await openChat(chats.find(isCurrent));
+}
+
+// Without a chat, starts a new one. Its id comes into being on the host with its first turn.
+async function openChat(chat) {
+  current = { id: chat?.id ?? crypto.randomUUID(), agent: chat?.agent ?? ui.agent.value };
+  sessionStorage.chat = JSON.stringify(current);
+  ui.agent.value = current.agent;
+  ui.log.replaceChildren();
+  drawChats();
+  if (chat) for await (const item of itemsOf(current)) ui.log.append(drawItem(item));
+  ui.message.focus();
+}
+
+async function loadChats(after) {
+  const page = await get("/conversations", after ? { after: `${after.agent}:${after.id}` } : {});
+  chats = [...(after ? chats : []), ...page.data];
+  ui.older.hidden = !page.has_more;
+  drawChats();
+}
+
+function drawChats() {
+  ui.chats.replaceChildren(
+    ...chats.map((chat) => {
+      const about = `${chat.agent ?? "new"}${chat.pending_approvals.length ? " · waiting for you" : ""}`;
+      const properties = { ariaCurrent: isCurrent(chat), onclick: () => busy(() => openChat(chat)) };
+      return element("button", properties, chat.preview || "Untitled", element("small", {}, about));
+    }),
+  );
+  // Some agents need all of their answers at once, so they are sent when the last one is given.
+  const pauses = chats.find(isCurrent)?.pending_approvals ?? [];
+  const answers = [];
+  const answered = (answer) => answers.push(answer) === pauses.length && busy(() => send(answers));
+  ui.pending.replaceChildren(...pauses.map((item) => drawPause(item, answered)));
+}
+
+async function send(input) {
+  const drawn = new Map(input.map((item, index) => [index, drawItem(item)]));
+  ui.log.append(...drawn.values());
+  ui.scroller.scrollTop = 0;
+  const stopper = new AbortController();
+  ui.stop.onclick = () => stopper.abort();
+  [ui.send.hidden, ui.stop.hidden] = [true, false];
+  let problem = "The connection was lost.";
+  try {
+    for await (const event of respond(current, input, stopper.signal)) {
+      if (event.item) {
+        const made = drawItem(event.item);
+        drawn.has(event.item.id) ? drawn.get(event.item.id).replaceWith(made) : ui.log.append(made);
+        drawn.set(event.item.id, made);
+      } else if (event.type.endsWith("_text.delta")) {
+        drawn.get(event.item_id).append(event.delta);
+      } else if (event.response && event.response.status !== "in_progress") {
+        problem = problemWith(event.response);
+      }
+    }
+  } catch (error) {
+    problem = stopper.signal.aborted ? "Stopped." : error.message;
+  }
+  [ui.send.hidden, ui.stop.hidden] = [false, true];
+  if (problem) {
+    // A turn that did not finish is not part of the conversation, so it is simply sent again.
+    const again = () => {
+      for (const made of drawn.values()) made.remove();
+      busy(() => send(input));
+    };
+    ui.problem.append(`${problem} `, element("button", { onclick: again }, "Try again"), " ");
+  }
+  await loadChats();
+}
+
+function problemWith(response) {
+  if (response.output.some((item) => item.type === "oauth_consent_request")) return "Give access first.";
+  return response.status === "cancelled" ? "Stopped." : response.error?.message;
+}
+
+ui.composer.onsubmit = (event) => {
+  event.preventDefault();
+  const content = ui.message.value;
+  if (ui.send.disabled || !current || !content.trim()) return;
+  ui.message.value = "";
+  busy(() => send([{ type: "message", role: "user", content }]));
+};
+ui.message.onkeydown = (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  ui.composer.requestSubmit();
+};
+ui.new.onclick = ui.agent.onchange = () => busy(openChat);
+ui.older.onclick = () => busy(() => loadChats(chats.at(-1)));
+ui.user.onchange = () => busy(start);
+ui.user.value = sessionStorage.user ?? ui.user.value;
+busy(start);

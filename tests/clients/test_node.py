@@ -1,0 +1,33 @@
+"""Node clients as they ship, at the versions in node/package.json."""
+
+import json
+import subprocess
+from pathlib import Path
+from shutil import copy
+
+import pytest
+
+from tests.clients.chat import CITIES, REPLIES
+from tests.support.servers import need
+
+pytestmark = [pytest.mark.e2e, pytest.mark.sqlite_only]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A folder of its own, so that parallel test processes do not install over each other."""
+    folder = tmp_path_factory.mktemp("node")
+    for name in ("package.json", "chat.js"):
+        copy(Path(__file__).parent / "node" / name, folder)
+    flags = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
+    subprocess.run([need("npm"), "install", *flags], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("client", ["openai", "openai-chained", "ai-sdk-openai", "ai-sdk-open-responses"])
+def test_a_node_client_finishes_a_tool_chat(host, project, client):
+    given = {"client": client, "baseURL": f"{host.url}/v1", "apiKey": host.key, "headers": host.headers}
+    command = [need("node"), "chat.js", json.dumps({**given, "cities": CITIES})]
+    result = subprocess.run(command, cwd=project, capture_output=True, encoding="utf-8", timeout=120)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout.splitlines()[-1]) == {"whole": REPLIES, "streamed": REPLIES}
