@@ -1,5 +1,6 @@
 """The standalone service, for any ASGI server."""
 
+import gc
 import os
 
 from django.core.asgi import get_asgi_application
@@ -12,3 +13,7 @@ from agenthost.processes import exit_with_parent  # noqa: E402
 
 application = with_agenthost(_django)
 exit_with_parent()
+# Walking every imported object stalls all streams for tens of milliseconds, and a history is
+# thousands of small objects that each count towards the next walk.
+gc.freeze()
+gc.set_threshold(20_000)

@@ -94,6 +94,8 @@ def database() -> dict[str, Any]:
             ) from None
         # A server that has vanished must fail a request, not hold a shared thread for minutes.
         found["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, **found.get("OPTIONS", {})}
+        if text("AGENTHOST_PREPARED_STATEMENTS").lower() not in ("0", "false", "no", "off"):
+            found["OPTIONS"]["prepare_threshold"] = 5
         return found
     return {
         "ENGINE": "django.db.backends.sqlite3",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from django.db import connection, transaction
 
+from sessions_app import driver
 from sessions_app.conf import conf
 
 _across_users: ContextVar[bool] = ContextVar("agenthost_across_users", default=False)
@@ -28,9 +29,7 @@ class Owner:
 
 def set_local(name: str, value: str) -> None:
     """Set what the row-level security policies read, until this transaction ends."""
-    if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT set_config(%s, %s, true)", [f"agenthost.{name}", value])
+    _set_for_transaction(f"agenthost.{name}", value)
 
 
 def enter(owner: Owner) -> None:
@@ -40,10 +39,8 @@ def enter(owner: Owner) -> None:
 
 def limit_idle_time() -> None:
     """Have PostgreSQL end this transaction if its process freezes, so that its locks come free."""
-    if connection.vendor == "postgresql":
-        milliseconds = max(int(conf().lease_seconds * 1000 / 3), 1000)
-        with connection.cursor() as cursor:
-            cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}")
+    milliseconds = max(int(conf().lease_seconds * 1000 / 3), 1000)
+    _set_for_transaction("idle_in_transaction_session_timeout", str(milliseconds))
 
 
 @contextmanager
@@ -75,3 +72,8 @@ def across_users(*, write: bool = False) -> Iterator[None]:
 
 def is_across_users() -> bool:
     return _across_users.get()
+
+
+def _set_for_transaction(name: str, value: str) -> None:
+    if driver.is_postgresql():
+        driver.run("SELECT set_config(%s, %s, true)", name, value)

@@ -10,24 +10,16 @@ from typing import Any, TypeVar
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models.expressions import RawSQL
 
+from sessions_app import driver
 from sessions_app.models import EndUser, Session, Tenant, Turn, UserData
 from sessions_app.scopes import Owner
 
 Row = TypeVar("Row", bound=models.Model)
 
-_BRANCH = """
-    WITH RECURSIVE branch(id, parent_id, kept, end_user_id) AS (
-        SELECT id, parent_id, kept, end_user_id FROM sessions_app_turn WHERE id = %s AND end_user_id = %s
-        UNION ALL
-        SELECT t.id, t.parent_id, t.kept, t.end_user_id FROM branch, sessions_app_turn t
-        WHERE t.id = branch.parent_id AND t.end_user_id = branch.end_user_id
-    )
-"""
-
 
 def tenant_of_key(digest: str) -> str | None:
     """The tenant of a live key for the Responses API."""
-    found = _run(
+    found = driver.run(
         "SELECT t.name FROM sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
         " WHERE k.digest = %s AND NOT k.operator AND k.revoked_at IS NULL",
         digest,
@@ -54,7 +46,7 @@ def visible_turn(owner: Owner, response_id: str) -> Turn | None:
 
 
 def conversations(owner: Owner, key: str) -> list[Session]:
-    found = _run(
+    found = driver.run(
         f"SELECT {_columns(Session, 'a')} FROM sessions_app_session a"
         " WHERE key = %s AND end_user_id = %s AND kind = 'conversation' AND deleted_at IS NULL",
         key,
@@ -65,43 +57,45 @@ def conversations(owner: Owner, key: str) -> list[Session]:
 
 def is_leased(owner: Owner, turn: Turn) -> bool:
     where = "id = %s AND end_user_id = %s AND lease = %s AND status = 'in_progress'"
-    return bool(_run(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))
+    return bool(driver.run(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))
 
 
 def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) -> RawSQL:
     """A subquery for the ids of the turns whose items a child of `tip_id` inherits."""
     return RawSQL(
-        f"{_BRANCH} SELECT id FROM branch WHERE kept UNION SELECT %s", [tip_id, owner.id, also or 0]
+        f"{_branch()} SELECT id FROM branch WHERE kept UNION SELECT %s", [tip_id, owner.id, also or 0]
     )
 
 
 def history(owner: Owner, tip_id: int) -> bytes:
     """A branch's items, joined by commas. The drivers give up the GIL for each row, so this is one row."""
-    joined = "string_agg(body, ',' ORDER BY id)" if _is_postgresql() else "CAST(group_concat(body) AS BLOB)"
-    # SQLite keeps a subquery's order when it feeds an aggregate like this one.
-    [(bodies,)] = _run(
-        f"{_BRANCH} SELECT {joined} FROM (SELECT i.id, i.body FROM branch CROSS JOIN sessions_app_item i"
-        " WHERE branch.kept AND i.turn_id = branch.id AND NOT i.deleted ORDER BY i.id) items",
-        tip_id,
-        owner.id,
-    )
+    if driver.is_postgresql():
+        joined = (
+            "SELECT string_agg(body, ',' ORDER BY i.id) FROM branch, LATERAL"
+            " (SELECT id, body FROM sessions_app_item WHERE turn_id = branch.id AND NOT deleted OFFSET 0) i"
+            " WHERE kept"
+        )
+    else:  # SQLite joins in the order written, and keeps the order of a subquery that feeds an aggregate.
+        joined = (
+            "SELECT CAST(group_concat(body) AS BLOB) FROM (SELECT body FROM branch CROSS JOIN"
+            " sessions_app_item i WHERE kept AND turn_id = branch.id AND NOT deleted ORDER BY i.id)"
+        )
+    [(bodies,)] = driver.run(f"{_branch()} {joined}", tip_id, owner.id)
     return bytes(bodies or b"")
 
 
 def insert(row: UserData) -> None:
     """`row.save()` for a new row, without signals."""
     connection, fields = connections[DEFAULT_DB_ALIAS], _fields(type(row))[1:]
-    names = ", ".join(f'"{field.column}"' for field in fields)
-    values = [field.get_db_prep_save(getattr(row, field.attname), connection) for field in fields]
-    marks = ", ".join(["%s"] * len(fields))
-    [(row.pk,)] = _run(f"INSERT INTO {row._meta.db_table} ({names}) VALUES ({marks}) RETURNING id", *values)
+    values = [_prepared(field, getattr(row, field.attname), connection) for field in fields]
+    [(row.pk,)] = driver.run(_insert_into(type(row)), *values)
     row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
 
 
 def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes]]) -> None:
     for start in range(0, len(items), 1000):
         rows = [(owner.id, turn.id, source, *item) for item in items[start : start + 1000]]
-        _run(
+        driver.run(
             "INSERT INTO sessions_app_item (end_user_id, turn_id, source, public_id, body, deleted) VALUES "
             + ", ".join(["(%s, %s, %s, %s, %s, FALSE)"] * len(rows)),
             *(value for row in rows for value in row),
@@ -111,8 +105,8 @@ def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[st
 def update_turn(owner: Owner, turn: Turn, **values: Any) -> None:
     connection, fields = connections[DEFAULT_DB_ALIAS], [f for f in _fields(Turn) if f.name in values]
     changes = ", ".join(f'"{field.column}" = %s' for field in fields)
-    prepared = (field.get_db_prep_save(values[field.name], connection) for field in fields)
-    _run(
+    prepared = (_prepared(field, values[field.name], connection) for field in fields)
+    driver.run(
         f"UPDATE sessions_app_turn SET {changes} WHERE id = %s AND end_user_id = %s",
         *prepared,
         turn.id,
@@ -122,7 +116,7 @@ def update_turn(owner: Owner, turn: Turn, **values: Any) -> None:
 
 def note_turn(owner: Owner, session_id: int, head_id: int | None, now: datetime) -> None:
     """Move a session's activity and head on, and flag it for pruning if it could have anything to prune."""
-    _run(
+    driver.run(
         "UPDATE sessions_app_session SET active_at = %s, head_id = COALESCE(%s, head_id), changed_at = CASE"
         " WHEN changed_at IS NULL AND (checkpoint_count > 0 OR EXISTS ("
         "   SELECT 1 FROM sessions_app_tenant t WHERE t.id = tenant_id AND t.resumable_turns IS NOT NULL"
@@ -136,7 +130,7 @@ def note_turn(owner: Owner, session_id: int, head_id: int | None, now: datetime)
 
 
 def next_checkpoint_position(owner: Owner, session_id: int, now: datetime) -> int:
-    [(position,)] = _run(
+    [(position,)] = driver.run(
         "UPDATE sessions_app_session SET checkpoint_count = checkpoint_count + 1,"
         " changed_at = COALESCE(changed_at, %s) WHERE id = %s AND end_user_id = %s"
         " RETURNING checkpoint_count",
@@ -150,7 +144,7 @@ def next_checkpoint_position(owner: Owner, session_id: int, now: datetime) -> in
 def add_usage(tenant_id: int, day: date, agent: str, shard: int, **counts: int) -> None:
     """Add to a row of DailyUsage, which springs up on first use."""
     names = ("turns", "failures", "denials", "input_tokens", "output_tokens")
-    _run(
+    driver.run(
         f"INSERT INTO sessions_app_dailyusage AS used (tenant_id, day, agent, shard, {', '.join(names)})"
         " VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)"
         " ON CONFLICT (tenant_id, day, agent, shard) DO UPDATE SET "
@@ -161,27 +155,34 @@ def add_usage(tenant_id: int, day: date, agent: str, shard: int, **counts: int) 
 
 
 def add_user_tokens(owner: Owner, day: date, tokens: int) -> None:
-    _run(
+    driver.run(
         "UPDATE sessions_app_enduser SET tokens_day = %s,"
         " tokens_used = CASE WHEN tokens_day = %s THEN tokens_used ELSE 0 END + %s WHERE id = %s",
         *(day.isoformat(), day.isoformat(), tokens, owner.id),
     )
 
 
-def _run(statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
-    with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
-        cursor.execute(statement, parameters)
-        return cursor.cursor.fetchall() if cursor.cursor.description else []
+def _branch() -> str:
+    """The table `branch`: a turn and its ancestors, given its id and its end user's."""
+    # Unfenced, PostgreSQL may scan all of the user's turns at each step.
+    fenced = "LATERAL (SELECT * FROM sessions_app_turn WHERE id = branch.parent_id OFFSET 0)"
+    return (
+        "WITH RECURSIVE branch(id, parent_id, kept, end_user_id) AS ("
+        " SELECT id, parent_id, kept, end_user_id FROM sessions_app_turn WHERE id = %s AND end_user_id = %s"
+        " UNION ALL SELECT t.id, t.parent_id, t.kept, t.end_user_id"
+        f" FROM branch, {fenced if driver.is_postgresql() else 'sessions_app_turn'} t"
+        " WHERE t.id = branch.parent_id AND t.end_user_id = branch.end_user_id)"
+    )
 
 
 def _one_with(
     model: type[Row], link: str, linked: type[models.Model], where: str, *parameters: Any, lock: bool = False
 ) -> Row | None:
     """One row of `model`, called `a` in `where`, with the row that `link` points at, called `b`."""
-    found = _run(
+    found = driver.run(
         f"SELECT {_columns(model, 'a')}, {_columns(linked, 'b')} FROM {model._meta.db_table} a"
         f" JOIN {linked._meta.db_table} b ON b.id = a.{link}_id WHERE {where}"
-        + (" FOR NO KEY UPDATE OF a" if lock and _is_postgresql() else ""),
+        + (" FOR NO KEY UPDATE OF a" if lock and driver.is_postgresql() else ""),
         *parameters,
     )
     if not found:
@@ -198,6 +199,18 @@ def _instance(model: type[Row], stored: Iterable[Any]) -> Row:
         if values[index] is not None:
             values[index] = convert(values[index], column, connection)
     return model.from_db(DEFAULT_DB_ALIAS, (), values)
+
+
+def _prepared(field: Any, value: Any, connection: Any) -> Any:
+    """Both drivers take anything but a moment or JSON as it is."""
+    return field.get_db_prep_save(value, connection) if isinstance(value, datetime | list) else value
+
+
+@cache
+def _insert_into(model: type[models.Model]) -> str:
+    columns = [f'"{field.column}"' for field in _fields(model)[1:]]
+    marks = ", ".join(["%s"] * len(columns))
+    return f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) VALUES ({marks}) RETURNING id"
 
 
 @cache
@@ -224,8 +237,3 @@ def _fields(model: type[models.Model]) -> Sequence[Any]:
 
 def _moment(value: datetime) -> Any:
     return connections[DEFAULT_DB_ALIAS].ops.adapt_datetimefield_value(value)
-
-
-@cache
-def _is_postgresql() -> bool:
-    return connections[DEFAULT_DB_ALIAS].vendor == "postgresql"

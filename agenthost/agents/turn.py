@@ -88,6 +88,8 @@ class Turn:
     waiting: Sequence[Any] = ()
     # True when a crashed background turn runs again and its latest checkpoint is its own.
     resumed: bool = False
+    # True when a crash would make this turn run again from its latest checkpoint.
+    resumable: bool = False
 
     @property
     def tenant(self) -> str:

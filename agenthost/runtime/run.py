@@ -194,6 +194,7 @@ class Run:
             outcomes=list(pauses.outcomes),
             waiting=list(pauses.waiting.values()),
             resumed=admitted.resumed,
+            resumable=self.row.attempts_left > 0,
         )
 
     async def _keep(self, turn: Turn) -> None:
