@@ -1,5 +1,7 @@
 """Settings of the standalone service. docs/settings.md lists the environment variables behind them."""
 
+from datetime import timedelta
+
 from agenthost import environment
 
 _given = environment.agenthost_settings()
@@ -20,8 +22,9 @@ INSTALLED_APPS = [
     "agenthost",
     "checkpoints_app",
     "sessions_app",
-    "unfold",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",
+    "unfold.apps.BasicAppConfig",
+    "axes",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
@@ -40,7 +43,26 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
+
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+SESSION_COOKIE_AGE = 12 * 3600
+
+# By account and address together. By address alone, a proxy that uvicorn has not been told to trust
+# (FORWARDED_ALLOW_IPS) would let one stranger lock out every operator.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_RESET_ON_SUCCESS = True
+AXES_LOCKOUT_CALLABLE = "agenthost.admin.logins.locked_out"
+# Logins are in the audit log.
+AXES_DISABLE_ACCESS_LOG = True
 
 TEMPLATES = [
     {

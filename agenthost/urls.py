@@ -1,9 +1,12 @@
-from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
+
+from agenthost.admin.site import site
 
 urlpatterns = [
     path("", RedirectView.as_view(url="admin/")),
     path("", include("agenthost.api.urls")),
-    path("admin/", admin.site.urls),
+    path("", include("agenthost.ops.urls")),
+    path("", include("agenthost.openapi.urls")),
+    path("admin/", site.urls),
 ]

@@ -1,15 +1,21 @@
 import os
-import secrets
 from argparse import ArgumentParser
 from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.management import BaseCommand, CommandError
-from django.db import connection, transaction
+from django.db import connection
 
 from agenthost import processes, serving
+from agenthost.admin import roles
 from agenthost.agents import registry
-from agenthost.management.base import add_agents_argument, is_standalone, prepare_database, use_agents
+from agenthost.management.base import (
+    add_agents_argument,
+    command_actor,
+    is_standalone,
+    prepare_database,
+    use_agents,
+)
 from sessions_app.conf import conf
 
 
@@ -72,12 +78,6 @@ class Command(BaseCommand):
 
 def _first_admin() -> str | None:
     """Make the admin account if there is no account yet, and return its password."""
-    accounts, password = get_user_model().objects, secrets.token_urlsafe(12)
-    with transaction.atomic():
-        if accounts.exists():
-            return None
-        account, made = accounts.get_or_create(username="admin", is_staff=True, is_superuser=True)
-        if made:
-            account.set_password(password)
-            account.save()
-    return password if made else None
+    if get_user_model().objects.exists():
+        return None
+    return roles.create_account("admin", actor=command_actor(), superuser=True)

@@ -1,0 +1,1 @@
+"""The operators' admin. Its views parse, load through `access`, call one action and render."""

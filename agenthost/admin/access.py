@@ -1,0 +1,115 @@
+"""What an operator may see and do. A row outside their tenants and a missing row give the same 404."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest
+from django.shortcuts import get_object_or_404
+
+from agenthost.models import Grant
+from sessions_app.models import EndUser, Session, Tenant
+from sessions_app.scopes import across_users
+
+Row = TypeVar("Row", bound=Model)
+Role = Grant.Role
+# Each role includes those before it.
+_RANKS = {role: rank for rank, role in enumerate(Role.values, 1)}
+
+
+@dataclass(frozen=True)
+class Operator:
+    actor: str
+    # The highest rank by tenant id. The key None stands for every tenant.
+    ranks: dict[int | None, int]
+
+    def may(self, role: str, tenant_id: int | None = None) -> bool:
+        """Whether they have the role in this tenant, or with None, in all tenants."""
+        return max(self.ranks.get(None, 0), self.ranks.get(tenant_id, 0)) >= _RANKS[role]
+
+    def require(self, role: str, tenant_id: int | None = None) -> None:
+        if not self.may(role, tenant_id):
+            where = "this tenant" if tenant_id else "all tenants"
+            raise PermissionDenied(f"This needs the {role} role for {where}.")
+
+    @property
+    def sees_all(self) -> bool:
+        return None in self.ranks
+
+    def within(self, rows: QuerySet[Row], tenant_field: str = "tenant_id") -> QuerySet[Row]:
+        """Only those rows that belong to the operator's tenants."""
+        return rows if self.sees_all else rows.filter(**{f"{tenant_field}__in": list(self.ranks)})
+
+    @cached_property
+    def tenant_ids(self) -> dict[str, int]:
+        """The tenants that a grant names, by name, which is how the audit log refers to them."""
+        named = Tenant.objects.filter(id__in=[key for key in self.ranks if key])
+        return dict(named.values_list("name", "id"))
+
+    def may_by_name(self, role: str, tenant: str) -> bool:
+        return self.may(role) or self.may(role, self.tenant_ids.get(tenant))
+
+    def within_named(self, rows: QuerySet[Row]) -> QuerySet[Row]:
+        """For rows that name their tenant. One that names none, such as a login, needs all tenants."""
+        return rows if self.sees_all else rows.filter(tenant__in=self.tenant_ids)
+
+
+class Visit(HttpRequest):
+    """A request that the site has let in."""
+
+    operator: Operator
+
+
+def actor_of(account: Any) -> str:
+    return f"operator:{account.get_username()}"
+
+
+def operator_of(account: Any) -> Operator | None:
+    """None unless this is an active staff account with a role. A superuser administers all tenants."""
+    if not (account.is_active and account.is_staff):
+        return None
+    if getattr(account, "is_superuser", False):
+        return Operator(actor_of(account), {None: _RANKS[Role.ADMINISTRATOR]})
+    ranks = {grant.tenant_id: _RANKS[grant.role] for grant in Grant.objects.filter(account_id=account.pk)}
+    return Operator(actor_of(account), ranks) if ranks else None
+
+
+def load_tenant(request: Visit, tenant_id: int, role: str = Role.VIEWER) -> Tenant:
+    tenant = get_object_or_404(request.operator.within(Tenant.objects.all(), "id"), id=tenant_id)
+    request.operator.require(role, tenant.id)
+    return tenant
+
+
+def load_user(request: Visit, user_id: int, role: str = Role.VIEWER) -> EndUser:
+    with across_users():
+        rows = request.operator.within(EndUser.objects.select_related("tenant"))
+        user = get_object_or_404(rows, id=user_id)
+    request.operator.require(role, user.tenant_id)
+    return user
+
+
+def load_session(request: Visit, session_id: int, role: str = Role.VIEWER) -> Session:
+    with across_users():
+        rows = request.operator.within(Session.objects.select_related("end_user__tenant"))
+        session = get_object_or_404(rows, id=session_id)
+    request.operator.require(role, session.tenant_id)
+    return session
+
+
+def chosen_tenant(request: Visit) -> Tenant | None:
+    """The tenant that `?tenant=` narrows a list to."""
+    return load_tenant(request, number(request, "tenant")) if "tenant" in request.GET else None
+
+
+def chosen_user(request: Visit) -> EndUser | None:
+    return load_user(request, number(request, "user")) if "user" in request.GET else None
+
+
+def number(request: HttpRequest, name: str, default: int = 0) -> int:
+    """A whole number in the query string, small enough for any database."""
+    text = request.GET.get(name, str(default))
+    if not (text.isascii() and text.isdigit() and len(text) <= 16):
+        raise Http404
+    return int(text)

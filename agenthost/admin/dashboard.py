@@ -1,0 +1,149 @@
+"""The dashboard. Its figures come from roll-up rows and capped counts, so its cost does not grow."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.db import connection
+from django.db.models import QuerySet, Sum
+from django.db.models.functions import TruncDate
+from django.http import HttpResponse
+from django.template.defaultfilters import filesizeformat
+
+from agenthost.admin import activity, pages, pruning
+from agenthost.admin.access import Visit, chosen_tenant, number
+from agenthost.runtime import readiness
+from checkpoints_app.models import PruneRun
+from sessions_app.models import DailyUsage, Tenant
+from sessions_app.scopes import across_users
+
+PERIODS = (7, 30, 90)
+USAGE = ("turns", "failures", "input_tokens", "output_tokens", "denials")
+PURPLE, LILAC, RED, AMBER, GREEN = "#9333ea", "#d8b4fe", "#ef4444", "#f59e0b", "#10b981"
+_GREY = "#8b93a1"
+_CHART_OPTIONS = {
+    "animation": False,
+    "maintainAspectRatio": False,
+    "interaction": {"mode": "index", "intersect": False},
+    "datasets": {"bar": {"borderRadius": 2, "maxBarThickness": 28}},
+    "plugins": {"legend": {"display": False}},
+    "scales": {
+        "x": {
+            "stacked": True,
+            "grid": {"display": False},
+            "ticks": {"color": _GREY, "maxTicksLimit": 6, "maxRotation": 0},
+        },
+        "y": {
+            "stacked": True,
+            "border": {"display": False},
+            "grid": {"lineWidth": 0.5},
+            "ticks": {"color": _GREY, "maxTicksLimit": 4, "precision": 0, "format": {"notation": "compact"}},
+        },
+    },
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    days: list[date]
+    # A label, a colour, and a value for each day that has one.
+    series: list[tuple[str, str, Counter[date]]]
+
+    @property
+    def empty(self) -> bool:
+        return not any(values.total() for _, _, values in self.series)
+
+    @property
+    def data(self) -> str:
+        datasets = [
+            {"label": label, "backgroundColor": colour, "data": [values[day] for day in self.days]}
+            for label, colour, values in self.series
+        ]
+        return json.dumps({"labels": [f"{day.day} {day:%b}" for day in self.days], "datasets": datasets})
+
+
+def show(request: Visit) -> HttpResponse:
+    tenant, period = chosen_tenant(request), number(request, "days", 30)
+    days = last_days(period if period in PERIODS else 30)
+    tenants = request.operator.within(Tenant.objects.all(), "id")
+    usage = usage_since(days[0], tenants.filter(id=tenant.id) if tenant else tenants)
+    used: dict[str, Counter[date]] = {name: Counter() for name in USAGE}
+    agents: dict[str, Counter[str]] = {}
+    for row in summed(usage, "day", "agent"):
+        for name in USAGE:
+            used[name][row["day"]] += row[f"all_{name}"]
+            agents.setdefault(row["agent"], Counter())[name] += row[f"all_{name}"]
+    charts = [
+        Chart(
+            "Turns",
+            days,
+            [("Not failed", PURPLE, used["turns"] - used["failures"]), ("Failed", RED, used["failures"])],
+        ),
+        Chart(
+            "Tokens",
+            days,
+            [("Input", LILAC, used["input_tokens"]), ("Output", PURPLE, used["output_tokens"])],
+        ),
+        Chart("Denied approvals", days, [("Denied", AMBER, used["denials"])]),
+    ]
+    storage = None
+    # Storage is shared, so its figures would tell one tenant's operator about the others.
+    if request.operator.sees_all and not tenant:
+        storage, freed = _database_size(), _freed_by_day(days[0])
+        title = f"Pruning freed {filesizeformat(freed.total())}"
+        charts.append(Chart(title, days, [("Bytes", GREEN, freed)]))
+    with across_users():
+        waiting = pages.capped_count(activity.waiting(request, tenant))
+    return pages.render(
+        request,
+        "dashboard",
+        "Dashboard",
+        pages.trail_to(tenant),
+        tenant=tenant,
+        periods=PERIODS,
+        period=len(days),
+        totals={name: values.total() for name, values in used.items()},
+        agents=[(name, dict(sums)) for name, sums in sorted(agents.items())],
+        charts=charts,
+        chart_options=json.dumps(_CHART_OPTIONS),
+        storage=storage,
+        waiting=waiting,
+        checks=async_to_sync(readiness.run_checks)(),
+        schedule=pruning.schedule(),
+    )
+
+
+def last_days(count: int) -> list[date]:
+    today = datetime.now(UTC).date()
+    return [today - timedelta(back) for back in reversed(range(count))]
+
+
+def usage_since(first: date, tenants: QuerySet[Tenant] | list[Tenant]) -> QuerySet[DailyUsage]:
+    # Naming the tenants, even all of them, lets the index on (tenant, day) skip older days.
+    return DailyUsage.objects.filter(tenant__in=tenants, day__gte=first)
+
+
+def summed(usage: QuerySet[DailyUsage], *by: str) -> list[dict[str, Any]]:
+    """For each group, `all_turns`, `all_failures` and so on."""
+    return list(usage.values(*by).annotate(**{f"all_{name}": Sum(name) for name in USAGE}))
+
+
+def _freed_by_day(first: date) -> Counter[date]:
+    runs = PruneRun.objects.filter(started_at__gte=datetime.combine(first, time(), UTC), bytes_freed__gt=0)
+    by_day = runs.values(day=TruncDate("started_at", tzinfo=UTC)).annotate(freed=Sum("bytes_freed"))
+    return Counter({row["day"]: row["freed"] for row in by_day})
+
+
+def _database_size() -> int:
+    on_sqlite = "SELECT page_count * page_size FROM pragma_page_count(), pragma_page_size()"
+    on_postgresql = (
+        "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
+        " WHERE relkind = 'r' AND relname ~ '^(sessions_app|checkpoints_app)_'"
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(on_sqlite if connection.vendor == "sqlite" else on_postgresql)
+        return int(cursor.fetchone()[0])

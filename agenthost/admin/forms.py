@@ -1,0 +1,114 @@
+"""The admin's forms. They parse; the actions behind them decide."""
+
+from typing import Any
+
+from django import forms
+from django.contrib.admin.forms import AdminAuthenticationForm
+from django.contrib.auth.forms import PasswordChangeForm
+
+from agenthost.admin.access import Role, operator_of
+from agenthost.admin.theme import ThemedForm
+from agenthost.governance import policy
+from agenthost.governance.errors import MAX_REASON
+from sessions_app.models import TENANT_NAME, Tenant
+
+
+class LoginForm(ThemedForm, AdminAuthenticationForm):
+    def confirm_login_allowed(self, user: Any) -> None:
+        super().confirm_login_allowed(user)
+        if operator_of(user) is None:
+            raise forms.ValidationError("This account has no role here. Ask an administrator to grant one.")
+
+
+class PasswordForm(ThemedForm, PasswordChangeForm):
+    pass
+
+
+class ReasonForm(ThemedForm):
+    reason = forms.CharField(
+        max_length=MAX_REASON,
+        widget=forms.TextInput({"autofocus": True, "autocomplete": "off"}),
+        help_text="Goes into the audit log under your name. A ticket number is a good reason.",
+    )
+
+
+class EraseForm(ReasonForm):
+    confirmation = forms.CharField(widget=forms.TextInput({"autocomplete": "off"}))
+
+    def __init__(self, word: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._word = word
+        self.fields["confirmation"].label = f"Type “{word}” to confirm"
+
+    def clean(self) -> dict[str, Any]:
+        if self.cleaned_data.pop("confirmation", self._word) != self._word:
+            self.add_error("confirmation", f"That is not “{self._word}”. Nothing was erased.")
+        return self.cleaned_data
+
+
+class VerifyForm(ThemedForm):
+    head = forms.CharField(
+        label="Earlier head",
+        required=False,
+        help_text="Optional. With the head from an earlier check, this also detects a tail that was cut off.",
+    )
+
+
+class AuditExportForm(ThemedForm):
+    format = forms.ChoiceField(choices=[("csv", "CSV"), ("jsonl", "JSON Lines")])
+
+
+class TenantForm(ThemedForm):
+    name = forms.RegexField(
+        TENANT_NAME,
+        strip=True,
+        help_text="It cannot be changed later.",
+        error_messages={"invalid": "Use up to 128 letters, digits, dots, dashes and underscores."},
+    )
+
+
+class KeyForm(ThemedForm):
+    label = forms.CharField(max_length=200, required=False, help_text="Where the key will be used.")
+    operator = forms.BooleanField(
+        label="Operator key",
+        required=False,
+        help_text="For /ops/v1/, where it can export and erase. It cannot call the Responses API.",
+    )
+
+
+class _AgentNames(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return sorted(set(super().clean(value).replace(",", " ").split()))
+
+
+class _PolicyFields(forms.ModelForm):  # type: ignore[type-arg]
+    suspended_agents = _AgentNames(
+        required=False, help_text="Agents that take no new turns, by name, with commas between."
+    )
+
+    class Meta:
+        model = Tenant
+        fields = [*policy.FIELDS, "suspended_agents", "suspended"]
+
+
+class PolicyForm(ThemedForm, _PolicyFields):  # type: ignore[misc]
+    pass
+
+
+class GrantForm(ThemedForm):
+    account = forms.CharField(max_length=150, label="Account name")
+    role = forms.ChoiceField(choices=Role.choices)
+    tenants = forms.CharField(help_text="Names with commas between, or * for all tenants, future ones too.")
+
+    def clean_tenants(self) -> list[Tenant | None]:
+        names = set(self.cleaned_data["tenants"].replace(",", " ").split())
+        if names == {"*"}:
+            return [None]
+        found: list[Tenant | None] = list(Tenant.objects.filter(name__in=names).order_by("name"))
+        if not names or len(found) < len(names):
+            unknown = ", ".join(sorted(names - {str(tenant) for tenant in found}))
+            raise forms.ValidationError(f"There is no tenant called “{unknown}”.")
+        return found

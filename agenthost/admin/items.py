@@ -1,0 +1,134 @@
+"""Stored items in a form that a person can read.
+
+An entry holds content only if it was asked to, so no template can show it by mistake. The name of a tool
+that the agent called counts as metadata. Its arguments and result are content.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Case, QuerySet, When
+from django.db.models.functions import Length
+
+from agenthost.protocol.ids import QUESTION_PREFIX
+from agenthost.protocol.items import asked_id
+from agenthost.runtime import stored
+from sessions_app.models import Approval, Item
+from sessions_app.scopes import Owner
+
+# A larger item, which is most likely a file, is never read from the database.
+MAX_BYTES = 512 * 1024
+_KINDS = {
+    "reasoning": ("Reasoning", "psychology"),
+    "function_call": ("Client function", "function"),
+    "function_call_output": ("Function result", "output"),
+    "mcp_call": ("Tool call", "build"),
+    "mcp_approval_request": ("Approval request", "front_hand"),
+    "mcp_approval_response": ("Decision", "gavel"),
+    "oauth_consent_request": ("Consent request", "key"),
+}
+_SPEAKERS = {"user": ("User", "person"), "assistant": ("Agent", "smart_toy")}
+
+
+@dataclass(kw_only=True)
+class Entry:
+    row: Item
+    kind: str = ""
+    icon: str = "block"
+    size: int
+    tool: str = ""
+    outcome: str = ""
+    note: str = ""
+    pause_id: str | None = None
+    # Pairs of a caption and a text.
+    content: list[tuple[str, str]] = field(default_factory=list)
+
+
+def readable(rows: QuerySet[Item]) -> QuerySet[Item]:
+    sized = rows.defer("body").annotate(size=Length("body"))
+    return sized.annotate(shown=Case(When(size__lte=MAX_BYTES, then="body")))
+
+
+def entries(owner: Owner, rows: list[Item], *, revealed: bool) -> list[Entry]:
+    """Describe rows that came from `readable`, with what became of the approvals among them."""
+    found = [_entry(row, revealed) for row in rows]
+    asking = [entry.pause_id for entry in found if entry.pause_id]
+    statuses = dict(
+        Approval.objects.of(owner).filter(public_id__in=asking).values_list("public_id", "status")
+    )
+    for entry in found:
+        entry.outcome = statuses.get(entry.pause_id or "", entry.outcome)
+    return found
+
+
+def pretty(value: Any) -> str:
+    """A value as JSON that is easy to read, or a text that is no JSON as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            if isinstance(parsed := json.loads(value), dict | list):
+                return pretty(parsed)
+        return _sendable(value)
+    line = json.dumps(value, ensure_ascii=False)
+    text = line if len(line) <= 80 else json.dumps(value, indent=2, ensure_ascii=False)
+    return _sendable(text)
+
+
+def _sendable(text: str) -> str:
+    """Half a surrogate pair is valid in JSON, and so in an agent's memory, but not in UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _entry(row: Any, revealed: bool) -> Entry:
+    entry = Entry(row=row, size=row.size)
+    if not row.size:
+        entry.kind = "Deleted by the user"
+        return entry
+    if row.shown is None:
+        entry.kind, entry.icon, entry.note = (
+            "Large item",
+            "attachment",
+            "Too large to show. An export has it.",
+        )
+        return entry
+    item = stored.decode(row.shown)
+    if item["type"] == "message":
+        entry.kind, entry.icon = _SPEAKERS.get(item["role"], (item["role"].capitalize(), "settings"))
+    else:
+        entry.kind, entry.icon = _KINDS[item["type"]]
+    if item["type"] == "mcp_approval_response":
+        entry.outcome = "approved" if item["approve"] else "denied"
+    elif item["type"] == "mcp_call":
+        entry.outcome = item["status"]
+    if item["type"] == "function_call" and item["call_id"].startswith(f"{QUESTION_PREFIX}_"):
+        entry.kind, entry.icon = "Question", "help"
+    if row.deleted:
+        entry.note = "Deleted by the user, and kept under a legal hold."
+    if row.source == Item.Source.AGENT:
+        entry.pause_id = asked_id(item)
+    if revealed or row.source != Item.Source.CLIENT:
+        entry.tool = item.get("name", "")
+    if revealed:
+        entry.content = _content(item)
+    return entry
+
+
+def _content(item: dict[str, Any]) -> list[tuple[str, str]]:
+    found = [("", _text([*item.get("summary", ()), *item.get("content", ())]))]
+    for key in ("arguments", "output", "error", "reason", "consent_link"):
+        if value := item.get(key):
+            shown = _text(value) if isinstance(value, list) else pretty(value)
+            found.append((key.replace("_", " ").capitalize(), shown))
+    return [(caption, text) for caption, text in found if text]
+
+
+def _text(parts: list[dict[str, Any]]) -> str:
+    """An image or file is named and never embedded, since loading it would call out to its address."""
+    names = {"input_image": "[image]", "input_file": "[file]"}
+    return "\n".join(
+        f"{names[part['type']]} {part.get('filename', '')}".strip()
+        if part["type"] in names
+        else part.get("text", part.get("refusal", ""))
+        for part in parts
+    )

@@ -1,0 +1,95 @@
+"""The picture of a session's checkpoints: a row for each, a lane for each branch, and why each is kept."""
+
+from dataclasses import dataclass
+
+from agenthost.admin.transcript import Node
+from checkpoints_app import liveness
+from checkpoints_app.models import Checkpoint
+from sessions_app.models import Session
+
+ROW_HEIGHT, LANE_WIDTH, MAX_LANES, MAX_ROWS = 52, 18, 5, 200
+OBSOLETE = "Nothing can reach it, so pruning will delete it"
+_TONES = {
+    liveness.ENDS_A_TURN: "ends",
+    liveness.RUNNING: "running",
+    liveness.BASE: "base",
+    liveness.HELD: "held",
+    OBSOLETE: "obsolete",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dot:
+    checkpoint: Checkpoint
+    turn: Node
+    reason: str
+    tone: str
+    x: int
+    y: int
+    # An SVG path to its nearest ancestor, which is dashed if what lay between is pruned or not shown.
+    edge: str
+    dashed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lineage:
+    dots: list[Dot]
+    stored: int
+    pruned: int
+    size: int
+    width: int
+    height: int
+
+
+def draw(session: Session, nodes: list[Node]) -> Lineage:
+    """The checkpoints that these turns wrote, with totals for the whole session."""
+    user = session.end_user
+    owner = user.as_owner()
+    survey = liveness.survey(
+        owner, session, held=user.held_since is not None, resumable_turns=user.tenant.resumable_turns
+    )
+    turns = {node.id: node for node in nodes}
+    written = Checkpoint.objects.of(owner).filter(turn_id__in=turns).defer("payload", "bases")
+    rows = list(written.order_by("-position")[:MAX_ROWS])[::-1]
+    lanes = {branch: lane for lane, branch in enumerate(sorted({turns[row.turn_id].branch for row in rows}))}
+
+    dots: dict[int | None, Dot] = {}
+    newest: dict[int, Dot] = {}
+    for index, row in enumerate(rows):
+        turn = turns[row.turn_id]
+        x = LANE_WIDTH // 2 + lanes[turn.branch] % MAX_LANES * LANE_WIDTH
+        y = ROW_HEIGHT // 2 + index * ROW_HEIGHT
+        above = dots.get(row.parent) or _inherited(turn, newest)
+        reason = survey.reasons.get(row.position, OBSOLETE)
+        dots[row.position] = newest[turn.id] = Dot(
+            checkpoint=row,
+            turn=turn,
+            reason=reason,
+            tone=_TONES[reason],
+            x=x,
+            y=y,
+            edge=_edge(above, x, y) if row.parent else "",
+            dashed=row.parent not in dots,
+        )
+    return Lineage(
+        dots=list(dots.values()),
+        stored=len(survey.entries),
+        pruned=session.checkpoint_count - len(survey.entries),
+        size=sum(entry.stored_size for entry in survey.entries),
+        width=min(len(lanes), MAX_LANES) * LANE_WIDTH,
+        height=len(rows) * ROW_HEIGHT,
+    )
+
+
+def _inherited(turn: Node | None, newest: dict[int, Dot]) -> Dot | None:
+    while turn and turn.id not in newest:
+        turn = turn.parent
+    return newest[turn.id] if turn else None
+
+
+def _edge(above: Dot | None, x: int, y: int) -> str:
+    if above is None:
+        return f"M{x} {y - ROW_HEIGHT // 2}V{y}"
+    # It leaves its ancestor's lane at once, so that it crosses no dot on the way down.
+    bend = above.y + ROW_HEIGHT // 2
+    return f"M{above.x} {above.y}C{above.x} {bend} {x} {above.y} {x} {bend}V{y}"

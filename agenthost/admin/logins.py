@@ -1,0 +1,68 @@
+"""Logging in and out, and one's own password."""
+
+from functools import partial
+from typing import Any
+
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash, views
+from django.contrib.auth.forms import AuthenticationForm
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import redirect
+
+from agenthost.admin import pages
+from agenthost.admin.access import Visit, actor_of
+from agenthost.admin.forms import LoginForm, PasswordForm
+from agenthost.runtime import refusals
+from sessions_app import audit
+
+AUDITED = "agenthost.login_audited"
+
+
+class Login(views.LoginView):
+    form_class = LoginForm
+    template_name = "agenthost/admin/login.html"
+    next_page = f"{pages.NAMESPACE}:index"
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        response = super().form_valid(form)
+        audit_login(self.request)
+        return response
+
+    def form_invalid(self, form: AuthenticationForm) -> HttpResponse:
+        # Like a refused API caller, at a rate that no flood can raise. The name may be a mistyped password.
+        with transaction.atomic():
+            refusals.append("admin_login", "", None)
+        return super().form_invalid(form)
+
+
+def audit_login(request: HttpRequest) -> None:
+    audit.record("login", actor=actor_of(request.user))
+    request.session[AUDITED] = True
+
+
+def locked_out(request: HttpRequest, response: HttpResponse, credentials: Any) -> HttpResponse:
+    """For django-axes: keep the login page, which says that the account is locked."""
+    response.status_code = 429
+    return response
+
+
+def change_password(request: Visit) -> HttpResponseBase:
+    def act(new_password1: str, **_: str) -> HttpResponse:
+        account: Any = request.user
+        account.set_password(new_password1)
+        account.save()
+        update_session_auth_hash(request, account)
+        messages.success(request, "Your password is changed.")
+        return redirect(pages.url("index"))
+
+    return pages.ask(
+        request,
+        partial(PasswordForm, request.user),
+        act,
+        title="Change your password",
+        trail=(),
+        explanation="Your other browsers will be logged out.",
+        button="Change password",
+    )

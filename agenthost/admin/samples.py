@@ -1,0 +1,115 @@
+"""The sample traffic behind `demo`. Every turn really runs, and then its dates are moved into the past."""
+
+import logging
+import random
+from collections.abc import AsyncIterator, Iterator
+from datetime import datetime, timedelta
+
+from django.db.models import F
+from django.utils import timezone
+
+import agenthost
+from agenthost import demo  # noqa: F401  It registers "echo" and "refunds".
+from agenthost.agents.turn import Identity
+from agenthost.governance import holds, policy, pruning
+from agenthost.testing import Host, User
+from checkpoints_app.models import Checkpoint, PruneRun
+from sessions_app.models import Approval, DailyUsage, EndUser, Session, Tenant, Turn
+from sessions_app.scopes import across_users
+from sessions_app.stores import keys
+
+DAYS = 30
+TENANTS = {
+    "demo-shop": ("alice", "bob", "carol@example.com", "auth0|5f7c8e", "dave"),
+    "demo-outlet": ("alice", "erin", "urn:outlet:42"),
+}
+_GOODS = ("kettle", "desk lamp", "rain jacket", "bicycle pump", "tent")
+_DATES = {
+    EndUser: ("created_at",),
+    Session: ("created_at", "active_at", "changed_at"),
+    Turn: ("created_at", "finished_at"),
+    Approval: ("created_at", "decided_at"),
+    Checkpoint: ("created_at",),
+}
+
+
+@agenthost.agent("support")
+async def support(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
+    if "invoice" in turn.text:
+        raise TimeoutError("The billing service did not answer.")
+    if goods := next((goods for goods in _GOODS if goods in turn.text), None):
+        yield agenthost.Reasoning(f"They ask about a {goods}, so the order has to be looked up first.")
+        yield agenthost.ToolCall("find_order", {"item": goods}, {"status": "shipped", "arrives": "Thursday"})
+        await turn.memory.put("last_order", {"item": goods})
+        yield f"Your {goods} has shipped, and arrives on Thursday."
+    else:
+        yield "Yes. I have noted that for the courier."
+    yield agenthost.Usage(180 + 60 * len(turn.history), 20 + len(turn.text))
+
+
+def run(*, actor: str) -> Iterator[int]:
+    """Run one day after another, and yield the number of turns in each."""
+    tenants = [policy.create_tenant(name, actor=actor) for name in TENANTS]
+    for tenant in tenants:
+        keys.create(tenant, actor=actor, label="Sample key, which nobody has")
+    policy.change(tenants[0], {"retention_days": 90, "user_tokens_per_day": 200_000}, actor=actor)
+    chance, first = random.Random(0), timezone.now()
+    logging.disable(logging.ERROR)  # Some of these turns are meant to fail.
+    try:
+        with Host(raise_failures=False) as host:
+            for days_ago in reversed(range(DAYS)):
+                began = timezone.now()
+                for number in range(chance.randint(2, 4) + (DAYS - days_ago) // 8):
+                    tenant = chance.choice([tenants[0], *tenants]).name
+                    who = Identity(tenant=tenant, user_id=chance.choice(TENANTS[tenant]))
+                    _visit(User(host, who), chance, f"chat-{DAYS - days_ago}-{number}")
+                if not days_ago:
+                    _branching_refund(
+                        User(host, Identity(tenant=tenants[0].name, user_id="alice", call_id="call-7"))
+                    )
+                yield _move_back(tenants, first, began, days_ago, actor)
+    finally:
+        logging.disable(logging.NOTSET)
+    with across_users():
+        held = EndUser.objects.select_related("tenant").get(tenant=tenants[0], user_id="bob")
+    holds.place(held.as_owner(), actor=actor, reason="Sample hold: a disputed refund.")
+
+
+def _visit(user: User, chance: random.Random, conversation: str) -> None:
+    goods, roll = chance.choice(_GOODS), chance.random()
+    if roll < 0.55:
+        reply = user.send(f"Where is my {goods}?", agent="support", conversation=conversation)
+        if roll < 0.12:
+            reply.send("Please send me the invoice.")
+        reply.send("Can it be left with a neighbour?")
+    elif roll < 0.95:
+        asked = user.send(f"The {goods} is broken. Please refund {chance.randint(15, 240)}.", agent="refunds")
+        if roll < 0.77:
+            asked.approve()
+        elif roll < 0.9:
+            asked.deny("I would rather have a new one.")
+    else:
+        user.send("Is anyone there?", agent="echo")
+
+
+def _branching_refund(user: User) -> None:
+    """A session with a bit of everything, whose middle checkpoints are too young to prune."""
+    paid = user.send("The kettle arrived dented. Please refund 40.", agent="refunds").approve()
+    paid.send("Refund the 12 for delivery too.").deny("Keep it as credit.")
+    paid.send("Refund the 6 for gift wrap too.")
+
+
+def _move_back(tenants: list[Tenant], first: datetime, began: datetime, days: int, actor: str) -> int:
+    """Date what these tenants did since `began` earlier by `days`, prune, and count its turns."""
+    back = timedelta(days=days)
+    with across_users(write=True):
+        turns = Turn.objects.filter(end_user__tenant__in=tenants, created_at__gte=began).count()
+        DailyUsage.objects.filter(tenant__in=tenants, day=began.date()).update(day=first.date() - back)
+        for model, fields in _DATES.items():
+            ours = {"tenant__in" if model is EndUser else "end_user__tenant__in": tenants}
+            fresh = model._default_manager.filter(**ours, created_at__gte=began)
+            fresh.update(**{field: F(field) - back for field in fields})
+    if days:
+        done = pruning.prune(actor=actor)
+        PruneRun.objects.filter(id=done.id).update(started_at=began - back, finished_at=began - back)
+    return turns

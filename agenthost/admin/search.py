@@ -1,0 +1,70 @@
+"""Search by id. Every look-up follows an index, and none reads content."""
+
+from dataclasses import dataclass
+
+from django import shortcuts
+from django.db.models import Q
+from django.http import HttpResponse
+
+from agenthost.admin import pages
+from agenthost.admin.access import Operator, Visit
+from sessions_app.models import EndUser, Session, Tenant, Turn
+from sessions_app.scopes import across_users
+
+LIMIT = 20
+
+
+@dataclass(frozen=True)
+class Hit:
+    kind: str
+    title: str
+    where: str
+    link: str
+
+
+@across_users()
+def find(request: Visit) -> HttpResponse:
+    term = request.GET.get("s", "").strip()
+    hits = _hits(request.operator, term) if term and "\0" not in term else []
+    if "HX-Request" in request.headers:
+        return shortcuts.render(
+            request, "agenthost/admin/parts/suggestions.html", {"hits": hits, "term": term}
+        )
+    if len(hits) == 1 and hits[0].title == term:
+        return shortcuts.redirect(hits[0].link)
+    return pages.render(request, "search", "Search", hits=hits, term=term)
+
+
+def _hits(operator: Operator, term: str) -> list[Hit]:
+    hits = [
+        Hit("Tenant", tenant.name, "", pages.url("tenant", tenant.id))
+        for tenant in operator.within(Tenant.objects.filter(name=term), "id")
+    ]
+    # The ids that follow the term in the index. LIKE could not use it under row-level security.
+    users = operator.within(EndUser.objects.filter(user_id__gte=term)).select_related("tenant")
+    hits += [
+        Hit("End user", user.user_id, user.tenant.name, pages.url("user", user.id))
+        for user in users.order_by("user_id", "tenant_id")[:LIMIT]
+        if user.user_id.casefold().startswith(term.casefold())
+    ]
+    sessions = operator.within(Session.objects.filter(key=term)).select_related("end_user__tenant")
+    # Each half has a partial index of its own.
+    for deleted in (False, True):
+        hits += [
+            Hit(session.kind.capitalize(), term, _where(session), pages.url("session", session.id))
+            for session in sessions.filter(deleted_at__isnull=not deleted)[:LIMIT]
+        ]
+    turns = operator.within(Turn.objects.all(), "session__tenant_id").select_related(
+        "session__end_user__tenant"
+    )
+    turns = turns.only("session__agent", "session__end_user__user_id", "session__end_user__tenant__name")
+    for kind, matches in (("Response", Q(response_id=term)), ("Call", Q(call_id=term, call_id__gt=""))):
+        hits += [
+            Hit(kind, term, _where(turn.session), pages.turn_url(turn.session_id, turn.id))
+            for turn in turns.filter(matches)[:LIMIT]
+        ]
+    return hits
+
+
+def _where(session: Session) -> str:
+    return " · ".join(filter(None, [session.end_user.tenant.name, str(session.end_user), session.agent]))

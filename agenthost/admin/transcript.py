@@ -1,0 +1,82 @@
+"""A session's tree of turns, laid out to be read: one branch after another, each in its own order."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from agenthost.admin import items
+from agenthost.runtime import stored
+from sessions_app.models import Item, Session, Turn
+from sessions_app.scopes import Owner
+
+
+@dataclass(kw_only=True, eq=False)
+class Node:
+    """A turn's place in its session."""
+
+    id: int
+    number: int
+    parent: "Node | None"
+    branch: int = 0
+    starts_branch: bool = False
+    # The first turn of each other branch that leaves from this one.
+    forks: list["Node"] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    node: Node
+    turn: Turn
+    entries: list[items.Entry]
+    error: str
+    # Both are empty until the content is revealed.
+    instructions: str
+    exception: str
+
+
+def outline(owner: Owner, session: Session) -> list[Node]:
+    """Every turn, in reading order. A failed turn that nothing continues stays where it was tried."""
+    turns = Turn.objects.of(owner).filter(session_id=session.id).order_by("id")
+    rows = list(turns.values_list("id", "parent_id", "kept"))
+    continued = {parent_id for _, parent_id, _ in rows}
+    nodes: dict[int | None, Node] = {}
+    tips: dict[int, int | None] = {1: None}
+    for number, (turn_id, parent_id, kept) in enumerate(rows, 1):
+        parent = nodes.get(parent_id)
+        node = nodes[turn_id] = Node(id=turn_id, number=number, parent=parent)
+        node.branch = parent.branch if parent else 1
+        if tips[node.branch] != parent_id:
+            node.branch, node.starts_branch = len(tips) + 1, True
+            tips[node.branch] = parent_id
+            if parent:
+                parent.forks.append(node)
+        if kept or turn_id in continued:
+            tips[node.branch] = turn_id
+    return sorted(nodes.values(), key=lambda node: (node.branch, node.number))
+
+
+def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
+    ids = [node.id for node in nodes]
+    unread = ["state", "handover", *([] if revealed else ["request", "exception"])]
+    turns = Turn.objects.of(owner).defer(*unread).in_bulk(ids)
+    rows = items.readable(Item.objects.of(owner).filter(turn_id__in=ids)).order_by("id")
+    by_turn = defaultdict(list)
+    for entry in items.entries(owner, list(rows), revealed=revealed):
+        by_turn[entry.row.turn_id].append(entry)
+    return [
+        Step(
+            node=node,
+            turn=turn,
+            entries=by_turn[node.id],
+            error=error_code(turn),
+            instructions=stored.decode(turn.request).get("instructions") or "" if revealed else "",
+            exception=bytes(turn.exception).decode(errors="replace") if revealed else "",
+        )
+        for node in nodes
+        if (turn := turns.get(node.id))  # A purge may have taken it since the outline was read.
+    ]
+
+
+def error_code(turn: Turn) -> str:
+    error: dict[str, Any] = stored.decode(turn.ending).get("error") or {}
+    return str(error.get("code", ""))
