@@ -23,6 +23,8 @@ Message = dict[str, Any]
 Convert = Callable[[list[Step]], list[Message]]
 Stored = dict[str, Any]
 
+# A mark that no history has, so an entry with it is never used.
+_NO_ITEM = "-"
 _NO_RESULT = "The client gave no result for this call."
 
 
@@ -64,6 +66,10 @@ class Transcript:
             *(item["output"] for item in outputs if item["call_id"] == self._call_ids.get(call_id)),
         ]
         return next(iter(results), _NO_RESULT)
+
+    def postpone_news(self) -> None:
+        """Record that the resumed run could not take `news`, so later turns must read the items."""
+        self._paused_marks = [*self._paused_marks, _NO_ITEM]
 
     def keep(self, messages: list[Message], *, replaces_past: bool) -> None:
         """Record what a finished run added to `past`, or all of its messages if it rewrote that."""

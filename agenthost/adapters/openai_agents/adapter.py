@@ -22,8 +22,8 @@ from agents.run_config import DEFAULT_MAX_TURNS
 from agenthost.adapters.openai_agents import team
 from agenthost.adapters.openai_agents.items import arguments_of, fields_of, input_items, name_of, plain
 from agenthost.adapters.openai_agents.stream import Stream
-from agenthost.adapters.transcript import Transcript, transcribed
 from agenthost.adapters.options import check_options, client_functions, value_for
+from agenthost.adapters.transcript import Transcript, transcribed
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
 from agenthost.agents.outputs import HOST_LABEL, ApprovalRequest, FunctionCall, Output
 from agenthost.agents.turn import Turn
@@ -80,11 +80,10 @@ class SdkAgent:
         start = team.start_for(turn, self.agent, name, functions)
 
         given: Any = transcript.past + transcript.news
-        complete = True
         if paused:
             given = await self._restore(start, transcript, context)
             _decide(given, turn, transcript, stream)
-            complete = _add_news(given, transcript)
+            _add_news(given, transcript)
         result = Runner.run_streamed(
             start, given, context, self.max_turns, hooks=stream, run_config=self._config(stream)
         )
@@ -100,7 +99,7 @@ class SdkAgent:
             _keep_paused(result, transcript, start=start.name, functions=waited_for)
             for ask in asks:
                 yield ask
-        elif complete and not stream.cut_short:
+        elif not stream.cut_short:
             items, rewritten = _without_past(plain(result.to_input_list(mode="normalized")), transcript)
             transcript.keep(items, replaces_past=rewritten)
 
@@ -152,14 +151,12 @@ def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: St
             state.reject(item, rejection_message=told)
 
 
-def _add_news(state: RunState[Any], transcript: Transcript) -> bool:
-    """False if the approved tool may end the run, in which case the model sees the news next turn."""
+def _add_news(state: RunState[Any], transcript: Transcript) -> None:
     try:
         if transcript.news:
             state.add_input(cast(Any, transcript.news))
-    except UserError:
-        return False
-    return True
+    except UserError:  # The approved tool may end the run before the model is asked again.
+        transcript.postpone_news()
 
 
 def _ask(item: ToolApprovalItem) -> ApprovalRequest | FunctionCall:
@@ -173,11 +170,18 @@ def _ask(item: ToolApprovalItem) -> ApprovalRequest | FunctionCall:
 
 
 def _keep_paused(result: RunResultStreaming, transcript: Transcript, **about: Any) -> None:
-    # A context may hold secrets and connections, so each turn makes its own and none is stored.
-    result.context_wrapper.context = None
     state = result.to_state().to_json(context_serializer=lambda _: {})
+    _forget_context(state)
     state["original_input"], rewritten = _without_past(state["original_input"], transcript)
     transcript.keep_paused({"state": state, **about}, replaces_past=rewritten)
+
+
+def _forget_context(state: dict[str, Any]) -> None:
+    """A context may hold secrets and connections, and a mapping gets past the context serializer."""
+    state["context"]["context"] = {}
+    for call in (state["last_processed_response"] or {}).get("functions", ()):
+        if "agent_run_state" in call:
+            _forget_context(call["agent_run_state"])
 
 
 def _without_past(items: list[Any], transcript: Transcript) -> tuple[list[Any], bool]:

@@ -35,7 +35,7 @@ from agenthost.protocol.wire import json_text
 
 
 class Stream(RunHooks[Any]):
-    """Is also the run's hooks, since the SDK reports no tool's result until all tools of the step have ended."""
+    """Is also the run's hooks, since events give no tool's result until the step's other tools have ended."""
 
     def __init__(self, config: RunConfig) -> None:
         # By call id: the approvals whose results are still to come, and the calls not to report (again).
@@ -84,7 +84,7 @@ class Stream(RunHooks[Any]):
         finally:
             if not pump.done():
                 result.cancel()
-                await asyncio.gather(pump, return_exceptions=True)
+            await asyncio.gather(pump, return_exceptions=True)
         if self.cut_short:
             yield self.cut_short
         elif not result.interruptions and not (self._streams and _ends_in_message(result)):

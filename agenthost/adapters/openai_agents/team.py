@@ -25,7 +25,7 @@ _SAME_NAMES = (
 class ClientFunction(FunctionTool):
     """A function that the client runs.
 
-    The SDK has no such thing, so this one pauses as if for approval, and is rejected with the client's output.
+    The SDK has no such thing, so it pauses as if for approval, and is rejected with the client's output.
     """
 
 

@@ -83,8 +83,10 @@ class PydanticAgent:
         history = past + (messages.load(paused["messages"]) if paused else news)
         # Pydantic AI would add these only to an empty history, and then keep them as they were.
         system = await self.agent.system_prompt_parts(deps=deps, message_history=history, prompt=prompt)
-        # It can add messages to a resumed run only if they end in a request.
-        complete = not (paused and news and isinstance(news[-1], ModelResponse))
+        if paused and news and isinstance(news[-1], ModelResponse):
+            # It can add messages to a resumed run only if they end in a request.
+            transcript.postpone_news()
+            news = []
         reply, total = reply_for(turn, self.agent), RunUsage()
         stream, meter = Stream(turn.approvals, streams_text=reply.streams), Meter(Usage())
 
@@ -99,7 +101,7 @@ class PydanticAgent:
                 model_settings=partial(model_settings, turn, may_store=self.allow_stored_output),
                 usage=total,
                 usage_limits=self.usage_limits,
-                capabilities=[Hosting(turn, reply.can_pause, news if paused and complete else [])],
+                capabilities=[Hosting(turn, reply.can_pause, news if paused else [])],
                 infer_name=False,
             ) as events:
                 async for event in events:
@@ -121,7 +123,7 @@ class PydanticAgent:
             transcript.keep_paused({"messages": messages.dump(added), **ids}, replaces_past=rewritten)
         elif cut_short := _CUT_SHORT.get(events.result.response.finish_reason or ""):
             yield cut_short
-        elif complete:
+        else:
             transcript.keep(messages.dump(added), replaces_past=rewritten)
 
 

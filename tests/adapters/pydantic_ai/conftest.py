@@ -1,0 +1,1 @@
+from tests.behaviour.conftest import example, ledger, model  # noqa: F401

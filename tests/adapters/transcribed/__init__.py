@@ -1,0 +1,1 @@
+"""What the two adapters that are built on `Transcript` must do alike."""
