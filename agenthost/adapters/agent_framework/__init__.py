@@ -1,19 +1,35 @@
 """Hosts Microsoft Agent Framework's agents and workflows."""
 
+from collections.abc import Collection
 from typing import Any
 
+from agent_framework import FunctionalWorkflow, RawAgent, Workflow
+
 from agenthost.adapters.agent_framework.agents import AgentAdapter
-from agenthost.adapters.agent_framework.discovery import discover
+from agenthost.adapters.agent_framework.discovery import discover, is_agent
 from agenthost.adapters.agent_framework.options import forbid_storing
+from agenthost.adapters.agent_framework.workflows import WorkflowAdapter
+from agenthost.adapters.options import check_options
 from agenthost.agents.adapter import Adapter
 
 __all__ = ["adapt"]
 
 
-def adapt(thing: Any, *, allow_stored_output: bool = False, **unknown: Any) -> Adapter:
-    if unknown:
-        raise TypeError(f"Agent Framework has no option {next(iter(unknown))!r}.")
+def adapt(thing: Any, **options: Any) -> Adapter:
+    check_options("Agent Framework", options, allow_stored_output=bool, checkpoint_types=Collection)
+    may_store, types = options.get("allow_stored_output", False), options.get("checkpoint_types", ())
+    if not all(isinstance(kind, type) for kind in types):
+        raise TypeError("checkpoint_types is a list of classes.")
+    if not is_agent(thing) and not isinstance(thing, Workflow | FunctionalWorkflow):
+        raise TypeError(f"a {type(thing).__name__} is neither an agent nor a built workflow.")
     parts = discover(thing)
-    if not allow_stored_output:
+    if not may_store:
         forbid_storing(parts.agents)
-    return AgentAdapter(thing, parts, allow_stored_output=allow_stored_output)
+    if isinstance(thing, Workflow):
+        return WorkflowAdapter(thing, None, parts, may_store=may_store, types=types)
+    # A chat agent answers for itself, so a workflow that it holds could not be resumed through it.
+    if parts.workflow_agents and not isinstance(thing, RawAgent):
+        return WorkflowAdapter(
+            parts.workflow_agents[0].workflow, thing, parts, may_store=may_store, types=types
+        )
+    return AgentAdapter(thing, parts, may_store=may_store)

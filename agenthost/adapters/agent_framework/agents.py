@@ -23,7 +23,7 @@ from agent_framework import (
 
 from agenthost.adapters.agent_framework import batches, options, sessions
 from agenthost.adapters.agent_framework.discovery import Parts
-from agenthost.adapters.agent_framework.messages import Transcript
+from agenthost.adapters.agent_framework.messages import history_and_input
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, approval_request, arguments_of
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
 from agenthost.agents.outputs import FunctionCall, Output
@@ -36,11 +36,13 @@ logger = logging.getLogger(__name__)
 class AgentAdapter:
     """Serves a chat agent, or anything else with `run` and `create_session`, such as a wrapper."""
 
-    def __init__(self, agent: Any, parts: Parts, *, allow_stored_output: bool) -> None:
-        self._agent, self._parts, self._may_store = agent, parts, allow_stored_output
+    def __init__(self, agent: Any, parts: Parts, *, may_store: bool) -> None:
+        self._agent, self._parts, self._may_store = agent, parts, may_store
         self._is_chat_agent = isinstance(agent, RawAgent)
         client: type = type(parts.agents[0].client) if parts.agents else object
         self._accepted = options.accepted_by(client)
+        # An agent that is built on no chat agent can only be asked not to store.
+        self._always = {} if parts.agents or may_store else {"store": False}
         self._keywords = _keywords_of(agent.run)
 
     async def inspect(self) -> Inspection:
@@ -68,8 +70,7 @@ class AgentAdapter:
         if turn.waiting and not approved:
             return
         session = await sessions.restore(self._agent, turn)
-        transcript = Transcript()
-        history, new = transcript.add(turn.history), transcript.add(turn.input)
+        history, new = history_and_input(turn)
         batch = await batches.Batch.reopen(turn)
         batches.release([request for request, _ in approved], batch, session, history, new)
 
@@ -98,9 +99,9 @@ class AgentAdapter:
         own = [tool for agent in self._parts.agents for tool in agent.default_options.get("tools", ())]
         tools = await tools_for(turn)
         declared = [tool for tool in own + tools if isinstance(tool, FunctionTool)]
-        from_client = options.client_functions(turn, {tool.name for tool in declared})
+        from_client = options.client_tools(turn, {tool.name for tool in declared})
         given = {
-            "options": options.requested(turn, self._accepted),
+            "options": options.requested(turn, self._accepted) | self._always,
             "tools": tools + from_client,
             "middleware": [_stop_before_the_model] if turn.waiting else [],
         }

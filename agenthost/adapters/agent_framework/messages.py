@@ -8,69 +8,29 @@ from typing import Any
 
 from agent_framework import Content, Message
 
-from agenthost.protocol.items import Item, pause_answered_by
-
-DENIED = "The user denied this call."
-
-
-class Transcript:
-    """Converts the items of one branch, in order.
-
-    Models refuse a call that is not directly followed by its result. So a call is written only when its
-    result arrives, and one that never gets any is left out.
-    """
-
-    def __init__(self) -> None:
-        self._open: dict[str, Item] = {}
-
-    def add(self, items: Iterable[Item]) -> list[Message]:
-        messages = []
-        for item in items:
-            match item["type"]:
-                case "message":
-                    role = "system" if item["role"] == "developer" else item["role"]
-                    messages.append(Message(role, [_content(part) for part in item["content"]]))
-                case "function_call":
-                    self._open[item["call_id"]] = item
-                case "mcp_approval_request":
-                    self._open[item["id"]] = item
-                case "function_call_output" if call := self._open.pop(item["call_id"], None):
-                    output = item["output"]
-                    result = output if isinstance(output, str) else [_content(part) for part in output]
-                    call_id = _short(item["call_id"]) if pause_answered_by(item) else item["call_id"]
-                    messages += _exchange(call_id, call, result)
-                case "mcp_approval_response" if not item["approve"]:
-                    if call := self._open.pop(item["approval_request_id"], None):
-                        messages += _exchange(_short(call["id"]), call, denial(item.get("reason")))
-                case "mcp_call":
-                    messages += _exchange(_short(item["id"]), item, _tool_result(item))
-        return messages
+from agenthost.adapters.replay import Exchange, Step, steps_in
+from agenthost.agents.turn import Turn
 
 
-def denial(reason: str | None) -> str:
-    return f"{DENIED} Reason: {reason}" if reason else DENIED
+def history_and_input(turn: Turn) -> tuple[list[Message], list[Message]]:
+    """A call from the history counts as input if its result is, since models want the two together."""
+    earlier, steps = steps_in(turn.history), steps_in(turn.history + turn.input)
+    cut = next((index for index, step in enumerate(earlier) if step != steps[index]), len(earlier))
+    return messages_of(steps[:cut]), messages_of(steps[cut:])
 
 
-def _short(item_id: str) -> str:
-    """Chat Completions allows a call's id 40 characters."""
-    return f"call_{item_id[-32:]}"
-
-
-def _exchange(call_id: str, call: Item, result: str | list[Content]) -> list[Message]:
-    asked = Content.from_function_call(call_id, call["name"], arguments=call["arguments"])
-    return [
-        Message("assistant", [asked]),
-        Message("tool", [Content.from_function_result(call_id, result=result)]),
-    ]
-
-
-def _tool_result(item: Item) -> str:
-    if "error" not in item:
-        return str(item.get("output", ""))
-    # A replayed error holds whatever its client sent.
-    match item["error"]["content"]:
-        case [{"text": text}] | text:
-            return str(text)
+def messages_of(steps: Iterable[Step]) -> list[Message]:
+    messages = []
+    for step in steps:
+        if isinstance(step, Exchange):
+            call = Content.from_function_call(step.call_id, step.name, arguments=step.arguments)
+            parts = [_content(part) for part in step.result] if isinstance(step.result, list) else step.result
+            result = Content.from_function_result(step.call_id, result=parts)
+            messages += [Message("assistant", [call]), Message("tool", [result])]
+        else:
+            role = "system" if step["role"] == "developer" else step["role"]
+            messages.append(Message(role, [_content(part) for part in step["content"]]))
+    return messages
 
 
 def _content(part: dict[str, Any]) -> Content:

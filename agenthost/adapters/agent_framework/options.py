@@ -7,6 +7,7 @@ from typing import Any
 
 from agent_framework import ChatOptions, FunctionTool, RawAgent
 
+from agenthost.adapters.options import client_functions
 from agenthost.agents.adapter import STORED_OUTPUT
 from agenthost.agents.turn import Turn
 from agenthost.protocol.fields import present
@@ -74,16 +75,12 @@ def _tool_choice(choice: Any) -> Any:
     return {"mode": choice["mode"], "allowed_tools": [tool["name"] for tool in choice["tools"]]}
 
 
-def client_functions(turn: Turn, taken: Collection[str]) -> list[FunctionTool]:
+def client_tools(turn: Turn, taken: Collection[str]) -> list[FunctionTool]:
     """The request's functions, as tools with nothing to run. The agent's own tools keep their names."""
-    declared = {tool["name"]: tool for tool in turn.tools if tool["name"] not in taken}
     return [
-        FunctionTool(
-            name=name,
-            description=tool["description"] or "",
-            input_model=tool["parameters"] or {"type": "object", "properties": {}},
-        )
-        for name, tool in declared.items()
+        FunctionTool(name=tool["name"], description=tool["description"], input_model=tool["parameters"])
+        for tool in client_functions(turn)
+        if tool["name"] not in taken
     ]
 
 

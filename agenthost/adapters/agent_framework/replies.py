@@ -88,6 +88,10 @@ class Reply:
                     self._say(content, content.text, update, outputs)
             else:
                 outputs += self._other(content)
+        # The Responses client passes this event on as if the reply had simply ended.
+        event = getattr(update.raw_representation, "raw_representation", None)
+        if event is not None and getattr(event, "type", None) == "response.failed":
+            raise RuntimeError(f"The model service failed: {event.response.error}")
         if update.finish_reason in _CUT_SHORT:
             outputs.append(_CUT_SHORT[update.finish_reason])
         return outputs

@@ -1,0 +1,121 @@
+"""A workflow's graph: its shape, why it might not resume, and a copy of it for one turn."""
+
+import copy
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from agent_framework import (
+    AgentExecutor,
+    BaseChatClient,
+    Executor,
+    FunctionTool,
+    Workflow,
+    WorkflowExecutor,
+)
+
+from agenthost.adapters.agent_framework.discovery import Parts, is_agent
+
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+# Marks an executor that outlives a turn. What a factory has just built has no mark, and needs no copying.
+_TEMPLATE = "_agenthost_template"
+
+
+def nested(workflow: Workflow, path: str = "") -> Iterator[tuple[str, Workflow]]:
+    """The workflow and its sub-workflows, each with the prefix that makes its executors' ids unique."""
+    yield path, workflow
+    for executor in workflow.executors.values():
+        if isinstance(executor, WorkflowExecutor):
+            yield from nested(executor.workflow, f"{path}{executor.id}/")
+
+
+def executors_in(workflow: Workflow) -> list[Executor]:
+    return [executor for _, graph in nested(workflow) for executor in graph.executors.values()]
+
+
+def shape_of(workflow: Workflow) -> frozenset[str]:
+    """Unlike the framework's own signature, this leaves out the names of modules and of conditions."""
+    shape = set()
+    for path, graph in nested(workflow):
+        shape.add(f"The start {path}{graph.start_executor_id}")
+        for executor in graph.executors.values():
+            shape.add(f"Executor {path}{executor.id} ({type(executor).__name__})")
+            for types in getattr(executor, "_response_handlers", ()):
+                names = " -> ".join(getattr(kind, "__name__", "union") for kind in types)
+                shape.add(f"The request {names} of {path}{executor.id}")
+        for group in graph.edge_groups:
+            kind = type(group).__name__
+            shape |= {f"The {kind} {path}{edge.source_id} -> {edge.target_id}" for edge in group.edges}
+    return frozenset(shape)
+
+
+def problem_with(workflow: Workflow, parts: Parts) -> str | None:
+    """Why the host cannot keep this workflow's checkpoints, and the cure."""
+    graphs = [graph for _, graph in nested(workflow)]
+    if any(graph._runner_context.has_checkpointing() for graph in graphs):
+        return "Its workflow brings its own checkpoint storage. Build it without checkpoint_storage."
+    if any(found not in graphs for found in parts.workflows):
+        return (
+            "It runs a second workflow, whose checkpoints the host cannot redirect, and which all users "
+            "would share. Add that one to the first as a WorkflowExecutor."
+        )
+    for executor in executors_in(workflow):
+        if _GENERATED_ID.search(executor.id):
+            return (
+                f"The executor id {executor.id} is generated, so no pause could resume after a restart. "
+                "Give the executor a fixed id, or its agent a name."
+            )
+    return None
+
+
+def mark_as_template(workflow: Workflow) -> None:
+    for executor in executors_in(workflow):
+        setattr(executor, _TEMPLATE, True)
+
+
+def for_one_turn(workflow: Workflow) -> Workflow:
+    """A workflow that shares no executor with any other turn. Agents, tools and clients stay shared."""
+    executors = executors_in(workflow)
+    templates = [executor for executor in executors if hasattr(executor, _TEMPLATE)]
+    if not templates:
+        return workflow
+    # To deepcopy, these are already copied.
+    memo: dict[int, Any] = {id(executor): executor for executor in executors if _is_fresh(executor)}
+    for _, graph in nested(workflow):
+        context: Any = graph._runner_context
+        memo |= {id(part): part for part in (*graph.edge_groups, graph.graph_signature)}
+        memo |= {id(part): None for part in (context._event_queue, context._event_queue_loop) if part}
+    for executor in templates:
+        for name, value in vars(executor).items():
+            _share(value, memo, whole=name.endswith("handler_specs"))
+    own = copy.deepcopy(workflow, memo)
+    for executor in executors_in(own):
+        executor._execution_lock = None
+        if isinstance(executor, AgentExecutor):
+            # Providers key their stores by session id, which would otherwise be the same for all users.
+            state, executor._session = executor._session.state, executor.agent.create_session()
+            executor._session.state = state
+    return own
+
+
+def _is_fresh(executor: Executor) -> bool:
+    return not hasattr(executor, _TEMPLATE) and not isinstance(executor, WorkflowExecutor)
+
+
+def _share(value: Any, memo: dict[int, Any], *, whole: bool = False) -> None:
+    """Keep as they are the services in `value`: agents, and whatever cannot be copied, such as a pool."""
+    if inspect.ismethod(value):
+        whole = not isinstance(value.__self__, Executor)
+    elif whole or is_agent(value) or isinstance(value, BaseChatClient | FunctionTool):
+        whole = True
+    elif isinstance(value, dict | list | tuple | set):
+        for held in value.values() if isinstance(value, dict) else value:
+            _share(held, memo)
+    elif not isinstance(value, Executor | Workflow):
+        try:
+            copy.deepcopy(value)
+        except Exception:
+            whole = True
+    if whole:
+        memo[id(value)] = value

@@ -1,0 +1,118 @@
+"""What goes into a workflow and comes out of it: its first message, its requests and their answers."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from agent_framework import (
+    AgentExecutorRequest,
+    Content,
+    Message,
+    Workflow,
+    WorkflowEvent,
+    WorkflowMessage,
+)
+from agent_framework._workflows._typing_utils import is_instance_of, try_coerce_to_type
+from pydantic import PydanticSchemaGenerationError, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from agenthost.adapters.agent_framework.replies import approval_request, arguments_of
+from agenthost.adapters.replay import denial
+from agenthost.agents.outputs import ConsentRequest, Output, Question
+from agenthost.agents.turn import Turn
+
+Pending = dict[str, WorkflowEvent[Any]]
+
+
+class Unreadable(ValueError):
+    """The user's text is not of the type that the workflow expects. The message is for the user."""
+
+
+def as_json(value: Any) -> Any:
+    def plain(thing: Any) -> Any:
+        if hasattr(thing, "to_dict"):
+            return thing.to_dict()
+        fields = getattr(thing, "__dict__", {})
+        return {name: held for name, held in fields.items() if not name.startswith("_")} or str(thing)
+
+    return to_jsonable_python(value, fallback=plain, bytes_mode="base64", inf_nan_mode="null")
+
+
+def first_message(workflow: Workflow, messages: list[Message]) -> Any:
+    """`messages` in the richest form that the start executor takes."""
+    start = workflow.get_start_executor()
+    newest = next((message for message in reversed(messages) if message.role == "user"), messages[-1])
+    for form in (messages, AgentExecutorRequest(messages), newest, newest.text):
+        if start.can_handle(WorkflowMessage(data=form, source_id="")):
+            return form
+    return _read(newest.text, start.input_types)
+
+
+def ask(event: WorkflowEvent[Any]) -> Output:
+    request = event.data
+    match request:
+        case Content(type="function_approval_request"):
+            return approval_request(request, event.request_id)
+        case Content(type="oauth_consent_request"):
+            return ConsentRequest(request.consent_link or "")
+        case Content(type="function_call"):
+            request = {"name": request.name, "arguments": arguments_of(request)}
+    return Question(as_json(request), request_id=event.request_id, ref=event.request_id)
+
+
+def responses_to(pending: Pending, turn: Turn) -> tuple[dict[str, Any], list[str]]:
+    """This turn's responses by request id, and what to tell the user of each answer that does not fit."""
+    responses: dict[str, Any] = {}
+    complaints = []
+    for answer in turn.answers:
+        try:
+            responses[answer.ref] = _answer(pending[answer.ref], answer.output)
+        except Unreadable as error:
+            complaints.append(str(error))
+    for decision in turn.approvals:
+        request = pending[decision.ref].data
+        # The framework cannot take results for part of a batch and decisions for the rest.
+        responses[decision.ref] = (
+            _result(request.function_call, denial(decision.reason))
+            if turn.outcomes
+            else request.to_function_approval_response(decision.approved)
+        )
+    for outcome in turn.outcomes:
+        match pending[outcome.ref].data if outcome.ref in pending else None:
+            case Content(type="function_approval_request", function_call=Content() as call):
+                responses[outcome.ref] = _result(call, outcome.output)
+    return responses, complaints
+
+
+def _result(call: Content, output: str) -> Content:
+    return Content.from_function_result(call.call_id or "", id=call.id, result=output)
+
+
+def _answer(event: WorkflowEvent[Any], text: str) -> Any:
+    if event.response_type is not Content:
+        return _read(text, [event.response_type])
+    is_call = isinstance(event.data, Content) and event.data.type == "function_call"
+    return _result(event.data, text) if is_call else Content.from_text(text)
+
+
+def _read(text: str, kinds: list[Any]) -> Any:
+    """`text` as it stands if that fits, and otherwise as JSON."""
+    values = [text]
+    with suppress(ValueError, RecursionError):
+        values.append(json.loads(text))
+    for kind in kinds:
+        for value in values:
+            if is_instance_of(coerced := try_coerce_to_type(value, kind), kind):
+                return coerced
+        for value in values:
+            # Pydantic also knows enums, dates, and that "yes" is true.
+            with suppress(ValueError, PydanticSchemaGenerationError):
+                return TypeAdapter(kind).validate_python(value)
+    raise Unreadable(f"That could not be read. It has to be {' or '.join(map(_described, kinds))}.")
+
+
+def _described(kind: Any) -> str:
+    try:
+        return f"JSON that fits the schema {json.dumps(TypeAdapter(kind).json_schema())}"
+    except PydanticSchemaGenerationError:
+        return f"JSON for {getattr(kind, '__name__', kind)}"

@@ -1,0 +1,175 @@
+"""One turn of one workflow: where it starts, and a checkpoint after each step."""
+
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+from agent_framework import InMemoryCheckpointStorage, Message, Workflow, WorkflowCheckpoint, WorkflowEvent
+
+from agenthost.adapters.agent_framework import graphs, requests
+from agenthost.adapters.agent_framework.messages import messages_of
+from agenthost.adapters.agent_framework.pickling import Codec
+from agenthost.adapters.agent_framework.speakers import Speakers
+from agenthost.adapters.replay import steps_in
+from agenthost.agents.outputs import MessageBreak, Output
+from agenthost.agents.turn import Turn
+from agenthost.protocol.items import Item, is_from_agent
+from agenthost.toolboxes.agent_framework import tools_for
+
+logger = logging.getLogger(__name__)
+
+CODEC = "agent-framework.workflow/1"
+
+
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+    shape: str
+    # The id of the last message that the workflow was given.
+    seen: str | None
+    # While a run is under way or paused, the state before it, to go back to if the user moves on.
+    before: "Snapshot | None" = None
+    state: bytes
+
+
+class WorkflowRun:
+    """`load`, then `outputs` if there is work, then `asks`."""
+
+    def __init__(self, workflow: Workflow, shape: str, codec: Codec, turn: Turn) -> None:
+        self._workflow, self._shape, self._codec, self.turn = workflow, shape, codec, turn
+        self._context = workflow._runner_context
+        # The messages with which the workflow is to start, once any pause has been resumed.
+        self.messages: list[Message] = []
+        self.responses: dict[str, Any] = {}
+        self.complaints: list[str] = []
+        self.under_way = False
+        self._newest_message: str | None = None
+        for _, graph in graphs.nested(workflow):
+            # The framework refuses a checkpoint once a module is renamed. The host's shape decides instead.
+            graph._runner._graph_signature_hash = shape
+
+    async def load(self) -> None:
+        turn = self.turn
+        has_message = any(item["type"] == "message" for item in turn.input)
+        is_answered = bool(turn.answers) or any(decision.approved for decision in turn.approvals)
+        await self._restore_latest(abandon=has_message and not is_answered and not turn.resumed)
+        pending = await self._context.get_pending_request_info_events()
+        self.under_way = await self._context.has_messages()
+        if pending and not turn.resumed:
+            self.responses, self.complaints = requests.responses_to(pending, turn)
+            # The rest were used up by a run that failed or by another branch, and are never asked again.
+            still_open = {*turn.waiting, *self.responses, *(answer.ref for answer in turn.answers)}
+            await self._context.cancel_request_info_events(pending.keys() - still_open)
+            if not still_open:
+                raise RuntimeError(
+                    "This pause was answered in a run that did not finish. Send a new message."
+                )
+        if has_message or not self._at.before:
+            unseen = _after(self._at.seen, turn)
+            self.messages = messages_of(steps_in(unseen))
+            self._newest_message = next((i["id"] for i in reversed(unseen) if i["type"] == "message"), None)
+
+    async def _restore_latest(self, *, abandon: bool) -> None:
+        data = await self.turn.checkpoints.latest_bytes(CODEC)
+        latest = data and msgspec.msgpack.decode(data, type=Snapshot)
+        if latest and latest.shape == self._shape:
+            latest = (abandon and latest.before) or latest
+            try:
+                checkpoint = self._codec.decode(latest.state)
+            except Exception:
+                if latest.before:
+                    raise
+                logger.warning("%s starts from its history: its saved state no longer fits", self.turn.agent)
+            else:
+                self._at = latest
+                await self._workflow._runner.restore_checkpoint(checkpoint)
+                return
+        self._at = await self._snapshot(seen=None, before=None)
+
+    async def outputs(self, messages: list[Message], **keywords: Any) -> AsyncGenerator[Output, None]:
+        """Run with `messages`, which are `self.messages` unless a wrapper has changed them."""
+        keywords["tools"] = [*(keywords.get("tools") or ()), *await tools_for(self.turn)] or None
+        if self.responses or self.under_way:
+            async with aclosing(self._follow(**await self._way_to_resume(), **keywords)) as outputs:
+                async for output in outputs:
+                    yield output
+        if not self.messages or not messages:
+            return
+        try:
+            message = requests.first_message(self._workflow, messages)
+        except requests.Unreadable as error:
+            yield str(error)
+            return
+        idle = self._at.before or self._at
+        if self._at.before:
+            await self._workflow._runner.restore_checkpoint(self._codec.decode(idle.state))
+        self._at = msgspec.structs.replace(idle, seen=self._newest_message, before=idle)
+        async with aclosing(self._follow(message=message, **keywords)) as outputs:
+            async for output in outputs:
+                yield output
+
+    async def asks(self) -> list[Output]:
+        pending = await self._context.get_pending_request_info_events()
+        asked = {*self.turn.waiting, *(outcome.ref for outcome in self.turn.outcomes)}
+        return [requests.ask(event) for ref, event in pending.items() if ref not in asked]
+
+    async def report(self, output: Output) -> None:
+        """Lets an inner agent, however deep, put an output among the workflow's events."""
+        await self._context.add_event(WorkflowEvent("data", data=output))
+
+    async def _way_to_resume(self) -> dict[str, Any]:
+        if self.responses:
+            return {"responses": self.responses}
+        storage = _Handover(self._codec.decode(self._at.state))
+        return {"checkpoint_id": "latest", "checkpoint_storage": storage}
+
+    async def _follow(self, **keywords: Any) -> AsyncGenerator[Output, None]:
+        speakers = Speakers()
+        async with self._workflow.run(stream=True, **keywords) as events:
+            async for event in events:
+                for output in speakers.take(event):
+                    yield output
+                # The runner waits here. Given a storage, it would carry on after a failed save, and would
+                # also save an answer before acting on it, so that a crash could act on it twice.
+                if event.type == "superstep_completed":
+                    yield MessageBreak()
+                    await self._save()
+
+    async def _save(self) -> None:
+        pending = await self._context.get_pending_request_info_events()
+        is_idle = not pending and not await self._context.has_messages()
+        self._at = await self._snapshot(seen=self._at.seen, before=None if is_idle else self._at.before)
+        label = "finished" if is_idle else "paused" if pending else "step"
+        await self.turn.checkpoints.save_bytes(CODEC, msgspec.msgpack.encode(self._at), label=label)
+
+    async def _snapshot(self, *, seen: str | None, before: Snapshot | None) -> Snapshot:
+        state = self._codec.encode(await self._workflow._runner.build_checkpoint())
+        return Snapshot(shape=self._shape, seen=seen, before=before, state=state)
+
+
+class _Handover(InMemoryCheckpointStorage):
+    """Only a run from a storage continues between two steps. This one has a checkpoint, and keeps none."""
+
+    def __init__(self, checkpoint: WorkflowCheckpoint) -> None:
+        super().__init__()
+        self._checkpoint = checkpoint
+
+    async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
+        return self._checkpoint
+
+    async def save(self, checkpoint: WorkflowCheckpoint) -> str:
+        return checkpoint.checkpoint_id
+
+
+def _after(seen: str | None, turn: Turn) -> list[Item]:
+    """The items from the first message that the workflow has not been given."""
+    items = turn.history + turn.input
+    if seen is None:
+        return items
+    ids = [item["id"] for item in items]
+    # The item may have been deleted, or be beyond the history limit.
+    later = items[ids.index(seen) + 1 :] if seen in ids else turn.input
+    starts = (
+        index for index, item in enumerate(later) if item["type"] == "message" and not is_from_agent(item)
+    )
+    return later[next(starts, len(later)) :]

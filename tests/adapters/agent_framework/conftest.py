@@ -1,0 +1,3 @@
+from tests.behaviour.conftest import ledger, model
+
+__all__ = ["ledger", "model"]
