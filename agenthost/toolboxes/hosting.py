@@ -37,10 +37,8 @@ class WithToolboxes:
             try:
                 async with aclosing(outputs):
                     async for output in brake:
-                        if kit.halted:
-                            await kit.settle()
-                            break
-                        yield _as_recorded(output, kit)
+                        if isinstance(output, ToolCall) or not kit.halted:
+                            yield _as_recorded(output, kit)
             except Exception as error:
                 fault = error
             for result in kit.unshown:
@@ -63,11 +61,14 @@ class _Brake:
 
     _outputs: AsyncGenerator[Output, None]
     _scope: asyncio.Timeout | None = None
+    _pulled: bool = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Output:
+        if self._pulled:
+            raise StopAsyncIteration
         try:
             async with asyncio.timeout(None) as self._scope:
                 return await anext(self._outputs)
@@ -75,6 +76,7 @@ class _Brake:
             self._scope = None
 
     def pull(self) -> None:
+        self._pulled = True
         if self._scope and not self._scope.expired():
             self._scope.reschedule(0)
 

@@ -1,52 +1,75 @@
 """Toolboxes for LangGraph: bind `await tools_for(current_turn())` to the model, and add a `tool_node()`."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core import messages
 from langgraph.func import task
+from langgraph.prebuilt.tool_node import AsyncToolCallWrapper, ToolCallRequest, ToolNode
 from langgraph.types import interrupt
 
 from agenthost import toolboxes
+from agenthost.adapters.langgraph.interrupts import ref_of
+from agenthost.adapters.replay import denial
 from agenthost.agents.outputs import ApprovalRequest
 from agenthost.agents.turn import Turn, current_turn
 
-
-async def tools_for(turn: Turn) -> list[BaseTool]:
-    return [_structured_tool(tool) for tool in (await toolboxes.tools_for(turn)).values()]
+Execute = Callable[[ToolCallRequest], Awaitable[Any]]
 
 
-def tool_node(*own_tools: BaseTool) -> Callable[..., Awaitable[dict[str, list[ToolMessage]]]]:
-    """A node that runs the newest AI message's calls to the toolboxes and to `own_tools`.
+async def tools_for(turn: Turn) -> list[dict[str, Any]]:
+    """The turn's tools, as `bind_tools` takes them."""
+    return [
+        {
+            "type": "function",
+            "function": {"name": name, "description": tool.description, "parameters": tool.parameters},
+        }
+        for name, tool in (await toolboxes.tools_for(turn)).items()
+    ]
 
-    A resumed node starts over. So each call is a task, whose result is kept while another one waits.
-    """
 
+def tool_node(
+    tools: Sequence[Any] = (), *, awrap_tool_call: AsyncToolCallWrapper | None = None, **options: Any
+) -> ToolNode:
+    """A `ToolNode` with these arguments that also runs the toolboxes' tools."""
+
+    async def wrap(request: ToolCallRequest, execute: Execute) -> Any:
+        return await _run(
+            request, (lambda own: awrap_tool_call(own, execute)) if awrap_tool_call else execute
+        )
+
+    return ToolNode(tools, awrap_tool_call=wrap, **options)
+
+
+def middleware() -> Any:
+    """For LangChain's `create_agent(model, middleware=[middleware()])`."""
+    from langchain.agents.middleware import AgentMiddleware
+
+    class Toolboxes(AgentMiddleware):
+        async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+            return await handler(request.override(tools=[*request.tools, *await tools_for(current_turn())]))
+
+        async def awrap_tool_call(self, request: ToolCallRequest, handler: Execute) -> Any:
+            return await _run(request, handler)
+
+    return Toolboxes()
+
+
+async def _run(request: ToolCallRequest, run_own_tool: Execute) -> Any:
+    # A node starts over when it resumes, and would repeat its other calls if they were not tasks.
     @task
-    async def call_tool(call: ToolCall) -> ToolMessage:
-        tools = {tool.name: tool for tool in [*await tools_for(current_turn()), *own_tools]}
-        if call["name"] not in tools:
-            refusal = f"Error: there is no tool {call['name']!r}."
-            return ToolMessage(refusal, name=call["name"], tool_call_id=call["id"], status="error")
-        result: ToolMessage = await tools[call["name"]].ainvoke({**call, "type": "tool_call"})
-        return result
+    async def toolbox_call() -> Any:
+        call = request.tool_call
+        tool = None if request.tool else (await toolboxes.tools_for(current_turn())).get(call["name"])
+        return await (_answer(call, tool) if tool else run_own_tool(request))
 
-    async def run_tools(state: Any) -> dict[str, list[ToolMessage]]:
-        messages = state["messages"] if isinstance(state, dict) else state.messages
-        asking = next(message for message in reversed(messages) if isinstance(message, AIMessage))
-        return {"messages": list(await asyncio.gather(*map(call_tool, asking.tool_calls)))}
-
-    return run_tools
+    return await toolbox_call()
 
 
-def _structured_tool(tool: toolboxes.Tool) -> BaseTool:
-    async def run(**arguments: Any) -> str:
-        if tool.needs_approval and not interrupt(ApprovalRequest(tool.name, arguments)):
-            return "The user denied this call."
-        return await tool.reply(arguments)
-
-    return StructuredTool(
-        name=tool.name, description=tool.description, args_schema=tool.parameters, coroutine=run
-    )
+async def _answer(call: messages.ToolCall, tool: toolboxes.Tool) -> messages.ToolMessage:
+    message = partial(messages.ToolMessage, name=tool.name, tool_call_id=call["id"])
+    if tool.needs_approval and not interrupt(ApprovalRequest(tool.name, call["args"], ref=call["id"])):
+        reasons = (d.reason for d in current_turn().approvals if ref_of(d.ref).call_id == call["id"])
+        return message(denial(next(reasons, None)), status="error")
+    return message(await tool.reply(call["args"]))

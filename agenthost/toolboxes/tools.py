@@ -81,11 +81,6 @@ class Kit:
             await self._halt()
         return dict(self.tools)
 
-    async def settle(self) -> None:
-        """Wait for the calls that are under way, so that their results are not lost."""
-        if self._calls:
-            await asyncio.wait(self._calls)
-
     async def close(self) -> None:
         self._closed = True
         for task in [*self._calls, *filter(None, [self._listing])]:
@@ -171,10 +166,16 @@ class Kit:
             if sent:
                 return None
         else:
-            outcome = {"error" if failed else "output": text}
-            about = {"server_label": tool.server_label, "approval_id": approval and approval.id}
-            self.unshown.append(ToolCall(tool.name, arguments, **outcome, **about))
-            return self.unshown[-1]
+            result = ToolCall(
+                tool.name,
+                arguments,
+                None if failed else text,
+                error=text if failed else None,
+                server_label=tool.server_label,
+                approval_id=approval.id if approval else None,
+            )
+            self.unshown.append(result)
+            return result
         self.unspent += [approval] if approval else []
         return None
 
@@ -184,7 +185,8 @@ class Kit:
 
     async def _halt(self) -> NoReturn:
         """Have the agent cancelled. An exception would not do: frameworks hand those to the model."""
-        await self.settle()
+        if self._calls:  # Those under way may finish, so that their results are not lost.
+            await asyncio.wait(self._calls)
         self._stop()
         await asyncio.sleep(_CANCEL_SECONDS)
         raise RuntimeError("A toolbox has ended this turn.")

@@ -20,6 +20,7 @@ def host(api, settings):
         yield agenthost.Reasoning("Thinking.")
         if len(reports) < len(cities):
             yield agenthost.ToolCall("locate", {"city": cities[-1]}, "On the map.")
+            yield agenthost.ToolCall("radar", {}, error="Out of order.")
             yield agenthost.FunctionCall(turn.tools[0]["name"], {"city": cities[-1]})
         else:
             for piece in (f"{turn.user_id} asked for ", " and ".join(cities), ": ", ", ".join(reports)):

@@ -39,7 +39,7 @@ def agent_framework(url):
     return Agent(OpenAIChatCompletionClient(model="m", base_url=url, api_key="unused"), name="subject")
 
 
-def langgraph(url):
+def langgraph(url, **node_options):
     from langchain_openai import ChatOpenAI
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import tools_condition
@@ -52,9 +52,18 @@ def langgraph(url):
         tools = await tools_for(agenthost.current_turn())
         return {"messages": [await model.bind_tools(tools).ainvoke(state["messages"])]}
 
-    graph = StateGraph(MessagesState).add_node(think).add_node("tools", tool_node())
+    graph = StateGraph(MessagesState).add_node(think).add_node("tools", tool_node(**node_options))
     graph.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
     return graph.compile()
+
+
+def langchain(url):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    from agenthost.toolboxes.langgraph import middleware
+
+    return create_agent(ChatOpenAI(model="m", base_url=url, api_key="unused"), middleware=[middleware()])
 
 
 def openai_agents(url):
@@ -78,4 +87,4 @@ def pydantic_ai(url):
     return Agent(model, toolsets=[toolset()])
 
 
-FRAMEWORKS = [agent_framework, langgraph, openai_agents, pydantic_ai]
+FRAMEWORKS = [agent_framework, langgraph, langchain, openai_agents, pydantic_ai]

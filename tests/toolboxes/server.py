@@ -59,6 +59,10 @@ class McpServer:
 
     def stop(self):
         self._live.stop()
+        # The SDK's streams leave a watcher on the loop.
+        for task in asyncio.all_tasks(self._live.loop):
+            task.cancel()
+        self._live.loop.run_until_complete(asyncio.sleep(0))
 
     async def __call__(self, scope, receive, send):
         if scope["type"] != "http":

@@ -111,6 +111,46 @@ def test_an_agent_cannot_swallow_a_consent_request(alice, shop, caught):
     assert (links(response), text(response)) == ([("shop", LINK)], "")
 
 
+def test_an_agent_that_is_between_outputs_is_stopped_too(alice, shop, monkeypatch):
+    """A framework may call a tool from a task of its own while the host waits for a slow client."""
+    from agenthost.runtime.run import Run
+
+    went_on, take = [], Run._take
+
+    async def take_slowly(run, output):
+        await take(run, output)
+        await asyncio.sleep(0.5)
+
+    @agenthost.agent("eager", default=True, toolboxes=[shop.toolbox()])
+    async def eager(turn):
+        call = asyncio.create_task((await tools_for(turn))["search"].call({}))
+        try:
+            yield "Searching."
+            await asyncio.wait([call])
+            went_on.append(True)
+        finally:
+            call.cancel()
+
+    monkeypatch.setattr(Run, "_take", take_slowly)
+    shop.consent[None, "search"] = LINK
+    assert (links(alice.say()), went_on) == ([("shop", LINK)], [])
+
+
+def test_an_approval_with_a_result_stays_used_whoever_ran_it(alice, shop):
+    @agenthost.agent("mixed", default=True, toolboxes=[shop.toolbox()])
+    async def mixed(turn):
+        if not turn.approvals:
+            yield agenthost.ApprovalRequest("pay", {}, server_label="shop")
+            return
+        yield agenthost.ToolCall("pay", {}, "Paid without the toolbox.")
+        await tools_for(turn)
+
+    asked = alice.say()
+    shop.consent[None, "tools/list"] = LINK
+    assert links(alice.say(decide(asked), after=asked))
+    assert alice.refusal(decide(asked), previous_response_id=asked["id"]) == (400, "approval_already_used")
+
+
 def test_a_toolbox_that_is_down_fails_only_the_turns_that_need_it(alice, shop, start_server):
     caller(shop.toolbox())
     caller(start_server().toolbox(), name="other")

@@ -27,7 +27,7 @@ def test_simultaneous_users_calls_each_carry_their_own_call_id(api, start_server
 
     def search(number):
         user = api.user(f"person-{number}", headers={CALL_HEADER: f"call-{number}"})
-        return user.wait(user.say(calls(search={"query": str(number)}), background=background))
+        return user.stream(calls(search={"query": str(number)}), background=background)[-1]["response"]
 
     with ThreadPoolExecutor(USERS) as pool:
         responses = pool.map(search, range(USERS))
