@@ -13,7 +13,7 @@ from agents import Agent, RunContextWrapper, function_tool
 
 import agenthost
 
-MODEL = os.environ.get("OPENAI_MODEL", "gpt-5-mini")
+MODEL = os.environ.get("OPENAI_MODEL", "gpt-5.6-luna")
 
 
 @dataclass

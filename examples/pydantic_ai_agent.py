@@ -14,7 +14,7 @@ from pydantic_ai import Agent, RunContext
 import agenthost
 
 shopper = Agent(
-    f"openai-responses:{os.environ.get('OPENAI_MODEL', 'gpt-5-mini')}",
+    f"openai-responses:{os.environ.get('OPENAI_MODEL', 'gpt-5.6-luna')}",
     instructions="Keep the user's shopping list, and order it when they ask.",
     deps_type=agenthost.Turn,
 )

@@ -6,6 +6,7 @@ from threading import Barrier
 
 import pytest
 
+from agenthost.governance.erasure import erase_user
 from checkpoints_app.models import Checkpoint
 from sessions_app.models import EndUser
 from tests.behaviour.steps import decide, heard, shown, user
@@ -86,8 +87,6 @@ def test_prune_then_resume(alice, ledger):
 
 
 def test_erase(alice, bob, ledger):
-    from agenthost.governance.erasure import erase_user
-
     paused = alice.say("pay 5", after=alice.say("a-secret-of-hers", conversation="c"))
     bob.say("his", conversation="c")
     [her] = rows(EndUser, user_id="alice")

@@ -172,3 +172,26 @@ def test_nothing_is_traced_unless_the_author_asks(alice, model, traces, options)
 def test_another_of_the_sdks_objects_is_refused():
     with pytest.raises(agenthost.RegistrationError, match="a RunConfig is no agent"):
         serve(RunConfig())
+
+
+def test_a_refusal_is_an_incomplete_turn(alice, model):
+    serve(agent(model))
+    refusal = [{"type": "refusal", "refusal": "I cannot."}]
+    model.queue(
+        Raw({"type": "message", "id": "m1", "role": "assistant", "status": "completed", "content": refusal})
+    )
+
+    refused = alice.say("one")
+
+    assert (refused["status"], refused["incomplete_details"]) == ("incomplete", {"reason": "content_filter"})
+    assert heard(alice.say("two", after=refused)) == ["one", "two"]
+
+
+def test_a_message_that_arrives_whole_is_shown(alice, model):
+    serve(agent(model))
+    content = [{"type": "output_text", "text": "Whole.", "annotations": []}]
+    model.queue(
+        Raw({"type": "message", "id": "m1", "role": "assistant", "status": "completed", "content": content})
+    )
+
+    assert client.text(alice.say()) == "Whole."

@@ -132,6 +132,15 @@ def test_options_reach_the_model_for_one_turn_and_never_choose_it(alice, model):
     assert not second.keys() & options.keys() - {"parallel_tool_calls"}
 
 
+def test_reasoning_and_verbosity_options_reach_the_model(alice, model, serve):
+    serve(agent={"model_name": "gpt-5.6-luna"})
+    alice.say(reasoning={"effort": "high", "summary": "auto"}, text={"verbosity": "low"})
+
+    [request] = model.requests
+    assert request.body["reasoning"].items() >= {"effort": "high", "summary": "auto"}.items()
+    assert request.body["text"]["verbosity"] == "low"
+
+
 @pytest.mark.parametrize("choice", ["required", {"type": "function", "name": "weather"}])
 def test_insisting_on_a_tool_holds_for_the_first_step_only(alice, model, serve, choice):
     serve(tools=[weather])
