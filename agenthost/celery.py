@@ -40,7 +40,6 @@ def celery_app() -> Celery:
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
         worker_prefetch_multiplier=0,
-        beat_scheduler="celery.beat:Scheduler",
         beat_schedule={
             "prune": {"task": "agenthost.prune", "schedule": interval, "options": {"expires": interval}}
         },

@@ -12,7 +12,7 @@ from typing import Any
 
 import uvloop
 from celery import signals
-from celery.beat import EmbeddedService
+from celery.beat import EmbeddedService, Scheduler
 from celery.exceptions import SecurityWarning
 
 from agenthost.celery import EMBEDDED, broker_url, celery_app
@@ -63,7 +63,8 @@ def schedule() -> threading.Thread:
     """Celery beat, as a thread. Its first run is now, or frequent restarts would mean none at all."""
     app = celery_app()
     app.conf.beat_schedule["prune"]["last_run_at"] = datetime(2000, 1, 1, tzinfo=UTC)
-    thread: threading.Thread = EmbeddedService(app, thread=True)
+    # The default scheduler would keep a file in the working directory.
+    thread: threading.Thread = EmbeddedService(app, thread=True, scheduler_cls=Scheduler)
     return thread
 
 

@@ -58,13 +58,15 @@ class EventWriter:
         """Add an item that arrives whole."""
         self.close_item()
         index = len(self.output)
-        if item["type"] == "function_call":
-            opened = {**item, "arguments": "", "status": "in_progress"}
+        if item["type"] in ("function_call", "mcp_call"):
+            # Clients expect a call to open without its arguments or result.
+            opened = {key: value for key, value in item.items() if key not in ("output", "error")}
+            opened |= {"arguments": "", "status": "in_progress"}
             self._event("response.output_item.added", output_index=index, item=opened)
             place = {"item_id": item["id"], "output_index": index}
-            self._event("response.function_call_arguments.delta", **place, delta=item["arguments"])
+            self._event(f"response.{item['type']}_arguments.delta", **place, delta=item["arguments"])
             done = {"name": item["name"], "arguments": item["arguments"]}
-            self._event("response.function_call_arguments.done", **place, **done)
+            self._event(f"response.{item['type']}_arguments.done", **place, **done)
         else:
             self._event("response.output_item.added", output_index=index, item=item)
         self._finish(item)
