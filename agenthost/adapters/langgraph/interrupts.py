@@ -1,5 +1,6 @@
 """Interrupts as the host's approvals and questions, and their replies as values to resume with."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,16 +12,13 @@ from langgraph.func import task
 from langgraph.prebuilt.tool_node import AsyncToolCallWrapper, ToolCallRequest
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.types import Interrupt, interrupt
-from pydantic_core import to_jsonable_python
 
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Call, Ref, Reply
 from agenthost.adapters.replay import denial
 from agenthost.agents.outputs import ApprovalRequest, Question
 from agenthost.agents.turn import Turn, current_turn
-
-# Stands in for the id of an interrupt where the graph stopped at interrupt_before or interrupt_after.
-BREAKPOINT = "breakpoint"
+from agenthost.protocol.wire import json_text
 
 
 def needs_approval(*names: str) -> AsyncToolCallWrapper:
@@ -53,7 +51,8 @@ class Pause:
     """An interrupt that waits for its answer."""
 
     interrupt: Interrupt
-    task_id: str = ""
+    # A breakpoint belongs to no task.
+    task_id: str | None = None
     # True if its task was given an answer before, which it will be given again when it resumes.
     repeats_answers: bool = False
 
@@ -73,7 +72,10 @@ class Pause:
         return []
 
     def can_resume(self, replies: Sequence[Reply]) -> bool:
-        return len(replies) == max(len(self.approvals), 1) and not any(reply.used_up for reply in replies)
+        if len(replies) != max(len(self.approvals), 1) or any(reply.used_up for reply in replies):
+            return False
+        # A breakpoint has no code that could take a denial.
+        return self.task_id is not None or replies[0].approved
 
     def resume_value(self, replies: Sequence[Reply]) -> Any:
         if not self.approvals:
@@ -103,17 +105,17 @@ def open_pauses(saver: Saver, thread_id: str) -> dict[str, Pause]:
     found: dict[str, Pause] = {}
     for task_id, status in read_task_statuses(writes).items():
         for one in status.pending_interrupts:
-            # The tasks around the one that asked have a copy of its interrupt, but never its answers.
-            if one.id not in found or task_id in answered:
-                found[one.id] = Pause(one, task_id, task_id in answered)
-    if saver.notes.at_breakpoint:
-        found[BREAKPOINT] = Pause(Interrupt(ApprovalRequest("continue", {}), BREAKPOINT))
+            # The tasks around the one that asked come first, each with a copy of its interrupt.
+            found.pop(one.id, None)
+            found[one.id] = Pause(one, task_id, task_id in answered)
+    if stop := saver.notes.breakpoint:
+        found[stop.id] = Pause(Interrupt(ApprovalRequest("continue", stop.arguments), stop.id))
     return found
 
 
-def ask(pauses: Sequence[Pause], calls: Mapping[str, Call]) -> list[ApprovalRequest | Question]:
+def ask(pauses: Sequence[Pause], open_calls: Mapping[str, Call]) -> list[ApprovalRequest | Question]:
     asked: list[ApprovalRequest | Question] = []
-    unclaimed = {call_id: call for call_id, call in calls.items() if call.result is None}
+    unclaimed = dict(open_calls)
     for pause in pauses:
         one = pause.interrupt
         for part, request in enumerate(pause.approvals):
@@ -121,8 +123,8 @@ def ask(pauses: Sequence[Pause], calls: Mapping[str, Call]) -> list[ApprovalRequ
             asked.append(replace(request, arguments=as_json(request.arguments), ref=msgspec.to_builtins(ref)))
         if not pause.approvals:
             schema = one.response_schema
-            request = {"value": one.value, "response_schema": schema} if schema else one.value
-            asked.append(Question(as_json(request), request_id=one.id, ref=msgspec.to_builtins(Ref(one.id))))
+            value = {"value": one.value, "response_schema": schema} if schema else one.value
+            asked.append(Question(as_json(value), request_id=one.id, ref=msgspec.to_builtins(Ref(one.id))))
     return asked
 
 
@@ -142,7 +144,7 @@ def ref_of(given: Any) -> Ref:
 
 
 def as_json(value: Any) -> Any:
-    return to_jsonable_python(value, fallback=str, inf_nan_mode="null", bytes_mode="base64")
+    return json.loads(json_text(value))
 
 
 def _claim_call(request: ApprovalRequest, unclaimed: dict[str, Call]) -> str | None:

@@ -32,8 +32,13 @@ def from_items(items: Sequence[Item]) -> list[BaseMessage]:
                 step.call_id, step.name, _arguments(step.arguments), _content(step.result or "")
             )
         else:
-            messages.append(_ROLES[step["role"]](_content(step["content"]), id=str(uuid4())))
+            messages.append(_ROLES[step["role"]](_content(step["content"]), id=id_for(step["id"])))
     return messages
+
+
+def id_for(item_id: str) -> str:
+    """Clients may choose item ids, and the prefix keeps them from replacing a message of the graph's own."""
+    return f"item-{item_id}"
 
 
 def outputs_in(items: Sequence[Item]) -> dict[str, Any]:
@@ -47,7 +52,7 @@ def exchange(call_id: str, name: str, arguments: dict[str, Any], content: Any) -
     return [AIMessage("", tool_calls=[call], id=str(uuid4())), result(call, content)]
 
 
-def result(call: ToolCall, content: Any) -> ToolMessage:
+def result(call: ToolCall, content: Any) -> BaseMessage:
     return ToolMessage(content, tool_call_id=call["id"], name=call["name"], id=str(uuid4()))
 
 
@@ -76,6 +81,10 @@ def unanswered(state: Any) -> list[ToolCall]:
             return [call for call in getattr(message, "tool_calls", []) if call["id"] not in answered]
         answered.add(message.tool_call_id)
     return []
+
+
+def answered_in(values: Sequence[Any]) -> set[str]:
+    return {message.tool_call_id for message in understood(values) if isinstance(message, ToolMessage)}
 
 
 def can_remove(channel: BaseChannel[Any, Any, Any]) -> bool:

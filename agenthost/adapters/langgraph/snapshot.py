@@ -105,13 +105,14 @@ class Line(Struct):
 
 
 class Call(Struct):
-    """A tool call that a model has made and that the graph's messages do not answer yet."""
+    """A tool call that a model has made since the graph was last at its end."""
 
     name: str
     arguments: dict[str, Any]
-    shown: bool
-    # Set once the user knows how it went: the approved tool's result, or that it was denied.
+    shown: bool = False
+    # Kept since a step that pauses again has not written it to the messages yet.
     result: str | None = None
+    approved: bool = False
 
 
 class Ref(Struct, frozen=True):
@@ -136,20 +137,31 @@ class Reply(Struct):
     used_up: bool = False
 
 
+class Breakpoint(Struct):
+    """A stop at interrupt_before or interrupt_after, for which LangGraph records no interrupt."""
+
+    id: str
+    arguments: dict[str, Any]
+
+
 class Notes(Struct):
     """What the adapter must remember beside the graph's state."""
 
-    # The ids of the host's items that the graph has been given or has produced.
+    # The ids of the host's items that the graph has been given or has produced, in order.
     items: list[str] = []
     calls: dict[str, Call] = {}
     # Replies that cannot be acted on until other pauses have theirs.
     held: list[Reply] = []
-    at_breakpoint: bool = False
+    breakpoint: Breakpoint | None = None
     # The id of the message that holds a request's instructions.
     instructions: str | None = None
     # How far the turn had come, should it crash and run again.
     input_given: bool = False
     concluded: bool = False
+
+    @property
+    def open_calls(self) -> dict[str, Call]:
+        return {call_id: call for call_id, call in self.calls.items() if call.result is None}
 
 
 class Snapshot(Struct):

@@ -1,8 +1,8 @@
 """Turns a graph's stream into the host's outputs."""
 
 import json
-from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.interrupts import as_json
 from agenthost.adapters.langgraph.snapshot import Call, Reply
 from agenthost.agents.outputs import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost.protocol.wire import json_text, well_formed
 
 _CUT_SHORT = {
     "length": Incomplete(),
@@ -31,6 +32,7 @@ class Watcher(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.caught: deque[Usage | ToolMessage] = deque()
+        self.tools_by_task: Counter[str] = Counter()
 
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         for choices in response.generations:
@@ -45,6 +47,9 @@ class Watcher(BaseCallbackHandler):
                     reasoning_tokens=written.get("reasoning") or 0,
                 )
                 self.caught.append(usage)
+
+    def on_tool_start(self, *_: Any, metadata: dict[str, Any] | None = None, **__: Any) -> None:
+        self.tools_by_task[(metadata or {}).get("langgraph_checkpoint_ns", "").rpartition(":")[2]] += 1
 
     def on_tool_end(self, output: Any, **_: Any) -> None:
         if isinstance(output, ToolMessage):
@@ -85,19 +90,27 @@ class Translation:
         """True if going on from here after a crash would lose no text and repeat no approved tool."""
         return not self.awaiting_result and not any(speech.ended for speech in self._speeches)
 
+    def overlook(self, earlier: Iterable[Any]) -> None:
+        """These messages are not new, even if a node or subgraph returns them."""
+        self._seen |= {_identity(message): message for message in earlier}
+
     def take(self, namespace: tuple[str, ...], mode: str, data: Any) -> Iterator[Output]:
-        yield from self.caught()
+        yield from self._caught()
         if mode == "messages":
             self._take_message(*data)
         elif mode == "tasks" and "input" in data:
-            self._seen |= {_identity(message): message for message in messages.in_state(data["input"])}
+            self.overlook(messages.in_state(data["input"]))
+        elif mode == "updates" and "__metadata__" in data:
+            # A node that the cache stands in for leaves no other trace in the stream.
+            for name, update in data.items():
+                self._take_update("|".join((*namespace, name)), update)
         elif mode == "tasks":
             self._end_task("|".join((*namespace, f"{data['name']}:{data['id']}")), data["id"], data["result"])
         elif mode == "custom" and isinstance(data, Reasoning | ToolCall | Usage):
             self._take_custom(data)
         yield from self._ready()
 
-    def caught(self) -> Iterator[Output]:
+    def _caught(self) -> Iterator[Output]:
         while self.watcher.caught:
             one = self.watcher.caught.popleft()
             if isinstance(one, Usage):
@@ -106,17 +119,17 @@ class Translation:
                 yield from self._tool_result(one)
 
     def finish(self) -> Iterator[Output]:
-        yield from self.caught()
+        yield from self._caught()
         for speech in self._speeches:
             self._end(speech)
         yield from self._ready()
 
     def _take_message(self, message: BaseMessage, metadata: Mapping[str, Any]) -> None:
         task = metadata["langgraph_checkpoint_ns"]
-        self._seen[_identity(message)] = message
         if not isinstance(message, AIMessageChunk):
-            self._take_whole(task, message)
+            self._take_update(task, {messages.KEY: message})
             return
+        self.overlook([message])
         speech = next((one for one in self._speeches if one.source is metadata and not one.ended), None)
         if speech is None:
             self._speeches.append(speech := _Speech(task, metadata))
@@ -126,10 +139,16 @@ class Translation:
         if message.chunk_position == "last":
             self._end(speech)
 
+    def _take_update(self, task: str, update: Any) -> None:
+        for value in messages.in_state(update):
+            if _identity(value) not in self._seen:
+                self.overlook([value])
+                for message in messages.understood([value]):
+                    self._take_whole(task, message)
+
     def _take_whole(self, task: str, message: BaseMessage) -> None:
         if isinstance(message, ToolMessage):
             self._queue(*self._tool_result(message))
-            self._calls.pop(message.tool_call_id, None)
         elif isinstance(message, AIMessage):
             # A node often wraps what its model has just streamed in a message of its own.
             if self._shows(task) and message.text not in self._said_within(task):
@@ -147,15 +166,11 @@ class Translation:
             if task_id in speech.task:
                 self._end(speech)
         # LangGraph streams only message objects, and a node may return dicts or pairs.
-        for value in messages.in_state(update):
-            if _identity(value) not in self._seen:
-                self._seen[_identity(value)] = value
-                for message in messages.understood([value]):
-                    self._take_whole(task, message)
+        self._take_update(task, update)
         if (structured := update.get("structured_response")) is not None and self._shows(task):
             value = as_json(structured)
             if not any(_is_json_of(text, value) for text in self._said_within(task)):
-                self._take_whole(task, AIMessage(json.dumps(value, ensure_ascii=False)))
+                self._take_whole(task, AIMessage(json_text(value)))
 
     def _end(self, speech: _Speech) -> None:
         if not speech.ended:
@@ -165,12 +180,12 @@ class Translation:
     def _note(self, task: str, message: AIMessage) -> None:
         shown = self._shows(task)
         for call in message.tool_calls:
-            self._calls.setdefault(call["id"] or "", Call(call["name"], as_json(call["args"]), shown))
+            self._calls[call["id"] or ""] = Call(call["name"], as_json(call["args"]), shown)
         if shown and message.text:
             self._said.append((task, message.text))
         if shown and (about := message.response_metadata):
             details = about.get("incomplete_details") or {}
-            reason = about.get("finish_reason") or about.get("stop_reason") or details.get("reason")
+            reason = details.get("reason") or about.get("finish_reason") or about.get("stop_reason")
             self.cut_short = _CUT_SHORT.get(str(reason).lower())
 
     def _tool_result(self, message: ToolMessage) -> Iterator[ToolCall]:
@@ -178,11 +193,11 @@ class Translation:
         if call is None or call.result is not None:
             return
         approval = next((r for r in self.awaiting_result if r.ref.call_id == message.tool_call_id), None)
-        text = str(message.text) or (json.dumps(as_json(message.content)) if message.content else "")
+        text = well_formed(str(message.text)) or (json_text(message.content) if message.content else "")
         output, error = (None, text) if message.status == "error" else (text, None)
+        call.result, call.approved = text, approval is not None
         if approval:
             self.awaiting_result.remove(approval)
-            call.result = text
             yield ToolCall(
                 approval.name, approval.arguments, output, error=error, approval_id=approval.approval_id
             )
@@ -236,7 +251,7 @@ def _providers_tool(result: dict[str, Any], message: AIMessage) -> ToolCall:
         for b in blocks
         if b["type"].startswith("server_tool_call") and b.get("id") == result["tool_call_id"]
     )
-    call = next(calls, {})
+    call: dict[str, Any] = next(calls, {})
     name = call.get("extras", {}).get("tool_name") or call.get("name", "tool")
     arguments = call["args"] if isinstance(call.get("args"), dict) else {}
     error = (

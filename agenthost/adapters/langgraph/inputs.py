@@ -1,0 +1,87 @@
+"""The update that brings a graph's messages into line with the host's history and the new request."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage
+
+from agenthost.adapters.langgraph import messages
+from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
+from agenthost.adapters.replay import denial
+from agenthost.agents.turn import Turn
+from agenthost.protocol.items import Item
+
+NO_RESULT = "This call was interrupted, and no result was recorded."
+
+
+def unseen(turn: Turn, notes: Notes) -> list[Item]:
+    """This request's items, after any that were posted to the conversation or that predate the graph."""
+    known = set(notes.items)
+    # What became of the graph's own approvals reaches it through `results`.
+    earlier = [item for item in turn.history if not (known and "approval_request_id" in item)]
+    return [item for item in earlier + turn.input if item["id"] not in known]
+
+
+def vanished(turn: Turn, notes: Notes) -> set[str]:
+    """The items that the graph knows and that were deleted since, or have fallen beyond `history_limit`."""
+    return set(notes.items) - {item["id"] for item in turn.history + turn.input}
+
+
+def results(state: Any, notes: Notes, abandoned: Sequence[Reply], items: Sequence[Item]) -> list[BaseMessage]:
+    """A result for each call that lacks one, and those of approved tools that the messages never saw."""
+    calls, otherwise = dict(notes.calls), NO_RESULT
+    for reply in abandoned:
+        if notes.breakpoint and reply.ref.interrupt == notes.breakpoint.id:
+            otherwise = outcome(reply)
+        elif reply.approval_id:
+            call = Call(reply.name, reply.arguments, result=outcome(reply), approved=reply.approved)
+            calls[reply.ref.call_id or reply.approval_id] = call
+    known = {key: call.result for key, call in calls.items() if call.result is not None}
+    known |= messages.outputs_in(items)
+    found = [messages.result(c, known.get(c["id"] or "", otherwise)) for c in messages.unanswered(state)]
+    answered = messages.answered_in([*messages.in_state(state), *found])
+    for call_id, call in calls.items():
+        if call.approved and call_id not in answered:
+            found += messages.exchange(call_id, call.name, call.arguments, call.result)
+    return found
+
+
+def outcome(reply: Reply) -> str:
+    """What to say of a pause that will not be resumed."""
+    if reply.used_up:
+        return reply.text or ""
+    return denial(reply.text) if reply.approval_id and not reply.approved else NO_RESULT
+
+
+def removals(state: Any, notes: Notes, gone: set[str]) -> list[BaseMessage]:
+    """Takes out the last request's instructions, and the messages of the items that are `gone`."""
+    present = [message.id for message in messages.understood(messages.in_state(state)) if message.id]
+    stale = {notes.instructions, *_messages_of(gone, notes.items, present)}
+    notes.instructions, notes.items = None, [item_id for item_id in notes.items if item_id not in gone]
+    return [RemoveMessage(id=message_id) for message_id in present if message_id in stale]
+
+
+def instructions(turn: Turn, notes: Notes) -> list[BaseMessage]:
+    if not turn.instructions:
+        return []
+    notes.instructions = str(uuid4())
+    return [SystemMessage(turn.instructions, id=notes.instructions)]
+
+
+def _messages_of(gone: set[str], items: list[str], present: list[str]) -> Iterator[str]:
+    """What the graph wrote between two given messages goes as one, so that calls keep their results."""
+    given, spoiled, after = set(present) & set(map(messages.id_for, items)), set(), None
+    for item_id in items:
+        if messages.id_for(item_id) in given:
+            after = messages.id_for(item_id)
+            if item_id in gone:
+                yield after
+        elif item_id in gone and after:
+            spoiled.add(after)
+    after = None
+    for message_id in present:
+        if message_id in given:
+            after = message_id
+        elif after in spoiled:
+            yield message_id
