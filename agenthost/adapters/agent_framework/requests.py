@@ -101,6 +101,8 @@ def _read(text: str, kinds: list[Any]) -> Any:
     with suppress(ValueError, RecursionError):
         values.append(json.loads(text))
     for kind in kinds:
+        if kind in (Message, list[Message]):
+            return Message("user", [text]) if kind is Message else [Message("user", [text])]
         for value in values:
             if is_instance_of(coerced := try_coerce_to_type(value, kind), kind):
                 return coerced

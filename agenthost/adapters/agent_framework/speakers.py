@@ -29,7 +29,7 @@ class Speakers:
 
     def take(self, event: WorkflowEvent[Any]) -> list[Output]:
         speaker = event.executor_id
-        if isinstance(event.data, Usage | ToolCall):
+        if event.type == "data" and isinstance(event.data, Usage | ToolCall):
             return [event.data]
         if event.type in ("output", "intermediate"):
             self._held.setdefault(speaker, []).extend(self._said(speaker, event.data))

@@ -88,6 +88,7 @@ def test_an_answer_that_does_not_fit_is_explained_and_asked_again(alice, steps):
         (int | None, "5", "5"),
         (list[str], '["a"]', "['a']"),
         (Literal["go", "stop"], "go", "'go'"),
+        (list[Message], "5", "['5']"),
         (Claim, '{"amount": 5}', "Claim(amount=5)"),
     ],
 )
@@ -99,7 +100,9 @@ def test_an_answer_arrives_as_the_type_that_was_asked_for(alice, kind, sent, rec
 
         @response_handler
         async def told(self, said: str, response: kind, ctx: WorkflowContext[None, str]):
-            await ctx.yield_output(repr(response))
+            await ctx.yield_output(
+                repr([one.text for one in response] if kind == list[Message] else response)
+            )
 
     serve(chain(Ask("ask")))
     paused = alice.say()
