@@ -1,10 +1,10 @@
-"""System checks for settings that would otherwise fail at the first request."""
+"""System checks for settings that would otherwise fail at the first request, or weaken isolation unseen."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from django.core import checks
-from django.db import connection
+from django.db import OperationalError, connection
 from django.utils.module_loading import import_string
 
 from sessions_app.conf import conf, setting_name
@@ -13,6 +13,28 @@ from sessions_app.conf import conf, setting_name
 @checks.register("agenthost")
 def check_settings(**_: Any) -> list[checks.CheckMessage]:
     return [checks.Error(cause, hint=cure, id=f"agenthost.{id_}") for id_, cause, cure in _problems()]
+
+
+@checks.register("agenthost", deploy=True)
+def check_database_role(**_: Any) -> list[checks.CheckMessage]:
+    if connection.vendor != "postgresql":
+        return []
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT rolname FROM pg_roles WHERE rolname = current_user AND (rolsuper OR rolbypassrls)"
+            )
+            roles = cursor.fetchall()
+    except OperationalError:
+        cause = "The database does not answer, so its role was not checked."
+        return [checks.Warning(cause, hint="Check DATABASE_URL and the server.", id="agenthost.W002")]
+    cure = "Connect as a role that is NOSUPERUSER and NOBYPASSRLS, and that owns the database."
+    return [
+        checks.Warning(
+            f"The PostgreSQL role {role} bypasses row-level security.", hint=cure, id="agenthost.W001"
+        )
+        for (role,) in roles
+    ]
 
 
 def _problems() -> Iterator[tuple[str, str, str]]:

@@ -18,7 +18,7 @@ from sessions_app.models import AuditEntry
 FORMATS = ("jsonl", "csv")
 _HEAD = re.compile(r"([0-9]{1,18}):([0-9a-f]{72})")
 _COLUMNS = (
-    "number",
+    "id",
     "at",
     "action",
     "actor",
@@ -30,7 +30,7 @@ _COLUMNS = (
     "mac",
 )
 # A spreadsheet runs a cell that starts so, also after blanks, and some split cells at a semicolon or tab.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +70,8 @@ def export(
 def as_dict(entry: AuditEntry) -> dict[str, Any]:
     """`reason` is None once it has been erased."""
     reason = bytes(entry.reason).decode(errors="replace")
-    special = {"number": entry.id, "reason": None if entry.reason_digest and not reason else reason}
-    return {name: special[name] if name in special else getattr(entry, name) for name in _COLUMNS}
+    columns = {name: getattr(entry, name) for name in _COLUMNS}
+    return columns | {"reason": None if entry.reason_digest and not reason else reason}
 
 
 def json_lines(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:

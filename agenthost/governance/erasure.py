@@ -4,12 +4,13 @@ One transaction shuts the data off and records an `Erasure`. Short ones then des
 its owner's lock, so a kill loses nothing: the next prune carries on. A hold placed meanwhile pauses it.
 """
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.text import camel_case_to_spaces
@@ -23,6 +24,7 @@ from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Ses
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners
 
+logger = logging.getLogger(__name__)
 Scope = Erasure.Scope
 USERS_PER_BATCH = 50
 
@@ -99,7 +101,7 @@ def _carry_out(erasure: Erasure | None) -> Erasure:
     if erasure is None:
         raise Refused(409, "legal_hold", "A legal hold blocks this erasure. Release the hold first.")
     destroy = _destroy_tenant if erasure.scope == Scope.TENANT else _destroy_subject
-    if destroy(erasure) and _empty_write_ahead_log():
+    if destroy(erasure) and _scrub_sqlite():
         _finish(erasure)
     erasure.refresh_from_db()
     return erasure
@@ -163,13 +165,21 @@ def _kind(model_label: str) -> str:
     return camel_case_to_spaces(model_label.partition(".")[2]).replace(" ", "_")
 
 
-def _empty_write_ahead_log() -> bool:
-    """SQLite's log still holds the old pages. False while a long reader keeps it from being emptied."""
+def _scrub_sqlite() -> bool:
+    """Rewrite the file and empty its log. False if that has to wait for the next prune.
+
+    `secure_delete` is not enough: it misses the copies that rows leave behind as they move between pages.
+    """
     if connection.vendor != "sqlite":
         return True
-    with connection.cursor() as cursor:
-        busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-    return not busy
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("VACUUM")
+            reader_in_the_way, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    except OperationalError as error:
+        logger.warning("An erasure could not rewrite the database file: %s", error)
+        return False
+    return not reader_in_the_way
 
 
 def _finish(erasure: Erasure) -> None:

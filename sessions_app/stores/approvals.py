@@ -69,7 +69,7 @@ def claim(owner: Owner, turn: Turn, decisions: dict[str, str]) -> bool:
 def release(owner: Owner, turn: Turn, public_ids: Collection[str]) -> None:
     """Make approvals that `turn` claimed pending again. Only for calls that certainly have not run."""
     claimed = Approval.objects.of(owner).filter(
-        decided_by_id=turn.id, decided_by__lease=turn.lease, status=Approval.Status.APPROVED
+        decided_by_id=turn.id, decided_by__lease=turn.lease, status=Approval.Status.APPROVED, result=b""
     )
     for public_id in public_ids:
         if claimed.filter(public_id=public_id).update(

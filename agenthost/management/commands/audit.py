@@ -1,0 +1,48 @@
+from argparse import ArgumentParser
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError
+
+from agenthost.governance import audit_log
+from agenthost.management.actions import ActionCommand, save
+from agenthost.management.base import command_actor
+from sessions_app.models import TENANT_NAME, AuditEntry
+
+
+class Command(ActionCommand):
+    help = "Check and export the audit log."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        verify = actions.add_parser("verify", help="Check the chain, and print its head.")
+        verify.add_argument("--head", default="", help="An earlier head, to detect a cut-off tail.")
+        export = actions.add_parser("export", help="Write the entries, oldest first.")
+        export.add_argument("--tenant", default="", help="Only this tenant's entries.")
+        export.add_argument("--format", choices=audit_log.FORMATS, default="jsonl")
+        export.add_argument("--out", type=Path, metavar="FILE", help="Instead of standard output.")
+
+    def handle(self, *, action: str, **options: Any) -> None:
+        getattr(self, action)(**options)
+
+    def verify(self, *, head: str, **_: Any) -> None:
+        verdict = audit_log.verify(head.strip())
+        if verdict.problem:
+            raise CommandError(f"{verdict.problem} Compare the log with a backup or an earlier export.")
+        self.stdout.write(f"The audit log is intact. Entries: {verdict.entries}.")
+        if verdict.head:
+            self.stdout.write(f"Head: {verdict.head}")
+
+    def export(self, *, tenant: str, format: str, out: Path | None, **_: Any) -> None:
+        # By name and not by row, since a tenant's entries outlive it.
+        entries = AuditEntry.objects.filter(tenant=tenant) if tenant else AuditEntry.objects.all()
+        if tenant and not (TENANT_NAME.match(tenant) and entries.exists()):
+            raise CommandError(f"The audit log has nothing on a tenant {tenant!r}. Check the name.")
+        export = partial(audit_log.export, entries, format, actor=command_actor(), tenant=tenant)
+        if out:
+            save(out, export)
+            self.stdout.write(f"Wrote {out}.")
+        else:
+            for chunk in export():
+                self.stdout.write(chunk.decode(), ending="")

@@ -1,0 +1,39 @@
+import json
+from argparse import SUPPRESS, ArgumentParser
+from typing import Any
+
+from django.core.management import CommandError
+
+from agenthost.governance import policy
+from agenthost.management.actions import ActionCommand, add_action_arguments
+from agenthost.management.base import add_tenant_argument, command_actor, find_tenant
+from sessions_app.models import Tenant
+
+
+def number_or_none(text: str) -> int | None:
+    """argparse puts this function's name into its message for a bad value."""
+    return None if text.lower() == "none" else int(text)
+
+
+class Command(ActionCommand):
+    help = "Show or change a tenant's retention and limits."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        add_tenant_argument(actions.add_parser("show", help="Print the policy as JSON."))
+        change = actions.add_parser("set", help="Change the values that are given. `none` lifts a limit.")
+        add_action_arguments(change, needs_reason=False)
+        for field in Tenant._meta.fields:
+            if field.name in policy.FIELDS:
+                flag = f"--{field.name.replace('_', '-')}"
+                change.add_argument(
+                    flag, type=number_or_none, default=SUPPRESS, metavar="N", help=str(field.help_text)
+                )
+
+    def handle(self, *, action: str, tenant: str, **options: Any) -> None:
+        if action == "set":
+            values = {name: options[name] for name in policy.FIELDS if name in options}
+            if not values:
+                raise CommandError("Give a value to set. `agenthost policy set --help` lists them.")
+            policy.change(find_tenant(tenant), values, actor=command_actor(), reason=options["reason"])
+        self.stdout.write(json.dumps(policy.describe(find_tenant(tenant)), indent=2))

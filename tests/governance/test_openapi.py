@@ -1,0 +1,113 @@
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+
+import httpx
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.errors import Unsatisfiable
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
+
+from agenthost.api.urls import ROUTES as API_ROUTES
+from agenthost.governance import policy
+from agenthost.governance.erasure import erase_session
+from agenthost.models import Erasure
+from agenthost.openapi.urls import document
+from agenthost.ops.urls import ROUTES as OPS_ROUTES
+from sessions_app.models import Session
+from tests.governance.people import BY, leave_traces
+from tests.support import agents
+from tests.support.browser import browser_page
+from tests.support.database import new_key, rows
+
+METHODS = ("get", "post", "put", "patch", "delete")
+DESCRIBED = [
+    (method, path) for path, item in document()["paths"].items() for method in METHODS if method in item
+]
+EXAMPLES = int(os.environ.get("AGENTHOST_TEST_EXAMPLES", "15"))
+
+
+def test_every_route_is_described_and_no_other():
+    served = [(m, f"/v1/{route}") for route, view in API_ROUTES.items() for m in METHODS if hasattr(view, m)]
+    served += [(m.lower(), f"/ops/v1/{route}") for route, handlers in OPS_ROUTES.items() for m in handlers]
+
+    assert {(method, re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", route)) for method, route in served} == set(
+        DESCRIBED
+    )
+    assert list(document()["components"]["schemas"]["Policy"]["properties"])[2:] == list(policy.FIELDS)
+
+
+def test_the_description_is_valid_openapi(api):
+    served = httpx.get(f"{api.url}/docs/openapi.json", trust_env=False).json()
+
+    schemathesis.openapi.from_dict(served).validate()
+    assert served["servers"] == [{"url": "/"}]
+
+
+@pytest.mark.e2e
+@pytest.mark.sqlite_only
+def test_the_docs_page_runs_a_turn_with_no_outside_assets(api):
+    agents.recall()
+
+    with browser_page(api.url) as page:
+        page.goto("/docs/")
+        page.get_by_text("Run a turn").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        page.locator(".live-responses-table").get_by_text('"completed"').first.wait_for()
+
+        assert page.locator(".opblock").count() == len(DESCRIBED)
+        assert page.locator(".errors-wrapper").count() == 0
+
+
+def real_ids(api, key):
+    """Ids that exist, so that generated requests get past the first look-up."""
+    agents.recall()
+    owner, caller = leave_traces(api, "carol", key=key), api.user("carol", key=key)
+    erase_session(owner, rows(Session)[0].id, **BY)
+    agents.gated()
+    return {
+        "user_id": "carol",
+        "model": "recall",
+        "conversation_id": "talk",
+        "item_id": caller.get("/conversations/talk/items")["first_id"],
+        "response_id": caller.say(background=True)["id"],
+        "session_id": rows(Session)[-1].id,
+        "erasure_id": rows(Erasure)[0].public_id,
+    }
+
+
+@pytest.mark.parametrize(("method", "path"), DESCRIBED)
+def test_generated_requests_get_no_server_error_and_answers_match_the_description(api, method, path):
+    key = new_key("acme")
+    ids = real_ids(api, key)
+    if path.endswith("/cancel"):
+        ids["response_id"] = api.user("carol", key=key).say(model="gated", background=True)["id"]
+    token = new_key("acme", operator=True) if path.startswith("/ops/") else key
+    operation = schemathesis.openapi.from_dict(document())[path][method]
+    known = {name: value for name, value in ids.items() if f"{{{name}}}" in path}
+    statuses = Counter()
+
+    @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+    @given(data=st.data(), real=st.booleans())
+    def fuzz(mode, data, real):
+        case = data.draw(operation.as_strategy(generation_mode=mode))
+        if real and known:
+            case.path_parameters = {**case.path_parameters, **known}
+        if real and "confirm" in (case.query or ()):
+            case.query["confirm"] = "acme"
+        reply = case.call(api.url, headers={"authorization": f"Bearer {token}", "x-agent-user-id": "carol"})
+        statuses[reply.status_code] += 1
+        case.validate_response(
+            reply, checks=[not_a_server_error, content_type_conformance, response_schema_conformance]
+        )
+
+    fuzz(GenerationMode.POSITIVE)
+    with suppress(Unsatisfiable):  # Some operations have nothing that could be invalid.
+        fuzz(GenerationMode.NEGATIVE)
+    assert statuses[200]
