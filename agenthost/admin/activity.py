@@ -60,5 +60,5 @@ def failed_turns(request: Visit) -> HttpResponse:
         rows.filter(session__tenant=tenant) if tenant else request.operator.within(rows, "session__tenant_id")
     )
     page = pages.page_of(request, rows.only("response_id", "ending", "created_at", *_WHERE).order_by("-id"))
-    coded = [(turn, transcript.error_code(turn)) for turn in page.rows]
+    coded = [(turn, transcript.failure_cause(turn)) for turn in page.rows]
     return pages.render(request, "failures", "Failed turns", pages.trail_to(tenant), page=page, rows=coded)

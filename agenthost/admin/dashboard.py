@@ -8,7 +8,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.db import connection
-from django.db.models import QuerySet, Sum
+from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import TruncDate
 from django.http import HttpResponse
 from django.template.defaultfilters import filesizeformat
@@ -129,7 +129,8 @@ def usage_since(first: date, tenants: QuerySet[Tenant] | list[Tenant]) -> QueryS
 
 def summed(usage: QuerySet[DailyUsage], *by: str) -> list[dict[str, Any]]:
     """For each group, `all_turns`, `all_failures` and so on."""
-    return list(usage.values(*by).annotate(**{f"all_{name}": Sum(name) for name in USAGE}))
+    sums = {f"all_{name}": Sum(name) for name in USAGE}
+    return list(usage.values(*by).annotate(**sums, all_tokens=F("all_input_tokens") + F("all_output_tokens")))
 
 
 def _freed_by_day(first: date) -> Counter[date]:

@@ -50,6 +50,7 @@ async def support(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
 def run(*, actor: str) -> Iterator[int]:
     """Run one day after another, and yield the number of turns in each."""
     tenants = [policy.create_tenant(name, actor=actor) for name in TENANTS]
+    Tenant.objects.filter(name__in=TENANTS).update(created_at=F("created_at") - timedelta(DAYS))
     for tenant in tenants:
         keys.create(tenant, actor=actor, label="Sample key, which nobody has")
     policy.change(tenants[0], {"retention_days": 90, "user_tokens_per_day": 200_000}, actor=actor)
@@ -60,8 +61,8 @@ def run(*, actor: str) -> Iterator[int]:
             for days_ago in reversed(range(DAYS)):
                 began = timezone.now()
                 for number in range(chance.randint(2, 4) + (DAYS - days_ago) // 8):
-                    tenant = chance.choice([tenants[0], *tenants]).name
-                    who = Identity(tenant=tenant, user_id=chance.choice(TENANTS[tenant]))
+                    name = chance.choice([tenants[0], *tenants]).name
+                    who = Identity(tenant=name, user_id=chance.choice(TENANTS[name]))
                     _visit(User(host, who), chance, f"chat-{DAYS - days_ago}-{number}")
                 if not days_ago:
                     _branching_refund(
@@ -101,10 +102,12 @@ def _branching_refund(user: User) -> None:
 
 def _move_back(tenants: list[Tenant], first: datetime, began: datetime, days: int, actor: str) -> int:
     """Date what these tenants did since `began` earlier by `days`, prune, and count its turns."""
-    back = timedelta(days=days)
+    back = timedelta(days=days, minutes=days * 37 % 300)
     with across_users(write=True):
         turns = Turn.objects.filter(end_user__tenant__in=tenants, created_at__gte=began).count()
-        DailyUsage.objects.filter(tenant__in=tenants, day=began.date()).update(day=first.date() - back)
+        DailyUsage.objects.filter(tenant__in=tenants, day=began.date()).update(
+            day=(first - timedelta(days)).date()
+        )
         for model, fields in _DATES.items():
             ours = {"tenant__in" if model is EndUser else "end_user__tenant__in": tenants}
             fresh = model._default_manager.filter(**ours, created_at__gte=began)

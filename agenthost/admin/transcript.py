@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from agenthost.admin import items
 from agenthost.runtime import stored
@@ -68,7 +67,7 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
             node=node,
             turn=turn,
             entries=by_turn[node.id],
-            error=error_code(turn),
+            error=failure_cause(turn),
             instructions=stored.decode(turn.request).get("instructions") or "" if revealed else "",
             exception=bytes(turn.exception).decode(errors="replace") if revealed else "",
         )
@@ -77,6 +76,5 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
     ]
 
 
-def error_code(turn: Turn) -> str:
-    error: dict[str, Any] = stored.decode(turn.ending).get("error") or {}
-    return str(error.get("code", ""))
+def failure_cause(turn: Turn) -> str:
+    return str(stored.decode(turn.ending).get("error", {}).get("cause", ""))

@@ -1,0 +1,29 @@
+"""This file is imported before Django is set up, so its fixtures import late."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def quick_passwords(settings):
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+
+
+@pytest.fixture
+def admin():
+    from tests.support.admin import operator
+
+    return operator("root", "administrator")
+
+
+@pytest.fixture
+def ours(api):
+    from tests.support.admin import MARKUP, busy_tenant
+
+    return busy_tenant(api, "ours", MARKUP)
+
+
+@pytest.fixture
+def theirs(api):
+    from tests.support.admin import busy_tenant
+
+    return busy_tenant(api, "theirs", "theirs")

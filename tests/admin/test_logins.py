@@ -1,0 +1,90 @@
+from datetime import timedelta
+
+import httpx
+import pytest
+from axes.models import AccessAttempt
+from django.db.models import F
+
+from tests.support.admin import PASSWORD, account, audited, grant_of, log_in, path_of, visitor, words
+
+
+def test_each_login_is_audited_once(admin):
+    admin.get("/admin/")
+    admin.post("/admin/logout/")
+    assert admin.get("/admin/").status_code == 302
+    log_in(admin, "root", follow=True)
+    assert [entry.actor for entry in audited("login")] == ["operator:root"] * 2
+
+
+def test_a_login_leads_back_to_the_page_that_asked_for_it_but_never_to_another_site():
+    grant_of("sam", "viewer")
+    for wanted, reached in (("/admin/users/", "/admin/users/"), ("https://example.com/", "/admin/")):
+        reply = visitor().post("/admin/login/", {"username": "sam", "password": PASSWORD, "next": wanted})
+        assert reply["location"] == reached
+
+
+def test_staff_without_a_role_are_told_so():
+    account("sam")
+    assert "This account has no role here" in words(log_in(visitor(), "sam"))
+
+
+def test_five_failures_lock_one_account_from_one_address_for_a_while():
+    grant_of("sam", "viewer")
+    grant_of("ann", "viewer")
+    assert [log_in(visitor(), "sam", "wrong").status_code for _ in range(5)] == [200] * 4 + [429]
+    assert "Too many failed logins" in words(log_in(visitor(), "sam"), 429)
+    assert log_in(visitor(), "sam", headers={"x-forwarded-for": "192.0.2.9"}).status_code == 429
+    assert log_in(visitor(), "ann").status_code == 302
+    assert log_in(visitor(), "sam", REMOTE_ADDR="192.0.2.1").status_code == 302
+    AccessAttempt.objects.update(attempt_time=F("attempt_time") - timedelta(minutes=16))
+    assert log_in(visitor(), "sam").status_code == 302
+
+
+def test_behind_a_trusted_proxy_the_lock_follows_the_client(live):
+    grant_of("sam", "viewer")
+
+    def attempt(password, forwarded):
+        with httpx.Client(base_url=live.url, headers={"x-forwarded-for": forwarded}, trust_env=False) as http:
+            token = http.get("/admin/login/").cookies["csrftoken"]
+            form = {"username": "sam", "password": password, "csrfmiddlewaretoken": token}
+            return http.post("/admin/login/", data=form).status_code
+
+    # The proxy appends the address that it saw to whatever the client sent.
+    assert [attempt("wrong", f"198.51.100.{n}, 192.0.2.1") for n in range(5)][-1] == 429
+    assert attempt(PASSWORD, "192.0.2.1") == 429
+    assert attempt(PASSWORD, "192.0.2.2") == 302
+
+
+def test_many_failed_logins_make_one_audit_entry_that_names_nobody():
+    for number in range(8):
+        log_in(visitor(), f"typo-{number}", "wrong")
+    assert [entry.details for entry in audited("identity.refused")] == [{"code": "admin_login", "count": 1}]
+
+
+def test_an_action_needs_the_csrf_token(ours):
+    client = visitor(enforce_csrf_checks=True)
+    client.force_login(account("boss", is_superuser=True), "django.contrib.auth.backends.ModelBackend")
+    assert client.get(path_of("user_hold", ours.ids)).status_code == 200
+    assert client.post(path_of("user_hold", ours.ids), {"reason": "Forged."}).status_code == 403
+    assert audited("hold.place") == []
+
+
+def test_an_operator_changes_their_own_password(admin):
+    def change(new, old=PASSWORD):
+        return admin.post(
+            "/admin/password/", {"old_password": old, "new_password1": new, "new_password2": new}
+        )
+
+    assert "too short" in words(change("short"))
+    assert "old password was entered incorrectly" in words(change("another long password", "wrong"))
+    assert change("another long password").status_code == 302
+    assert admin.get("/admin/").status_code == 200
+    assert log_in(visitor(), "root", "another long password").status_code == 302
+
+
+@pytest.mark.e2e
+@pytest.mark.postgresql_only
+def test_the_deploy_check_is_clean_in_hosted_mode(deployment):
+    hosted = {"AGENTHOST_MODE": "hosted", "AGENTHOST_SECRET_KEY": "0123456789abcdef" * 4}
+    done = deployment.run("check", "--deploy", "--fail-level", "WARNING", **hosted)
+    assert done.returncode == 0, done.stderr

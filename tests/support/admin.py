@@ -1,0 +1,119 @@
+"""Operators, and the admin's pages as they see them."""
+
+import html
+import re
+from types import SimpleNamespace
+
+from django.contrib.auth import get_user_model
+from django.test import Client
+from django.urls import reverse
+
+import agenthost
+from agenthost.admin.site import site
+from agenthost.governance import erasure
+from agenthost.models import Grant
+from sessions_app.models import AuditEntry, EndUser, Session, Tenant
+from sessions_app.scopes import across_users
+from tests.support.client import decide
+from tests.support.database import new_key, rows
+
+PASSWORD = "a long enough password"
+SECRET = "s3cret"
+MARKUP = """"'><img src=x onerror=alert(1)>"""
+PATTERNS = {pattern.name: pattern for pattern in site.get_urls()}
+
+
+def account(name, **fields):
+    accounts = get_user_model().objects
+    found = accounts.filter(username=name).first()
+    return found or accounts.create_user(name, password=PASSWORD, **{"is_staff": True, **fields})
+
+
+def grant_of(name, role, tenant=None):
+    tenant = tenant and Tenant.objects.get_or_create(name=tenant)[0]
+    return Grant.objects.create(account=account(name), role=role, tenant=tenant)
+
+
+def visitor(**options):
+    return Client(headers={"host": "localhost"}, **options)
+
+
+def log_in(client, name, password=PASSWORD, **options):
+    return client.post("/admin/login/", {"username": name, "password": password}, **options)
+
+
+def operator(name, role, tenant=None):
+    """A client that is logged in with this role in this tenant, or in all."""
+    grant_of(name, role, tenant)
+    client = visitor()
+    assert log_in(client, name).status_code == 302
+    return client
+
+
+def path_of(name, ids=None, **query):
+    wanted = {key: ids[key] for key in PATTERNS[name].pattern.converters}
+    return reverse(f"agenthost:{name}", kwargs=wanted, query=query)
+
+
+def words(response, status=200):
+    """The text of a page's main part, as a person reads it."""
+    assert response.status_code == status, response.content.decode()[-2000:]
+    main = re.search(r"<main.*</main>", response.text, re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", main[0] if main else response.text)).split())
+
+
+def every_page(client, world):
+    """Each page that a GET gives, by path: every route, each list narrowed, and each kind of search."""
+    paths = [path_of(name, world.ids) for name in PATTERNS if name not in ("login", "logout")]
+    lists = ("index", "users", "sessions", "approvals", "failures", "audit")
+    paths += [path_of(name, tenant=world.tenant_id) for name in lists]
+    paths += [path_of("sessions", user=world.user_id), path_of("audit", subject=world.user_id)]
+    pages = {path: client.get(path) for path in paths}
+    for term in world.terms:
+        pages[f"search {term}"] = client.get(path_of("search", s=term), follow=True)
+        pages[f"suggest {term}"] = client.get(path_of("search", s=term), headers={"HX-Request": "true"})
+    return pages
+
+
+def audited(action):
+    return list(AuditEntry.objects.filter(action=action).order_by("id"))
+
+
+def busy_tenant(api, name, mark):
+    """A tenant with a bit of everything. `mark` is in every value that a user or an agent chooses."""
+
+    @agenthost.agent(f"{name}-agent")
+    async def run(turn):
+        await turn.checkpoints.save({"said": turn.text}, label=f"step {mark}")
+        await turn.memory.put(f"{SECRET} key {mark}", f"{SECRET} value {mark}")
+        if turn.text == "fail":
+            raise RuntimeError(f"{SECRET} traceback {mark}")
+        yield agenthost.Reasoning(f"{SECRET} thought {mark}")
+        yield agenthost.ToolCall(f"look {mark}", {"for": f"{SECRET} {mark}"}, f"{SECRET} result {mark}")
+        yield f"{SECRET} reply {mark}"
+        yield agenthost.ApprovalRequest(f"pay {mark}", {"to": f"{SECRET} {mark}"})
+        yield agenthost.Usage(100, 10)
+
+    key = new_key(name, label=f"key {mark}")
+    caller = api.user(f"user {mark}", key=key, headers={"x-agent-foundry-call-id": f"call {mark}"})
+    where = {"model": f"{name}-agent", "conversation": f"{name}-talk"}
+    caller.http.post("/conversations", json={"metadata": {"note": SECRET}})
+    first = caller.say(f"{SECRET} message {mark}", instructions=f"{SECRET} orders {mark}", **where)
+    caller.say(decide(first, False, reason=f"{SECRET} refusal {mark}"), **where)
+    caller.say("fail", **where)
+    caller.say("once more", **where)
+    api.user("gone", key=key).say(model=f"{name}-agent")
+    tenant = Tenant.objects.get(name=name)
+    with across_users():
+        gone, user = (EndUser.objects.get(tenant=tenant, user_id=who) for who in ("gone", f"user {mark}"))
+    receipt = erasure.erase_user(gone.as_owner(), actor="test", reason="Asked.")
+    ids = {
+        "tenant_id": tenant.id,
+        "user_id": user.id,
+        "session_id": rows(Session, key=f"{name}-talk")[0].id,
+        "key_id": tenant.keys.get().id,
+        "erasure_id": receipt.id,
+        "grant_id": grant_of(f"{name}-colleague", "viewer", name).id,
+    }
+    terms = ["user", user.user_id, first["id"], f"{name}-talk", f"call {mark}", name]
+    return SimpleNamespace(**ids, ids=ids, terms=terms, caller=caller, first=first, where=where)
