@@ -1,0 +1,66 @@
+"""Two instances behind a real nginx, with a 10-second idle limit and no stickiness."""
+
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.client import Caller, events, text
+from tests.support.processes import Process
+from tests.support.servers import free_port, listening, need, wait_until
+
+CONFIG = """
+daemon off; master_process off; pid {folder}/nginx.pid;
+events {{}}
+http {{
+    access_log off;
+    {temporary_paths}
+    upstream agenthost {{ server 127.0.0.1:{one}; server 127.0.0.1:{other}; }}
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{
+            proxy_pass http://agenthost;
+            proxy_http_version 1.1;
+            proxy_set_header Host $http_host;
+            proxy_read_timeout 10s;
+            add_header x-instance $upstream_addr;
+        }}
+    }}
+}}
+"""
+
+
+def start_nginx(site, one, other):
+    port, folder = free_port(), site.folder
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    paths = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    config = folder / "nginx.conf"
+    config.write_text(
+        CONFIG.format(folder=folder, temporary_paths=paths, one=one.port, other=other.port, port=port)
+    )
+    command = [need("nginx"), "-c", config, "-e", "stderr"]
+    site.processes.append(Process(command, os.environ, folder / "nginx.log", port=port))
+    wait_until(lambda: listening(port), what="nginx")
+    return site.processes[-1].url
+
+
+@pytest.mark.e2e
+@pytest.mark.postgresql_only
+def test_streams_survive_silence_and_move_between_instances(site, redis):
+    site.env |= {"CELERY_BROKER_URL": redis.url, "AGENTHOST_LEASE_SECONDS": "30"}
+    site.worker()
+    alice = Caller(start_nginx(site, site.serve(), site.serve()), "alice")
+    body = {"model": "silent", "input": "30", "stream": True}
+
+    with alice.http.stream("POST", "/responses", json={**body, "background": True}) as dropped:
+        seen = list(itertools.islice(events(dropped.iter_lines()), 6))
+    path = f"/responses/{seen[0]['response']['id']}?stream=true&starting_after=5"
+    with alice.http.stream("GET", path) as resumed, ThreadPoolExecutor() as pool:
+        foreground = pool.submit(alice.stream, "30", model="silent")
+        seen += events(resumed.iter_lines())
+
+    assert dropped.headers["x-instance"] != resumed.headers["x-instance"]
+    for stream in (seen, foreground.result()):
+        assert [event["sequence_number"] for event in stream] == list(range(len(stream)))
+        assert (stream[-1]["type"], text(stream[-1]["response"])) == ("response.completed", "before after")

@@ -1,0 +1,61 @@
+"""A turn's cost is mostly its statements, so their number is pinned."""
+
+import pytest
+from django.db import connection
+from django.db.backends.utils import CursorWrapper
+
+import agenthost
+from agenthost.runtime.supervisor import supervisor
+from sessions_app import driver
+from tests.support.database import new_key
+
+# Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read.
+PER_TURN = {"sqlite": 12, "postgresql": 18}
+PER_CHECKPOINT = {"sqlite": 4, "postgresql": 6}
+
+
+@pytest.fixture
+def count(api, monkeypatch):
+    """Runs a function, and returns how many statements that took on any thread."""
+    statements, run, execute = [], driver.run, CursorWrapper._execute
+    monkeypatch.setattr(driver, "run", lambda sql, *rest: statements.append(sql) or run(sql, *rest))
+    monkeypatch.setattr(CursorWrapper, "_execute", lambda *all_: statements.append(all_[1]) or execute(*all_))
+
+    async def stop_upkeep():
+        for chore in supervisor()._chores:
+            chore.cancel()
+
+    api.call(stop_upkeep())
+
+    def count(work):
+        statements.clear()
+        work()
+        return len([sql for sql in statements if not sql.startswith(("BEGIN", "SAVEPOINT", "RELEASE"))])
+
+    return count
+
+
+@pytest.mark.parametrize("by", ["chain", "conversation"])
+def test_the_statements_per_turn_do_not_grow_with_the_history(api, count, by):
+    agenthost.register("plain", lambda turn: str(len(turn.history)), default=True)
+    caller = api.user("alice", key=new_key())
+    responses = [caller.say(conversation="c")]
+
+    def turn():
+        responses.append(caller.say(after=responses[-1]) if by == "chain" else caller.say(conversation="c"))
+
+    assert {count(turn) for _ in range(40)} == {PER_TURN[connection.vendor] + (by == "conversation")}
+
+
+def test_the_statements_per_checkpoint_do_not_grow_with_the_session(alice, count):
+    @agenthost.agent("saver", default=True)
+    async def run(turn):
+        for number in range(int(turn.text)):
+            await turn.checkpoints.save([number, "x" * 2000])
+        yield "saved"
+
+    alice.say("0")
+    assert (
+        count(lambda: alice.say("100")) - count(lambda: alice.say("0"))
+        == 100 * PER_CHECKPOINT[connection.vendor]
+    )
