@@ -1,0 +1,4 @@
+import agenthost
+from tests.bench.hosted.framework_agent import agent
+
+agenthost.register("scripted", agent)
