@@ -1,5 +1,6 @@
 """Reads the standalone service's configuration from the environment."""
 
+import logging
 import math
 import os
 import secrets
@@ -106,6 +107,13 @@ def database() -> dict[str, Any]:
 
 def broker_url() -> str:
     return text("CELERY_BROKER_URL") or f"sqla+sqlite:///{private_file('broker.sqlite3')}"
+
+
+def log_level() -> str:
+    given = text("AGENTHOST_LOG_LEVEL")
+    if (level := given.upper() or "INFO") not in logging.getLevelNamesMapping():
+        raise ImproperlyConfigured(f"AGENTHOST_LOG_LEVEL is {given!r}. Use debug, info, warning or error.")
+    return level
 
 
 def _number(name: str, *, whole: bool, zero: bool) -> float:

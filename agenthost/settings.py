@@ -98,7 +98,7 @@ LOGGING = {
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json" if _hosted else "plain"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {
-        "agenthost": {"level": environment.text("AGENTHOST_LOG_LEVEL").upper() or "INFO"},
+        "agenthost": {"level": environment.log_level()},
         # Its warnings only repeat a 4xx with the path, which may hold a user id.
         "django.request": {"level": "ERROR"},
     },

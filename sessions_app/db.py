@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
 from sessions_app.conf import conf
 from sessions_app.scopes import limit_idle_time
@@ -107,8 +107,9 @@ def _in_own_transaction(_: _Lane, jobs: list[_Job], retry: bool = True) -> None:
             limit_idle_time()
             jobs[0].result = jobs[0].work()
             committing = True
-    except (OperationalError, InterfaceError) as error:
-        # The connection may only have gone stale, as after a restart or a pooler's timeout.
+    except (OperationalError, InterfaceError, InternalError) as error:
+        # The connection may only have gone stale, as after a restart or a pooler's timeout. The last
+        # class covers a transaction that the server ended for idling, and a server that is now a standby.
         connection.close()
         if committing or not retry:
             raise DatabaseUnavailable from error

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import django
 import pytest
+from django.conf import settings
 from hypothesis import settings as hypothesis_settings
 
 from tests.support.live import LiveServer
@@ -31,6 +32,8 @@ def pytest_configure(config):
     resources = ExitStack()
     config.add_cleanup(resources.close)
     # A developer's own configuration must never point the tests at real data.
+    if settings.configured:
+        pytest.exit("Unset DJANGO_SETTINGS_MODULE. The tests empty whichever database they are given.", 4)
     for name in list(os.environ):
         ours = name.startswith(("AGENTHOST_", "FOUNDRY_")) and not name.startswith("AGENTHOST_TEST_")
         if ours or name in ("DATABASE_URL", "CELERY_BROKER_URL", "PORT"):
@@ -43,6 +46,8 @@ def pytest_configure(config):
         config.stash[POSTGRES] = resources.enter_context(Postgres())
         os.environ["DATABASE_URL"] = config.stash[POSTGRES].create_database("agenthost")
     django.setup()
+    # xdist's workers would otherwise load these settings before they have a database of their own.
+    del os.environ["DJANGO_SETTINGS_MODULE"]
 
 
 def pytest_collection_modifyitems(config, items):

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest
 from django.shortcuts import get_object_or_404
 
@@ -43,17 +43,20 @@ class Operator:
         return rows if self.sees_all else rows.filter(**{f"{tenant_field}__in": list(self.ranks)})
 
     @cached_property
-    def tenant_ids(self) -> dict[str, int]:
+    def tenants(self) -> dict[str, Tenant]:
         """The tenants that a grant names, by name, which is how the audit log refers to them."""
-        named = Tenant.objects.filter(id__in=[key for key in self.ranks if key])
-        return dict(named.values_list("name", "id"))
+        return {row.name: row for row in Tenant.objects.filter(id__in=[key for key in self.ranks if key])}
 
     def may_by_name(self, role: str, tenant: str) -> bool:
-        return self.may(role) or self.may(role, self.tenant_ids.get(tenant))
+        return self.may(role) or (tenant in self.tenants and self.may(role, self.tenants[tenant].id))
 
-    def within_named(self, rows: QuerySet[Row]) -> QuerySet[Row]:
+    def within_named(self, rows: QuerySet[Row], time_field: str) -> QuerySet[Row]:
         """For rows that name their tenant. One that names none, such as a login, needs all tenants."""
-        return rows if self.sees_all else rows.filter(tenant__in=self.tenant_ids)
+        if self.sees_all:
+            return rows
+        # An erased tenant's name can be taken again, and its rows are not the new tenant's.
+        own = [Q(tenant=name, **{f"{time_field}__gte": row.created_at}) for name, row in self.tenants.items()]
+        return rows.filter(Q(*own, _connector=Q.OR)) if own else rows.none()
 
 
 class Visit(HttpRequest):

@@ -89,7 +89,7 @@ def lines(request: Visit, entries: list[AuditEntry]) -> list[Line]:
 
 
 def visible(request: Visit) -> QuerySet[AuditEntry]:
-    return request.operator.within_named(AuditEntry.objects.order_by("-id"))
+    return request.operator.within_named(AuditEntry.objects.order_by("-id"), "at")
 
 
 @across_users()
@@ -141,7 +141,7 @@ def export(request: Visit) -> HttpResponseBase:
     request.operator.require(Role.AUDITOR, tenant.id if tenant else None)
 
     def act(format: str) -> HttpResponseBase:
-        rows = AuditEntry.objects.filter(tenant=tenant.name) if tenant else AuditEntry.objects.all()
+        rows = visible(request).filter(tenant=tenant.name) if tenant else visible(request)
         name = tenant.name if tenant else ""
         chunks = audit_log.export(rows, format, actor=request.operator.actor, tenant=name)
         return downloads.attachment(request, chunks, f"audit.{format}")
@@ -158,16 +158,20 @@ def export(request: Visit) -> HttpResponseBase:
 
 
 def erasures(request: Visit) -> HttpResponse:
-    page = pages.page_of(request, request.operator.within_named(Erasure.objects.order_by("-id")))
+    page = pages.page_of(request, _receipts(request))
     return pages.render(request, "erasures", "Erasures", page=page)
 
 
 def receipt(request: Visit, erasure_id: int) -> HttpResponse:
-    erasure = get_object_or_404(request.operator.within_named(Erasure.objects.all()), id=erasure_id)
+    erasure = get_object_or_404(_receipts(request), id=erasure_id)
     trail = [("Erasures", pages.url("erasures"))]
     return pages.render(
         request, "receipt", "Receipt", trail, erasure=erasure, deleted=_flattened(erasure.deleted)
     )
+
+
+def _receipts(request: Visit) -> QuerySet[Erasure]:
+    return request.operator.within_named(Erasure.objects.order_by("-id"), "requested_at")
 
 
 def _flattened(details: dict[str, Any]) -> list[tuple[str, str]]:

@@ -29,7 +29,7 @@ _api: list[Any] = [
 urlpatterns = [
     path("v1/", include(_api)),
     *_api,
-    path("liveness", envelope(probes.liveness)),
+    path("liveness", envelope(probes.liveness), name="agenthost-liveness"),
     path("readiness", envelope(probes.readiness)),
     path("metrics", envelope(probes.metrics)),
 ]

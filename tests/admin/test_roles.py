@@ -2,7 +2,9 @@
 
 import pytest
 
+from agenthost.governance import erasure
 from agenthost.models import Grant
+from sessions_app.models import Tenant
 from tests.support.admin import (
     PATTERNS,
     SECRET,
@@ -205,3 +207,13 @@ def test_erasing_a_tenant_takes_its_roles_and_does_not_widen_them(ours, admin):
     )
     assert "Erasure of a tenant completed" in words(erased)
     assert sam.get("/admin/").status_code == 302
+
+
+def test_a_tenant_that_takes_an_erased_ones_name_does_not_inherit_its_records(ours):
+    erasure.erase_tenant(Tenant.objects.get(name="ours"), actor="test", reason="The old tenant's reason.")
+    heir = operator("heir", "auditor", "ours")
+    export = heir.post(path_of("audit_export", tenant=Tenant.objects.get(name="ours").id), {"format": "csv"})
+
+    assert "old tenant" not in words(heir.get(path_of("audit"))) + export.getvalue().decode()
+    assert heir.get(path_of("receipt", ours.ids)).status_code == 404
+    assert "old tenant" in words(operator("root", "auditor").get(path_of("audit")))

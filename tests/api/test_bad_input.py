@@ -127,7 +127,9 @@ def test_a_wrong_method_names_the_right_ones(alice):
 @pytest.mark.parametrize(
     ("odd", "kept"), [("a\0b", "a\0b"), ("a\ud83db", "a\ufffdb")], ids=["NUL", "half a pair"]
 )
-def test_odd_characters_break_neither_a_turn_nor_the_next(alice, odd, kept, background):
+def test_odd_characters_break_neither_a_turn_nor_the_next(alice, odd, kept, background, caplog):
+    caplog.set_level("CRITICAL", "agenthost")  # xdist cannot pass on a log with half a pair.
+
     @agenthost.agent("odd")
     async def run(turn):
         before = [turn.state.get(odd), await turn.memory.get(odd), await turn.checkpoints.latest()]

@@ -26,12 +26,14 @@ _ASKED = {"type": "mcp_approval_request", "name": "pay", "arguments": "{}"}
 
 
 def fill(turns, users):
-    """User n is "user-n", session n has the key "talk-n", and turn n is "resp_n" with the call id "call-n"."""
+    """User n is "user-n", session n has the key "talk-n", and turn n is "resp_n" with call id "call-n"."""
     sessions, length = 2 * users, turns // (2 * users)
     assert length * sessions == turns, "The turns must divide evenly among two sessions for each user."
     for name in ("dormant", *(f"tenant-{number}" for number in range(8))):
         Tenant.objects.create(name=name)
     default, dormant, first = (Tenant.objects.get(name=n).id for n in ("default", "dormant", "tenant-0"))
+
+    Tenant.objects.update(created_at=timezone.now() - timedelta(DAYS + 1))
 
     def tenant_of(user):
         other = f"{first} + mod({user} / 2, 8)"

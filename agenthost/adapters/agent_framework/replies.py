@@ -149,6 +149,9 @@ class Reply:
             return [tool_call(decision.name, decision.arguments, result, approval_id=decision.id)]
         if call is None:
             return ()
+        if call.type == "mcp_server_tool_call" and not call.arguments:
+            # The Responses client reads a streamed call before its arguments have come.
+            call.arguments = getattr(result.raw_representation, "arguments", None)
         name = call.name or call.tool_name or call.type.removesuffix("_tool_call")
         return [tool_call(name, arguments_of(call), result, server_label=call.server_name or HOST_LABEL)]
 

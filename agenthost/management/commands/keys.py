@@ -3,12 +3,14 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from agenthost.management.base import DatabaseCommand, add_tenant_argument, command_actor, find_tenant
-from sessions_app.models import TENANT_NAME, ApiKey, Tenant
+from agenthost.governance import policy
+from agenthost.management.actions import ActionCommand
+from agenthost.management.base import add_tenant_argument, command_actor, find_tenant
+from sessions_app.models import ApiKey
 from sessions_app.stores import keys
 
 
-class Command(DatabaseCommand):
+class Command(ActionCommand):
     help = "Create, list and revoke API keys."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -28,11 +30,9 @@ class Command(DatabaseCommand):
         getattr(self, action)(**options)
 
     def create(self, *, tenant: str, operator: bool, label: str, **_: Any) -> None:
-        if not TENANT_NAME.match(tenant):
-            raise CommandError("A tenant's name is up to 128 letters, digits, dots, dashes and underscores.")
         if len(label) > 200 or not label.isprintable():
             raise CommandError("A label is one line of up to 200 characters.")
-        row, _made = Tenant.objects.get_or_create(name=tenant)
+        row = policy.create_tenant(tenant, actor=command_actor())
         self.stdout.write(keys.create(row, actor=command_actor(), operator=operator, label=label))
 
     def list(self, *, tenant: str, **_: Any) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.core.management import BaseCommand, CommandError
 from django.db import connection
+from django.urls import reverse
 
 from agenthost import processes, serving
 from agenthost.admin import roles
@@ -59,14 +60,15 @@ class Command(BaseCommand):
         serving.serve(host, port, workers, with_worker=not options["no_worker"])
 
     def _greet(self, host: str, port: int, password: str | None) -> None:
-        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        prefix = reverse("agenthost-liveness").removesuffix("/liveness")
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}{prefix}"
         first = registry.default_agent() or next(iter(registry.agents.values()))
         lines = [
             f"agenthost serves {', '.join(registry.agents)}",
             f"  API    {url}/v1",
             f"  Admin  {url}/admin/",
+            f"  Docs   {url}/docs",
         ]
-        lines += [f"  Docs   {url}/docs"]
         if password:
             lines += [f"Admin user: admin   Password: {password}   (shown only this once)"]
         if not conf().hosted:

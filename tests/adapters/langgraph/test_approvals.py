@@ -159,7 +159,8 @@ def test_odd_characters_survive_a_pause(ann, model, llm):
     paused = ann.send("\0")
     half = paused.send([decision(paused.approvals[0])])
 
-    assert tool_calls(half) == [("echo", {"text": "a\0b\ufffd"}, "a\0b\ufffd")]
+    # LangGraph's serializer has a replacement of its own.
+    assert tool_calls(half) == [("echo", {"text": "a\0b?"}, "a\0b\ufffd")]
     assert json.loads(half.send("enough").text)["heard"] == ["\0", "enough"]
 
 

@@ -1,0 +1,7 @@
+from django.core.asgi import get_asgi_application
+
+django_application = get_asgi_application()
+
+from agenthost.handler import with_agenthost  # noqa: E402
+
+application = with_agenthost(django_application, prefix="agents")

@@ -1,0 +1,56 @@
+"""A project with its own user model and admin, set up as docs/mounting.md says."""
+
+import os
+
+import environ
+
+SECRET_KEY = "only-for-this-test"
+ALLOWED_HOSTS = ["127.0.0.1"]
+ROOT_URLCONF = "tests.mounting.shop.urls"
+ASGI_APPLICATION = "tests.mounting.shop.asgi.application"
+AUTH_USER_MODEL = "shop.Member"
+DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
+TIME_ZONE = "Asia/Tokyo"
+STATIC_URL = "/static/"
+DATABASES = {"default": {**environ.Env.db_url_config(os.environ["SHOP_DATABASE"]), "ATOMIC_REQUESTS": True}}
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    DATABASES["default"]["OPTIONS"] = {
+        "transaction_mode": "IMMEDIATE",
+        "init_command": "PRAGMA journal_mode=WAL",
+    }
+
+INSTALLED_APPS = [
+    "tests.mounting.shop",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "agenthost",
+    "checkpoints_app",
+    "sessions_app",
+    "unfold.apps.BasicAppConfig",
+    "drf_spectacular_sidecar",
+]
+MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+AGENTHOST_AGENTS = "tests.mounting.shop.agents"

@@ -1,0 +1,70 @@
+import re
+import uuid
+
+import httpx
+import pytest
+from django.db import connection
+
+from tests.support.client import Caller, refusal, text
+from tests.support.servers import free_port, listening, wait_until
+
+EMAIL, PASSWORD = "boss@shop.example", "a long enough password"
+
+
+@pytest.fixture
+def shop(deployment, request, tmp_path):
+    if connection.vendor == "postgresql":
+        database = request.getfixturevalue("postgres").create_database(f"shop_{uuid.uuid4().hex}")
+    else:
+        database = f"sqlite:///{tmp_path}/shop.sqlite3"
+    deployment.env |= {
+        "DJANGO_SETTINGS_MODULE": "tests.mounting.shop.settings",
+        "SHOP_DATABASE": database,
+        "DJANGO_SUPERUSER_PASSWORD": PASSWORD,
+    }
+    return deployment
+
+
+def succeed(shop, *arguments):
+    done = shop.run(*arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def log_in(browser, path):
+    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(path).text)[1]
+    fields = {"username": EMAIL, "password": PASSWORD, "csrfmiddlewaretoken": token}
+    assert browser.post(path, data=fields).status_code == 302
+
+
+@pytest.mark.e2e
+def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
+    succeed(shop, "makemigrations", "--check", "--dry-run")
+    succeed(shop, "migrate")
+    succeed(shop, "createsuperuser", "--noinput", "--email", EMAIL)
+    key, operator_key = succeed(shop, "keys", "create"), succeed(shop, "keys", "create", "--operator")
+    server = shop.serve(worker=True, port=free_port(), wait=False)
+    wait_until(lambda: server.popen.poll() is not None or listening(server.port), what="the server")
+    assert f"{server.url}/agents/v1" in server.log
+    url = f"{server.url}/agents"
+    alice = Caller(url, "alice", key)
+
+    assert refusal(Caller(url, "alice").post()) == (401, "invalid_api_key"), "mounting is strict by default"
+    first = alice.stream()[-1]["response"]
+    assert text(alice.wait(alice.say(after=first, background=True))) == "1 member, 2 items"
+
+    with httpx.Client(base_url=server.url, trust_env=False) as browser:
+        log_in(browser, "/admin/login/")
+        own = browser.get("/admin/shop/member/").text
+        assert (EMAIL in own, "Django administration" in own, "unfold" in own) == (True, True, False)
+        pages = ("", "users/", "users/1/", "sessions/1/", "operators/", "audit/")
+        assert {browser.get(f"/agents/admin/{page}").status_code for page in pages} == {200}
+        assert "alice" in browser.get("/agents/admin/users/").text
+        assert browser.get("/agents/docs/openapi.json").json()["servers"] == [{"url": "/agents"}]
+        browser.cookies.clear()
+        log_in(browser, "/agents/admin/login/")
+        erased = browser.delete(
+            "/agents/ops/v1/users/alice?reason=Asked", headers={"authorization": f"Bearer {operator_key}"}
+        )
+    assert erased.json()["status"] == "completed"
+    assert alice.http.get(f"/responses/{first['id']}").status_code == 404

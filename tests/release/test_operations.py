@@ -1,0 +1,116 @@
+"""What docs/deployment.md tells an operator to do."""
+
+import json
+import os
+import subprocess
+
+import httpx
+import pytest
+import yaml
+
+from tests.release import backups
+from tests.support.client import decide, text
+from tests.support.processes import ROOT
+from tests.support.servers import free_port, wait_until
+
+pytestmark = pytest.mark.e2e
+SECRET, NEW_SECRET = "0123456789abcdef" * 4, "fedcba9876543210" * 4
+
+
+@pytest.fixture
+def site(deployment, cluster, tmp_path):
+    deployment.env |= {
+        "AGENTHOST_MODE": "hosted",
+        "AGENTHOST_SECRET_KEY": SECRET,
+        "AGENTHOST_AGENTS": "agenthost.demo",
+        "DATABASE_URL": backups.new_database(cluster, tmp_path),
+    }
+    return deployment
+
+
+def with_a_pause(site):
+    """A running server, a key, and alice's refund that waits for approval."""
+    site.run("migrate").check_returncode()
+    key, server = site.run("keys", "create").stdout.strip(), site.serve()
+    return server, key, server.user("alice", key=key).say("Refund 40", model="refunds")
+
+
+def approve(server, key, paused):
+    return text(server.user("alice", key=key).say(decide(paused), after=paused))
+
+
+def test_a_backup_of_a_running_host_restores_whole(site, cluster, tmp_path):
+    _, key, paused = with_a_pause(site)
+    backups.back_up(cluster, site.env["DATABASE_URL"], tmp_path / "backup")
+    site.env["DATABASE_URL"] = backups.new_database(cluster, tmp_path)
+    backups.restore(cluster, tmp_path / "backup", site.env["DATABASE_URL"])
+
+    assert approve(site.serve(), key, paused) == "The refund of 40 was paid. "
+    assert "Entries: 2" in site.run("audit", "verify").stdout
+    if cluster:
+        unscoped = [cluster.bin / "psql", "-Atc", "SELECT count(*) FROM sessions_app_turn"]
+        assert subprocess.check_output([*unscoped, site.env["DATABASE_URL"]]) == b"0\n", "policies came too"
+
+
+def test_a_wrong_secret_stops_the_start_and_a_rotation_loses_nothing(site):
+    old_server, key, paused = with_a_pause(site)
+    site.env["AGENTHOST_SECRET_KEY"] = NEW_SECRET
+    for command in (["serve", "--port", free_port()], ["worker"]):
+        refused = site.run(*command)
+        assert (refused.returncode, "AGENTHOST_SECRET_KEY_FALLBACKS" in refused.stderr) == (1, True)
+
+    site.serve(AGENTHOST_SECRET_KEY_FALLBACKS=SECRET).kill()
+    assert old_server.user("bob", key=key).say()["status"] == "completed", "it has not been replaced yet"
+    assert approve(site.serve(), key, paused) == "The refund of 40 was paid. "
+    assert site.run("audit", "verify").returncode == 0
+
+
+def test_the_deploy_check_is_clean_and_the_admin_works_behind_a_tls_proxy(site):
+    site.env["AGENTHOST_ALLOWED_HOSTS"] = "agents.example"
+    checked = site.run("check", "--deploy", "--fail-level", "WARNING")
+    assert checked.returncode == 0, checked.stderr
+    site.run("migrate").check_returncode()
+    account = ["--noinput", "--username", "sam", "--email", "sam@agents.example"]
+    site.run("createsuperuser", *account, DJANGO_SUPERUSER_PASSWORD=SECRET).check_returncode()
+    url = site.serve().url
+    proxied = {"host": "agents.example", "x-forwarded-proto": "https", "origin": "https://agents.example"}
+
+    token = httpx.get(f"{url}/admin/login/", headers=proxied).headers["set-cookie"].split(";")[0]
+    form = {"username": "sam", "password": SECRET, "csrfmiddlewaretoken": token.partition("=")[2]}
+    reply = httpx.post(f"{url}/admin/login/", data=form, headers=proxied | {"cookie": token})
+    assert (reply.status_code, "Secure" in reply.headers["set-cookie"]) == (302, True)
+
+
+@pytest.mark.postgresql_only
+def test_the_compose_files_commands_make_a_working_site(site, cluster, redis):
+    services = yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]
+    script = (ROOT / "deploy" / "create-role.sql").read_text()
+    script = script.replace("DATABASE agenthost", "DATABASE composed")
+    psql = [cluster.bin / "psql", "-v", "ON_ERROR_STOP=1", cluster.url("postgres", "postgres")]
+    subprocess.run(psql, input=script, text=True, env=os.environ | {"DATABASE_PASSWORD": "x"}, check=True)
+    site.env |= {"DATABASE_URL": cluster.url("composed", "agenthost"), "CELERY_BROKER_URL": redis.url}
+
+    site.run(*services["migrate"]["command"]).check_returncode()
+    assert site.run("check", "--deploy", "--fail-level", "WARNING").returncode == 0
+    key, port = site.run("keys", "create").stdout.strip(), free_port()
+    on_loopback = [word.replace("0.0.0.0", "127.0.0.1") for word in services["web"]["command"]]
+    web = site.start(*on_loopback, port=port, PORT=str(port), AGENTHOST_METRICS_TOKEN="token")
+    for name in ("worker", "beat"):
+        site.start(*services[name]["command"])
+
+    alice = web.wait_until_live().user("alice", key=key)
+    assert httpx.get(f"{web.url}/readiness").status_code == 200
+    assert alice.wait(alice.say(background=True))["status"] == "completed"
+    wait_until(lambda: cluster.sql("SELECT 1 FROM checkpoints_app_prunerun WHERE scheduled", "composed"))
+
+
+@pytest.mark.postgresql_only
+def test_an_unmigrated_database_is_named_and_heals_without_a_restart(site):
+    server = site.serve()
+    checks = json.loads(httpx.get(f"{server.url}/readiness").text)["checks"]
+    assert "agenthost migrate" in checks["migrations"]["details"][0]
+    assert "agenthost migrate" in site.run("keys", "create").stderr
+
+    site.run("migrate").check_returncode()
+    assert httpx.get(f"{server.url}/readiness").status_code == 200
+    assert server.user("alice", key=site.run("keys", "create").stdout.strip()).say()["status"] == "completed"
