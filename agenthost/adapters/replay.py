@@ -37,7 +37,7 @@ def steps_in(items: Sequence[Item]) -> list[Step]:
             case "message":
                 steps.append(item)
             case "function_call" | "mcp_approval_request":
-                asked_as = item.get("call_id", item["id"])
+                asked_as = item.get("call_id") or item["id"]
                 asked[asked_as] = _exchange(asked_as, item)
                 steps.append(asked[asked_as])
             case "function_call_output" if item["call_id"] in asked:

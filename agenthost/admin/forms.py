@@ -94,7 +94,7 @@ class _PolicyFields(forms.ModelForm):  # type: ignore[type-arg]
         fields = [*policy.FIELDS, "suspended_agents", "suspended"]
 
 
-class PolicyForm(ThemedForm, _PolicyFields):  # type: ignore[misc]
+class PolicyForm(ThemedForm, _PolicyFields):
     pass
 
 

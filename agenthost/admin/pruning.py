@@ -32,7 +32,7 @@ class Schedule:
 
 def schedule() -> Schedule:
     last = PruneRun.objects.filter(scheduled=True).order_by("-started_at").first()
-    return Schedule(conf().prune_interval_seconds, last and (last.finished_at or last.started_at))
+    return Schedule(conf().prune_interval_seconds, (last.finished_at or last.started_at) if last else None)
 
 
 def browse(request: Visit) -> HttpResponse:

@@ -73,7 +73,7 @@ ROUTES: list[tuple[str, View, str]] = [
 ]
 
 # A title, an icon, a route, and the role that it takes in all tenants, if any.
-_MENU = {
+_MENU: dict[str, list[tuple[str, str, str, str | None]]] = {
     "": [("Dashboard", "dashboard", "index", None)],
     "Data": [
         ("Tenants", "domain", "tenants", None),

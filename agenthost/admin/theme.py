@@ -16,7 +16,7 @@ else:
 
 __all__ = ["ThemedForm", "ThemedSite"]
 
-_WIDGETS = {
+_WIDGETS: dict[Any, Any] = {
     forms.TextInput: widgets.UnfoldAdminTextInputWidget,
     forms.PasswordInput: widgets.UnfoldAdminPasswordWidget,
     forms.NumberInput: widgets.UnfoldAdminIntegerFieldWidget,

@@ -56,7 +56,7 @@ def sessions(owner: Owner) -> Iterator[tuple[Session, Record]]:
             **_columns(session, "id", "agent", "kind", "key", "created_at", "active_at", "deleted_at"),
             "metadata": _json(session.metadata),
             "head": session.head_id,
-            "turns": turns_of(session, session.newest),
+            "turns": turns_of(session, session.newest),  # type: ignore[attr-defined]
         }
         yield session, record
 

@@ -27,9 +27,13 @@ def list_all(call: Call) -> HttpResponseBase:
 
 def retrieve(call: Call, user_id: str) -> HttpResponseBase:
     user = users.find(call.tenant, user_id)
-    tables = {"sessions": Session.objects, "turns": Turn.objects, "memories": Memory.objects}
+    owner = user.as_owner()
     with across_users():
-        counts = {name: table.of(user.as_owner()).count() for name, table in tables.items()}
+        counts = {
+            "sessions": Session.objects.of(owner).count(),
+            "turns": Turn.objects.of(owner).count(),
+            "memories": Memory.objects.of(owner).count(),
+        }
     return json_response(_user(user) | counts)
 
 

@@ -72,7 +72,7 @@ def destroy_batch(owner: Owner, session_id: int | None) -> tuple[Counter[str], b
     tables: list[QuerySet[Any]]
     if session_id is None:
         # Whatever hangs on turns and sessions goes with them, so the other tables have little left.
-        models = dict.fromkeys([Turn, Session, *user_data_models()])
+        models: dict[Any, None] = dict.fromkeys([Turn, Session, *user_data_models()])
         tables = [model.objects.of(owner) for model in models]
     else:
         tables = [
