@@ -13,6 +13,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from tests.bench import report
 from tests.bench.report import goal
 from tests.support.servers import Postgres
 
@@ -117,4 +118,4 @@ def compare(databases, rounds):
 
 
 if __name__ == "__main__":
-    main()
+    report.run(main)

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from statistics import median, quantiles
 
-from tests.bench import sides
+from tests.bench import report, sides
 from tests.bench.load import chains
 from tests.bench.report import goal, spread
 
@@ -23,8 +23,8 @@ def many_users():
     print(f"16 users, 20 chained turns each, {ROUNDS} rounds after one to warm up")
     with ExitStack() as stack:
         running = {name: stack.enter_context(start()) for name, start in SIDES.items()}
-        rounds = [{name: chains(side, 16, 20) for name, side in running.items()} for _ in range(ROUNDS + 1)][
-            1:
+        _, *rounds = [
+            {name: chains(side, 16, 20) for name, side in running.items()} for _ in range(ROUNDS + 1)
         ]
     speed, first_text = {}, {}
     for name in SIDES:
@@ -60,3 +60,7 @@ def long_chain():
         )
     goal("speed over fastresponses'", median(speeds[PLAIN_SQLITE]) / median(speeds[FAST]), least=3)
     goal("disk over fastresponses'", median(disks[PLAIN_SQLITE]) / median(disks[FAST]), most=0.1)
+
+
+if __name__ == "__main__":
+    report.run(many_users, long_chain)

@@ -1,6 +1,9 @@
 """How every benchmark prints."""
 
+import sys
 from statistics import median
+
+_missed = []
 
 
 def spread(values, unit="", scale=1):
@@ -11,4 +14,15 @@ def spread(values, unit="", scale=1):
 
 def goal(name, value, *, least=float("-inf"), most=float("inf")):
     bound = f"at least {least:,g}" if most == float("inf") else f"at most {most:,g}"
-    print(f"  {'met   ' if least <= value <= most else 'MISSED'}  {name}: {value:,.4g} ({bound})", flush=True)
+    met = least <= value <= most
+    shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    print(f"  {'met   ' if met else 'MISSED'}  {name}: {shown} ({bound})", flush=True)
+    if not met:
+        _missed.append(name)
+
+
+def run(*benchmarks):
+    """Run them all, and exit non-zero if a goal was missed."""
+    for benchmark in benchmarks:
+        benchmark()
+    sys.exit(bool(_missed))

@@ -7,7 +7,7 @@ from collections import Counter
 import psutil
 import uvloop
 
-from tests.bench import sides
+from tests.bench import report, sides
 from tests.bench.load import Connection
 from tests.bench.report import goal
 
@@ -42,3 +42,7 @@ def _sample(side):
     else:
         connections = sum(file.path.endswith("agenthost.sqlite3") for file in process.open_files())
     return Counter(megabytes=side.megabytes(), threads=process.num_threads(), connections=connections)
+
+
+if __name__ == "__main__":
+    report.run(open_streams)

@@ -1,4 +1,7 @@
 import asyncio
+import os
+import time
+from statistics import median
 
 import agenthost
 from tests.bench.hosted.script import pieces
@@ -26,3 +29,15 @@ async def slow(turn):
         await asyncio.sleep(1)
         for piece in rest[start : start + 5]:
             yield piece
+
+
+@agenthost.agent("saver")
+async def saver(turn):
+    """Saves as many checkpoints as the message says, and replies with a save's median seconds."""
+    state, seconds = await turn.checkpoints.latest() or [os.urandom(40).hex() for _ in range(100)], []
+    for _ in range(int(turn.text)):
+        state = [*state[1:], os.urandom(40).hex()]
+        started = time.perf_counter()
+        await turn.checkpoints.save(state)
+        seconds.append(time.perf_counter() - started)
+    yield str(median(seconds))

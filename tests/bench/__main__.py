@@ -1,0 +1,22 @@
+"""Runs the benchmarks on loopback, each in a process of its own. docs/performance.md explains them."""
+
+import argparse
+import subprocess
+import sys
+
+BENCHMARKS = ("peers", "streams", "scale", "checkpoints", "langgraph_disk", "admin", "large_user")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument(
+    "names", nargs="*", metavar="NAME", help=f"Any of {', '.join(BENCHMARKS)}. All by default."
+)
+names = parser.parse_args().names or BENCHMARKS
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"There is no benchmark called {', '.join(unknown)}.")
+
+failed = []
+for name in names:
+    print(f"\n== {name}", flush=True)
+    if subprocess.run([sys.executable, "-u", "-m", f"tests.bench.{name}"], timeout=1800).returncode:
+        failed.append(name)
+sys.exit(f"Failed, or missed a goal: {', '.join(failed)}" if failed else 0)
