@@ -25,9 +25,14 @@ def check_database_role(**_: Any) -> list[checks.CheckMessage]:
                 "SELECT rolname FROM pg_roles WHERE rolname = current_user AND (rolsuper OR rolbypassrls)"
             )
             roles = cursor.fetchall()
+            cursor.execute("SELECT current_setting('agenthost.across_users', true)")
+            (escape,) = cursor.fetchone()
     except OperationalError:
         cause = "The database does not answer, so its role was not checked."
         return [checks.Warning(cause, hint="Check DATABASE_URL and the server.", id="agenthost.W002")]
+    if escape == "on":
+        cause = "Every connection starts with agenthost.across_users=on, which bypasses row-level security."
+        return [checks.Warning(cause, hint="Set PGOPTIONS only for backups.", id="agenthost.W003")]
     cure = "Connect as a role that is NOSUPERUSER and NOBYPASSRLS, and that owns the database."
     return [
         checks.Warning(

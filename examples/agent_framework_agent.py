@@ -1,6 +1,6 @@
 """An Agent Framework agent, on any OpenAI-compatible model server, that asks before it cancels an order.
 
-    pip install "agenthost[agent-framework]"
+    pip install ".[agent-framework]"
     OPENAI_API_KEY=... agenthost serve examples/agent_framework_agent.py
 
     curl localhost:8088/v1/responses -H 'x-agent-user-id: alice' --json '{"input": "Cancel order 7"}'

@@ -1,6 +1,6 @@
 """An Agent Framework workflow: a model reads an expense claim, a person reviews it, and it is paid.
 
-    pip install "agenthost[agent-framework]"
+    pip install ".[agent-framework]"
     OPENAI_API_KEY=... agenthost serve examples/agent_framework_workflow.py
 
     curl localhost:8088/v1/responses --json '{"conversation": "c", "input": "Taxi, 42 euros"}'

@@ -1,6 +1,6 @@
 """A help desk of two OpenAI Agents SDK agents: triage hands off to billing, whose refunds need approval.
 
-    pip install "agenthost[openai-agents]"
+    pip install ".[openai-agents]"
     OPENAI_API_KEY=... agenthost serve examples/openai_agents_agent.py
 
 OPENAI_BASE_URL and OPENAI_MODEL choose another model service that speaks the Responses API.

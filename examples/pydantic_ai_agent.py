@@ -1,6 +1,6 @@
 """A Pydantic AI agent that keeps a shopping list for each user, and asks before it orders.
 
-    pip install "agenthost[pydantic-ai]"
+    pip install ".[pydantic-ai]"
     OPENAI_API_KEY=... agenthost serve examples/pydantic_ai_agent.py
 
 The list is in the user's memory, so send the x-agent-user-id header.

@@ -1,6 +1,6 @@
 """An agent with an MCP toolbox, and a tiny MCP server to try it on. Neither needs a model.
 
-    pip install "agenthost[mcp]"
+    pip install ".[mcp]"
     python examples/toolbox_agent.py &            # the MCP server
     agenthost serve examples/toolbox_agent.py
 

@@ -41,7 +41,7 @@ class Toolbox:
             # Now, since loading the SDK would hold up every running turn.
             import_module("agenthost.toolboxes.connection")
         except ModuleNotFoundError as error:
-            raise ImportError("Toolboxes need the MCP SDK. Run `pip install 'agenthost[mcp]'`.") from error
+            raise ImportError("Toolboxes need MCP. Install agenthost with the extra [mcp].") from error
 
     def needs_approval(self, tool_name: str) -> bool:
         return self.approval if isinstance(self.approval, bool) else self.approval.get(tool_name, True)

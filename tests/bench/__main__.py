@@ -7,9 +7,7 @@ import sys
 BENCHMARKS = ("peers", "streams", "scale", "checkpoints", "langgraph_disk", "admin", "large_user")
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument(
-    "names", nargs="*", metavar="NAME", help=f"Any of {', '.join(BENCHMARKS)}. All by default."
-)
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}. All by default.")
 names = parser.parse_args().names or BENCHMARKS
 if unknown := set(names) - set(BENCHMARKS):
     parser.error(f"There is no benchmark called {', '.join(unknown)}.")

@@ -5,7 +5,7 @@ from statistics import median
 
 from tests.bench import report, sides
 from tests.bench.report import goal, spread
-from tests.support.client import text_of
+from tests.support.client import text
 
 ROUNDS = 9
 LAST_RUN = """
@@ -17,7 +17,7 @@ LAST_RUN = """
 def save(side, user, count):
     """Have one turn of the user's conversation save `count` checkpoints. Returns a save's median seconds."""
     response = side.process.user(user, key=side.key).say(str(count), model="saver", conversation="c")
-    return float(text_of(response))
+    return float(text(response))
 
 
 def late_saves():
@@ -45,9 +45,7 @@ def pruning():
             list((pool.map if sessions > 1 else map)(lambda turn: save(side, *turn), turns))
             side.deployment.run("prune", AGENTHOST_PRUNE_GRACE_SECONDS="0").check_returncode()
             [(deleted, seconds)] = side.postgres.sql(LAST_RUN, "bench")
-        print(
-            f"  {deleted:,} in {seconds:.2f} s: {deleted / seconds:,.0f} a second, {sessions / seconds:,.0f} sessions"
-        )
+        print(f"  {deleted:,} in {seconds:.2f} s: {deleted / seconds:,.0f} a second")
         if least:
             goal("checkpoints removed a second", deleted / seconds, least=least)
 

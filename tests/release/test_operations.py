@@ -82,6 +82,11 @@ def test_the_deploy_check_is_clean_and_the_admin_works_behind_a_tls_proxy(site):
 
 
 @pytest.mark.postgresql_only
+def test_the_deploy_check_notices_a_backups_setting_in_the_environment(site):
+    assert "agenthost.W003" in site.run("check", "--deploy", PGOPTIONS="-c agenthost.across_users=on").stderr
+
+
+@pytest.mark.postgresql_only
 def test_the_compose_files_commands_make_a_working_site(site, cluster, redis):
     services = yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]
     script = (ROOT / "deploy" / "create-role.sql").read_text()

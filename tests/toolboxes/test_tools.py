@@ -191,4 +191,4 @@ agenthost.Toolbox("shop", {URL!r})
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "registered\n"
-    assert "pip install 'agenthost[mcp]'" in result.stderr
+    assert "the extra [mcp]" in result.stderr
