@@ -36,9 +36,8 @@ def test_a_pages_examples_run_as_one_file(page, deployment, tmp_path):
         code = code.replace("http://127.0.0.1:8088", deployment.serve(worker=True).url)
     (tmp_path / "test_page.py").write_text(code)
     # As a reader would run it: outside Django, and with no model that could be reached.
-    env = {
-        name: value for name, value in os.environ.items() if not name.startswith(("AGENTHOST_", "PYTEST_"))
-    }
+    ours = ("AGENTHOST_", "DJANGO_", "PYTEST_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env |= {"OPENAI_API_KEY": "unused", "OPENAI_BASE_URL": "http://127.0.0.1:9/v1"}
     command = [sys.executable, *(["-m", "pytest"] if "def test_" in code else []), "test_page.py"]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

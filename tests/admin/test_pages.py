@@ -167,7 +167,7 @@ def test_erasing_a_session_needs_its_confirmation_and_gives_a_receipt(ours, admi
     assert len(rows(Session)) == 2
     receipt = words(admin.post(path, {"reason": "Asked.", "confirmation": "erase"}, follow=True))
     assert "Erasure of a session completed" in receipt
-    assert "Turns deleted 4" in receipt
+    assert "Turn rows deleted 4" in receipt
     assert [session.id != ours.session_id for session in rows(Session)] == [True]
 
 

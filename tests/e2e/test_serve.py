@@ -86,9 +86,9 @@ def test_a_file_saved_on_windows_in_another_script_is_served(fresh, tmp_path):
         (["--host", "0.0.0.0"], {}, "--insecure"),
         (["missing.py"], {}, "There is no Python file missing.py"),
         (["missing"], {}, "There is no module missing"),
-        (["mine/empty.py"], {}, "registers no agent"),
-        (["mine/twice.py"], {}, "registered twice"),
-        (["mine/json.py"], {}, "already has a module called json"),
+        (["my-agents/empty.py"], {}, "registers no agent"),
+        (["my-agents/twice.py"], {}, "registered twice"),
+        (["my-agents/json.py"], {}, "already has a module called json"),
         ([], {"AGENTHOST_MODE": "hosted"}, "needs AGENTHOST_SECRET_KEY"),
         ([], {"AGENTHOST_MODE": "hosted", "AGENTHOST_SECRET_KEY": "x"}, "has no demo agents"),
         ([], {"AGENTHOST_MODE": "production"}, "Use local or hosted"),
@@ -100,9 +100,9 @@ def test_a_file_saved_on_windows_in_another_script_is_served(fresh, tmp_path):
     ],
 )
 def test_a_bad_start_names_its_cause(fresh, tmp_path, arguments, env, cause):
-    (tmp_path / "mine").mkdir()
+    (tmp_path / "my-agents").mkdir()
     for name, source in (("empty", ""), ("twice", SAYS * 2), ("json", SAYS)):
-        (tmp_path / "mine" / f"{name}.py").write_text(source)
+        (tmp_path / "my-agents" / f"{name}.py").write_text(source)
     done = fresh.run("serve", "--port", free_port(), *arguments, cwd=tmp_path, **env)
     assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (1, True, False), (
         done.stderr

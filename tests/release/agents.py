@@ -10,7 +10,7 @@ from tests.support.agents import recall
 
 for kind in kinds.KINDS:
     kinds.load(kind).register(kind, os.environ["MODEL_URL"], Ledger(os.environ["LEDGER"]).pay)
-agenthost.register("workflow", lambda: expenses([]))
+agenthost.register("workflow", lambda: expenses(lambda step: None))
 recall()
 
 

@@ -46,6 +46,7 @@ def write(deployment):
     for kind in KINDS:
         told[kind] = alice.say("pay 5", after=alice.say("one", model=kind))
     told["workflow"] = alice.say("42", model="workflow")
+    assert {response["status"] for response in told.values()} == {"completed"}
     for user, command in (("held", ["hold", "add"]), ("erased", ["erase", "--yes"])):
         server.user(user, key=key).say()
         deployment.run(

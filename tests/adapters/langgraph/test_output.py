@@ -69,7 +69,7 @@ def test_a_whole_message_streams_before_the_next_node_ends(alice, model, llm):
 def test_a_cached_node_is_heard_too(ann):
     runs, graph = [], StateGraph(MessagesState).add_edge(START, "greet")
     graph.add_node(
-        "greet", lambda _: runs.append(1) or say("hello"), cache_policy=CachePolicy(lambda _: "key")
+        "greet", lambda _: runs.append(1) or say("hello"), cache_policy=CachePolicy(key_func=lambda _: "key")
     )
     serve(graph.compile(cache=InMemoryCache()))
 
