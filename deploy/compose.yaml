@@ -12,7 +12,7 @@ x-agenthost: &agenthost
   environment:
     AGENTHOST_AGENTS: ${AGENTHOST_AGENTS:?Name the file or module that registers your agents}
     AGENTHOST_SECRET_KEY: ${AGENTHOST_SECRET_KEY:?Make one with openssl rand -hex 32}
-    DATABASE_URL: postgresql://agenthost:${DATABASE_PASSWORD:?Make one with openssl rand -hex 16}@postgres/agenthost
+    DATABASE_URL: postgresql://agenthost:${DATABASE_PASSWORD:?Make one with openssl rand -hex 32}@postgres/agenthost
     CELERY_BROKER_URL: redis://redis/0
     # The port is published on loopback, so only this machine's proxy reaches it.
     FORWARDED_ALLOW_IPS: "*"

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.pickling import Codec, UnlistedType
 from checkpoints_app.models import Checkpoint
+from sessions_app import db
 from sessions_app.models import Turn
 from tests.adapters.agent_framework.building import agent, chain, expenses, last_exception, serve
 from tests.behaviour.steps import heard
@@ -167,7 +168,7 @@ def lose_the_lease(api):
 
     change(Turn, {"lease_expires_at": timezone.now()}, status="in_progress")
     for owner, turn_id, _ in leases.overdue():
-        leases.reap(owner, turn_id)
+        api.call(db.write(leases.reap, owner, turn_id))
     api.loop.call_soon_threadsafe(lambda: supervisor.supervisor().nudge())
 
 
