@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
@@ -14,7 +14,6 @@ from typing import Any, ParamSpec, TypeVar
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
 from sessions_app.conf import conf
-from sessions_app.scopes import limit_idle_time
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -42,10 +41,16 @@ async def read(work: Callable[Params, Result], *args: Params.args, **kwargs: Par
     return await _lane(writing=False).submit(partial(work, *args, **kwargs))
 
 
+async def look_up(work: Callable[[], Result]) -> Result:
+    """Like `read`, for one statement on a table without row-level security, which needs no transaction."""
+    return await _lane(writing=False).submit(work, atomic=False)
+
+
 @dataclass
 class _Job:
     work: Callable[[], Any]
     future: asyncio.Future[Any]
+    atomic: bool
     result: Any = None
     error: Exception | None = None
 
@@ -67,9 +72,11 @@ class _Lane:
         for _ in range(threads):
             threading.Thread(target=self._work, args=[run], name="agenthost-db", daemon=True).start()
 
-    def submit(self, work: Callable[[], Result], priority: int = 1) -> asyncio.Future[Result]:
+    def submit(
+        self, work: Callable[[], Result], priority: int = 1, atomic: bool = True
+    ) -> asyncio.Future[Result]:
         future = asyncio.get_running_loop().create_future()
-        self._waiting.put((priority, next(self._arrivals), _Job(work, future)))
+        self._waiting.put((priority, next(self._arrivals), _Job(work, future, atomic)))
         return future
 
     def take(self, *, wait: bool) -> _Job | None:
@@ -103,8 +110,7 @@ def _lane(*, writing: bool) -> _Lane:
 def _in_own_transaction(_: _Lane, jobs: list[_Job], retry: bool = True) -> None:
     committing = False
     try:
-        with transaction.atomic():
-            limit_idle_time()
+        with transaction.atomic() if jobs[0].atomic else nullcontext():
             jobs[0].result = jobs[0].work()
             committing = True
     except (OperationalError, InterfaceError, InternalError) as error:

@@ -28,8 +28,13 @@ class Owner:
 
 
 def set_local(name: str, value: str) -> None:
-    """Set what the row-level security policies read, until this transaction ends."""
-    _set_for_transaction(f"agenthost.{name}", value)
+    """Set what the row-level security policies read, until this transaction ends.
+
+    Every lock on user data comes after this, so it also has PostgreSQL end the transaction if its process
+    freezes. Doing both in one statement saves a round trip.
+    """
+    if driver.is_postgresql():
+        driver.run(f"SELECT set_config(%s, %s, true), {idle_limit()}", f"agenthost.{name}", value)
 
 
 def enter(owner: Owner) -> None:
@@ -37,10 +42,10 @@ def enter(owner: Owner) -> None:
     set_local("end_user", str(owner.id))
 
 
-def limit_idle_time() -> None:
-    """Have PostgreSQL end this transaction if its process freezes, so that its locks come free."""
+def idle_limit() -> str:
+    """SQL that limits how long this transaction may sit idle with its locks."""
     milliseconds = max(int(conf().lease_seconds * 1000 / 3), 1000)
-    _set_for_transaction("idle_in_transaction_session_timeout", str(milliseconds))
+    return f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
 
 
 @contextmanager
@@ -72,8 +77,3 @@ def across_users(*, write: bool = False) -> Iterator[None]:
 
 def is_across_users() -> bool:
     return _across_users.get()
-
-
-def _set_for_transaction(name: str, value: str) -> None:
-    if driver.is_postgresql():
-        driver.run("SELECT set_config(%s, %s, true)", name, value)

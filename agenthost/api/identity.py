@@ -52,7 +52,7 @@ async def _platform(request: HttpRequest) -> Identity:
 
 async def _api_key(request: HttpRequest) -> Identity:
     token = headers.bearer_token(request)
-    tenant = await db.read(keys.tenant_of, token) if token.startswith(keys.MARK) else None
+    tenant = await db.look_up(lambda: keys.tenant_of(token)) if token.startswith(keys.MARK) else None
     if tenant is None:
         raise ApiError(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer ahk_...`.")
     return Identity(tenant=tenant, user_id=headers.user_id(request))

@@ -15,6 +15,6 @@ if unknown := set(names) - set(BENCHMARKS):
 failed = []
 for name in names:
     print(f"\n== {name}", flush=True)
-    if subprocess.run([sys.executable, "-u", "-m", f"tests.bench.{name}"], timeout=1800).returncode:
+    if subprocess.run([sys.executable, "-u", "-m", f"tests.bench.{name}"]).returncode:
         failed.append(name)
 sys.exit(f"Failed, or missed a goal: {', '.join(failed)}" if failed else 0)

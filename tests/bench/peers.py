@@ -1,13 +1,12 @@
 """agenthost beside Foundry Hosting and fastresponses. The sides take turns, round by round."""
 
-from contextlib import ExitStack
 from statistics import median, quantiles
 
 from tests.bench import report, sides
 from tests.bench.load import chains
 from tests.bench.report import goal, spread
 
-ROUNDS = 7
+ROUNDS = 5
 SIDES = {
     "Foundry Hosting, framework agent": lambda: sides.peer("foundry"),
     "agenthost, framework agent, SQLite": lambda: sides.ours("framework"),
@@ -19,13 +18,16 @@ SIDES = {
 FOUNDRY, FRAMEWORK_SQLITE, FRAMEWORK_POSTGRESQL, FAST, PLAIN_SQLITE, PLAIN_POSTGRESQL = SIDES
 
 
+def one_round(start):
+    """On a new store, since Foundry Hosting slows down as its own grows."""
+    with start() as side:
+        chains(side, 16, 2)
+        return chains(side, 16, 20)
+
+
 def many_users():
-    print(f"16 users, 20 chained turns each, {ROUNDS} rounds after one to warm up")
-    with ExitStack() as stack:
-        running = {name: stack.enter_context(start()) for name, start in SIDES.items()}
-        _, *rounds = [
-            {name: chains(side, 16, 20) for name, side in running.items()} for _ in range(ROUNDS + 1)
-        ]
+    print(f"16 users, 20 chained turns each: {ROUNDS} rounds, each on a new process that 32 turns warm up")
+    rounds = [{name: one_round(start) for name, start in SIDES.items()} for _ in range(ROUNDS)]
     speed, first_text = {}, {}
     for name in SIDES:
         speeds, cpu = zip(

@@ -1,8 +1,10 @@
 """How every benchmark prints."""
 
+import signal
 import sys
 from statistics import median
 
+MOST_SECONDS = 1800
 _missed = []
 
 
@@ -23,6 +25,10 @@ def goal(name, value, *, least=float("-inf"), most=float("inf")):
 
 def run(*benchmarks):
     """Run them all, and exit non-zero if a goal was missed."""
+    # As an interrupt, so that the servers are still stopped.
+    for number in (signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, signal.default_int_handler)
+    signal.alarm(MOST_SECONDS)
     for benchmark in benchmarks:
         benchmark()
     sys.exit(bool(_missed))

@@ -10,8 +10,8 @@ from sessions_app import driver
 from tests.support.database import new_key
 
 # Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read.
-PER_TURN = {"sqlite": 12, "postgresql": 18}
-PER_CHECKPOINT = {"sqlite": 4, "postgresql": 6}
+PER_TURN = {"sqlite": 12, "postgresql": 15}
+PER_CHECKPOINT = {"sqlite": 4, "postgresql": 5}
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from sessions_app import db, driver
+from sessions_app.scopes import set_local
 
 
 @pytest.mark.postgresql_only
@@ -11,6 +12,7 @@ def test_a_transaction_that_the_server_ends_for_idling_is_run_again(api, setting
     pauses = [1.5, 0]
 
     def work():
+        set_local("end_user", "1")
         time.sleep(pauses.pop(0))
         return driver.run("SELECT 1")
 
