@@ -35,7 +35,7 @@ def test_an_operator_finds_reveals_holds_exports_and_erases_a_person(api, ours):
 
         page.get_by_role("search").get_by_label("Search").press_sequentially("user")
         page.locator("#suggestions a").click()
-        expect(page.locator("h1")).to_have_text(f"user {MARKUP}")
+        expect(page.locator("h1").first).to_have_text(f"user {MARKUP}")
 
         follow("ours-talk")
         expect(main).to_contain_text("metadata only")
