@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+DATABASES ?= sqlite postgresql
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2
@@ -10,8 +11,7 @@ run: $(VENV)/.base
 	@$(BIN)/agenthost serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(PYTEST) --database sqlite
-	$(PYTEST) --database postgresql
+	for database in $(DATABASES); do $(PYTEST) --database $$database || exit; done
 
 test-quick: $(VENV)/.dev
 	$(PYTEST) -m "not e2e"

@@ -33,7 +33,8 @@ class EventWriter:
         self.sequence = sequence
         self._send = send
         self._open: Item | None = None
-        self._pieces: list[str] = []
+        # Not a list of pieces, each of which would cost ten times its length.
+        self._text = bytearray()
         self._half_pair = ""
         self._delta_frame = b""
 
@@ -76,8 +77,8 @@ class EventWriter:
             return
         if self._half_pair:
             self._delta(well_formed(self._half_pair))
-        item, place, text = self._open, self._place(self._open), "".join(self._pieces)
-        self._open, self._pieces, self._half_pair = None, [], ""
+        item, place, text = self._open, self._place(self._open), self._text.decode()
+        self._open, self._text, self._half_pair = None, bytearray(), ""
         part = _part(item["type"], text)
         if item["type"] == "message":
             self._event("response.output_text.done", **place, text=text, logprobs=[])
@@ -110,9 +111,9 @@ class EventWriter:
                 self._open = event["item"]
             elif event["type"] == "response.output_item.done":
                 self.output.append(event["item"])
-                self._open, self._pieces = None, []
+                self._open, self._text = None, bytearray()
             elif event["type"].endswith("_text.delta"):
-                self._pieces.append(event["delta"])
+                self._text += event["delta"].encode()
         self.close_item("incomplete")
 
     def _open_item(self, kind: str) -> None:
@@ -138,7 +139,7 @@ class EventWriter:
         return {"item_id": item["id"], "output_index": len(self.output), within: 0}
 
     def _delta(self, text: str) -> None:
-        self._pieces.append(text)
+        self._text += text.encode()
         if self._send:
             self._send(self._delta_frame % (self.sequence, encode(text)))
         self.sequence += 1

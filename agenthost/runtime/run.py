@@ -62,12 +62,13 @@ class Run:
             self._over.set()
 
     async def execute(self) -> None:
-        response = {**self._response, **failures.NOT_STORED.ending(), "status": "failed"}
+        response = None
         try:
             with telemetry.observing(self.admitted) as observation:
                 await self._run_agent(observation)
                 observation.response = response = await self._commit()
         finally:
+            response = response or self._failed_with(failures.NOT_STORED)
             # Only now, with the commit on disk, is the client told.
             if self.live:
                 self.live.end(self._writer.ending(response, response["output"][len(self._writer.output) :]))

@@ -35,7 +35,8 @@ class LiveStream(Buffer):
     def __init__(self) -> None:
         super().__init__()
         self.read_at = time.monotonic()
-        self._emptied = asyncio.Event()
+        # Made when needed, which is rare: an Event takes 760 bytes, and there may be 10,000 streams.
+        self._emptied: asyncio.Event | None = None
         self._ended = False
 
     def end(self, frames: list[bytes]) -> None:
@@ -44,7 +45,7 @@ class LiveStream(Buffer):
         self._ended = True
 
     async def make_room(self) -> None:
-        self._emptied.clear()
+        self._emptied = asyncio.Event()
         await self._emptied.wait()
 
     async def chunks(self, on_close: Callable[[], None]) -> AsyncIterator[bytes]:
@@ -58,7 +59,8 @@ class LiveStream(Buffer):
                     silence.cancel()
                 chunk, self.frames, self.size = b"".join(self.frames), [], 0
                 self.read_at = time.monotonic()
-                self._emptied.set()
+                if self._emptied:
+                    self._emptied.set()
                 yield chunk or HEARTBEAT
         finally:
             on_close()

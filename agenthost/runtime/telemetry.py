@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from opentelemetry import propagate, trace
+from opentelemetry import context, propagate, trace
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from agenthost.logs import request_ids
@@ -60,18 +60,22 @@ def observing(admitted: "Admitted") -> Iterator[Observation]:
         "gen_ai.response.id": turn.response_id,
     }
     observation = Observation()
-    with tracer.start_as_current_span(
+    # Not `start_as_current_span`, whose nested generators cost each open stream 2 KB.
+    span = tracer.start_span(
         f"invoke_agent {agent}",
         context=propagate.extract(admitted.trace, None) if "traceparent" in admitted.trace else None,
         kind=trace.SpanKind.CONSUMER if turn.background else trace.SpanKind.SERVER,
         attributes=attributes,
-        record_exception=False,
-        set_status_on_exception=False,
-    ) as span:
+    )
+    token = context.attach(trace.set_span_in_context(span))
+    try:
         yield observation
         response, seconds = observation.response or {}, time.monotonic() - started
         if error := response.get("error"):
             span.set_status(trace.StatusCode.ERROR, error["cause"])
+    finally:
+        context.detach(token)
+        span.end()
     LATENCY.labels(agent).observe(seconds)
     if observation.first_text_at:
         FIRST_TOKEN.labels(agent).observe(observation.first_text_at - started)

@@ -18,17 +18,17 @@ async def scripted(turn):
 
 @agenthost.agent("slow")
 async def slow(turn):
-    """Waits until as many turns as the message says are open at once, then says a piece each second."""
-    first, *rest = pieces(0)
-    yield first
+    """Waits until as many turns as the message says are open at once, then says five pieces a second."""
+    said = pieces(0)
+    yield next(said)
     arrived.append(turn.response_id)
     if len(arrived) == int(turn.text):
         all_open.set()
     await all_open.wait()
-    for start in range(0, len(rest), 5):
-        await asyncio.sleep(1)
-        for piece in rest[start : start + 5]:
-            yield piece
+    for number, piece in enumerate(said):
+        if number % 5 == 0:
+            await asyncio.sleep(1)
+        yield piece
 
 
 @agenthost.agent("saver")

@@ -4,4 +4,6 @@ PIECES = 50
 
 
 def pieces(earlier_messages):
-    return [f"{earlier_messages} ", *(f"word{number} " for number in range(1, PIECES))]
+    yield f"{earlier_messages} "
+    for number in range(1, PIECES):
+        yield f"word{number} "
