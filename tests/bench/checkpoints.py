@@ -39,7 +39,7 @@ def late_saves():
 
 def pruning():
     for sessions, each, least in ((100, 200, 5000), (1, 20_000, 5000), (1000, 20, None)):
-        print(f"Pruning {sessions:,} sessions of {each:,} checkpoints on postgresql, with the default pauses")
+        print(f"Pruning {sessions:,} x {each:,} checkpoints (sessions x each) on postgresql, with its pauses")
         with sides.ours("plain", "postgresql") as side, ThreadPoolExecutor(4) as pool:
             turns = [(f"user-{n}", min(each, 1000)) for n in range(sessions) for _ in range(-(-each // 1000))]
             list((pool.map if sessions > 1 else map)(lambda turn: save(side, *turn), turns))

@@ -61,6 +61,7 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
         assert {browser.get(f"/agents/admin/{page}").status_code for page in pages} == {200}
         assert "alice" in browser.get("/agents/admin/users/").text
         assert browser.get("/agents/docs/openapi.json").json()["servers"] == [{"url": "/agents"}]
+        wait_until(lambda: "<td>The schedule" in browser.get("/agents/admin/pruning/").text, what="a prune")
         browser.cookies.clear()
         log_in(browser, "/agents/admin/login/")
         erased = browser.delete(
