@@ -8,7 +8,9 @@ from typing import Any
 from django.db import migrations
 
 _OWNER = "nullif(current_setting('agenthost.end_user', true), '')::bigint"
-_ESCAPE = "current_setting('agenthost.across_users', true) = 'on'"
+# The planner guesses that `=` keeps one row in 200, and would sort a whole table to list one page of it.
+# It guesses that `<>` keeps nearly all, which is true of a query that is already scoped.
+_ESCAPE = "CASE current_setting('agenthost.across_users', true) WHEN 'on' THEN 1 ELSE 0 END <> 0"
 # A caller's own row has to be found by name before its id is known. A user id has no slash.
 _BY_NAME = (
     "(SELECT name FROM sessions_app_tenant t WHERE t.id = tenant_id) || '/' || user_id"

@@ -571,6 +571,18 @@ class Migration(migrations.Migration):
             model_name="enduser",
             index=models.Index(fields=["tenant", "id"], name="end_user_by_tenant"),
         ),
+        migrations.AddIndex(
+            model_name="enduser",
+            index=models.Index(
+                condition=models.Q(("held_since__isnull", False)), fields=["id"], name="end_user_held"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="enduser",
+            index=models.Index(
+                condition=models.Q(("suspended", True)), fields=["id"], name="end_user_suspended"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="enduser",
             constraint=models.UniqueConstraint(fields=("user_id", "tenant"), name="end_user_once_per_tenant"),

@@ -98,7 +98,11 @@ class EndUser(Metered):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user_id", "tenant"], name="end_user_once_per_tenant")]
-        indexes = [models.Index(fields=["tenant", "id"], name="end_user_by_tenant")]
+        indexes = [
+            models.Index(fields=["tenant", "id"], name="end_user_by_tenant"),
+            models.Index(fields=["id"], condition=models.Q(held_since__isnull=False), name="end_user_held"),
+            models.Index(fields=["id"], condition=models.Q(suspended=True), name="end_user_suspended"),
+        ]
 
     def __str__(self) -> str:
         return self.user_id or "(anonymous)"

@@ -10,7 +10,7 @@ from statistics import median
 
 import django
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, reset_queries
 from django.test.utils import CaptureQueriesContext
 
 from tests.bench import report
@@ -98,6 +98,7 @@ def compare(databases, rounds):
         for name, visits in databases.items():
             use(name)
             for page, (client, path) in visits.items():
+                reset_queries()  # The log holds 9,000, and then stops counting.
                 with CaptureQueriesContext(connection) as captured:
                     started = time.perf_counter()
                     status = client.get(path).status_code
