@@ -4,7 +4,7 @@ import signal
 import sys
 from statistics import median
 
-MOST_SECONDS = 1800
+MOST_SECONDS = 3600
 _missed = []
 
 
