@@ -36,9 +36,7 @@ def of_user(request: Visit, user_id: int) -> HttpResponse:
 
 def waiting(request: Visit, tenant: Tenant | None) -> QuerySet[Approval]:
     rows = Approval.objects.filter(decided_at=None, item_deleted=False, session__deleted_at=None)
-    return (
-        rows.filter(session__tenant=tenant) if tenant else request.operator.within(rows, "session__tenant_id")
-    )
+    return rows.filter(tenant=tenant) if tenant else request.operator.within(rows)
 
 
 @across_users()
@@ -56,9 +54,7 @@ def waiting_approvals(request: Visit) -> HttpResponse:
 def failed_turns(request: Visit) -> HttpResponse:
     tenant = chosen_tenant(request)
     rows = Turn.objects.filter(status=Turn.Status.FAILED).select_related("session__end_user__tenant")
-    rows = (
-        rows.filter(session__tenant=tenant) if tenant else request.operator.within(rows, "session__tenant_id")
-    )
+    rows = rows.filter(tenant=tenant) if tenant else request.operator.within(rows)
     page = pages.page_of(request, rows.only("response_id", "ending", "created_at", *_WHERE).order_by("-id"))
     coded = [(turn, transcript.failure_cause(turn)) for turn in page.rows]
     return pages.render(request, "failures", "Failed turns", pages.trail_to(tenant), page=page, rows=coded)

@@ -102,7 +102,12 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
     """An unsaved turn that starts where `parent` ended."""
     partition = session.key if session.kind == Session.Kind.CHAIN else None
     partition = partition or (ids.partition_of(parent.response_id) if parent else ids.new_partition())
-    turn = Turn(end_user_id=owner.id, session=session, response_id=ids.new_response_id(partition))
+    turn = Turn(
+        end_user_id=owner.id,
+        tenant_id=owner.tenant_id,
+        session=session,
+        response_id=ids.new_response_id(partition),
+    )
     if parent:
         turn.parent_id, turn.state = parent.id, parent.state
         turn.checkpoint, turn.open_approvals = parent.checkpoint, parent.open_approvals

@@ -687,4 +687,42 @@ class Migration(migrations.Migration):
             model_name="approval",
             constraint=models.UniqueConstraint(fields=("end_user", "public_id"), name="approval_once"),
         ),
+        migrations.AddField(
+            model_name="turn",
+            name="tenant",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="sessions_app.tenant",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="turn",
+            index=models.Index(
+                condition=models.Q(("status", "failed")),
+                fields=["tenant", "id"],
+                name="turn_failed_by_tenant",
+            ),
+        ),
+        migrations.AddField(
+            model_name="approval",
+            name="tenant",
+            field=models.ForeignKey(
+                db_constraint=False,
+                db_index=False,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="+",
+                to="sessions_app.tenant",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(
+                condition=models.Q(("decided_at__isnull", True)),
+                fields=["tenant", "created_at"],
+                name="approval_waiting_by_tenant",
+            ),
+        ),
     ]

@@ -15,6 +15,11 @@ def _link(to: str) -> "models.ForeignKey[Turn | None, Turn | None]":
     )
 
 
+def _tenant_copy() -> "models.ForeignKey[Tenant, Tenant]":
+    """The session's tenant, so that an index can list one tenant's rows. A constraint would lock its row."""
+    return models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+
+
 class Session(UserData):
     """One conversation or one chain of responses: a tree of turns."""
 
@@ -78,6 +83,7 @@ class Turn(UserData):
         FAILED = "failed"
         CANCELLED = "cancelled"
 
+    tenant = _tenant_copy()
     session = models.ForeignKey(Session, models.CASCADE, related_name="turns")
     parent = _link("self")
     response_id = models.CharField(max_length=55)
@@ -130,6 +136,7 @@ class Turn(UserData):
             ),
             models.Index(fields=["call_id"], condition=Q(call_id__gt=""), name="turn_by_call_id"),
             models.Index(fields=["id"], condition=Q(status="failed"), name="turn_failed"),
+            models.Index(fields=["tenant", "id"], condition=Q(status="failed"), name="turn_failed_by_tenant"),
         ]
 
     def __str__(self) -> str:
@@ -170,6 +177,7 @@ class Approval(UserData):
         ANSWERED = "answered"
         ABANDONED = "abandoned"
 
+    tenant = _tenant_copy()
     session = models.ForeignKey(Session, models.CASCADE, related_name="approvals")
     turn = models.ForeignKey(Turn, models.CASCADE, related_name="approvals")
     # The newest turn that left it open. A replayed history continues from there.
@@ -191,7 +199,14 @@ class Approval(UserData):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["end_user", "public_id"], name="approval_once")]
         indexes = [
-            models.Index(fields=["created_at"], condition=Q(decided_at__isnull=True), name="approval_waiting")
+            models.Index(
+                fields=["created_at"], condition=Q(decided_at__isnull=True), name="approval_waiting"
+            ),
+            models.Index(
+                fields=["tenant", "created_at"],
+                condition=Q(decided_at__isnull=True),
+                name="approval_waiting_by_tenant",
+            ),
         ]
 
     def __str__(self) -> str:

@@ -18,6 +18,7 @@ def create(
 ) -> None:
     Approval(
         end_user_id=owner.id,
+        tenant_id=owner.tenant_id,
         session_id=turn.session_id,
         turn_id=turn.id,
         open_at_id=turn.id,
