@@ -5,6 +5,8 @@ import os
 import time
 import zipfile
 
+import psutil
+
 from tests.bench import report, sides
 from tests.bench.report import goal
 
@@ -22,9 +24,13 @@ def talk(side, user, turns):
 def measured(side, *arguments):
     """A command's peak megabytes, its seconds, and what it printed."""
     started, command = time.perf_counter(), side.deployment.start(*arguments)
-    _, status, usage = os.wait4(command.pid, 0)
-    assert status == 0, command.log
-    return usage.ru_maxrss / 1000, time.perf_counter() - started, command.log
+    # Sampled, since the kernel's own figure would start from the size of this process, which forked it.
+    process, peak = psutil.Process(command.pid), 0
+    while command.popen.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.02)
+    assert command.popen.returncode == 0, command.log
+    return peak / 1e6, time.perf_counter() - started, command.log
 
 
 def export_and_erase():
