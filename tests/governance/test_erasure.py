@@ -280,11 +280,12 @@ def test_erasing_a_session_spares_the_users_others(api, small_batches):
 
 def test_a_session_is_erased_only_under_its_own_user(api):
     carol, dave = leave_traces(api, "carol"), leave_traces(api, "dave")
+    before = census(carol), census(dave)
 
     with pytest.raises(Refused, match="no such session"):
         erase_session(dave, rows(Session, end_user_id=carol.id)[0].id, **BY)
 
-    assert census(carol) == census(dave)
+    assert (census(carol), census(dave)) == before
 
 
 def test_erasing_a_tenant_resumes_and_spares_a_namesake_elsewhere(api, small_batches, monkeypatch):
