@@ -10,10 +10,12 @@ from functools import cache
 from celery import Celery
 from django.conf import settings
 
+from agenthost.processes import setting_up
 from sessions_app.conf import conf
 
 logger = logging.getLogger(__name__)
 EMBEDDED = "sqla+sqlite:///"
+QUEUE = "agenthost"
 
 _sender = ThreadPoolExecutor(1, "agenthost-nudge")
 _nudge_waiting = threading.Event()
@@ -30,7 +32,7 @@ def celery_app() -> Celery:
     )
     interval = conf().prune_interval_seconds
     app.conf.update(
-        task_default_queue="agenthost",
+        task_default_queue=QUEUE,
         task_ignore_result=True,
         task_publish_retry=False,
         broker_connection_retry_on_startup=True,
@@ -44,6 +46,10 @@ def celery_app() -> Celery:
             "prune": {"task": "agenthost.prune", "schedule": interval, "options": {"expires": interval}}
         },
     )
+    if broker_url().startswith(EMBEDDED):
+        # The transport makes its tables and its queue on first use, and a worker that loses that race dies.
+        with setting_up(broker_url().removeprefix(EMBEDDED)), app.connection_for_write() as broker:
+            broker.default_channel.queue_declare(QUEUE)
     return app
 
 

@@ -1,5 +1,6 @@
-"""Keeps `serve` from leaving a process behind, even when it is killed."""
+"""How processes on one machine take turns at set-up, and end with the `serve` that started them."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -8,8 +9,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 _PARENT = "AGENTHOST_PARENT_PID"
+
+
+@contextmanager
+def setting_up(file: str | Path) -> Iterator[None]:
+    """Let one process at a time prepare a SQLite file, or those that start together would all try."""
+    with Path(f"{file}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def adopt_children() -> None:

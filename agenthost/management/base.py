@@ -1,6 +1,5 @@
 """What agenthost's commands share."""
 
-import fcntl
 import getpass
 import os
 from argparse import ArgumentParser
@@ -12,6 +11,7 @@ from django.db import connection
 
 from agenthost.agents import registry
 from agenthost.loading import load_configured_agents
+from agenthost.processes import setting_up
 from agenthost.runtime.readiness import missing_migrations
 from sessions_app import seals
 from sessions_app.conf import conf
@@ -43,9 +43,7 @@ def prepare_database() -> bool:
 
 
 def _migrate_sqlite() -> None:
-    # Instances that start together would otherwise each apply the same migration.
-    with open(f"{connection.settings_dict['NAME']}.lock", "a") as lock:  # noqa: PTH123
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with setting_up(connection.settings_dict["NAME"]):
         if missing_migrations():
             call_command("migrate", verbosity=0)
 
