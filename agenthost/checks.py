@@ -30,16 +30,15 @@ def check_database_role(**_: Any) -> list[checks.CheckMessage]:
     except OperationalError:
         cause = "The database does not answer, so its role was not checked."
         return [checks.Warning(cause, hint="Check DATABASE_URL and the server.", id="agenthost.W002")]
+    found: list[checks.CheckMessage] = []
     if escape == "on":
         cause = "Every connection starts with agenthost.across_users=on, which bypasses row-level security."
-        return [checks.Warning(cause, hint="Set PGOPTIONS only for backups.", id="agenthost.W003")]
-    cure = "Connect as a role that is NOSUPERUSER and NOBYPASSRLS, and that owns the database."
-    return [
-        checks.Warning(
-            f"The PostgreSQL role {role} bypasses row-level security.", hint=cure, id="agenthost.W001"
-        )
-        for (role,) in roles
-    ]
+        found.append(checks.Warning(cause, hint="Set PGOPTIONS only for backups.", id="agenthost.W003"))
+    for (role,) in roles:
+        cause = f"The PostgreSQL role {role} bypasses row-level security."
+        cure = "Connect as a role that is NOSUPERUSER and NOBYPASSRLS, and that owns the database."
+        found.append(checks.Warning(cause, hint=cure, id="agenthost.W001"))
+    return found
 
 
 def _problems() -> Iterator[tuple[str, str, str]]:

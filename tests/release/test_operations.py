@@ -82,8 +82,10 @@ def test_the_deploy_check_is_clean_and_the_admin_works_behind_a_tls_proxy(site):
 
 
 @pytest.mark.postgresql_only
-def test_the_deploy_check_notices_a_backups_setting_in_the_environment(site):
-    assert "agenthost.W003" in site.run("check", "--deploy", PGOPTIONS="-c agenthost.across_users=on").stderr
+def test_the_deploy_check_names_each_way_round_row_security(site, cluster):
+    site.env |= {"DATABASE_URL": cluster.url("postgres", "postgres")}
+    warnings = site.run("check", "--deploy", PGOPTIONS="-c agenthost.across_users=on").stderr
+    assert ("agenthost.W001" in warnings, "agenthost.W003" in warnings) == (True, True)
 
 
 @pytest.mark.postgresql_only
