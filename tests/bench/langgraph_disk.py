@@ -1,13 +1,10 @@
 """The disk that a long LangGraph chat takes on PostgreSQL, here and with langgraph-checkpoint-postgres.
 
-    python -m tests.bench.langgraph_disk [--turns 1000]
-
 Both run the same graph, with the standard reducer, on the same messages of 200 characters. A size is what
 every table has grown by, with its indexes and TOAST, so the host's includes its turns and items as well.
 Afterwards a branch is taken from every turn, and must have exactly that turn's messages.
 """
 
-import argparse
 import logging
 import os
 import random
@@ -23,9 +20,11 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 import agenthost
 from agenthost.testing import Host
+from tests.bench import report
+from tests.bench.report import goal
 from tests.support.servers import Postgres
 
-LEAST_SAVING, MOST_GROWTH = 50, 15
+TURNS = 1000
 _letters = random.Random(0)
 WORDS = ["".join(_letters.choices(string.ascii_lowercase, k=_letters.randint(2, 9))) for _ in range(5000)]
 # Ids below 16384 are PostgreSQL's own.
@@ -120,13 +119,8 @@ def measure_peer(postgres, texts):
     return disk.grown()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--turns", type=int, default=1000, help="the targets apply from 1000")
-    turns = parser.parse_args().turns
-    if turns < 10:
-        parser.error("--turns must be at least 10")
-    texts = script(turns)
+def long_chat():
+    texts = script(TURNS)
     with Postgres() as postgres, tempfile.TemporaryDirectory() as folder:
         os.environ.update(
             DATABASE_URL=postgres.create_database("host"),
@@ -139,22 +133,13 @@ def main():
         early, final = measure_host(postgres, texts)
         peer = measure_peer(postgres, texts)
 
-    print(f"langgraph-checkpoint-postgres, {turns} turns: {peer.total / 1e6:.1f} MB")
-    missed = False
+    print(f"langgraph-checkpoint-postgres, {TURNS:,} turns: {peer.total / 1e6:.1f} MB")
     for when, small, large in zip(("before pruning", "after pruning and VACUUM"), early, final, strict=True):
-        saving, growth = peer.total / large.total, large.data / small.data
-        print(
-            f"agenthost {when}: {large.total / 1e6:.2f} MB, 1/{saving:.0f} of that (target 1/{LEAST_SAVING})"
-        )
-        print(
-            f"  {growth:.1f} times its size at {turns // 10} turns (target {MOST_GROWTH}): "
-            f"{large.data / 1e6:.2f} MB of pages against {small.data / 1e6:.2f} MB"
-        )
-        missed = missed or saving < LEAST_SAVING or growth > MOST_GROWTH
-    print(f"A branch from each of the {turns} turns had the right messages.")
-    if missed and turns >= 1000:
-        sys.exit("A target was missed.")
+        print(f"agenthost {when}: {large.total / 1e6:.2f} MB")
+        goal("the peer's size over ours", peer.total / large.total, least=50)
+        goal(f"our pages over those at {TURNS // 10} turns", large.data / small.data, most=15)
+    print("A branch from each turn had the right messages.")
 
 
 if __name__ == "__main__":
-    main()
+    report.run(long_chat)
