@@ -76,9 +76,11 @@ def history(owner: Owner, tip_id: int) -> bytes:
             " WHERE kept"
         )
     else:  # SQLite joins in the order written, and keeps the order of a subquery that feeds an aggregate.
+        # Only the ids are sorted, since a sort of long bodies spills to a temporary file.
+        ids = "SELECT i.id FROM branch CROSS JOIN sessions_app_item i WHERE kept AND turn_id = branch.id"
         joined = (
-            "SELECT CAST(group_concat(body) AS BLOB) FROM (SELECT body FROM branch CROSS JOIN"
-            " sessions_app_item i WHERE kept AND turn_id = branch.id AND NOT deleted ORDER BY i.id)"
+            "SELECT CAST(group_concat(body) AS BLOB) FROM"
+            f" (SELECT body FROM sessions_app_item WHERE id IN ({ids}) AND NOT deleted ORDER BY id)"
         )
     [(bodies,)] = driver.run(f"{_branch()} {joined}", tip_id, owner.id)
     return bytes(bodies or b"")
