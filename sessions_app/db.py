@@ -137,6 +137,7 @@ def _in_shared_commit(lane: _Lane, jobs: list[_Job]) -> None:
 
 
 def _in_savepoint(job: _Job) -> None:
+    transaction.clean_savepoints()  # Their names then repeat, so SQLite compiles each statement once.
     try:
         with transaction.atomic():
             job.result = job.work()

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models.base import ModelState
 from django.db.models.expressions import RawSQL
 
 from sessions_app import driver
@@ -33,6 +34,16 @@ def user_named(tenant: str, user_id: str, *, lock: bool) -> EndUser | None:
 
 def locked_user(owner: Owner) -> EndUser | None:
     return _one_with(EndUser, "tenant", Tenant, "a.id = %s", owner.id, lock=True)
+
+
+def lock_for_writing(owner: Owner) -> bool | None:
+    """Lock the owner's row, and return whether a legal hold applies. None once their erasure has begun."""
+    found = driver.run(
+        "SELECT held_since IS NOT NULL FROM sessions_app_enduser WHERE id = %s AND NOT erasing"
+        + (" FOR NO KEY UPDATE" if driver.is_postgresql() else ""),
+        owner.id,
+    )
+    return bool(found[0][0]) if found else None
 
 
 def turn_by_id(owner: Owner, turn_id: int) -> Turn | None:
@@ -196,11 +207,15 @@ def _one_with(
 
 
 def _instance(model: type[Row], stored: Iterable[Any]) -> Row:
+    """`model.from_db()`, less the signals and descriptors that make it cost more than the query."""
     connection, values = connections[DEFAULT_DB_ALIAS], list(stored)
     for index, column, convert in _converters(model):
         if values[index] is not None:
             values[index] = convert(values[index], column, connection)
-    return model.from_db(DEFAULT_DB_ALIAS, (), values)
+    row = model.__new__(model)
+    vars(row).update(zip(_attribute_names(model), values, strict=True), _state=ModelState())
+    row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+    return row
 
 
 def _prepared(field: Any, value: Any, connection: Any) -> Any:
@@ -230,6 +245,11 @@ def _converters(model: type[models.Model]) -> list[tuple[int, Any, Any]]:
 @cache
 def _columns(model: type[models.Model], alias: str) -> str:
     return ", ".join(f'{alias}."{field.column}"' for field in _fields(model))
+
+
+@cache
+def _attribute_names(model: type[models.Model]) -> list[str]:
+    return [field.attname for field in _fields(model)]
 
 
 def _fields(model: type[models.Model]) -> Sequence[Any]:

@@ -84,6 +84,9 @@ class Run:
         timer.cancel()
         if self._failure and task.cancel():
             await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
+        self._close_item()
+
+    def _close_item(self) -> None:
         self._writer.close_item("incomplete" if self._failure or self._translation.cut_short else "completed")
 
     def _start_stream(self) -> None:
@@ -118,6 +121,7 @@ class Run:
                         await asyncio.sleep(0)
                         breathe_at = time.monotonic() + BREATH_SECONDS
                 await self._keep(turn)
+                self._close_item()  # Now, so that it shares a write with the last text.
                 self._over.set()
         except Halted as halt:
             await self._end_halted(halt)

@@ -51,6 +51,7 @@ class LiveStream(Buffer):
     async def chunks(self, on_close: Callable[[], None]) -> AsyncIterator[bytes]:
         loop = asyncio.get_running_loop()
         try:
+            await asyncio.sleep(0)  # What the agent says at once then shares the first write.
             while self.frames or not self._ended:
                 if not self.frames:
                     self._filled.clear()

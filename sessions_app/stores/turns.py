@@ -11,7 +11,7 @@ from sessions_app import sql
 from sessions_app.conf import conf
 from sessions_app.models import Item, Turn
 from sessions_app.scopes import Owner, enter
-from sessions_app.stores import owners, sessions
+from sessions_app.stores import sessions
 
 
 class LeaseLost(Exception):
@@ -32,10 +32,10 @@ def hold(owner: Owner, turn: Turn) -> bool:
     A lease is only ever taken away under the owner's lock, so it stays good until the commit.
     """
     enter(owner)
-    user = owners.lock(owner)
-    if user is None or user.erasing or not sql.is_leased(owner, turn):
+    held = sql.lock_for_writing(owner)
+    if held is None or not sql.is_leased(owner, turn):
         raise LeaseLost
-    return user.held_since is not None
+    return held
 
 
 def by_id(owner: Owner, turn_id: int) -> Turn | None:

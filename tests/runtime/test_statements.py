@@ -6,8 +6,10 @@ from django.db.backends.utils import CursorWrapper
 
 import agenthost
 from agenthost.runtime.supervisor import supervisor
-from sessions_app import driver
-from tests.support.database import new_key
+from sessions_app import driver, sql
+from sessions_app.models import EndUser, Turn
+from sessions_app.scopes import across_users
+from tests.support.database import new_key, rows
 
 # Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read.
 PER_TURN = {"sqlite": 12, "postgresql": 15}
@@ -18,7 +20,7 @@ PER_CHECKPOINT = {"sqlite": 4, "postgresql": 5}
 def count(api, monkeypatch):
     """Runs a function, and returns how many statements that took on any thread."""
     statements, run, execute = [], driver.run, CursorWrapper._execute
-    monkeypatch.setattr(driver, "run", lambda sql, *rest: statements.append(sql) or run(sql, *rest))
+    monkeypatch.setattr(driver, "run", lambda *all_: statements.append(all_[0]) or run(*all_))
     monkeypatch.setattr(CursorWrapper, "_execute", lambda *all_: statements.append(all_[1]) or execute(*all_))
 
     async def stop_upkeep():
@@ -30,7 +32,7 @@ def count(api, monkeypatch):
     def count(work):
         statements.clear()
         work()
-        return len([sql for sql in statements if not sql.startswith(("BEGIN", "SAVEPOINT", "RELEASE"))])
+        return len([one for one in statements if not one.startswith(("BEGIN", "SAVEPOINT", "RELEASE"))])
 
     return count
 
@@ -59,3 +61,18 @@ def test_the_statements_per_checkpoint_do_not_grow_with_the_session(alice, count
         count(lambda: alice.say("100")) - count(lambda: alice.say("0"))
         == 100 * PER_CHECKPOINT[connection.vendor]
     )
+
+
+def test_hand_written_sql_loads_the_same_rows_as_the_orm(alice):
+    agenthost.register("plain", lambda turn: "Hello", default=True)
+    alice.say(conversation="c")
+    [user], [turn] = rows(EndUser), rows(Turn)
+
+    def attributes(*loaded):
+        return [vars(row) | {"_state": (row._state.adding, row._state.db)} for row in loaded]
+
+    with across_users():
+        quick_user, quick_turn = sql.locked_user(user.as_owner()), sql.turn_by_id(user.as_owner(), turn.id)
+        assert attributes(quick_user, quick_user.tenant, quick_turn, quick_turn.session) == attributes(
+            user, user.tenant, turn, turn.session
+        )
