@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -134,6 +135,7 @@ class Sessions(RuleBasedStateMachine):
         self.run(self.head, probe, in_conversation=True)
 
 
+@pytest.mark.slow
 def test_whatever_is_resumable_restores_its_state_and_nothing_else_is_kept(alice):
     register()
     limits = settings(max_examples=20, stateful_step_count=30, suppress_health_check=list(HealthCheck))

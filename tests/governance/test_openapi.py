@@ -83,6 +83,7 @@ def real_ids(api, key):
 
 
 @pytest.mark.parametrize(("method", "path"), DESCRIBED)
+@pytest.mark.slow
 def test_generated_requests_get_no_server_error_and_answers_match_the_description(api, method, path):
     key = new_key("acme")
     ids = real_ids(api, key)

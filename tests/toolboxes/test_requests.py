@@ -20,6 +20,7 @@ USERS = 50
 
 @pytest.mark.parametrize("background", [False, True], ids=["foreground", "background"])
 @pytest.mark.parametrize("legacy", [False, True], ids=["stateless", "with sessions"])
+@pytest.mark.slow
 def test_simultaneous_users_calls_each_carry_their_own_call_id(api, start_server, legacy, background):
     shop = start_server(legacy=legacy)
     shop.script["search"] = all_in = threading.Event()

@@ -39,6 +39,7 @@ def state_with(channel):
 
 
 @pytest.mark.parametrize(("channel", "turns"), [("delta", 3), ("delta", 130), ("transcript", 3)])
+@pytest.mark.slow
 def test_a_chat_reads_the_same_after_pruning(alice, channel, turns):
     """Resumable background turns save every step, which gives pruning something to delete."""
 

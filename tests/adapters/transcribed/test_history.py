@@ -138,6 +138,7 @@ def test_an_unstored_turn_can_read_a_stored_one(alice):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_storage_grows_with_what_was_said(alice, model):
     noise = random.Random(1)
     model.script = lambda request: noise.randbytes(100).hex()
