@@ -7,6 +7,7 @@ from django.core import checks
 from django.db import OperationalError, connection
 from django.utils.module_loading import import_string
 
+from sessions_app import isolation
 from sessions_app.conf import conf, setting_name
 
 
@@ -17,28 +18,12 @@ def check_settings(**_: Any) -> list[checks.CheckMessage]:
 
 @checks.register("agenthost", deploy=True)
 def check_database_role(**_: Any) -> list[checks.CheckMessage]:
-    if connection.vendor != "postgresql":
-        return []
     try:
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT rolname FROM pg_roles WHERE rolname = current_user AND (rolsuper OR rolbypassrls)"
-            )
-            roles = cursor.fetchall()
-            cursor.execute("SELECT current_setting('agenthost.across_users', true)")
-            (escape,) = cursor.fetchone()
+        found = isolation.problems()
     except OperationalError:
         cause = "The database does not answer, so its role was not checked."
         return [checks.Warning(cause, hint="Check DATABASE_URL and the server.", id="agenthost.W002")]
-    found: list[checks.CheckMessage] = []
-    if escape == "on":
-        cause = "Every connection starts with agenthost.across_users=on, which bypasses row-level security."
-        found.append(checks.Warning(cause, hint="Set PGOPTIONS only for backups.", id="agenthost.W003"))
-    for (role,) in roles:
-        cause = f"The PostgreSQL role {role} bypasses row-level security."
-        cure = "Connect as a role that is NOSUPERUSER and NOBYPASSRLS, and that owns the database."
-        found.append(checks.Warning(cause, hint=cure, id="agenthost.W001"))
-    return found
+    return [checks.Error(problem, id="agenthost.E005") for problem in found]
 
 
 def _problems() -> Iterator[tuple[str, str, str]]:

@@ -45,8 +45,24 @@ def agenthost_settings() -> dict[str, Any]:
     return found
 
 
+def sqlite_file() -> Path | None:
+    """Where the database is or would be, or None if it is PostgreSQL. This creates nothing."""
+    if url := text("DATABASE_URL"):
+        return Path(environ.Env.db_url_config(url)["NAME"]) if url.startswith("sqlite://") else None
+    if agenthost_settings()["AGENTHOST_MODE"] == "hosted" and not text("AGENTHOST_DATA_DIR"):
+        raise ImproperlyConfigured(
+            "Hosted mode needs DATABASE_URL, or AGENTHOST_DATA_DIR for SQLite. Otherwise each folder that "
+            "it is started in would get a database of its own."
+        )
+    return _data_path() / "agenthost.sqlite3"
+
+
+def _data_path() -> Path:
+    return Path(text("AGENTHOST_DATA_DIR") or ".agenthost").expanduser().resolve()
+
+
 def data_dir() -> Path:
-    path = Path(text("AGENTHOST_DATA_DIR") or ".agenthost").expanduser().resolve()
+    path = _data_path()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if path.stat().st_mode & 0o077 and path.stat().st_uid == os.getuid() and not any(path.iterdir()):
@@ -98,9 +114,10 @@ def database() -> dict[str, Any]:
         if text("AGENTHOST_PREPARED_STATEMENTS").lower() not in ("0", "false", "no", "off"):
             found["OPTIONS"]["prepare_threshold"] = 5
         return found
+    file = sqlite_file()
     return {
         "ENGINE": "django.db.backends.sqlite3",
-        "NAME": environ.Env.db_url_config(url)["NAME"] if url else private_file("agenthost.sqlite3"),
+        "NAME": private_file(file.name) if file and not url else str(file),
         "OPTIONS": {"init_command": SQLITE_PRAGMAS, "transaction_mode": "IMMEDIATE", "timeout": 20},
     }
 

@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -17,6 +18,7 @@ from agenthost.api.rendering import body_too_large, error_response
 from agenthost.loading import load_configured_agents
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime.supervisor import supervisor
+from sessions_app import db, isolation
 from sessions_app.conf import conf
 
 Receive = Callable[[], Awaitable[Any]]
@@ -97,6 +99,12 @@ async def _read_body(scope: Any, receive: Receive) -> io.BytesIO | None:
 
 async def _lifespan(receive: Receive, send: Send) -> None:
     await receive()
+    try:
+        with suppress(db.DatabaseUnavailable):  # Each connection is checked once it can be made.
+            await db.read(isolation.require)
+    except isolation.NotIsolated as error:
+        await send({"type": "lifespan.startup.failed", "message": f"agenthost: {error}"})
+        return
     supervisor()
     if threading.current_thread() is threading.main_thread():
         _drain_before(signal.SIGTERM, conf().drain_seconds)

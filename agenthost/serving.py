@@ -1,6 +1,5 @@
 """Runs the processes behind `serve`."""
 
-import ipaddress
 import os
 import resource
 import signal
@@ -19,12 +18,6 @@ from prometheus_client import values
 from agenthost import processes
 from agenthost.runtime.metrics import DIRECTORY
 from sessions_app.conf import conf
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def check_port(host: str, port: int) -> None:

@@ -35,6 +35,7 @@ INSTALLED_APPS = [
 
 # For the admin and /docs. API requests skip all of it: see agenthost/handler.py.
 MIDDLEWARE = [
+    "agenthost.api.local_mode.LocalOnlyMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",

@@ -142,12 +142,12 @@ class Reply:
 
 async def _run_turn(identity: Identity, body: dict[str, Any]) -> tuple[dict[str, Any], str]:
     # Imported late, since these need Django to be set up.
-    from agenthost.api.responses import choose_agent
+    from agenthost.runtime.routing import choose_agent
     from agenthost.runtime.run import Run
     from agenthost.runtime.supervisor import supervisor
 
     request = parse_request({**body, "stream": False, "background": False})
-    run = await supervisor().start(identity, choose_agent(request), request, {})
+    run = await supervisor().start(identity, await choose_agent(identity, request), request, {})
     assert isinstance(run, Run)
     return await run.result, run.exception
 

@@ -11,7 +11,7 @@ from checkpoints_app.models import Checkpoint
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import owners, sessions
+from sessions_app.stores import deletion, owners, sessions
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,14 @@ def due(cutoff: datetime) -> QuerySet[Session]:
     return Session.objects.filter(changed_at__lte=cutoff)
 
 
+def destroy_hidden(owner: Owner, session_id: int | None = None) -> None:
+    """Destroy what a user has deleted, in one session or all, with the checkpoints that may hold a copy.
+
+    No other checkpoint is a difference from those. Needs the owner's lock, and that there is no hold.
+    """
+    Checkpoint.objects.of(owner).filter(turn__in=deletion.blank_hidden(owner, session_id)).delete()
+
+
 def prune_step(owner: Owner, session_id: int, cutoff: datetime, *, dry_run: bool = False) -> Step:
     """Prune one batch of a session, in the caller's transaction.
 
@@ -43,6 +51,8 @@ def prune_step(owner: Owner, session_id: int, cutoff: datetime, *, dry_run: bool
             this_session.update(changed_at=None)
         return Step()
     held = user.held_since is not None
+    if session.last_deletion_at and not held and not dry_run:
+        destroy_hidden(owner, session_id)  # What was deleted before an upgrade has waited for this.
     survey = liveness.survey(owner, session, held=held, resumable_turns=user.tenant.resumable_turns)
     obsolete = [entry for entry in survey.entries if entry.position not in survey.reasons]
     young = [entry for entry in obsolete if entry.created_at > cutoff]

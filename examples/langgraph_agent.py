@@ -55,4 +55,4 @@ builder.add_conditional_edges("assistant", tools_condition)
 builder.add_edge("tools", "assistant")
 
 # No checkpointer and no store: the host gives each turn its own.
-agenthost.register("shop", builder.compile(), default=True)
+agenthost.register("shop", builder.compile(), default=True, nodes=["assistant"])

@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 
+from sessions_app import isolation
 from sessions_app.conf import conf
 
 Params = ParamSpec("Params")
@@ -110,6 +111,8 @@ def _lane(*, writing: bool) -> _Lane:
 def _in_own_transaction(_: _Lane, jobs: list[_Job], retry: bool = True) -> None:
     committing = False
     try:
+        if connection.connection is None:
+            _connect()
         with transaction.atomic() if jobs[0].atomic else nullcontext():
             jobs[0].result = jobs[0].work()
             committing = True
@@ -120,6 +123,15 @@ def _in_own_transaction(_: _Lane, jobs: list[_Job], retry: bool = True) -> None:
         if committing or not retry:
             raise DatabaseUnavailable from error
         _in_own_transaction(_, jobs, retry=False)
+
+
+def _connect() -> None:
+    """Checked for each connection, so that no way of starting the host gets round it."""
+    try:
+        isolation.require()
+    except isolation.NotIsolated:
+        connection.close()
+        raise
 
 
 def _in_shared_commit(lane: _Lane, jobs: list[_Job]) -> None:

@@ -16,16 +16,20 @@ from sessions_app.models import EndUser, Session, Tenant, Turn, UserData
 from sessions_app.scopes import Owner
 
 Row = TypeVar("Row", bound=models.Model)
+_LIVE_KEYS = (
+    "sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
+    " WHERE NOT k.operator AND k.revoked_at IS NULL"
+)
 
 
 def tenant_of_key(digest: str) -> str | None:
     """The tenant of a live key for the Responses API."""
-    found = driver.run(
-        "SELECT t.name FROM sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
-        " WHERE k.digest = %s AND NOT k.operator AND k.revoked_at IS NULL",
-        digest,
-    )
+    found = driver.run(f"SELECT t.name FROM {_LIVE_KEYS} AND k.digest = %s", digest)
     return found[0][0] if found else None
+
+
+def has_key(tenant: str) -> bool:
+    return bool(driver.run(f"SELECT 1 FROM {_LIVE_KEYS} AND t.name = %s LIMIT 1", tenant))
 
 
 def user_named(tenant: str, user_id: str, *, lock: bool) -> EndUser | None:
@@ -220,7 +224,7 @@ def _instance(model: type[Row], stored: Iterable[Any]) -> Row:
 
 def _prepared(field: Any, value: Any, connection: Any) -> Any:
     """Both drivers take anything but a moment or JSON as it is."""
-    return field.get_db_prep_save(value, connection) if isinstance(value, datetime | list) else value
+    return field.get_db_prep_save(value, connection) if isinstance(value, datetime | list | dict) else value
 
 
 @cache

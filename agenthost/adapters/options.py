@@ -1,8 +1,11 @@
 """What adapters read in the same way: the author's options, the request's options, and usage."""
 
 import inspect
+from functools import partial
 from typing import Any
 
+from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING
+from agenthost.agents.copying import copy_problem, own_copy
 from agenthost.agents.outputs import Usage
 from agenthost.agents.turn import Turn
 
@@ -17,9 +20,18 @@ def check_options(owner: str, options: dict[str, Any], **kinds: type) -> None:
 
 
 async def value_for(turn: Turn, option: Any) -> Any:
-    """An option that is either a value, or a function of the turn, which may be async."""
-    value = option(turn) if callable(option) else option
+    """An option is a function of the turn, which may be async, or a value, which is copied for each turn."""
+    if not callable(option):
+        return own_copy(option)
+    value = option(turn)
     return await value if inspect.isawaitable(value) else value
+
+
+def value_problems(name: str, option: Any) -> dict[str, str]:
+    """The readiness problem of an option that `value_for` could not keep apart."""
+    cure = f"Give {name}= a function of the turn that builds it."
+    problem = None if callable(option) else copy_problem(partial(own_copy, option), name, cure)
+    return {WORKFLOW_CHECKPOINTING: problem} if problem else {}
 
 
 def client_functions(turn: Turn) -> list[dict[str, Any]]:

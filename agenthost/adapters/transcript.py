@@ -3,7 +3,8 @@
 A framework's messages hold more than Responses items do, such as signed reasoning and the files that
 tools returned. They are stored in entries, each with the marks of the items that it stands for. An entry
 is used only while all of those are in `turn.history`. Every other item is converted afresh, so deleted
-items, posted items, replayed histories and `history_limit` need no handling of their own.
+items, posted items, replayed histories and `history_limit` need no handling of their own. Only what a
+filter has withheld stays out.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ from contextlib import aclosing
 from dataclasses import asdict
 from typing import Any
 
+from agenthost.adapters import withheld
 from agenthost.adapters.replay import Result, Step, denial, steps_in
 from agenthost.agents.outputs import ApprovalRequest, FunctionCall, Incomplete, MessageBreak, Output, Question
 from agenthost.agents.turn import Turn
@@ -44,15 +46,26 @@ class Transcript:
         self.past: list[Message] = []
         # Any JSON that the adapter wants back in every later turn.
         self.notes: dict[str, Any] = saved.get("notes", {})
+        since = withheld.before_deletion(turn)
+        self._withheld: list[str] = saved.get("withheld", []) + since
+        self._filtered: Any = None
 
         resumed = saved["pause"] if self._resumes(saved.get("pause")) else {}
         self.paused: Any = resumed.get("run")
         self._paused_marks: list[str] = resumed.get("marks", [])
         self._call_ids: dict[str, str] = resumed.get("call_ids", {})
-        self._new_items = self._read_history(saved.get("entries", [])) + turn.input
+        # A deletion has gone back to entries from before those items were withheld.
+        outdated = (
+            self._history.keys() - map(_mark, withheld.without(turn.history, since)) if since else set()
+        )
+        unread = self._read_history(
+            [one for one in saved.get("entries", []) if outdated.isdisjoint(one["marks"])]
+        )
+        self._new_items = unread + turn.input
         # A resumed run is given its outcomes as the results of its own calls.
         told = {outcome.id for outcome in turn.outcomes if resumed}
-        untold = [item for item in self._new_items if item.get("approval_request_id") not in told]
+        shown = withheld.without(unread, self._withheld) + turn.input
+        untold = [item for item in shown if item.get("approval_request_id") not in told]
         self.news = convert(steps_in(untold))
 
     def result_for(self, call_id: str) -> Result:
@@ -79,6 +92,10 @@ class Transcript:
         """Record a paused run, as the JSON that the next turn will find in `paused`."""
         self._kept, self._replaces_past = {"run": run}, replaces_past
 
+    def note_filter(self, messages: Any) -> None:
+        """Record all that the model is still shown, after a filter that will not run again."""
+        self._filtered = messages
+
     def snapshot(self, **about_pause: Any) -> Stored:
         """What to store, once the turn has produced all of its items."""
         entries, pause = self._entries, None
@@ -89,7 +106,12 @@ class Transcript:
             pause = {"marks": marks, **self._kept, **about_pause}
         elif self._kept and marks:
             entries = [*entries, {"marks": marks, **self._kept}]
-        return {"entries": entries, "pause": pause, "notes": self.notes}
+        if self._filtered is not None:
+            items = [*self._history.values(), *self._turn.input, *self._turn._output()]
+            self._withheld += withheld.note(
+                self._turn, withheld.without(items, self._withheld), self._filtered
+            )
+        return {"entries": entries, "pause": pause, "notes": self.notes, "withheld": self._withheld}
 
     def _resumes(self, pause: Stored | None) -> bool:
         """A user who has moved on does not need the paused run, which the code may no longer fit."""
@@ -117,7 +139,8 @@ class Transcript:
                 unread.append(self._history[marks[index]])
                 index += 1
                 continue
-            self.past += (self._convert(steps_in(unread)) if unread else []) + messages
+            shown = withheld.without(unread, self._withheld) if unread else []
+            self.past += (self._convert(steps_in(shown)) if shown else []) + messages
             unread, index = [], index + length
         return unread
 

@@ -22,6 +22,8 @@ class Inspection:
     shape: frozenset[str] = frozenset()
     # True when the framework cannot resume until every open approval has been decided.
     answers_together: bool = False
+    # The names of the agent's own tools, as far as they are known before a run.
+    tools: frozenset[str] = frozenset()
 
     @property
     def fingerprint(self) -> str:

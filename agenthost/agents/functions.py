@@ -10,6 +10,7 @@ from asgiref.sync import sync_to_async
 
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.outputs import Output
+from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.agents.turn import Turn
 
 _END: Any = object()
@@ -54,13 +55,15 @@ class Factory:
 
     build: Callable[[], Any]
     adapt: Callable[[Any], Adapter]
+    may_store: bool
 
     async def _adapter(self) -> Adapter:
         built = self.build()
         return self.adapt(await built if inspect.isawaitable(built) else built)
 
     async def inspect(self) -> Inspection:
-        first, second = [await (await self._adapter()).inspect() for _ in range(2)]
+        first = await inspect_with_models(await self._adapter(), may_store=self.may_store)
+        second = await (await self._adapter()).inspect()
         if unstable := sorted(first.shape - second.shape):
             problem = f"{unstable[0]} changes with each build, so no pause could resume. Give it a fixed id."
             return replace(first, problems={WORKFLOW_CHECKPOINTING: problem, **first.problems})

@@ -1,14 +1,13 @@
 """Finds the adapter for whatever an author registers."""
 
 import inspect
-from functools import partial
 from importlib import import_module
 from typing import Any
 
 from agenthost.agents.adapter import Adapter
 from agenthost.agents.functions import Factory, PlainAgent
 
-# A framework's top-level package: the adapter module, which has `adapt(thing, **options)`, and the extra.
+# A framework's top-level package: the adapter module, which has `adapt` like the one below, and the extra.
 FRAMEWORKS = {
     "agent_framework": ("agenthost.adapters.agent_framework", "agent-framework"),
     "langgraph": ("agenthost.adapters.langgraph", "langgraph"),
@@ -17,10 +16,10 @@ FRAMEWORKS = {
 }
 
 
-def adapt(thing: Any, **options: Any) -> Adapter:
+def adapt(thing: Any, may_store: bool, /, **options: Any) -> Adapter:
     """The adapter for `thing`. Raises TypeError if there is none, or if an option is unknown."""
     if package := _framework_of(thing):
-        adapter: Adapter = import_module(FRAMEWORKS[package][0]).adapt(thing, **options)
+        adapter: Adapter = import_module(FRAMEWORKS[package][0]).adapt(thing, may_store, **options)
         return adapter
     if not callable(thing):
         raise TypeError(
@@ -31,7 +30,7 @@ def adapt(thing: Any, **options: Any) -> Adapter:
     if all(parameter.default is not parameter.empty for parameter in parameters):
         if inspect.isasyncgenfunction(thing) or inspect.isgeneratorfunction(thing):
             raise TypeError("an agent function takes one argument, the Turn.")
-        return Factory(thing, partial(adapt, **options))
+        return Factory(thing, lambda built: adapt(built, may_store, **options), may_store)
     if options:
         raise TypeError(f"a plain agent has no option {next(iter(options))!r}.")
     return PlainAgent(thing)

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from agenthost import guards
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.recognition import adapt
+from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.toolboxes.hosting import WithToolboxes
 from agenthost.toolboxes.toolbox import Toolbox
 
@@ -32,6 +34,9 @@ class Agent:
     history_limit: int | None
     time_limit: float | None
     allow_user_instructions: bool
+    show_tool_results: bool
+    allow_stored_output: bool
+    tracing: bool
     toolboxes: tuple[Toolbox, ...] = ()
     _inspection: Inspection | None = None
 
@@ -39,7 +44,7 @@ class Agent:
         """The adapter's findings, which hold for the life of the process."""
         if self._inspection is None:
             try:
-                self._inspection = await self.adapter.inspect()
+                self._inspection = await inspect_with_models(self.adapter, may_store=self.allow_stored_output)
             except Exception as error:
                 logger.exception("Agent %s could not be built", self.name)
                 problem = f"Building it raised {type(error).__name__}. The server's log has the traceback."
@@ -64,6 +69,9 @@ def register(
     history_limit: int | None = None,
     time_limit: float | None = None,
     allow_user_instructions: bool = False,
+    show_tool_results: bool = False,
+    allow_stored_output: bool = False,
+    tracing: bool = False,
     toolboxes: Sequence[Toolbox] = (),
     **options: Any,
 ) -> None:
@@ -81,8 +89,18 @@ def register(
         raise RegistrationError(f"The toolboxes of {name!r} must be a list of agenthost.Toolbox.")
     if len({box.label for box in toolboxes}) < len(toolboxes):
         raise RegistrationError(f"Two toolboxes of {name!r} have the same label. Give each its own.")
+    permissions: dict[str, Any] = {
+        "allow_user_instructions": allow_user_instructions,
+        "show_tool_results": show_tool_results,
+        "allow_stored_output": allow_stored_output,
+        "tracing": tracing,
+    }
+    for option, value in permissions.items():
+        if not isinstance(value, bool):  # The text "false" would be true.
+            raise RegistrationError(f"Cannot register {name!r}: {option} must be of type bool.")
+    guards.install()
     try:
-        adapter = adapt(thing, **options)
+        adapter = adapt(thing, allow_stored_output, **options)
     except TypeError as error:
         raise RegistrationError(f"Cannot register {name!r}: {error}") from error
     agents[name] = Agent(
@@ -92,8 +110,8 @@ def register(
         resumable=resumable,
         history_limit=history_limit,
         time_limit=time_limit,
-        allow_user_instructions=allow_user_instructions,
         toolboxes=tuple(toolboxes),
+        **permissions,
     )
 
 

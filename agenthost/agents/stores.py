@@ -14,7 +14,7 @@ class Checkpoints(ABC):
 
     @abstractmethod
     async def save_bytes(self, codec: str, data: bytes, *, label: str = "") -> None:
-        """Store `data` durably, or stop the run. Operators see `label`, so keep content out of it."""
+        """Store `data` durably, or stop the run. The admin shows `label` after a reveal."""
 
     @abstractmethod
     async def latest_bytes(self, codec: str) -> bytes | None:

@@ -1,6 +1,6 @@
 """One request, as its agent sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import Any
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.stores import Checkpoints, Memory
 from agenthost.protocol.items import Item, is_user_message, text_of
+from agenthost.protocol.request import forced_tools
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,17 @@ class Identity:
     claims: Mapping[str, Any] = field(default_factory=dict)
     # True when the end user calls directly, and so may not speak as the developer.
     direct: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """What adapters need to know of the caller."""
+
+    # Differs by tenant, user and agent, and changes whenever the user deletes something.
+    key: str
+    # True if the caller may speak only as the user, and so may not force one of the agent's tools.
+    restricted: bool
+    sees_results: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +80,18 @@ class Turn:
     """The request, its history, and the caller's own stores."""
 
     _identity: Identity
+    _caller: Caller
     _load_history: Callable[[], list[Item]]
     # For adapters that keep a native history: the items that this turn has finished, with their ids.
     _output: Callable[[], list[Item]]
+    # The agent's `allow_stored_output` and `tracing`.
+    _may_store: bool
+    _may_trace: bool
+    _missed: int = 0
+    # What an adapter must know if a deletion takes this turn's checkpoint: ids and names, never content.
+    _notes: dict[str, Any] = field(default_factory=dict)
+    # After a deletion, the notes of the turns whose checkpoints it took, oldest first. Otherwise None.
+    _missed_notes: Sequence[Mapping[str, Any]] | None = None
     agent: str
     response_id: str
     session_key: str
@@ -116,6 +137,20 @@ class Turn:
     def history(self) -> list[Item]:
         """The earlier items on this branch, oldest first."""
         return self._load_history()
+
+    @property
+    def missed(self) -> list[Item]:
+        """The end of `history` that `state` and `checkpoints` lack, since a deletion has set them back."""
+        return self.history[-self._missed :] if self._missed else []
+
+    def _refuse_forcing(self, own_tools: Iterable[str]) -> None:
+        """For tools whose names are known only once the turn runs."""
+        if self._caller.restricted and (
+            forced := set(own_tools).intersection(forced_tools(self.options) or ())
+        ):
+            raise PermissionError(
+                f"A direct caller's tool_choice names the agent's own tool {min(forced)!r}."
+            )
 
 
 running_turn: ContextVar[Turn] = ContextVar("agenthost_turn")

@@ -43,6 +43,9 @@ async def identify(request: HttpRequest) -> Identity:
 async def _local(request: HttpRequest) -> Identity:
     if headers.bearer_token(request).startswith(keys.MARK):
         return await _api_key(request)
+    if await db.look_up(lambda: keys.has_any(DEFAULT_TENANT)):
+        message = f"The tenant {DEFAULT_TENANT} has an API key. Send it as the bearer token, or revoke it."
+        raise ApiError(401, "invalid_api_key", message)
     return await _platform(request)
 
 

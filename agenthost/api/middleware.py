@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from django.core.exceptions import BadRequest, DisallowedHost, SuspiciousOperation
+from django.core.exceptions import BadRequest, DisallowedHost, ImproperlyConfigured, SuspiciousOperation
 from django.db import ProgrammingError, transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
-from agenthost.api import headers
+from agenthost.api import headers, local_mode
 from agenthost.api.identity import identify
 from agenthost.api.rendering import error_response
 from agenthost.loading import load_configured_agents
@@ -56,6 +56,7 @@ def identified(view: View) -> View:
 
     @wraps(view)
     async def wrapper(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        local_mode.check(request)
         _check_origin(request)
         if request.method == "OPTIONS":
             return _preflight(request)
@@ -112,7 +113,7 @@ def _as_api_error(error: Exception) -> ApiError:
         case SuspiciousOperation() | BadRequest():
             return ApiError(400, "bad_request", "The request's query or headers cannot be read.")
     logger.error("A request failed", exc_info=error)
-    if isinstance(error, ProgrammingError | seals.WrongSecret):
+    if isinstance(error, ProgrammingError | ImproperlyConfigured):
         return ApiError(503, "not_ready", "The database is not set up for this server. See /readiness.")
     return ApiError(
         500, "internal_error", "The server failed. Its log has the cause under this request's id."

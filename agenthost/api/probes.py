@@ -5,7 +5,7 @@ import hmac
 from django.http import HttpRequest, HttpResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from agenthost.api import headers
+from agenthost.api import headers, local_mode
 from agenthost.api.rendering import json_response
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime import metrics as exposition
@@ -31,6 +31,7 @@ async def readiness(request: HttpRequest) -> HttpResponse:
 
 
 async def metrics(request: HttpRequest) -> HttpResponse:
+    local_mode.check(request)
     token, sent = conf().metrics_token, headers.bearer_token(request)
     if (token or conf().hosted) and not (token and hmac.compare_digest(token.encode(), sent.encode())):
         raise ApiError(401, "invalid_metrics_token", "Send AGENTHOST_METRICS_TOKEN as the bearer token.")

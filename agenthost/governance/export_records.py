@@ -14,7 +14,7 @@ from agenthost.governance.scanning import Scan
 from checkpoints_app import store
 from checkpoints_app.models import Checkpoint
 from sessions_app import seals
-from sessions_app.models import Approval, EndUser, EventBatch, Item, Memory, Session, Turn
+from sessions_app.models import Approval, EndUser, EventBatch, FormerMetadata, Item, Memory, Session, Turn
 from sessions_app.scopes import Owner, across_users
 
 Record = dict[str, Any]
@@ -32,6 +32,7 @@ def user(row: EndUser) -> Record:
 def sessions(owner: Owner) -> Iterator[tuple[Session, Record]]:
     """Each session, hidden ones included, with its turns and all that hangs on them."""
     turns = Scan(Turn.objects.of(owner), "session_id")
+    replaced = Scan(FormerMetadata.objects.of(owner), "session_id")
     items, approvals, checkpoints, events = (
         Scan[Any](model.objects.of(owner), "turn__session_id", "turn_id")
         for model in (Item, Approval, Checkpoint, EventBatch)
@@ -55,6 +56,7 @@ def sessions(owner: Owner) -> Iterator[tuple[Session, Record]]:
             "address": session.address(owner.user_id),
             **_columns(session, "id", "agent", "kind", "key", "created_at", "active_at", "deleted_at"),
             "metadata": _json(session.metadata),
+            "former_metadata": map(_former_metadata, replaced.under(session.id)),
             "head": session.head_id,
             "turns": turns_of(session, session.newest),  # type: ignore[attr-defined]
         }
@@ -70,10 +72,15 @@ def memories(owner: Owner) -> Iterator[tuple[str, Iterator[Record]]]:
         yield agent, map(_memory, Scan(rows.filter(agent=agent)).under())
 
 
+def _former_metadata(row: FormerMetadata) -> Record:
+    return {"metadata": _json(row.metadata), "replaced_at": row.replaced_at}
+
+
 def _turn(row: Turn) -> Record:
     return {
         **_columns(row, "id", "response_id", "status", "ran", "stored", "background", "kept", "expired"),
         **_columns(row, "created_at", "finished_at", "deleted_at", "input_tokens", "output_tokens"),
+        **_columns(row, "stale_since", "notes"),
         "parent": row.parent_id,
         "call_id": row.call_id or None,
         "request": _json(row.request),

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from agenthost.governance import erasure
 from agenthost.governance.errors import checked_reason, locked_user
+from checkpoints_app.pruning import destroy_hidden
 from sessions_app import audit
 from sessions_app.models import EndUser, Session
 from sessions_app.scopes import Owner, transaction_of
@@ -29,7 +30,7 @@ def release(owner: Owner, *, actor: str, reason: str) -> bool:
         if not locked_user(owner).held_since:
             return False
         EndUser.objects.of(owner).update(held_since=None)
-        deletion.blank_hidden(owner)
+        destroy_hidden(owner)
         # Pruning has passed over these sessions, and would not come back by itself.
         sessions.visible(owner).update(changed_at=Coalesce("changed_at", "active_at"))
         audit.record("hold.release", actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason)

@@ -185,7 +185,7 @@ components:
       type: object
       description: Unknown keys are ignored, and `null` counts as absent.
       properties:
-        model: {type: string, description: An agent's name. An unknown one goes to the default agent.}
+        model: {type: string, description: An agent's name. An unknown one is a 404 unless the default agent is the only one.}
         agent_reference: {type: object, properties: {name: *text}}
         input: {oneOf: [*text, {type: array, maxItems: 10000, items: *input_item}]}
         instructions: *text

@@ -141,6 +141,8 @@ def _approval_response(fields: Fields) -> Item:
         approval_request_id=fields.matching("approval_request_id", ITEM_ID),
         approve=fields.require("approve", bool),
         reason=fields.get("reason", str),
+        # No part of the protocol, but a client that sends them believes that they count.
+        arguments=None if fields.values.get("arguments") is None else _arguments(fields),
     )
 
 

@@ -18,8 +18,8 @@ _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 class ResponseRequest:
     """A checked request. `echo` is what the Response object repeats, and holds only what was sent."""
 
-    agent_reference: str | None
-    model: str | None
+    # By parameter, in the order in which they count.
+    agent_names: dict[str, str]
     input: list[Item]
     previous_response_id: str | None
     conversation: str | None
@@ -42,8 +42,7 @@ def parse_request(values: dict[str, Any]) -> ResponseRequest:
     if given is None and not (previous or conversation):
         body.require("input")
     return ResponseRequest(
-        agent_reference=body.child("agent_reference").get("name", str),
-        model=body.get("model", str),
+        agent_names=_agent_names(body),
         input=[user_message(given)] if isinstance(given, str) else parse_items(body, "input"),
         previous_response_id=previous,
         conversation=conversation,
@@ -66,6 +65,18 @@ def options_in(echo: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in echo.items() if key not in elsewhere}
 
 
+def forced_tools(options: dict[str, Any]) -> list[str] | None:
+    """The tools of which `tool_choice` insists on one. Empty if any will do, and None if none is needed."""
+    match options.get("tool_choice"):
+        case {"type": "function", "name": name}:
+            return [name]
+        case {"mode": "required", "tools": allowed}:
+            return [tool["name"] for tool in allowed]
+        case "required":
+            return []
+    return None
+
+
 def parse_metadata(body: Fields) -> dict[str, str]:
     metadata: dict[str, str] = body.get("metadata", dict, default={})
     if len(metadata) > 16:
@@ -76,6 +87,15 @@ def parse_metadata(body: Fields) -> dict[str, str]:
         if not isinstance(value, str) or len(value) > 512:
             raise invalid(f"metadata.{key}", "must be a string of at most 512 characters")
     return metadata
+
+
+def _agent_names(body: Fields) -> dict[str, str]:
+    names = {
+        "agent_reference.name": body.child("agent_reference").get("name", str),
+        "model": body.get("model", str),
+        "metadata.entity_id": parse_metadata(body).get("entity_id"),
+    }
+    return {param: name for param, name in names.items() if name}
 
 
 def _conversation(body: Fields) -> str | None:

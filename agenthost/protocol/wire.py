@@ -2,6 +2,7 @@
 
 import json
 import math
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -25,6 +26,20 @@ def encode(value: Any) -> bytes:
 def json_text(value: Any) -> str:
     """Well-formed JSON text for a value that came from an agent."""
     return well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain))
+
+
+def json_value(text: str) -> object:
+    """Equal for two texts that are the same JSON value, in which 1 is 1.0 and not true. It can be hashed."""
+    try:
+        return _frozen(json.loads(text, parse_float=Decimal, parse_int=Decimal, parse_constant=str))
+    except (ValueError, ArithmeticError, RecursionError):
+        return ("not JSON", text)
+
+
+def _frozen(value: Any) -> object:
+    if isinstance(value, dict):
+        return frozenset((key, _frozen(member)) for key, member in value.items())
+    return tuple(map(_frozen, value)) if isinstance(value, list) else (type(value), value)
 
 
 def _plain(value: Any) -> Any:

@@ -17,7 +17,8 @@ from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.wire import encode
-from agenthost.runtime import callers, inputs, pauses, stored
+from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, stored
+from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app import store as checkpoints
 from sessions_app import seals, sql
 from sessions_app.conf import conf
@@ -40,6 +41,8 @@ class Admitted:
     checkpoint: checkpoints.Payload | None
     pauses: pauses.Pauses
     trace: dict[str, str]
+    user_key: str
+    rewind: Rewind | None
     resumed: bool = False
     # What a background turn's followers have been sent so far.
     frames: list[bytes] = field(default_factory=list)
@@ -52,15 +55,20 @@ def admit(
     owner = user.as_owner()
     if agent.name in user.tenant.suspended_agents:
         raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")
+    direct_callers.check_options(identity, agent.name, inspection, request.echo)
     items = inputs.resolve_references(owner, request.input, "input")
-    check_roles(identity, items, "input", allowed=agent.allow_user_instructions)
     session, parent = _named_place(owner, agent.name, request)
+    history = turns.history(owner, parent.id if parent else None)
     replies = pauses.find_replies(owner, agent.name, items)
     if replies.pending and not request.store:
         raise invalid("store", "must be true to answer an approval, since the tool's result has to be kept")
+    items = direct_callers.checked(
+        identity, owner, agent.name, items, "input", history=history, as_sent=request.input
+    )
+    left = pauses.left_behind(owner, agent.name, items)
     if session is None and replies.pending:
         session, parent = _place_of_pause(owner, replies)
-        items = pauses.new_part_of_replay(items, replies)
+        history, items = turns.history(owner, parent.id), pauses.new_part_of_replay(items, replies)
     elif session is None:
         session = sessions.create(owner, agent.name, Session.Kind.CHAIN, ids.new_partition())
         items = pauses.with_missed_results(owner, items, replies)
@@ -68,11 +76,16 @@ def admit(
         message = "This response is too old to continue under the tenant's policy. Continue a newer one."
         raise ApiError(400, "checkpoint_expired", message, param="previous_response_id")
 
-    history = turns.history(owner, parent.id if parent else None)
     items = inputs.new_to(history, items, as_sent=request.input)
     inputs.check_outputs_have_calls(history, items)
     plan = pauses.plan(owner, parent, items, replies, inspection)
+    if left := {public_id: row for public_id, row in left.items() if public_id not in plan.claims}:
+        items = pauses.with_denials(items, left)
+        for row in left.values():
+            plan.give_up(row)
     turn = child_of(owner, session, parent)
+    if (rewound := rewind(owner, parent)) and rewound.base:
+        turn.state, turn.checkpoint = rewound.base.state, rewound.base.checkpoint
     state = stored.open_state(owner, session, turn.state)
     checkpoint = checkpoints.load(owner, session, turn.checkpoint)
     usage.take_turn(user)
@@ -95,6 +108,8 @@ def admit(
         checkpoint=checkpoint,
         pauses=pauses.sort_out(owner, turn, items, first_attempt=True),
         trace=trace,
+        user_key=opaque_ids.user_key(user, agent.name),
+        rewind=rewound and rewound.with_told(plan.told),
     )
 
 
@@ -109,15 +124,16 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
         response_id=ids.new_response_id(partition),
     )
     if parent:
-        turn.parent_id, turn.state = parent.id, parent.state
-        turn.checkpoint, turn.open_approvals = parent.checkpoint, parent.open_approvals
+        turn.parent_id, turn.open_approvals = parent.id, parent.open_approvals
+        turn.stale_since = parent.stale_since  # Until it commits a state of its own.
+    if parent and not parent.stale_since:
+        turn.state, turn.checkpoint = parent.state, parent.checkpoint
     return turn
 
 
-def check_roles(identity: Identity, items: list[Item], param: str, *, allowed: bool) -> None:
-    """An end user who calls directly may not speak as the developer."""
-    if identity.direct and not allowed and any(item.get("role") in ("system", "developer") for item in items):
-        raise invalid(param, "may not hold system or developer messages when the end user calls directly")
+def agent_gone(agent: str) -> ApiError:
+    message = f"This session belongs to the agent {agent!r}, which is not served here."
+    return ApiError(404, "model_not_found", message, param="model")
 
 
 def conversation_locked() -> ApiError:
@@ -127,7 +143,13 @@ def conversation_locked() -> ApiError:
 
 def _named_place(owner: Owner, agent: str, request: ResponseRequest) -> tuple[Session | None, Turn | None]:
     if request.conversation:
-        session = sessions.open_conversation(owner, agent, request.conversation)
+        found = sessions.conversations(owner, request.conversation, None)
+        own = next((session for session in found if session.agent in (agent, "")), None)
+        if found and not own and agent not in request.agent_names.values():
+            raise agent_gone(found[0].agent)
+        session = own or sessions.create(owner, agent, Session.Kind.CONVERSATION, request.conversation)
+        if not session.agent:
+            sessions.assign(owner, session, agent)
         return session, turns.by_id(owner, session.head_id) if session.head_id else None
     if not (previous := request.previous_response_id):
         return None, None
@@ -166,7 +188,9 @@ def _insert(
         turn.status = Turn.Status.QUEUED
         turn.lease_expires_at = timezone.now() + timedelta(seconds=conf().queue_seconds)
         turn.attempts_left = conf().max_attempts if agent.resumable else 1
-        handover = json.dumps({"claims": dict(identity.claims), "trace": trace}).encode()
+        handover = json.dumps(
+            {"claims": dict(identity.claims), "direct": identity.direct, "trace": trace}
+        ).encode()
         turn.handover = seals.seal(sessions.place(owner, turn.session, "handover"), handover)
     else:
         turn.status = Turn.Status.IN_PROGRESS

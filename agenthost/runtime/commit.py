@@ -36,6 +36,7 @@ class Kept:
     waiting: list[str]
     pauses: list[Pause]
     fingerprint: str
+    notes: dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,7 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
     if kept:
         still_open = kept.waiting + [pause.public_id for pause in kept.pauses]
         values |= {"kept": True, "checkpoint": kept.checkpoint, "open_approvals": still_open or None}
+        values |= {"stale_since": None, "notes": kept.notes or None}
         values["state"] = stored.seal_state(owner, turn.session, kept.state)
         approvals.leave_open(owner, turn, kept.waiting)
         for pause in kept.pauses:

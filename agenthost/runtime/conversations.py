@@ -6,19 +6,28 @@ from typing import Any
 from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
-from agenthost.agents import registry
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError, invalid, not_found
 from agenthost.protocol.ids import CONVERSATION_ID, ITEM_ID, new_id
-from agenthost.protocol.items import Item, pause_answered_by, text_of
+from agenthost.protocol.items import Item, asked_id, pause_answered_by, text_of
 from agenthost.protocol.response import list_object
 from agenthost.protocol.wire import encode
-from agenthost.runtime import admission, callers, commit, inputs, stored
+from agenthost.runtime import (
+    admission,
+    callers,
+    commit,
+    direct_callers,
+    inputs,
+    pauses,
+    records,
+    rewinding,
+    stored,
+)
 from agenthost.runtime.paging import Page, page_of
 from sessions_app import models
 from sessions_app.models import EndUser, Session, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, deletion, events, sessions, turns
+from sessions_app.stores import approvals, deletion, sessions, turns
 
 PREVIEW_CHARACTERS = 120
 Conversation = dict[str, Any]
@@ -46,9 +55,8 @@ def retrieve(address: Address) -> Conversation:
 
 
 def update(address: Address, metadata: dict[str, str]) -> Conversation:
-    _, session = _find(address, lock=True)
-    session.metadata = encode(metadata)
-    session.save(update_fields=["metadata"])
+    user, session = _find(address, lock=True)
+    deletion.replace_metadata(user.as_owner(), session, encode(metadata), held=bool(user.held_since))
     return _object(session)
 
 
@@ -62,29 +70,29 @@ def delete(address: Address) -> tuple[Owner, int]:
 
 def list_items(address: Address, page: Page) -> dict[str, Any]:
     user, session = _find(address)
-    return page_of(turns.branch_items(user.as_owner(), session.head_id), page)
+    found = page_of(turns.branch_items(user.as_owner(), session.head_id), page)
+    return direct_callers.shown(address.identity, session.agent, found)
 
 
 def add_items(address: Address, items: list[Item]) -> dict[str, Any]:
     user, session = _find(address, lock=True)
     if turns.unfinished(user.as_owner()).filter(session_id=session.id, moves_head=True).exists():
         raise admission.conversation_locked()
-    return list_object(_append(address.identity, user.as_owner(), session, items))
+    added = list_object(_append(address.identity, user.as_owner(), session, items))
+    return direct_callers.shown(address.identity, session.agent, added)
 
 
 def retrieve_item(address: Address, item_id: str) -> Item:
     user, session = _find(address)
-    item: Item = stored.decode(_find_item(user.as_owner(), session, item_id).body)
-    return item
+    item = stored.decode(_find_item(user.as_owner(), session, item_id).body)
+    return direct_callers.shown(address.identity, session.agent, item)
 
 
 def delete_item(address: Address, item_id: str) -> Conversation:
     user, session = _find(address, lock=True)
     owner, row = user.as_owner(), _find_item(user.as_owner(), session, item_id)
     deletion.hide_item(owner, row, stored.decode(row.body))
-    events.delete(owner, row.turn_id)
-    if not user.held_since:
-        deletion.blank_hidden(owner, session.id)
+    rewinding.after_deletion(user, session.id, row.turn_id)
     return _object(session)
 
 
@@ -110,6 +118,12 @@ def list_own(identity: Identity, agent: str | None, page: Page) -> dict[str, Any
         rows = rows.filter(Q(**{f"active_at__{past}": cursor.active_at}) | tied)
     found = [sessions.checked(owner, row) for row in rows[: page.limit + 1]]
     return list_object(_summaries(owner, found[: page.limit]), has_more=len(found) > page.limit)
+
+
+def ambiguous(found: list[Session], param: str) -> ApiError:
+    names = " or ".join(sorted(session.agent for session in found))
+    message = f"Several agents have a conversation with this id. Add the parameter '{param}' with {names}."
+    return ApiError(400, "ambiguous_conversation", message, param=param)
 
 
 def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
@@ -147,12 +161,19 @@ def _bad_cursor() -> ApiError:
 def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]) -> list[Item]:
     """Add items as a turn that runs no agent."""
     items = inputs.resolve_references(owner, sent, "items")
-    agent = registry.agents.get(session.agent)
-    admission.check_roles(identity, items, "items", allowed=bool(agent and agent.allow_user_instructions))
+    history = turns.history(owner, session.head_id)
+    shown = approvals.by_ids(owner, [id_ for item in items if (id_ := asked_id(item))])
+    pending = {id_: row for id_, row in shown.items() if not row.decided_at and not row.item_deleted}
+    pauses.check_arguments(owner, items, pending, "items")
+    if identity.direct and not session.agent and (agent := records.agent_behind(owner, items)):
+        sessions.assign(owner, session, agent)  # What one agent said must not pass for another's words.
+    items = direct_callers.checked(
+        identity, owner, session.agent, items, "items", history=history, as_sent=sent
+    )
     answered = approvals.by_ids(owner, [id_ for item in items if (id_ := pause_answered_by(item))])
     if any(row.decided_at is None for row in answered.values()):
         raise invalid("items", "cannot answer an approval. Send the answer as the input of a response")
-    fresh = inputs.new_to(turns.history(owner, session.head_id), items, as_sent=sent)
+    fresh = inputs.new_to(history, items, as_sent=sent)
     turn = admission.child_of(
         owner, session, turns.by_id(owner, session.head_id) if session.head_id else None
     )
@@ -170,9 +191,7 @@ def _find(address: Address, *, lock: bool = False) -> tuple[EndUser, Session]:
     if user is None or not found:
         raise not_found("conversation")
     if len(found) > 1:
-        names = " or ".join(sorted(session.agent for session in found))
-        message = f"Several agents have a conversation with this id. Add ?agent= with {names}."
-        raise ApiError(400, "ambiguous_conversation", message, param="agent")
+        raise ambiguous(found, "agent")
     return user, found[0]
 
 

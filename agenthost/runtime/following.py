@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, Collection
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
@@ -20,7 +20,7 @@ POLL_SECONDS = 0.05
 BATCHES_PER_READ = 16
 
 
-async def follow(owner: Owner, turn_id: int, after: int) -> AsyncIterator[bytes]:
+async def follow(owner: Owner, turn_id: int, after: int) -> AsyncGenerator[bytes, None]:
     """Every frame numbered above `after`, to the end of the stream."""
     poll = _polls.setdefault(asyncio.get_running_loop(), _Poll())
     while True:

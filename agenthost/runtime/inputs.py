@@ -49,10 +49,11 @@ def new_to(history: list[bytes], items: list[Item], *, as_sent: list[Item]) -> l
     return fresh
 
 
-def check_outputs_have_calls(history: list[bytes], items: list[Item]) -> None:
-    outputs = [
-        item for item in items if item["type"] == "function_call_output" and not pause_answered_by(item)
-    ]
+def check_outputs_have_calls(
+    history: list[bytes], items: list[Item], param: str = "input", *, questions_too: bool = False
+) -> None:
+    outputs = [item for item in items if item["type"] == "function_call_output"]
+    outputs = [item for item in outputs if questions_too or not pause_answered_by(item)]
     if not outputs:
         return
     calls = {
@@ -60,7 +61,7 @@ def check_outputs_have_calls(history: list[bytes], items: list[Item]) -> None:
     }
     for output in outputs:
         if output["call_id"] not in calls:
-            raise invalid("input", f"has an output for the call {output['call_id']!r}, which was never made")
+            raise invalid(param, f"has an output for the call {output['call_id']!r}, which was never made")
 
 
 def _mentioned(item_id: str, history: list[bytes]) -> bool:

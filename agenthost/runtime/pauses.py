@@ -6,18 +6,21 @@ from typing import Any
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.turn import Answer, Decision, Outcome
 from agenthost.protocol.errors import ApiError, invalid
+from agenthost.protocol.fields import present
 from agenthost.protocol.ids import new_id
-from agenthost.protocol.items import Item, is_from_agent, pause_answered_by, text_of
+from agenthost.protocol.items import Item, asked_id, is_from_agent, pause_answered_by, text_of
 from agenthost.protocol.parse_items import tool_error
+from agenthost.protocol.wire import json_value
 from agenthost.runtime import stored
 from sessions_app.models import Approval, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals
+from sessions_app.stores import approvals, turns
 
 Status = Approval.Status
 OUTCOME_UNKNOWN = "Outcome unknown: this was approved and may have run, but no result was recorded."
 DENIED = "The user denied this call."
 SUPERSEDED = "The user sent a new message instead."
+CLOSED = "It was closed, since part of the conversation before it was deleted."
 
 
 def not_found() -> ApiError:
@@ -26,6 +29,13 @@ def not_found() -> ApiError:
 
 def already_used() -> ApiError:
     return ApiError(400, "approval_already_used", "This approval was already decided.", param="input")
+
+
+def closed() -> ApiError:
+    message = (
+        "This pause was closed, since part of the conversation before it was deleted. Send a new message."
+    )
+    return ApiError(400, "approval_closed", message, param="input")
 
 
 @dataclass(frozen=True)
@@ -51,8 +61,55 @@ def find_replies(owner: Owner, agent: str, items: list[Item]) -> Replies:
     if any(answered and answered not in known for answered in trailing):
         raise not_found()
     if trailing and all(trailing) and not pending:
-        raise already_used()
+        raise closed() if any(known[one or ""].closed_by_deletion for one in trailing) else already_used()
+    check_arguments(owner, items, pending, "input")
     return Replies(known, pending)
+
+
+def check_arguments(owner: Owner, items: list[Item], pending: dict[str, Approval], param: str) -> None:
+    """Refuse items that show one of these pauses with other arguments than would be used."""
+    requests = [item for item in items if asked_id(item)]
+    unnamed = [item for item in requests if asked_id(item) not in pending]
+    for public_id, row in pending.items():
+        asked = approvals.opened(owner, row, "item")
+        named = [item for item in requests if asked_id(item) == public_id]
+        named += [item for item in items if "arguments" in item and pause_answered_by(item) == public_id]
+        # A client that drops ids may show the request under another one.
+        alike = [item for item in unnamed if (item["type"], item["name"]) == (asked["type"], asked["name"])]
+        if not all(_shows(item, asked) for item in named) or (
+            alike and not named and not any(_shows(item, asked) for item in alike)
+        ):
+            message = (
+                f"The request shows {public_id} with another tool or other arguments than the agent asked "
+                "for. Nothing ran, and it is still open. To change them, deny it and send a new message."
+            )
+            raise ApiError(400, "approval_arguments_differ", message, param=param)
+
+
+def left_behind(owner: Owner, agent: str, items: list[Item]) -> dict[str, Approval]:
+    """The pending pauses of the turns that `items` replay, if the user goes on with a message instead."""
+    last_message = max((index for index, item in enumerate(items) if _is_new_message(item)), default=0)
+    replayed = [item for item in items[:last_message] if is_from_agent(item)]
+    if not replayed:
+        return {}
+    named = {one for item in replayed for one in (item["id"], asked_id(item)) if one}
+    pending = list(approvals.pending(owner).filter(session__agent=agent, session__deleted_at=None))
+    # Some clients keep a paused turn's text and drop its request.
+    said = turns.visible_items(owner).filter(
+        turn_id__in={row.turn_id for row in pending}, source=stored.Source.AGENT
+    )
+    shown = {turn_id for turn_id, public_id in said.values_list("turn_id", "public_id") if public_id in named}
+    return {row.public_id: row for row in pending if row.public_id in named or row.turn_id in shown}
+
+
+def with_denials(items: list[Item], denied: dict[str, Approval]) -> list[Item]:
+    """`items`, with a denial after each of these requests."""
+    completed = []
+    for item in items:
+        completed.append(item)
+        if item["type"] == "mcp_approval_request" and item["id"] in denied:
+            completed.append(_decision_item(item["id"], False, SUPERSEDED))
+    return completed
 
 
 def new_part_of_replay(items: list[Item], replies: Replies) -> list[Item]:
@@ -85,6 +142,9 @@ class Plan:
     claims: dict[str, str] = field(default_factory=dict)
     told: list[Item] = field(default_factory=list)
 
+    def give_up(self, row: Approval) -> None:
+        self.claims[row.public_id] = Status.ABANDONED if row.is_question else Status.DENIED
+
 
 def plan(owner: Owner, parent: Turn | None, items: list[Item], replies: Replies, agent: Inspection) -> Plan:
     open_here = approvals.by_ids(owner, (parent and parent.open_approvals) or ())
@@ -94,6 +154,8 @@ def plan(owner: Owner, parent: Turn | None, items: list[Item], replies: Replies,
             continue
         if row.public_id not in open_here:
             raise not_found()
+        if parent and parent.stale_since:
+            raise closed()
         if row.fingerprint != agent.fingerprint:
             message = "The workflow has changed since it paused. Send a new message to start it again."
             raise ApiError(400, "checkpoint_incompatible", message, param="input")
@@ -102,18 +164,19 @@ def plan(owner: Owner, parent: Turn | None, items: list[Item], replies: Replies,
         decided = Status.APPROVED if item.get("approve") else Status.DENIED
         result.claims[row.public_id] = Status.ANSWERED if row.is_question else decided
 
-    moves_on = any(item["type"] == "message" for item in items)
+    moves_on = any(item["type"] == "message" for item in items) or bool(parent and parent.stale_since)
     for public_id, row in open_here.items():
         visible = not row.is_question and not row.item_deleted
         if public_id in result.claims:
             continue
         if row.status != Status.PENDING:
             approved = row.status == Status.APPROVED
-            result.told += [_decision_item(public_id, approved)] if visible else []
+            reason = CLOSED if row.closed_by_deletion else None
+            result.told += [_decision_item(public_id, approved, reason)] if visible else []
             result.told += [_result(owner, row)] if visible and approved else []
         elif moves_on or row.item_deleted:
-            result.claims[public_id] = Status.ABANDONED if row.is_question else Status.DENIED
-            result.told += [{**_decision_item(public_id, False), "reason": SUPERSEDED}] if visible else []
+            result.give_up(row)
+            result.told += [_decision_item(public_id, False, SUPERSEDED)] if visible else []
         elif agent.answers_together:
             message = f"This agent needs all of its open approvals decided at once. {public_id} is missing."
             raise ApiError(400, "approvals_incomplete", message, param="input")
@@ -136,7 +199,9 @@ def sort_out(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool
     """What the agent is given. Only a turn's first attempt gets what the turn has claimed."""
     replies = {pause_answered_by(item): item for item in items}
     pauses = Pauses()
-    for public_id, row in approvals.by_ids(owner, turn.open_approvals or ()).items():
+    # After a deletion the agent goes on from before its pause, and learns of that from the history alone.
+    open_here = () if turn.stale_since else turn.open_approvals or ()
+    for public_id, row in approvals.by_ids(owner, open_here).items():
         asked = approvals.opened(owner, row, "item") or {"name": "", "arguments": "{}"}
         arguments, reply = stored.decode(asked["arguments"].encode()), replies.get(public_id, {})
         about = {"id": public_id, "ref": approvals.opened(owner, row, "ref")}
@@ -165,9 +230,20 @@ def _trailing(items: list[Item]) -> list[Item]:
     return items[start:]
 
 
-def _decision_item(public_id: str, approved: bool) -> Item:
-    kind = "mcp_approval_response"
-    return {"type": kind, "id": new_id("mcpa"), "approval_request_id": public_id, "approve": approved}
+def _is_new_message(item: Item) -> bool:
+    return item["type"] == "message" and not is_from_agent(item)
+
+
+def _shows(item: Item, asked: Item) -> bool:
+    if item.get("name") == "" and item["arguments"] == "{}":
+        return True  # It names the request by its id alone.
+    same_tool = all(item.get(key) in (None, "", asked.get(key)) for key in ("name", "server_label"))
+    return same_tool and json_value(item["arguments"]) == json_value(asked["arguments"])
+
+
+def _decision_item(public_id: str, approved: bool, reason: str | None = None) -> Item:
+    decision = present(approval_request_id=public_id, approve=approved, reason=reason)
+    return {"type": "mcp_approval_response", "id": new_id("mcpa"), **decision}
 
 
 def _result(owner: Owner, row: Approval) -> Item:

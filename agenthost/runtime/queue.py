@@ -5,11 +5,12 @@ from collections.abc import Collection
 
 from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
-from agenthost.runtime import commit, failures, pauses, refusals, stored
+from agenthost.runtime import commit, failures, opaque_ids, pauses, refusals, stored
 from agenthost.runtime.admission import Admitted
+from agenthost.runtime.rewinding import rewind
 from checkpoints_app import store as checkpoints
 from sessions_app import seals
-from sessions_app.models import Turn
+from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, enter
 from sessions_app.stores import owners, sessions, turns
 
@@ -27,11 +28,12 @@ def waiting(agents: Collection[str], limit: int) -> list[tuple[Owner, int]]:
 def claim(owner: Owner, turn_id: int) -> Admitted | None:
     """Take a queued turn's lease and load it. None if it is no longer there to take."""
     enter(owner)
-    turn = turns.by_id(owner, turn_id) if owners.lock(owner) else None
-    if turn is None or turn.status != Turn.Status.QUEUED:
+    user = owners.lock(owner)
+    turn = turns.by_id(owner, turn_id) if user else None
+    if user is None or turn is None or turn.status != Turn.Status.QUEUED:
         return None
     try:
-        admitted = _load(owner, turn)
+        admitted = _load(user, turn)
     except seals.BrokenSeal:
         commit.abort(owner, turn, failures.BROKEN_SEAL)
         refusals.append(refusals.MISMATCH, owner.tenant, owner.id)
@@ -42,19 +44,22 @@ def claim(owner: Owner, turn_id: int) -> Admitted | None:
     return admitted
 
 
-def _load(owner: Owner, turn: Turn) -> Admitted:
+def _load(user: EndUser, turn: Turn) -> Admitted:
+    owner = user.as_owner()
     session = sessions.checked(owner, turn.session)
     handover = json.loads(seals.unseal(sessions.place(owner, session, "handover"), turn.handover))
     items = stored.own_items(owner, turn, stored.Source.CLIENT)
     sorted_out = pauses.sort_out(owner, turn, items, first_attempt=turn.lease is None)
     told = stored.own_items(owner, turn, stored.Source.HOST) + sorted_out.results
     own_checkpoint = checkpoints.newest_of(owner, turn)
+    rewound = rewind(owner, turns.by_id(owner, turn.parent_id or 0)) if turn.stale_since else None
     return Admitted(
         identity=Identity(
             tenant=owner.tenant,
             user_id=owner.user_id or None,
             call_id=turn.call_id or None,
             claims=handover["claims"],
+            direct=handover.get("direct", False),
         ),
         owner=owner,
         turn=turn,
@@ -65,6 +70,8 @@ def _load(owner: Owner, turn: Turn) -> Admitted:
         checkpoint=checkpoints.load(owner, session, own_checkpoint or turn.checkpoint),
         pauses=sorted_out,
         trace=handover["trace"],
+        user_key=opaque_ids.user_key(user, session.agent),
+        rewind=rewound and rewound.with_told(told),
         resumed=own_checkpoint is not None,
         frames=commit.stored_frames(owner, turn),
     )

@@ -8,7 +8,7 @@ from django.db.migrations.executor import MigrationExecutor
 from agenthost.agents import registry
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.toolboxes import health
-from sessions_app import db, seals
+from sessions_app import db, isolation, seals
 
 _migrated = False
 
@@ -25,9 +25,10 @@ class Check:
 async def run_checks() -> list[Check]:
     try:
         checks = await db.read(database_checks)
-    except (db.DatabaseUnavailable, DatabaseError):
+    except (db.DatabaseUnavailable, DatabaseError, isolation.NotIsolated) as error:
         unchecked = ["Not checked, since the database is unavailable."]
-        down = Check("database", ["The database does not answer. Check DATABASE_URL and the server."])
+        silent = "The database does not answer. Check DATABASE_URL and the server."
+        down = Check("database", [str(error) if isinstance(error, isolation.NotIsolated) else silent])
         checks = [down, Check("migrations", unchecked), Check("secret", unchecked)]
     found = {name: (await agent.inspection()).problems for name, agent in list(registry.agents.items())}
     for check in (WORKFLOW_CHECKPOINTING, STORED_OUTPUT):

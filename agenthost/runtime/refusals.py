@@ -5,12 +5,13 @@ from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 from django.utils import timezone
 
 from agenthost.agents.turn import Identity
 from agenthost.runtime import telemetry
-from sessions_app import audit, db, seals
+from sessions_app import audit, db
 from sessions_app.models import AuditEntry
 from sessions_app.stores import owners
 
@@ -32,7 +33,7 @@ async def record(code: str, tenant: str = "") -> None:
         return
     _quiet_until[kind] = time.monotonic() + WINDOW_SECONDS
     count = _unrecorded[kind]
-    with suppress(db.DatabaseUnavailable, DatabaseError, seals.WrongSecret):
+    with suppress(db.DatabaseUnavailable, DatabaseError, ImproperlyConfigured):
         if await db.write(append, code, tenant, None, count):
             _unrecorded[kind] -= count
 

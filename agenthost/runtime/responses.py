@@ -6,7 +6,7 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError, invalid, not_found
 from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.response import Response
-from agenthost.runtime import callers, commit, failures, stored
+from agenthost.runtime import callers, commit, direct_callers, failures, rewinding, stored
 from agenthost.runtime.paging import Page, page_of
 from sessions_app.models import EndUser, Session, Turn
 from sessions_app.scopes import Owner
@@ -15,22 +15,24 @@ from sessions_app.stores import deletion, events, turns
 
 def retrieve(identity: Identity, response_id: str) -> Response:
     user, turn = _find(identity, response_id)
-    return stored.response(user.as_owner(), turn)
+    return direct_callers.shown(identity, turn.session.agent, stored.response(user.as_owner(), turn))
 
 
 def input_items(identity: Identity, response_id: str, page: Page) -> dict[str, Any]:
     user, turn = _find(identity, response_id)
-    return page_of(turns.input_items(user.as_owner(), turn), page)
+    found = page_of(turns.input_items(user.as_owner(), turn), page)
+    return direct_callers.shown(identity, turn.session.agent, found)
 
 
-def find_stream(identity: Identity, response_id: str) -> tuple[Owner, int]:
+def find_stream(identity: Identity, response_id: str) -> tuple[Owner, Turn]:
     user, turn = _find(identity, response_id)
     if not turn.background:
         raise invalid("stream", "works only for a response that was created with background=true")
-    if not events.exist(user.as_owner(), turn.id):
+    # A legal hold keeps the events of a deleted item.
+    if not events.exist(user.as_owner(), turn.id) or turns.has_deleted_items(user.as_owner(), turn.id):
         message = "This response's events have expired. Retrieve it without 'stream'."
         raise ApiError(400, "stream_expired", message, param="stream")
-    return user.as_owner(), turn.id
+    return user.as_owner(), turn
 
 
 def cancel(identity: Identity, response_id: str) -> Response:
@@ -38,13 +40,13 @@ def cancel(identity: Identity, response_id: str) -> Response:
     if not turn.background:
         message = "Only a background response can be cancelled. Close the connection to stop any other."
         raise ApiError(400, "not_cancellable", message, param="response_id")
-    if not turn.ended:
-        return commit.abort(user.as_owner(), turn, failures.CANCELLED)
-    if turn.status != Turn.Status.CANCELLED:
+    if turn.ended and turn.status != Turn.Status.CANCELLED:
         raise ApiError(
             400, "not_cancellable", f"This response is already {turn.status}.", param="response_id"
         )
-    return stored.response(user.as_owner(), turn)
+    owner = user.as_owner()
+    response = stored.response(owner, turn) if turn.ended else commit.abort(owner, turn, failures.CANCELLED)
+    return direct_callers.shown(identity, turn.session.agent, response)
 
 
 def delete(identity: Identity, response_id: str) -> tuple[Owner, int] | None:
@@ -52,12 +54,10 @@ def delete(identity: Identity, response_id: str) -> tuple[Owner, int] | None:
     user, turn = _find(identity, response_id, lock=True)
     owner = user.as_owner()
     commit.cancel_running(owner, id=turn.id)
-    events.delete(owner, turn.id)
     deletion.hide_turn(owner, turn)
-    if not user.held_since:
-        deletion.blank_hidden(owner, turn.session_id)
     others = Turn.objects.of(owner).filter(session_id=turn.session_id, stored=True, deleted_at=None)
     if turn.session.kind == Session.Kind.CONVERSATION or others.exists():
+        rewinding.after_deletion(user, turn.session_id, turn.id)
         return None
     commit.cancel_running(owner, session_id=turn.session_id)
     deletion.hide_session(owner, turn.session_id)

@@ -12,12 +12,21 @@ from asgiref.sync import ThreadSensitiveContext
 
 from agenthost.agents.history import newest
 from agenthost.agents.registry import Agent
-from agenthost.agents.turn import Turn, running_turn
+from agenthost.agents.turn import Caller, Turn, running_turn
 from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import options_in
 from agenthost.protocol.response import Failure, Response
-from agenthost.runtime import commit, failures, leases, refusals, stored, telemetry
+from agenthost.runtime import (
+    commit,
+    direct_callers,
+    failures,
+    leases,
+    opaque_ids,
+    refusals,
+    stored,
+    telemetry,
+)
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
@@ -180,13 +189,23 @@ class Run:
 
     def _agents_view(self) -> Turn:
         admitted, pauses = self.admitted, self.admitted.pauses
+        identity, name, rewind = admitted.identity, self.agent.name, admitted.rewind
         return Turn(
-            _identity=admitted.identity,
+            _identity=identity,
+            _caller=Caller(
+                key=admitted.user_key,
+                restricted=direct_callers.is_restricted(identity, name),
+                sees_results=direct_callers.sees_results(identity, name),
+            ),
+            _may_store=self.agent.allow_stored_output,
+            _may_trace=self.agent.tracing,
+            _missed=rewind.missed if rewind else 0,
+            _missed_notes=rewind.notes if rewind else None,
             _load_history=partial(_history, admitted.history, admitted.input, self.agent.history_limit),
             _output=lambda: self._writer.output + [pause.item for pause in self._translation.pauses],
-            agent=self.agent.name,
+            agent=name,
             response_id=self.row.response_id,
-            session_key=self.row.session.key,
+            session_key=opaque_ids.session_key(self.row.session),
             input=admitted.input,
             instructions=admitted.echo.get("instructions"),
             tools=stored.copy(admitted.echo.get("tools", [])),
@@ -215,6 +234,7 @@ class Run:
             checkpoint=self._checkpoints.newest.position if self._checkpoints.newest else None,
             waiting=list(self.admitted.pauses.waiting),
             pauses=self._translation.pauses,
+            notes=turn._notes,
             fingerprint=(await self.agent.inspection()).fingerprint,
         )
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
 from agenthost.protocol.events import DONE, HEARTBEAT
@@ -48,7 +48,7 @@ class LiveStream(Buffer):
         self._emptied = asyncio.Event()
         await self._emptied.wait()
 
-    async def chunks(self, on_close: Callable[[], None]) -> AsyncIterator[bytes]:
+    async def chunks(self, on_close: Callable[[], None]) -> AsyncGenerator[bytes, None]:
         loop = asyncio.get_running_loop()
         try:
             await asyncio.sleep(0)  # What the agent says at once then shares the first write.

@@ -20,7 +20,7 @@ def decode(body: bytes | memoryview) -> Any:
     return msgspec.json.decode(body)
 
 
-def decode_items(bodies: Iterable[bytes]) -> list[Item]:
+def decode_items(bodies: Iterable[bytes | memoryview]) -> list[Item]:
     items: list[Item] = decode(b"[%b]" % b",".join(bodies))
     return items
 

@@ -14,7 +14,7 @@ from agenthost.agents import registry
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
 from agenthost.celery import nudge_workers
-from agenthost.protocol.errors import ApiError, invalid
+from agenthost.protocol.errors import ApiError
 from agenthost.protocol.request import ResponseRequest
 from agenthost.runtime import failures, leases, queue
 from agenthost.runtime.admission import Admitted, admit
@@ -46,7 +46,7 @@ class Supervisor:
         self, identity: Identity, agent: Agent, request: ResponseRequest, trace: dict[str, str]
     ) -> Run | Admitted:
         """Admit a turn. A foreground one is now running, and a background one is queued."""
-        self._check(identity, agent, request)
+        self._check_room()
         started: asyncio.Future[Run | Admitted] = asyncio.get_running_loop().create_future()
         self._spawn(self._admit_and_run(started, identity, agent, request, trace))
         try:
@@ -82,13 +82,11 @@ class Supervisor:
             chore.cancel()
         _supervisors.pop(asyncio.get_running_loop(), None)
 
-    def _check(self, identity: Identity, agent: Agent, request: ResponseRequest) -> None:
+    def _check_room(self) -> None:
         if self.draining:
             raise ApiError(503, "server_draining", "This server is shutting down.", retry_after=1)
         if len(self._tasks) >= conf().max_running_turns:
             raise ApiError(503, "server_busy", "This server is running all the turns it may.", retry_after=1)
-        if identity.direct and not agent.allow_user_instructions and request.echo.get("instructions"):
-            raise invalid("instructions", "may not be sent when the end user calls directly")
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

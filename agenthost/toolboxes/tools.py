@@ -65,7 +65,7 @@ class Kit:
         self.consents: list[ConsentRequest] = []
         self.failure: Failure | None = None
         self.cause: Exception | None = None
-        self._connections, self._stop = connections, stop
+        self._turn, self._connections, self._stop = turn, connections, stop
         self._listing: asyncio.Task[None] | None = None
         self._calls: set[asyncio.Task[ToolCall | None]] = set()
         self._closed = False
@@ -79,6 +79,7 @@ class Kit:
         await asyncio.shield(self._listing)
         if self.halted:
             await self._halt()
+        self._turn._refuse_forcing(self.tools)
         return dict(self.tools)
 
     async def close(self) -> None:

@@ -17,6 +17,13 @@ function questionOf(item) {
   return typeof request === "string" ? request : JSON.stringify(request, null, 2);
 }
 
+// Without show_tool_results, the host says only that the tool ran.
+function toolCall(item) {
+  const title = item.status === "completed" ? `Ran ${item.name}` : `${item.name} failed`;
+  const result = item.error ? textOf(item.error.content) : item.output;
+  return result == null ? note(title) : folded(title, code(item.arguments), code(result));
+}
+
 export function drawItem(item) {
   switch (item.type) {
     case "message":
@@ -24,11 +31,7 @@ export function drawItem(item) {
     case "reasoning":
       return folded("Thinking", textOf(item.summary));
     case "mcp_call":
-      return folded(
-        item.error ? `${item.name} failed` : `Ran ${item.name}`,
-        code(item.arguments),
-        code(item.error ? textOf(item.error.content) : (item.output ?? "")),
-      );
+      return toolCall(item);
     case "mcp_approval_request":
       return folded(`Asked to run ${item.name}`, code(item.arguments));
     case "mcp_approval_response":

@@ -1,6 +1,6 @@
 from sessions_app.models.audit import AuditEntry, SealKey
 from sessions_app.models.base import UserData
-from sessions_app.models.sessions import Approval, EventBatch, Item, Memory, Session, Turn
+from sessions_app.models.sessions import Approval, EventBatch, FormerMetadata, Item, Memory, Session, Turn
 from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, DailyUsage, EndUser, Tenant
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "DailyUsage",
     "EndUser",
     "EventBatch",
+    "FormerMetadata",
     "Item",
     "Memory",
     "SealKey",

@@ -41,6 +41,8 @@ class Session(UserData):
     # Since when something may have become obsolete. Pruning visits no other session.
     changed_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
+    # When one of its items or responses was last deleted.
+    last_deletion_at = models.DateTimeField(null=True)
 
     class Meta:
         constraints = [
@@ -66,6 +68,17 @@ class Session(UserData):
 
     def address(self, user_id: str) -> str:
         return "/".join([f"a-{self.agent}", *([f"u-{user_id}"] if user_id else []), f"c-{self.key}"])
+
+
+class FormerMetadata(UserData):
+    """A conversation's metadata that its user replaced under a legal hold."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="+")
+    metadata = models.BinaryField()
+    replaced_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        indexes = [models.Index(fields=["end_user"], name="former_metadata_by_user")]
 
 
 class Turn(UserData):
@@ -105,6 +118,10 @@ class Turn(UserData):
     # A position in the session's checkpoints, and no foreign key: that app depends on this one.
     checkpoint = models.PositiveBigIntegerField(null=True)
     open_approvals = models.JSONField(null=True)
+    # Set when its state and checkpoint may hold what was deleted, so that no child starts from them.
+    stale_since = models.DateTimeField(null=True)
+    # What its adapter must know even if the turn goes stale. Ids and names only, and never content.
+    notes = models.JSONField(null=True)
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
     # The caller's claims and trace, sealed, while a background turn needs them.
@@ -211,6 +228,10 @@ class Approval(UserData):
 
     def __str__(self) -> str:
         return self.public_id
+
+    @property
+    def closed_by_deletion(self) -> bool:
+        return self.status == self.Status.ABANDONED and self.decided_by_id is None
 
 
 class Memory(UserData):

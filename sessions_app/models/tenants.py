@@ -91,6 +91,8 @@ class EndUser(Metered):
     suspended = models.BooleanField(default=False)
     held_since = models.DateTimeField(null=True, blank=True)
     erasing = models.BooleanField(default=False)
+    # When one of their sessions, responses or items was last deleted.
+    last_deletion_at = models.DateTimeField(null=True, editable=False)
     tokens_day = models.DateField(null=True, editable=False)
     tokens_used = models.PositiveBigIntegerField(default=0, editable=False)
 

@@ -67,6 +67,17 @@ def claim(owner: Owner, turn: Turn, decisions: dict[str, str]) -> bool:
     return True
 
 
+def close(owner: Owner, session_id: int, public_ids: Collection[str]) -> None:
+    """End those that are still pending, on nobody's behalf, since their paused run is gone."""
+    for public_id in public_ids:
+        undecided = Approval.objects.of(owner).filter(public_id=public_id, decided_at=None)
+        if undecided.update(status=Approval.Status.ABANDONED, decided_at=timezone.now()):
+            about: dict[str, Any] = {"approval": public_id, "session": session_id}
+            audit.record(
+                "approval.abandoned", actor=audit.SYSTEM, tenant=owner.tenant, subject=owner.id, **about
+            )
+
+
 def release(owner: Owner, turn: Turn, public_ids: Collection[str]) -> None:
     """Make approvals that `turn` claimed pending again. Only for calls that certainly have not run."""
     claimed = Approval.objects.of(owner).filter(

@@ -10,7 +10,17 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sessions_app.conf import conf
-from sessions_app.models import Approval, Item, Memory, Session, Turn, UserData
+from sessions_app.models import (
+    Approval,
+    EndUser,
+    EventBatch,
+    FormerMetadata,
+    Item,
+    Memory,
+    Session,
+    Turn,
+    UserData,
+)
 from sessions_app.scopes import Owner, transaction_of
 from sessions_app.stores import owners, sessions
 
@@ -20,6 +30,7 @@ ROWS_PER_TURN = 10
 
 def hide_session(owner: Owner, session_id: int) -> None:
     sessions.visible(owner).filter(id=session_id).update(deleted_at=timezone.now())
+    EndUser.objects.of(owner).update(last_deletion_at=timezone.now())
 
 
 def hide_turn(owner: Owner, turn: Turn) -> None:
@@ -28,7 +39,6 @@ def hide_turn(owner: Owner, turn: Turn) -> None:
     approvals = Approval.objects.of(owner).filter(session_id=turn.session_id)
     approvals.filter(turn_id=turn.id).update(item_deleted=True)
     approvals.filter(decided_by_id=turn.id).update(result_deleted=True)
-    sessions.mark_changed(owner, turn.session_id)
 
 
 def hide_item(owner: Owner, row: Item, item: dict[str, Any]) -> None:
@@ -42,17 +52,42 @@ def hide_item(owner: Owner, row: Item, item: dict[str, Any]) -> None:
         approvals.filter(public_id=item["approval_request_id"]).update(result_deleted=True)
 
 
-def blank_hidden(owner: Owner, session_id: int | None = None) -> None:
-    """Destroy the content of hidden turns and items, in one session or all. The rows stay as tombstones."""
+def note_deletion(owner: Owner, session_id: int) -> None:
+    Session.objects.of(owner).filter(id=session_id).update(last_deletion_at=timezone.now())
+    EndUser.objects.of(owner).update(last_deletion_at=timezone.now())
+    sessions.mark_changed(owner, session_id)
+
+
+def replace_metadata(owner: Owner, session: Session, metadata: bytes, *, held: bool) -> None:
+    if held and bytes(session.metadata) != metadata:
+        FormerMetadata(end_user_id=owner.id, session=session, metadata=session.metadata).save()
+    session.metadata = metadata
+    session.save(update_fields=["metadata"])
+
+
+def blank_hidden(owner: Owner, session_id: int | None) -> QuerySet[Turn]:
+    """Destroy hidden content and its copies, in one session or all. The rows stay as tombstones.
+
+    Returns the turns whose checkpoints may hold a copy too.
+    """
     scope = Q(session_id=session_id) if session_id else Q()
-    turn_scope = Q(turn__session_id=session_id) if session_id else Q()
-    Item.objects.of(owner).filter(turn_scope, deleted=True).exclude(body=b"").update(body=b"")
-    hidden = Turn.objects.of(owner).filter(scope, deleted_at__isnull=False)
-    hidden.update(request=b"{}", ending=b"{}", exception=b"")
-    Approval.objects.of(owner).filter(scope, item_deleted=True).update(item=b"")
-    Approval.objects.of(owner).filter(scope, result_deleted=True).update(result=b"")
+    turns, approvals = Turn.objects.of(owner).filter(scope), Approval.objects.of(owner).filter(scope)
+    hidden_items = Item.objects.of(owner).filter(turn__in=turns, deleted=True)
+    hidden_items.exclude(body=b"").update(body=b"")
+    turns.exclude(deleted_at=None).update(request=b"{}", ending=b"{}")
+    edited = Q(id__in=hidden_items.values("turn_id")) | Q(deleted_at__isnull=False)
+    EventBatch.objects.of(owner).filter(turn__in=turns.filter(edited)).delete()
+    ended = turns.filter(lease_expires_at=None)
+    ended.exclude(stale_since=None).exclude(state=b"", checkpoint=None).update(state=b"", checkpoint=None)
+    copying = ended.filter(edited | Q(stale_since__isnull=False))
+    copying.exclude(exception=b"").update(exception=b"")
+    approvals.filter(turn__in=copying).exclude(ref=b"").update(ref=b"")
+    approvals.filter(item_deleted=True).update(item=b"")
+    approvals.filter(result_deleted=True).update(result=b"")
     if session_id is None:
         Memory.objects.of(owner).filter(deleted_at__isnull=False).delete()
+        FormerMetadata.objects.of(owner).delete()
+    return copying
 
 
 def purge_step(owner: Owner, session_id: int) -> bool:

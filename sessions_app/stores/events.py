@@ -30,7 +30,3 @@ def after(owner: Owner, turn_id: int, sequence: int, limit: int | None = None) -
 
 def exist(owner: Owner, turn_id: int) -> bool:
     return EventBatch.objects.of(owner).filter(turn_id=turn_id).exists()
-
-
-def delete(owner: Owner, turn_id: int) -> None:
-    EventBatch.objects.of(owner).filter(turn_id=turn_id).delete()

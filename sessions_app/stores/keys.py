@@ -35,6 +35,11 @@ def tenant_of(key: str) -> str | None:
     return sql.tenant_of_key(_digest(key))
 
 
+def has_any(tenant: str) -> bool:
+    """Whether the tenant has a live key for the Responses API."""
+    return sql.has_key(tenant)
+
+
 def find(key: str, *, operator: bool) -> ApiKey | None:
     live = ApiKey.objects.filter(digest=_digest(key), operator=operator, revoked_at=None)
     return live.select_related("tenant").first()

@@ -39,17 +39,11 @@ def conversations(owner: Owner, key: str, agent: str | None) -> list[Session]:
     ]
 
 
-def open_conversation(owner: Owner, agent: str, key: str) -> Session:
-    """The agent's conversation under this id, which springs up on first use. Needs the owner's lock."""
-    found = conversations(owner, key, agent)
-    if not found:
-        return create(owner, agent, Session.Kind.CONVERSATION, key)
-    session = found[0]
-    if not session.agent:
-        session.agent = agent
-        session.stamp = seals.seal(place(owner, session, "stamp"))
-        session.save(update_fields=["agent", "stamp"])
-    return session
+def assign(owner: Owner, session: Session, agent: str) -> None:
+    """Give a conversation that was created ahead to its agent."""
+    session.agent = agent
+    session.stamp = seals.seal(place(owner, session, "stamp"))
+    session.save(update_fields=["agent", "stamp"])
 
 
 def mark_changed(owner: Owner, session_id: int) -> None:

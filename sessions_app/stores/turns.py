@@ -58,6 +58,14 @@ def visible_items(owner: Owner) -> QuerySet[Item]:
     return Item.objects.of(owner).filter(deleted=False).order_by("id")
 
 
+def kept_on_branch(owner: Owner, tip_id: int) -> QuerySet[Turn]:
+    return Turn.objects.of(owner).filter(id__in=sql.kept_ancestors(owner, tip_id))
+
+
+def has_deleted_items(owner: Owner, turn_id: int) -> bool:
+    return Item.objects.of(owner).filter(turn_id=turn_id, deleted=True).exists()
+
+
 def branch_items(owner: Owner, tip_id: int | None) -> QuerySet[Item]:
     """The items that a child of this turn inherits, tombstones included."""
     return Item.objects.of(owner).filter(turn_id__in=sql.kept_ancestors(owner, tip_id)).order_by("id")

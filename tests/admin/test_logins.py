@@ -28,7 +28,8 @@ def test_staff_without_a_role_are_told_so():
     assert "This account has no role here" in words(log_in(visitor(), "sam"))
 
 
-def test_five_failures_lock_one_account_from_one_address_for_a_while():
+def test_five_failures_lock_one_account_from_one_address_for_a_while(settings):
+    settings.AGENTHOST_MODE = "hosted"
     grant_of("sam", "viewer")
     grant_of("ann", "viewer")
     assert [log_in(visitor(), "sam", "wrong").status_code for _ in range(5)] == [200] * 4 + [429]
@@ -40,7 +41,8 @@ def test_five_failures_lock_one_account_from_one_address_for_a_while():
     assert log_in(visitor(), "sam").status_code == 302
 
 
-def test_behind_a_trusted_proxy_the_lock_follows_the_client(live):
+def test_behind_a_trusted_proxy_the_lock_follows_the_client(live, settings):
+    settings.AGENTHOST_MODE = "hosted"
     grant_of("sam", "viewer")
 
     def attempt(password, forwarded):

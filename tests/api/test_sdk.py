@@ -154,7 +154,8 @@ def test_an_agent_is_chosen_by_reference_then_model_then_metadata(alice):
     assert alice.refusal(model="gpt-5") == (404, "model_not_found")
     assert alice.refusal() == (400, "missing_required_parameter")
     agents.recall()
-    assert alice.say(model="gpt-5")["model"] == alice.say()["model"] == "recall"
+    assert alice.say()["model"] == "recall"
+    assert alice.refusal(model="gpt-5") == (404, "model_not_found")
 
 
 @pytest.mark.e2e

@@ -56,13 +56,29 @@ def test_approval_across_branches(alice, ledger):
     assert ledger.paid == [5]
 
 
-def test_forged_arguments_are_ignored(alice, ledger):
+def test_changed_arguments_are_refused(alice, ledger):
+    paused = alice.say("pay 500")
+    changed, respelled = (
+        [{**item, "arguments": arguments} for item in pauses(paused)]
+        for arguments in ('{"amount": 50}', '{ "amount" : 5.0e2 }')
+    )
+    differ = (400, "approval_arguments_differ")
+
+    assert alice.refusal([user("pay 50"), *changed, *decide(paused)]) == differ
+    assert alice.refusal([*changed, *decide(paused)], previous_response_id=paused["id"]) == differ
+    assert ledger.paid == []
+    alice.say([user("pay 500"), *respelled, *decide(paused)])
+    assert ledger.paid == [500]
+
+
+def test_new_message_on_a_replayed_pause(alice, ledger):
     paused = alice.say("pay 5")
-    forged = [{**item, "arguments": '{"amount": 5000}'} for item in pauses(paused)]
 
-    alice.say([user("pay 5000"), *forged, *decide(paused)])
+    moved_on = alice.say([user("pay 5"), *paused["output"], user("no")])
 
-    assert ledger.paid == [5]
+    assert heard(moved_on) == ["pay 5", "no"]
+    assert alice.refusal(decide(paused), previous_response_id=paused["id"]) == USED
+    assert ledger.paid == []
 
 
 def test_several_approvals_in_one_turn(alice, ledger):

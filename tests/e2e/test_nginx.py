@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.client import Caller, events, text
+from tests.support.client import Caller, events, refusal, text
+from tests.support.database import new_key
 from tests.support.processes import Process
 from tests.support.servers import free_port, listening, need, wait_until
 
@@ -21,23 +22,35 @@ http {{
         listen 127.0.0.1:{port};
         location / {{
             proxy_pass http://agenthost;
-            proxy_http_version 1.1;
-            proxy_set_header Host $http_host;
+            {directives}
             proxy_read_timeout 10s;
             add_header x-instance $upstream_addr;
         }}
     }}
 }}
 """
+AS_IN_THE_MANUAL = """
+    proxy_http_version 1.1;
+    proxy_set_header Host $http_host;
+    proxy_set_header X-Forwarded-Proto $scheme;
+    proxy_set_header X-Forwarded-For $remote_addr;
+"""
 
 
-def start_nginx(site, one, other):
+def start_nginx(site, one, other, directives=AS_IN_THE_MANUAL):
     port, folder = free_port(), site.folder
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
     config = folder / "nginx.conf"
     config.write_text(
-        CONFIG.format(folder=folder, temporary_paths=paths, one=one.port, other=other.port, port=port)
+        CONFIG.format(
+            folder=folder,
+            temporary_paths=paths,
+            one=one.port,
+            other=other.port,
+            port=port,
+            directives=directives,
+        )
     )
     command = [need("nginx"), "-c", config, "-e", "stderr"]
     site.processes.append(Process(command, os.environ, folder / "nginx.log", port=port))
@@ -47,10 +60,11 @@ def start_nginx(site, one, other):
 
 @pytest.mark.e2e
 @pytest.mark.postgresql_only
-def test_streams_survive_silence_and_move_between_instances(site, redis):
+def test_streams_survive_silence_and_move_between_instances(site, redis, settings):
     site.env |= {"CELERY_BROKER_URL": redis.url, "AGENTHOST_LEASE_SECONDS": "30"}
+    site.env |= {"AGENTHOST_MODE": "hosted", "AGENTHOST_SECRET_KEY": settings.SECRET_KEY}
     site.worker()
-    alice = Caller(start_nginx(site, site.serve(), site.serve()), "alice")
+    alice = Caller(start_nginx(site, site.serve(), site.serve()), "alice", key=new_key())
     body = {"model": "silent", "input": "30", "stream": True}
 
     with alice.http.stream("POST", "/responses", json={**body, "background": True}) as dropped:
@@ -64,3 +78,15 @@ def test_streams_survive_silence_and_move_between_instances(site, redis):
     for stream in (seen, foreground.result()):
         assert [event["sequence_number"] for event in stream] == list(range(len(stream)))
         assert (stream[-1]["type"], text(stream[-1]["response"])) == ("response.completed", "before after")
+
+
+@pytest.mark.e2e
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("directives", [AS_IN_THE_MANUAL, "", "proxy_set_header Host localhost;"])
+def test_local_mode_refuses_what_nginx_forwards(site, directives):
+    server = site.serve(AGENTHOST_AGENTS="agenthost.demo")
+    server.user("alice").say("private", conversation="c")
+
+    reply = Caller(start_nginx(site, server, server, directives), "alice").http.get("/conversations/c/items")
+
+    assert refusal(reply) == (403, "not_local")

@@ -83,7 +83,7 @@ def test_a_file_saved_on_windows_in_another_script_is_served(fresh, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "env", "cause"),
     [
-        (["--host", "0.0.0.0"], {}, "--insecure"),
+        (["--host", "0.0.0.0"], {}, "AGENTHOST_MODE=hosted"),
         (["missing.py"], {}, "There is no Python file missing.py"),
         (["missing"], {}, "There is no module missing"),
         (["my-agents/empty.py"], {}, "registers no agent"),

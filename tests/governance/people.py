@@ -10,14 +10,15 @@ from django.core.management import call_command
 import agenthost
 from agenthost.agents import registry
 from agenthost.governance.export import export_user
-from sessions_app.models import AuditEntry, EndUser, Tenant
+from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, Tenant
+from sessions_app.scopes import transaction_of
 from tests.support.client import decide, ok
 from tests.support.database import rows
 
 BY = {"actor": "test", "reason": "Ticket 1"}
 PLACES = (
     "input", "output", "state", "memory-key", "memory", "checkpoint", "arguments", "ref", "result",
-    "instructions", "exception", "metadata", "posted", "call",
+    "instructions", "exception", "metadata", "posted", "call", "former-metadata",
 )  # fmt: skip
 
 
@@ -52,7 +53,13 @@ def leave_traces(api, who, **options):
     ok(caller.http.post("/conversations/talk", json={"metadata": {"note": f"{who}-metadata"}}))
     posted = {"role": "user", "content": f"{who}-posted"}
     ok(caller.http.post("/conversations/talk/items", json={"items": [posted]}))
-    return rows(EndUser, user_id=who)[-1].as_owner()
+    owner = rows(EndUser, user_id=who)[-1].as_owner()
+    # Only a hold leaves one of these, and most tests need a user who is not held.
+    with transaction_of(owner):
+        former = json.dumps({"note": f"{who}-former-metadata"}).encode()
+        session = Session.objects.of(owner).get(key="talk")
+        FormerMetadata(end_user_id=owner.id, session=session, metadata=former).save()
+    return owner
 
 
 def owner_of(user_id, tenant="default"):

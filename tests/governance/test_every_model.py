@@ -4,7 +4,6 @@ import json
 
 import pytest
 from django.apps import apps
-from django.core import checks
 from django.db import connection, transaction
 
 from agenthost.governance.erasure import erase_tenant, erase_user
@@ -99,17 +98,3 @@ def test_row_security_covers_every_model(api, carol):
     with transaction_of(carol):
         seen = visible()
     assert seen == census(carol)
-
-
-@pytest.mark.postgresql_only
-@pytest.mark.parametrize("power", ["SUPERUSER", "BYPASSRLS"])
-def test_a_deploy_check_warns_of_a_role_that_bypasses_row_security(postgres, power):
-    def warnings():
-        return [found.id for found in checks.run_checks(tags=["agenthost"], include_deployment_checks=True)]
-
-    assert "agenthost.W001" not in warnings()
-    postgres.sql(f"ALTER ROLE app {power}")
-    try:
-        assert "agenthost.W001" in warnings()
-    finally:
-        postgres.sql(f"ALTER ROLE app NO{power}")

@@ -1,6 +1,6 @@
-"""Lists the public names, arguments, routes, commands, flags and settings, one on each line.
+"""Lists the names, arguments, routes, commands, flags and settings that exist, one on each line.
 
-python -m tests.release.surface > tests/release/surface.txt
+Those that the manual shows go into surface.txt.
 """
 
 import argparse

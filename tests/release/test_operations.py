@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -10,7 +11,7 @@ import yaml
 
 from tests.release import backups
 from tests.support.client import decide, text
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, Process
 from tests.support.servers import free_port, wait_until
 
 pytestmark = pytest.mark.e2e
@@ -82,10 +83,78 @@ def test_the_deploy_check_is_clean_and_the_admin_works_behind_a_tls_proxy(site):
 
 
 @pytest.mark.postgresql_only
-def test_the_deploy_check_names_each_way_round_row_security(site, cluster):
-    site.env |= {"DATABASE_URL": cluster.url("postgres", "postgres")}
-    warnings = site.run("check", "--deploy", PGOPTIONS="-c agenthost.across_users=on").stderr
-    assert ("agenthost.W001" in warnings, "agenthost.W003" in warnings) == (True, True)
+@pytest.mark.parametrize("way", ["superuser", "bypassrls", "pgoptions", "url", "database", "table"])
+def test_hosted_mode_does_not_run_without_row_security(site, cluster, way):
+    site.run("migrate").check_returncode()
+    url = site.env["DATABASE_URL"]
+    name = url.rpartition("/")[2]
+    cluster.sql(f"CREATE ROLE {name} LOGIN BYPASSRLS IN ROLE app")
+    env, statement, cure = {
+        "superuser": ({"DATABASE_URL": cluster.url(name, "postgres")}, "", "NOSUPERUSER"),
+        "bypassrls": ({"DATABASE_URL": cluster.url(name, name)}, "", "NOBYPASSRLS"),
+        "pgoptions": ({"PGOPTIONS": "-c agenthost.across_users=on"}, "", "PGOPTIONS"),
+        "url": ({"DATABASE_URL": f"{url}?options=-c%20agenthost.end_user%3D1"}, "", "DATABASE_URL"),
+        "database": ({}, f"ALTER DATABASE {name} SET agenthost.across_users = 'on'", "database's settings"),
+        "table": ({}, "ALTER TABLE sessions_app_item NO FORCE ROW LEVEL SECURITY", "FORCE ROW LEVEL"),
+    }[way]
+    cluster.sql(statement or "SELECT 1", name)
+
+    commands = [
+        ["serve", "--port", free_port()],
+        *([["worker"], ["check", "--deploy"]] * (way == "superuser")),
+    ]
+    for command in commands:
+        done = site.run(*command, **env)
+        assert (done.returncode, cure in done.stderr, "Traceback" in done.stderr) == (1, True, False), (
+            done.stderr
+        )
+
+
+@pytest.mark.postgresql_only
+def test_another_asgi_server_does_not_run_without_row_security_either(site, cluster):
+    site.run("migrate").check_returncode()
+    key, port = site.run("keys", "create").stdout.strip(), free_port()
+    env = site.env | {"PGOPTIONS": "-c agenthost.across_users=on"}
+    command = [sys.executable, "-m", "uvicorn", "agenthost.asgi:application", "--port", str(port)]
+    refused = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    assert (refused.returncode != 0, "PGOPTIONS" in refused.stderr) == (True, True)
+
+    site.processes.append(
+        server := Process([*command, "--lifespan", "off"], env, site.folder / "log", port=port)
+    )
+
+    assert server.wait_until_live().user("alice", key=key).refusal() == (503, "not_ready")
+    assert "PGOPTIONS" in httpx.get(f"{server.url}/readiness").text
+
+
+@pytest.mark.sqlite_only
+def test_hosted_mode_needs_its_database_to_be_named(site, tmp_path):
+    (folder := tmp_path / "elsewhere").mkdir()
+    for command in (["serve", "--port", free_port()], ["migrate"], ["audit", "verify"]):
+        done = site.run(*command, cwd=folder, DATABASE_URL="", AGENTHOST_DATA_DIR="")
+        assert (done.returncode, "needs DATABASE_URL, or AGENTHOST_DATA_DIR" in done.stderr) == (1, True)
+    assert not any(folder.iterdir())
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"AGENTHOST_MODE": "local", "DATABASE_URL": "", "AGENTHOST_DATA_DIR": ""},
+        {"DATABASE_URL": "", "AGENTHOST_DATA_DIR": "typo"},
+        {"DATABASE_URL": "sqlite:///typo.sqlite3", "AGENTHOST_DATA_DIR": ""},
+    ],
+)
+def test_only_a_command_that_sets_a_host_up_creates_a_database(site, tmp_path, env):
+    (folder := tmp_path / "elsewhere").mkdir()
+    for command in ("policy set --retention-days 9", "audit verify", "keys create", "prune", "preflight"):
+        done = site.run(*command.split(), cwd=folder, **env)
+        assert (done.returncode, "There is no database at" in done.stderr) == (1, True), command
+    assert site.run("help", cwd=folder, **env).returncode == 0
+    assert not any(folder.iterdir())
+
+    site.run("migrate", cwd=folder, **env).check_returncode()
+    site.run("audit", "verify", cwd=folder, **env).check_returncode()
 
 
 @pytest.mark.postgresql_only

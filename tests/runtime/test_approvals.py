@@ -42,9 +42,8 @@ def test_twenty_copies_of_an_approval_have_one_effect(alice, payer):
 
 def test_a_replayed_history_continues_the_turn_that_asked(alice, payer):
     paused = alice.say("5")
-    forged = {**paused["output"][0], "arguments": '{"amount": 5000}'}
 
-    alice.say([{"role": "user", "content": "5"}, forged, *decide(paused)])
+    alice.say([{"role": "user", "content": "5"}, *paused["output"], *decide(paused)])
 
     assert payer.paid == [5]
     assert [item["type"] for item in payer.turns[-1].input] == ["mcp_approval_response"]
@@ -160,3 +159,50 @@ def test_the_output_of_a_client_function_may_branch(alice):
 
     asked = alice.say(model="caller")
     assert [text(alice.say(answer(asked, roll), after=asked)) for roll in "16"] == ["1", "6"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"arguments": '{"amount": true}'},
+        {"arguments": '{"amount": "1"}'},
+        {"arguments": '{"amount": 1, "to": "me"}'},
+        {"arguments": "{}"},
+        {"arguments": "no JSON"},
+        {"arguments": {"amount": 2}, "id": "another"},
+        {"name": "look"},
+        {"server_label": "elsewhere"},
+    ],
+)
+@pytest.mark.parametrize("approve", [True, False])
+def test_a_request_that_is_shown_changed_is_refused_and_stays_open(alice, payer, change, approve):
+    paused = alice.say("1", conversation="c")
+    sent = [paused["output"][0] | change, *decide(paused, approve)]
+
+    assert alice.refusal(sent) == alice.refusal(sent, conversation="c") == (400, "approval_arguments_differ")
+    alice.say([{"type": "mcp_approval_request", "id": paused["output"][0]["id"]}, *decide(paused)])
+    assert payer.paid == [1]
+
+
+def test_arguments_cannot_be_changed_in_the_decision_or_by_posting_the_request(alice, payer):
+    paused = alice.say("500", conversation="c")
+    changed = {"arguments": '{"amount": 50}'}
+    posted = alice.http.post("/conversations/c/items", json={"items": [paused["output"][0] | changed]})
+
+    assert alice.refusal(decide(paused, **changed), conversation="c") == (400, "approval_arguments_differ")
+    assert posted.json()["error"]["code"] == "approval_arguments_differ"
+
+
+@pytest.mark.parametrize("way", ["reference", "unstored", "another conversation", "text alone"])
+def test_any_replay_that_goes_on_with_a_message_denies(alice, way):
+    @agenthost.agent("asker")
+    def asker(turn):
+        yield "Shall I?"
+        yield agenthost.ApprovalRequest("pay", {}) if turn.text == "pay" else "Fine."
+
+    paused = alice.say("pay", model="asker")
+    shown = {"reference": [{"id": paused["output"][1]["id"]}], "text alone": paused["output"][:1]}
+    fields = {"unstored": {"store": False}, "another conversation": {"conversation": "other"}}.get(way, {})
+    alice.say([*shown.get(way, paused["output"]), {"role": "user", "content": "no"}], model="asker", **fields)
+
+    assert alice.refusal(decide(paused), model="asker") == (400, "approval_already_used")

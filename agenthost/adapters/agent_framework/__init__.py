@@ -15,9 +15,9 @@ from agenthost.agents.adapter import Adapter
 __all__ = ["adapt"]
 
 
-def adapt(thing: Any, **options: Any) -> Adapter:
-    check_options("Agent Framework", options, allow_stored_output=bool, checkpoint_types=Collection)
-    may_store, types = options.get("allow_stored_output", False), options.get("checkpoint_types", ())
+def adapt(thing: Any, may_store: bool, /, **options: Any) -> Adapter:
+    check_options("Agent Framework", options, checkpoint_types=Collection)
+    types = options.get("checkpoint_types", ())
     if not all(isinstance(kind, type) for kind in types):
         raise TypeError("checkpoint_types is a list of classes.")
     if not is_agent(thing) and not isinstance(thing, Workflow | FunctionalWorkflow):

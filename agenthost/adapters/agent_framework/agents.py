@@ -56,7 +56,8 @@ class AgentAdapter:
                 "share. Register the workflow itself, or a wrapper around workflow.as_agent()."
             )
         # Only a chat agent can be stopped between an approved tool and the next model call.
-        return Inspection(problems=problems, answers_together="middleware" not in self._keywords)
+        together = "middleware" not in self._keywords
+        return Inspection(problems=problems, answers_together=together, tools=self._parts.tool_names)
 
     def _own_history(self) -> str | None:
         for agent in self._parts.agents:

@@ -30,6 +30,14 @@ class Parts:
     # Those that a model could call as a tool are left out, since no answer could find its way back in.
     workflow_agents: list[WorkflowAgent] = field(default_factory=list)
 
+    @property
+    def tool_names(self) -> frozenset[str]:
+        """Those of the tools that run on the server."""
+        tools = (tool for agent in self.agents for tool in agent.default_options.get("tools", ()))
+        return frozenset(
+            tool.name for tool in tools if isinstance(tool, FunctionTool) and not tool.declaration_only
+        )
+
 
 def is_agent(thing: object) -> bool:
     return hasattr(type(thing), "run") and hasattr(thing, "create_session")

@@ -1,9 +1,9 @@
 """A workflow's graph: its shape, why it might not resume, and a copy of it for one turn."""
 
 import copy
-import inspect
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from agent_framework import (
@@ -16,6 +16,7 @@ from agent_framework import (
 )
 
 from agenthost.adapters.agent_framework.discovery import Parts, is_agent
+from agenthost.agents import copying
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 # Marks an executor that outlives a turn. What a factory has just built has no mark, and needs no copying.
@@ -66,7 +67,8 @@ def problem_with(workflow: Workflow, parts: Parts) -> str | None:
                 f"The executor id {executor.id} is generated, so no pause could resume after a restart. "
                 "Give the executor a fixed id, or its agent a name."
             )
-    return None
+    cure = "Register a function that builds the workflow."
+    return copying.copy_problem(partial(for_one_turn, workflow), "workflow", cure)
 
 
 def mark_as_template(workflow: Workflow) -> None:
@@ -74,21 +76,23 @@ def mark_as_template(workflow: Workflow) -> None:
         setattr(executor, _TEMPLATE, True)
 
 
-def for_one_turn(workflow: Workflow) -> Workflow:
+def for_one_turn(workflow: Workflow, memo: copying.Memo) -> Workflow:
     """A workflow that shares no executor with any other turn. Agents, tools and clients stay shared."""
     executors = executors_in(workflow)
     templates = [executor for executor in executors if hasattr(executor, _TEMPLATE)]
     if not templates:
         return workflow
     # To deepcopy, these are already copied.
-    memo: dict[int, Any] = {id(executor): executor for executor in executors if _is_fresh(executor)}
+    memo |= {id(executor): executor for executor in executors if _is_fresh(executor)}
     for _, graph in nested(workflow):
         context: Any = graph._runner_context
         memo |= {id(part): part for part in (*graph.edge_groups, graph.graph_signature)}
         memo |= {id(part): None for part in (context._event_queue, context._event_queue_loop) if part}
     for executor in templates:
-        for name, value in vars(executor).items():
-            _share(value, memo, whole=name.endswith("handler_specs"))
+        memo |= {id(value): value for name, value in vars(executor).items() if name.endswith("handler_specs")}
+    # A sub-workflow's own parts are copied as they are, and its executors are among the templates.
+    held = [value for one in templates for value in vars(one).values() if not isinstance(value, Workflow)]
+    copying.plan(held, memo, _is_service, also_copied=templates)
     own = copy.deepcopy(workflow, memo)
     for executor in executors_in(own):
         executor._execution_lock = None
@@ -103,19 +107,5 @@ def _is_fresh(executor: Executor) -> bool:
     return not hasattr(executor, _TEMPLATE) and not isinstance(executor, WorkflowExecutor)
 
 
-def _share(value: Any, memo: dict[int, Any], *, whole: bool = False) -> None:
-    """Keep as they are the services in `value`: agents, and whatever cannot be copied, such as a pool."""
-    if inspect.ismethod(value):
-        whole = not isinstance(value.__self__, Executor)
-    elif whole or is_agent(value) or isinstance(value, BaseChatClient | FunctionTool):
-        whole = True
-    elif isinstance(value, dict | list | tuple | set):
-        for held in value.values() if isinstance(value, dict) else value:
-            _share(held, memo)
-    elif not isinstance(value, Executor | Workflow):
-        try:
-            copy.deepcopy(value)
-        except Exception:
-            whole = True
-    if whole:
-        memo[id(value)] = value
+def _is_service(value: Any) -> bool:
+    return is_agent(value) or isinstance(value, BaseChatClient | FunctionTool)

@@ -17,7 +17,6 @@ _RENAMED = {"max_output_tokens": "max_tokens", "parallel_tool_calls": "allow_mul
 _NOT_FOR_THE_MODEL = ("metadata", "top_logprobs")
 # What a client hands to its service without declaring it.
 _UNDECLARED = {"RawOpenAIChatCompletionClient": {"reasoning_effort", "safety_identifier", "prompt_cache_key"}}
-_SERVICE_CONVERSATION = ("conversation_id", "conversation", "previous_response_id")
 
 
 @cache
@@ -95,9 +94,6 @@ def forbid_storing(agents: Iterable[RawAgent[Any]]) -> None:
 def storage_problems(agents: Iterable[RawAgent[Any]], *, allowed: bool) -> dict[str, str]:
     for agent in agents:
         options, name = agent.default_options, agent.name or "an agent"
-        if pinned := next(filter(options.get, _SERVICE_CONVERSATION), None):
-            cause = f"{name} sets {pinned}, so all users would share one conversation at its model service."
-            return {STORED_OUTPUT: f"{cause} Remove it from default_options."}
         if not allowed and options.get("store", getattr(agent.client, "STORES_BY_DEFAULT", False)):
             cause = f"The model service of {name} would keep its own copy of the conversation."
             return {STORED_OUTPUT: f"{cause} Set store=False, or register it with allow_stored_output=True."}

@@ -6,9 +6,16 @@ from contextlib import aclosing
 from typing import Any
 
 import msgspec
-from agent_framework import InMemoryCheckpointStorage, Message, Workflow, WorkflowCheckpoint, WorkflowEvent
+from agent_framework import (
+    AgentExecutor,
+    InMemoryCheckpointStorage,
+    Message,
+    Workflow,
+    WorkflowCheckpoint,
+    WorkflowEvent,
+)
 
-from agenthost.adapters.agent_framework import graphs, requests
+from agenthost.adapters.agent_framework import graphs, requests, sessions
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
 from agenthost.adapters.agent_framework.speakers import Speakers
@@ -83,6 +90,9 @@ class WorkflowRun:
             else:
                 self._at = latest
                 await self._workflow._runner.restore_checkpoint(checkpoint)
+                for executor in graphs.executors_in(self._workflow) if not self.turn.resumed else ():
+                    if isinstance(executor, AgentExecutor):
+                        executor._session = sessions.renewed(executor._session, self.turn)
                 return
         self._at = await self._snapshot(seen=None, before=None)
 

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
+from uuid import uuid4
 
 from agent_framework import AgentSession, HistoryProvider, InMemoryHistoryProvider, Message
 
@@ -41,9 +42,16 @@ def loads_history(provider: object) -> bool:
     return isinstance(provider, HistoryProvider) and provider.load_messages
 
 
+def renewed(session: AgentSession, turn: Turn) -> AgentSession:
+    """After a deletion, under a new id. A provider may have kept what was deleted under the old one."""
+    if turn._missed_notes is None:
+        return session
+    return AgentSession.from_dict(session.to_dict() | {"session_id": str(uuid4())})
+
+
 async def restore(agent: Any, turn: Turn) -> AgentSession:
     if stored := turn.state.get(STATE_KEY):
-        return AgentSession.from_dict(stored)
+        return renewed(AgentSession.from_dict(stored), turn)
     created = agent.create_session()
     session: AgentSession = await created if inspect.isawaitable(created) else created
     return session

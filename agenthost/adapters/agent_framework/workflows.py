@@ -58,14 +58,17 @@ class WorkflowAdapter:
         problems = storage_problems(self._parts.agents, allowed=self._may_store)
         if problem := graphs.problem_with(self._workflow, self._parts):
             problems[WORKFLOW_CHECKPOINTING] = problem
-        else:
-            graphs.for_one_turn(self._workflow)
         # An inner agent would keep an early approval in the checkpoint, unused, for any branch to run.
         together = any(isinstance(one, AgentExecutor) for one in graphs.executors_in(self._workflow))
-        return Inspection(problems=problems, shape=self._shape.shape, answers_together=together)
+        return Inspection(
+            problems=problems,
+            shape=self._shape.shape,
+            answers_together=together,
+            tools=self._parts.tool_names,
+        )
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
-        run = WorkflowRun(graphs.for_one_turn(self._workflow), self._shape.fingerprint, self._codec, turn)
+        run = WorkflowRun(graphs.for_one_turn(self._workflow, {}), self._shape.fingerprint, self._codec, turn)
         _run.set(run)
         await run.load()
         for complaint in run.complaints:

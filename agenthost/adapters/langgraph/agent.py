@@ -10,12 +10,15 @@ from langgraph._internal._serde import collect_allowlist_from_schemas
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from agenthost.adapters.langgraph import messages
+from agenthost.adapters.langgraph.audience import audience_of
 from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.serde import StrictSerializer, type_name
+from agenthost.adapters.options import value_problems
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.turn import Turn
 
@@ -28,9 +31,13 @@ class GraphAgent:
     serde: StrictSerializer
 
     async def inspect(self) -> Inspection:
-        problem = next(_own_storage(self.graphs), None)
+        problems = value_problems("context", self.options.context)
+        if problem := next(_own_storage(self.graphs), None):
+            problems[WORKFLOW_CHECKPOINTING] = problem
         shape = frozenset(f"{path} {part}" for path, graph in self.graphs.items() for part in _shape(graph))
-        return Inspection(problems={WORKFLOW_CHECKPOINTING: problem} if problem else {}, shape=shape)
+        nodes = [node.bound for graph in self.graphs.values() for node in graph.nodes.values()]
+        tools = frozenset(name for node in nodes if isinstance(node, ToolNode) for name in node.tools_by_name)
+        return Inspection(problems=problems, shape=shape, tools=tools)
 
     async def run(self, turn: Turn) -> Outputs:
         saver = await Saver.open(turn.checkpoints, self.serde)
@@ -41,6 +48,8 @@ class GraphAgent:
 
 def adapt(
     thing: Any,
+    may_store: bool,
+    /,
     *,
     input: Callable[[Turn], Any] | None = None,
     output: Callable[[Any], Any] | None = None,
@@ -73,7 +82,7 @@ def adapt(
         input=input,
         output=output,
         context=context,
-        nodes=() if output and nodes is None else nodes,
+        audience=audience_of(graph, () if output and nodes is None else nodes),
         has_breakpoints=any(
             one.interrupt_before_nodes or one.interrupt_after_nodes for one in graphs.values()
         ),

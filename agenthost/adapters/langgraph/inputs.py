@@ -5,7 +5,9 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage
+from langgraph.types import Overwrite
 
+from agenthost.adapters import withheld
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
 from agenthost.adapters.replay import denial
@@ -13,19 +15,23 @@ from agenthost.agents.turn import Turn
 from agenthost.protocol.items import Item
 
 NO_RESULT = "This call was interrupted, and no result was recorded."
+RESULT_HIDDEN = "This call was approved before, and does not run again."
 
 
 def unseen(turn: Turn, notes: Notes) -> list[Item]:
     """This request's items, after any that were posted to the conversation or that predate the graph."""
     known = set(notes.items)
     # What became of the graph's own approvals reaches it through `results`.
-    earlier = [item for item in turn.history if not (known and "approval_request_id" in item)]
-    return [item for item in earlier + turn.input if item["id"] not in known]
+    earlier = [item for item in turn.history if item.get("approval_request_id") not in known]
+    return [
+        item for item in withheld.without(earlier, notes.withheld) + turn.input if item["id"] not in known
+    ]
 
 
 def vanished(turn: Turn, notes: Notes) -> set[str]:
-    """The items that the graph knows and that were deleted since, or have fallen beyond `history_limit`."""
-    return set(notes.items) - {item["id"] for item in turn.history + turn.input}
+    """The items that the graph must forget: beyond `history_limit`, or withheld in a turn that it missed."""
+    allowed = withheld.without(turn.history, withheld.before_deletion(turn)) + turn.input
+    return set(notes.items) - {item["id"] for item in allowed}
 
 
 def results(state: Any, notes: Notes, abandoned: Sequence[Reply], items: Sequence[Item]) -> list[BaseMessage]:
@@ -52,6 +58,21 @@ def outcome(reply: Reply) -> str:
     if reply.used_up:
         return reply.text or ""
     return denial(reply.text) if reply.approval_id and not reply.approved else NO_RESULT
+
+
+def told_to_user(turn: Turn, reply: Reply) -> str:
+    return (
+        RESULT_HIDDEN
+        if reply.used_up and reply.approved and not turn._caller.sees_results
+        else outcome(reply)
+    )
+
+
+def anew(turn: Turn, notes: Notes) -> Any:
+    """All of the messages, for a reducer that cannot remove some."""
+    items = withheld.without(turn.history, notes.withheld) + turn.input
+    notes.items = [item["id"] for item in items]
+    return Overwrite(messages.from_items(items))
 
 
 def removals(state: Any, notes: Notes, gone: set[str]) -> list[BaseMessage]:

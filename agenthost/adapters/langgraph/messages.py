@@ -7,6 +7,7 @@ from uuid import uuid4
 
 from langchain_core.messages import (
     AIMessage,
+    AIMessageChunk,
     BaseMessage,
     HumanMessage,
     RemoveMessage,
@@ -16,6 +17,7 @@ from langchain_core.messages import (
 )
 from langchain_core.messages.tool import ToolCall
 from langgraph.channels import BaseChannel
+from langgraph.types import Overwrite
 
 from agenthost.adapters.replay import Exchange, steps_in
 from agenthost.protocol.items import Item
@@ -59,6 +61,8 @@ def result(call: ToolCall, content: Any) -> BaseMessage:
 def in_state(state: Any) -> list[Any]:
     """The `messages` of a state or an update, in whatever form the graph gave them."""
     value = state.get(KEY) if isinstance(state, Mapping) else getattr(state, KEY, None)
+    if isinstance(value, Overwrite):
+        value = value.value
     if isinstance(value, dict) and "$writes" in value:
         return [message for write in value["$writes"] for message in in_state({KEY: write})]
     return value if isinstance(value, list) else [value] if value else []
@@ -85,6 +89,18 @@ def unanswered(state: Any) -> list[ToolCall]:
 
 def answered_in(values: Sequence[Any]) -> set[str]:
     return {message.tool_call_id for message in understood(values) if isinstance(message, ToolMessage)}
+
+
+def may_withhold(update: Any, known: Mapping[object, object]) -> bool:
+    """Whether an update may remove or change a message that is `known`, with no summary in its place."""
+    written = list(understood(in_state(update)))
+    if not any(isinstance(one, RemoveMessage) for one in written) and not isinstance(
+        update.get(KEY), Overwrite
+    ):
+        # A message of which only chunks are known is being written for the first time.
+        return any(one.id in known and not isinstance(known[one.id], AIMessageChunk) for one in written)
+    summaries = [one for one in written if one.type in ("human", "system") and one.id not in known]
+    return not summaries and not update.get("summary")
 
 
 def can_remove(channel: BaseChannel[Any, Any, Any]) -> bool:

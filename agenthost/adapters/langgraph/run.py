@@ -1,6 +1,6 @@
 """One turn of a graph: resume what was answered, give it what is new, and ask what it waits for."""
 
-from collections.abc import AsyncGenerator, Callable, Collection
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,9 @@ from langgraph.graph import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
+from agenthost.adapters import withheld
 from agenthost.adapters.langgraph import inputs, interrupts, messages
+from agenthost.adapters.langgraph.audience import Audience
 from agenthost.adapters.langgraph.interrupts import Pause
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Breakpoint, Reply
@@ -35,7 +37,7 @@ class Options:
     input: Callable[[Turn], Any] | None
     output: Callable[[Any], Any] | None
     context: Any
-    nodes: Collection[str] | None
+    audience: Audience
     # A run that goes on from a saved step passes any breakpoint that comes next.
     has_breakpoints: bool
 
@@ -45,9 +47,13 @@ class GraphRun:
         self.graph = graph.copy({"checkpointer": saver, "store": Store(turn.memory)})
         self.options, self.turn, self.saver, self.notes = options, turn, saver, saver.notes
         self.config: RunnableConfig = {"configurable": {"thread_id": turn.session_key, "checkpoint_ns": ""}}
-        self.translation = Translation(options.nodes, self.notes.calls)
+        saver.rename_main_thread(turn.session_key)
+        self.notes.withheld += [] if turn.resumed else withheld.before_deletion(turn)
+        self.translation = Translation(options.audience, self.notes)
         # Tasks that finished before a pause or a crash have spoken already.
-        for _, _, written in saver.open_writes(turn.session_key, messages.KEY):
+        for _, _, written in saver.open_writes(
+            turn.session_key, messages.KEY, within=options.audience.has_heard
+        ):
             self.translation.overlook(messages.in_state({messages.KEY: written}))
         self.replies = self.notes.held + interrupts.replies_in(turn)
         self.waiting = {interrupts.ref_of(ref).interrupt for ref in turn.waiting}
@@ -61,8 +67,16 @@ class GraphRun:
                 async for output in outputs:
                     yield output
         self.notes.items += [item["id"] for item in self.turn._output()]
+        if self.translation.rewrote:
+            await self._note_withheld()
         self.saver.compact()
         await self.saver.save("end of turn")
+
+    async def _note_withheld(self) -> None:
+        turn, notes, known = self.turn, self.notes, set(self.notes.items)
+        given = [item for item in turn.history + turn.input + turn._output() if item["id"] in known]
+        kept = [message.content for message in messages.understood(messages.in_state(await self._values()))]
+        notes.withheld += withheld.note(turn, withheld.without(given, notes.withheld), kept)
 
     async def _go_on_after_crash(self) -> Outputs:
         """No reply is given a second time: a step that had not finished with its own pauses again."""
@@ -117,7 +131,7 @@ class GraphRun:
         state = await self._values() if pauses or gone or notes.calls or notes.instructions else {}
         if notes.input_given and (self.options.input or not messages.unanswered(state)):
             # No model waits to be told, so the user is. The pause lasts until the next message.
-            yield "\n".join(dict.fromkeys(map(inputs.outcome, abandoned)))
+            yield "\n".join(dict.fromkeys(inputs.told_to_user(self.turn, reply) for reply in abandoned))
             yield MessageBreak()
             return
         if pauses:
@@ -140,6 +154,8 @@ class GraphRun:
             given = await value_for(turn, self.options.input)
             if update and channel and isinstance(given, dict):
                 given = given | {messages.KEY: update + messages.in_state(given)}
+        elif gone and not update and not messages.can_remove(channel):
+            return {messages.KEY: inputs.anew(turn, notes)}
         else:
             if (gone or notes.instructions or turn.instructions) and messages.can_remove(channel):
                 # While results are owed, their calls have to stay.
@@ -168,10 +184,10 @@ class GraphRun:
                     if mode == "tasks" and "result" in data and not (data["error"] or data["interrupts"]):
                         await self._after_task(data["name"])
         except Exception:
-            for output in self.translation.finish():
+            for output in self.translation.finish(failed=True):
                 yield output
             raise
-        for output in self.translation.finish():
+        for output in self.translation.finish(paused=interrupted):
             yield output
         if interrupted and not self._pauses() and (nodes := (await self.graph.aget_state(self.config)).next):
             calls = [{"name": c.name, "arguments": c.arguments} for c in self.notes.open_calls.values()]

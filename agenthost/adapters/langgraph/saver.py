@@ -3,7 +3,7 @@
 import builtins
 import copy
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self, cast
 
@@ -52,6 +52,13 @@ class Saver(BaseCheckpointSaver[int]):
             data = msgspec.msgpack.encode(Snapshot([*self._lines.values()], self.notes))
         await self._checkpoints.save_bytes(CODEC, data, label=label)
 
+    def rename_main_thread(self, thread_id: str) -> None:
+        """The graph's thread, which was written first, goes on under this id."""
+        old = next((line.thread for line in self._lines.values() if not line.namespace), thread_id)
+        for line in self._lines.values():
+            line.thread = thread_id if line.thread == old else line.thread
+        self._lines = {(line.thread, line.namespace): line for line in self._lines.values()}
+
     def compact(self) -> None:
         """Keep only what a run can go on from. Earlier turns have snapshots of their own."""
         with self._lock:
@@ -62,13 +69,18 @@ class Saver(BaseCheckpointSaver[int]):
                 else:
                     line.keep_latest()
 
-    def open_writes(self, thread_id: str, *channels: str) -> builtins.list[PendingWrite]:
-        """The writes of the step that the graph and its subgraphs are in. Only `channels` are decoded."""
+    def open_writes(
+        self, thread_id: str, *channels: str, within: Callable[[str], bool] = lambda _: True
+    ) -> builtins.list[PendingWrite]:
+        """The writes of the step that the graph and its subgraphs are in. Only `channels` are decoded.
+
+        `within` chooses among their namespaces.
+        """
         with self._lock:
             return [
                 (w.task_id, w.channel, self.serde.loads_typed(w.blob) if w.channel in channels else None)
                 for line in self._lines.values()
-                if line.thread == thread_id and self._is_current(line)
+                if line.thread == thread_id and self._is_current(line) and within(line.namespace)
                 for w in line.latest.ordered_writes()
             ]
 

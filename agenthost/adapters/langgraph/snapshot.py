@@ -113,6 +113,12 @@ class Call(Struct):
     # Kept since a step that pauses again has not written it to the messages yet.
     result: str | None = None
     approved: bool = False
+    # Set while its result waits to enter the conversation's messages, from a subgraph.
+    unshown: bool = False
+
+    @property
+    def closed(self) -> bool:
+        return self.shown and self.result is not None
 
 
 class Ref(Struct, frozen=True):
@@ -149,6 +155,10 @@ class Notes(Struct):
 
     # The ids of the host's items that the graph has been given or has produced, in order.
     items: list[str] = []
+    # Those that the graph removed from its messages, or changed.
+    withheld: list[str] = []
+    # The ids of messages that were not sent, since the graph paused before a hook had seen them.
+    unsent: list[str] = []
     calls: dict[str, Call] = {}
     # Replies that cannot be acted on until other pauses have theirs.
     held: list[Reply] = []

@@ -1,19 +1,20 @@
 """Turns a graph's stream into the host's outputs."""
 
 import json
-from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, RemoveMessage, ToolMessage
 from langchain_core.messages.ai import add_ai_message_chunks
-from langchain_core.outputs import LLMResult
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from agenthost.adapters.langgraph import messages
+from agenthost.adapters.langgraph.audience import HOOKS, Audience
 from agenthost.adapters.langgraph.interrupts import as_json
-from agenthost.adapters.langgraph.snapshot import Call, Reply
+from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
+from agenthost.adapters.langgraph.watcher import Watcher
 from agenthost.agents.outputs import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 from agenthost.protocol.wire import json_text, well_formed
 
@@ -23,37 +24,6 @@ _CUT_SHORT = {
     "max_output_tokens": Incomplete(),
     "content_filter": Incomplete("content_filter"),
 }
-
-
-class Watcher(BaseCallbackHandler):
-    """Catches what the stream lacks: the usage of untold model calls, and results before their node ends."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self.caught: deque[Usage | ToolMessage] = deque()
-        self.tools_by_task: Counter[str] = Counter()
-
-    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
-        for choices in response.generations:
-            message = getattr(choices[0], "message", None) if choices else None
-            if used := getattr(message, "usage_metadata", None):
-                read, written = used.get("input_token_details", {}), used.get("output_token_details", {})
-                usage = Usage(
-                    used["input_tokens"],
-                    used["output_tokens"],
-                    cached_tokens=read.get("cache_read") or 0,
-                    cache_write_tokens=read.get("cache_creation") or 0,
-                    reasoning_tokens=written.get("reasoning") or 0,
-                )
-                self.caught.append(usage)
-
-    def on_tool_start(self, *_: Any, metadata: dict[str, Any] | None = None, **__: Any) -> None:
-        self.tools_by_task[(metadata or {}).get("langgraph_checkpoint_ns", "").rpartition(":")[2]] += 1
-
-    def on_tool_end(self, output: Any, **_: Any) -> None:
-        if isinstance(output, ToolMessage):
-            self.caught.append(output)
 
 
 @dataclass(eq=False)
@@ -74,21 +44,29 @@ class _Speech:
 class Translation:
     """One turn's output. Messages that nodes write at the same time are sent one after another."""
 
-    def __init__(self, nodes: Collection[str] | None, calls: dict[str, Call]) -> None:
+    def __init__(self, audience: Audience, notes: Notes) -> None:
         self.watcher = Watcher()
         # The approvals that the graph was resumed with, until each has its result.
         self.awaiting_result: list[Reply] = []
         self.cut_short: Incomplete | None = None
-        self._nodes, self._calls = nodes, calls
+        # True once a node may have removed or changed one of the conversation's messages.
+        self.rewrote = False
+        self._audience, self._notes, self._calls = audience, notes, notes.calls
         self._speeches: list[_Speech] = []
         self._said: list[tuple[str, str]] = []
-        # Holds on to each message, since one without an id is known by its address.
+        # What was streamed by models that may not be speaking to the user, by text.
+        self._overheard: dict[str, list[AIMessageChunk]] = {}
+        # The conversation's messages. This holds on to each, since one without an id is known by its address.
         self._seen: dict[object, object] = {}
+        # New messages that a hook may yet replace, with their tasks, and the hooks that have not run since.
+        self._entering: dict[object, tuple[str, BaseMessage]] = {}
+        self._hooks_to_come: set[str] = set()
 
     @property
     def settled(self) -> bool:
         """True if going on from here after a crash would lose no text and repeat no approved tool."""
-        return not self.awaiting_result and not any(speech.ended for speech in self._speeches)
+        waiting = self._entering or any(speech.ended for speech in self._speeches)
+        return not self.awaiting_result and not waiting
 
     def overlook(self, earlier: Iterable[Any]) -> None:
         """These messages are not new, even if a node or subgraph returns them."""
@@ -98,14 +76,17 @@ class Translation:
         yield from self._caught()
         if mode == "messages":
             self._take_message(*data)
-        elif mode == "tasks" and "input" in data:
-            self.overlook(messages.in_state(data["input"]))
+        elif mode == "tasks":
+            task = "|".join((*namespace, f"{data['name']}:{data['id']}"))
+            if "input" in data:
+                self._start_task(task, data["name"], messages.in_state(data["input"]))
+            else:
+                self._hooks_to_come -= set() if data["interrupts"] else {data["name"]}
+                self._end_task(task, data["id"], data["result"])
         elif mode == "updates" and "__metadata__" in data:
             # A node that the cache stands in for leaves no other trace in the stream.
             for name, update in data.items():
                 self._take_update("|".join((*namespace, name)), update)
-        elif mode == "tasks":
-            self._end_task("|".join((*namespace, f"{data['name']}:{data['id']}")), data["id"], data["result"])
         elif mode == "custom" and isinstance(data, Reasoning | ToolCall | Usage):
             self._take_custom(data)
         yield from self._ready()
@@ -118,42 +99,97 @@ class Translation:
             elif any(reply.ref.call_id == one.tool_call_id for reply in self.awaiting_result):
                 yield from self._tool_result(one)
 
-    def finish(self) -> Iterator[Output]:
+    def finish(self, *, paused: bool = False, failed: bool = False) -> Iterator[Output]:
         yield from self._caught()
         for speech in self._speeches:
             self._end(speech)
+        if not failed and not (paused and self._hooks_to_come):
+            self._show_entering()
+        self._notes.unsent = [message.id for _, message in self._entering.values() if message.id]
+        self._entering.clear()
         yield from self._ready()
+
+    def _start_task(self, task: str, name: str, given: list[Any]) -> None:
+        if self._audience.named is None and not self._audience.hears(task):
+            return
+        self.overlook(given)
+        is_hook = name.endswith(HOOKS)
+        for message in messages.understood(given) if self._notes.unsent and is_hook else ():
+            if message.id in self._notes.unsent:
+                self._entering[message.id] = task, message
+        self._notes.unsent = []
+        if not is_hook:
+            self._show_entering()
 
     def _take_message(self, message: BaseMessage, metadata: Mapping[str, Any]) -> None:
         task = metadata["langgraph_checkpoint_ns"]
         if not isinstance(message, AIMessageChunk):
-            self._take_update(task, {messages.KEY: message})
+            # LangGraph reports here whatever message a model or a node returns, under any key.
+            if self._audience.named is not None:
+                self._take_update(task, {messages.KEY: message})
+            else:
+                self._note_inner(message)
             return
-        self.overlook([message])
         speech = next((one for one in self._speeches if one.source is metadata and not one.ended), None)
         if speech is None:
             self._speeches.append(speech := _Speech(task, metadata))
         speech.chunks.append(message)
-        if self._shows(task):
+        if self._audience.streams(task):
+            self.overlook([message])
             speech.unsent += _pieces(message, speech.chunks)
         if message.chunk_position == "last":
             self._end(speech)
 
     def _take_update(self, task: str, update: Any) -> None:
+        heard = self._audience.hears(task)
+        if isinstance(update, Mapping) and self._audience.is_top(task):
+            self.rewrote = self.rewrote or messages.may_withhold(update, self._seen)
         for value in messages.in_state(update):
-            if _identity(value) not in self._seen:
-                self.overlook([value])
-                for message in messages.understood([value]):
-                    self._take_whole(task, message)
+            key = _identity(value)
+            if key in self._seen and key not in self._entering and not isinstance(value, RemoveMessage):
+                continue
+            for message in messages.understood([value]):
+                if not heard:
+                    self._note_inner(message)
+                elif isinstance(message, RemoveMessage):
+                    for gone in [*self._entering] if key == REMOVE_ALL_MESSAGES else [key]:
+                        if self._entering.pop(gone, None):
+                            del self._seen[gone]  # The same update may write it again.
+                else:
+                    self.overlook([value])
+                    self._enter(task, key, message)
 
-    def _take_whole(self, task: str, message: BaseMessage) -> None:
+    def _enter(self, task: str, key: object, message: BaseMessage) -> None:
+        if isinstance(message, AIMessage) and self._audience.hooks:
+            if not self._entering:
+                self._hooks_to_come = {
+                    name for name in self._audience.hooks if not name.endswith("after_agent")
+                }
+            self._entering[key] = task, message
+            self._note_calls(message, shown=True)
+        else:
+            self._show(task, message)
+
+    def _show_entering(self) -> None:
+        for task, message in self._entering.values():
+            self._show(task, message)
+        self._entering.clear()
+
+    def _show(self, task: str, message: BaseMessage) -> None:
         if isinstance(message, ToolMessage):
             self._queue(*self._tool_result(message))
         elif isinstance(message, AIMessage):
             # A node often wraps what its model has just streamed in a message of its own.
-            if self._shows(task) and message.text not in self._said_within(task):
-                self._queue(*_pieces(message, []))
+            if message.text not in self._said_within(task):
+                self._queue(*self._as_streamed(message))
             self._note(task, message)
+
+    def _as_streamed(self, message: AIMessage) -> list[Output]:
+        """The message, in the pieces in which its model sent it if it is just that."""
+        whole = list(_pieces(message, []))
+        chunks = self._overheard.pop(message.text, [])
+        pieces = [piece for chunk in chunks for piece in _pieces(chunk, chunks)]
+        return pieces if pieces and all(isinstance(piece, str) for piece in whole + pieces) else whole
 
     def _take_custom(self, output: Reasoning | ToolCall | Usage) -> None:
         if isinstance(output, ToolCall):
@@ -165,37 +201,57 @@ class Translation:
         for speech in self._speeches:
             if task_id in speech.task:
                 self._end(speech)
-        # LangGraph streams only message objects, and a node may return dicts or pairs.
         self._take_update(task, update)
-        if (structured := update.get("structured_response")) is not None and self._shows(task):
+        if (structured := update.get("structured_response")) is not None and self._audience.hears(task):
             value = as_json(structured)
-            if not any(_is_json_of(text, value) for text in self._said_within(task)):
-                self._take_whole(task, AIMessage(json_text(value)))
+            texts = [*self._said_within(task), *(message.text for _, message in self._entering.values())]
+            if not any(_is_json_of(text, value) for text in texts):
+                self._take_update(task, {messages.KEY: AIMessage(json_text(value))})
 
     def _end(self, speech: _Speech) -> None:
-        if not speech.ended:
-            speech.ended = True
-            self._note(speech.task, add_ai_message_chunks(*speech.chunks))
+        if speech.ended:
+            return
+        speech.ended, message = True, add_ai_message_chunks(*speech.chunks)
+        if self._audience.streams(speech.task):
+            self._note(speech.task, message)
+        else:
+            self._overheard[message.text] = speech.chunks
+            self._note_calls(message, shown=False)
+
+    def _note_inner(self, message: BaseMessage) -> None:
+        """Follow the tool calls of a message that is not, or not yet, part of the conversation."""
+        if isinstance(message, ToolMessage):
+            self._queue(*self._tool_result(message))
+        elif isinstance(message, AIMessage) and _identity(message) not in self._seen:
+            self._note_calls(message, shown=False)
+
+    def _note_calls(self, message: AIMessage, *, shown: bool) -> None:
+        for call in message.tool_calls:
+            noted, made = self._calls.get(call["id"] or ""), Call(call["name"], as_json(call["args"]), shown)
+            # A model may use an id again, and a subgraph returns the calls that have been followed inside it.
+            if noted and (noted.name, noted.arguments) == (made.name, made.arguments) and not noted.closed:
+                noted.shown = noted.shown or shown
+            else:
+                self._calls[call["id"] or ""] = made
 
     def _note(self, task: str, message: AIMessage) -> None:
-        shown = self._shows(task)
-        for call in message.tool_calls:
-            self._calls[call["id"] or ""] = Call(call["name"], as_json(call["args"]), shown)
-        if shown and message.text:
+        self._note_calls(message, shown=True)
+        if message.text:
             self._said.append((task, message.text))
-        if shown and (about := message.response_metadata):
+        if about := message.response_metadata:
             details = about.get("incomplete_details") or {}
             reason = details.get("reason") or about.get("finish_reason") or about.get("stop_reason")
             self.cut_short = _CUT_SHORT.get(str(reason).lower())
 
     def _tool_result(self, message: ToolMessage) -> Iterator[ToolCall]:
         call = self._calls.get(message.tool_call_id)
-        if call is None or call.result is not None:
+        if call is None or (call.result is not None and not call.unshown):
             return
         approval = next((r for r in self.awaiting_result if r.ref.call_id == message.tool_call_id), None)
         text = well_formed(str(message.text)) or (json_text(message.content) if message.content else "")
         output, error = (None, text) if message.status == "error" else (text, None)
         call.result, call.approved = text, approval is not None
+        call.unshown = not approval and not call.shown
         if approval:
             self.awaiting_result.remove(approval)
             yield ToolCall(
@@ -222,9 +278,6 @@ class Translation:
             self._speeches.remove(speech)
             if speech.ends_message:
                 yield MessageBreak()
-
-    def _shows(self, task: str) -> bool:
-        return self._nodes is None or any(part.partition(":")[0] in self._nodes for part in task.split("|"))
 
     def _said_within(self, task: str) -> list[str]:
         task_id = task.rpartition(":")[2]

@@ -11,6 +11,7 @@ from agents import (
     Agent,
     ModelSettings,
     RunConfig,
+    RunContextWrapper,
     Runner,
     RunResultStreaming,
     RunState,
@@ -22,35 +23,34 @@ from agents.run_config import DEFAULT_MAX_TURNS
 from agenthost.adapters.openai_agents import team
 from agenthost.adapters.openai_agents.items import arguments_of, fields_of, input_items, name_of, plain
 from agenthost.adapters.openai_agents.stream import Stream
-from agenthost.adapters.options import check_options, client_functions, value_for
+from agenthost.adapters.options import check_options, client_functions, value_for, value_problems
 from agenthost.adapters.transcript import Transcript, transcribed
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
 from agenthost.agents.outputs import HOST_LABEL, ApprovalRequest, FunctionCall, Output
 from agenthost.agents.turn import Turn
 from agenthost.protocol.items import text_of
+from agenthost.protocol.request import forced_tools
 
 CODEC = "openai-agents/1"
 
 
-def adapt(thing: Any, **options: Any) -> "SdkAgent":
+def adapt(thing: Any, may_store: bool, /, **options: Any) -> "SdkAgent":
     if not isinstance(thing, Agent):
         raise TypeError(f"a {type(thing).__name__} is no agent. Register an agents.Agent.")
-    kinds = {"context": object, "run_config": RunConfig, "max_turns": int, "tracing": bool}
-    check_options("an Agents SDK agent", options, **kinds, allow_stored_output=bool)
-    return SdkAgent(thing, **options)
+    check_options("an Agents SDK agent", options, context=object, run_config=RunConfig, max_turns=int)
+    return SdkAgent(thing, may_store, **options)
 
 
 @dataclass(frozen=True)
 class SdkAgent:
     agent: Agent[Any]
+    may_store: bool
     context: Any = None
     run_config: RunConfig = field(default_factory=RunConfig)
     max_turns: int = DEFAULT_MAX_TURNS
-    tracing: bool = False
-    allow_stored_output: bool = False
 
     async def inspect(self) -> Inspection:
-        members, problems = team.members(self.agent), {}
+        members, problems = team.members(self.agent), value_problems("context", self.context)
         [(name, count)] = Counter(agent.name for agent in members).most_common(1)
         if count > 1:
             problems[WORKFLOW_CHECKPOINTING] = (
@@ -60,12 +60,13 @@ class SdkAgent:
         settings = {f"The agent {agent.name!r}": agent.model_settings for agent in members}
         settings["The run_config"] = self.run_config.model_settings or ModelSettings()
         storing = [owner for owner, its in settings.items() if _stores(its)]
-        if storing and not self.allow_stored_output:
+        if storing and not self.may_store:
             problems[STORED_OUTPUT] = (
                 f"{storing[0]} has the model service store the conversation, out of reach of erasure. "
                 "Take `store` out of its model_settings, or register with allow_stored_output=True."
             )
-        return Inspection(problems=problems, shape=frozenset(_shape(members)))
+        tools = frozenset(name for agent in members for name in team.tool_names(agent))
+        return Inspection(problems=problems, shape=frozenset(_shape(members)), tools=tools)
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         return transcribed(turn, CODEC, input_items, partial(self._run, turn))
@@ -76,8 +77,12 @@ class SdkAgent:
         # A paused run cannot be restored without the functions that it was waiting for.
         offered = [*(paused["functions"] if paused else ()), *client_functions(turn)]
         functions = list({function["name"]: function for function in offered}.values())
+        for notes in turn._missed_notes or ():
+            transcript.notes["agent"] = notes.get("agent")
         name = paused["start"] if paused else transcript.notes.get("agent")
         start = team.start_for(turn, self.agent, name, functions)
+        if start.mcp_servers and turn._caller.restricted and forced_tools(turn.options):
+            turn._refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
 
         given: Any = transcript.past + transcript.news
         if paused:
@@ -85,13 +90,15 @@ class SdkAgent:
             _decide(given, turn, transcript, stream)
             _add_news(given, transcript)
         result = Runner.run_streamed(
-            start, given, context, self.max_turns, hooks=stream, run_config=self._config(stream)
+            start, given, context, self.max_turns, hooks=stream, run_config=self._config(turn, stream)
         )
         async with aclosing(stream.outputs(result)) as outputs:
             async for output in outputs:
                 yield output
 
-        transcript.notes["agent"] = result.last_agent.name
+        transcript.notes["agent"] = turn._notes["agent"] = result.last_agent.name
+        if stream.filtered:
+            transcript.note_filter(plain(result.to_input_list(mode="normalized")))
         if result.interruptions:
             asks = [_ask(item) for item in result.interruptions if item.call_id not in turn.waiting]
             called = {ask.name for ask in asks if isinstance(ask, FunctionCall)}
@@ -103,14 +110,14 @@ class SdkAgent:
             items, rewritten = _without_past(plain(result.to_input_list(mode="normalized")), transcript)
             transcript.keep(items, replaces_past=rewritten)
 
-    def _config(self, stream: Stream) -> RunConfig:
+    def _config(self, turn: Turn, stream: Stream) -> RunConfig:
         own = self.run_config
         # Only OpenAI's own service reports a stream's usage unasked.
         settings = ModelSettings(include_usage=True).resolve(own.model_settings)
         return replace(
             own,
-            model_settings=settings if self.allow_stored_output else replace(settings, store=False),
-            tracing_disabled=own.tracing_disabled or not self.tracing,
+            model_settings=settings if self.may_store else replace(settings, store=False),
+            tracing_disabled=own.tracing_disabled or not turn._may_trace,
             call_model_input_filter=stream.watch_model_input,
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 from agents import (
     Agent,
     AgentUpdatedStreamEvent,
+    Handoff,
     HandoffCallItem,
     HandoffOutputItem,
     ItemHelpers,
@@ -26,12 +27,26 @@ from agents import (
 )
 from agents.run_config import CallModelData, ModelInputData
 
-from agenthost.adapters.openai_agents.items import arguments_of, fields_of, hosted_call, name_of, plain
+from agenthost.adapters.openai_agents.items import (
+    arguments_of,
+    fields_of,
+    hosted_call,
+    name_of,
+    plain,
+    without_downloads,
+)
 from agenthost.adapters.openai_agents.team import RequestedSchema
 from agenthost.adapters.options import Meter
 from agenthost.agents.outputs import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 from agenthost.agents.turn import Decision
 from agenthost.protocol.wire import json_text
+
+
+class _Checked:
+    """The input guardrails have ended, for which the SDK has no event."""
+
+
+Event = StreamEvent | ToolCall | _Checked
 
 
 class Stream(RunHooks[Any]):
@@ -43,12 +58,24 @@ class Stream(RunHooks[Any]):
         self.settled: set[str] = set()
         self.cut_short: Incomplete | None = None
         self._config = config
-        self._queue: asyncio.Queue[StreamEvent | ToolCall | None] = asyncio.Queue()
+        self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
         self._calls: dict[str, dict[str, Any]] = {}
         self._streams = self._said = False
+        self.filtered = False
+        # What waits for the input guardrails, and the reasoning that waits for the output guardrails.
+        self._held: list[Output] = []
+        self._thoughts: list[Reasoning] = []
+        self._output_guarded = self._watching = False
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
         self._report_approved(getattr(context, "tool_call_id", ""), result)
+
+    async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        filters = [self._config.handoff_input_filter, self._config.nest_handoff_history]
+        for handoff in from_agent.handoffs:
+            if isinstance(handoff, Handoff) and handoff.agent_name == to_agent.name:
+                filters += [handoff.input_filter, handoff.nest_handoff_history]
+        self.filtered = self.filtered or any(filters)
 
     async def watch_model_input(self, data: CallModelData[Any]) -> ModelInputData:
         """An agent that is used as a tool inherits no hooks, so its approved tools' results are read here."""
@@ -57,7 +84,8 @@ class Stream(RunHooks[Any]):
                 self._report_approved(item["call_id"], item["output"])
         own_filter = self._config.call_model_input_filter
         filtered = own_filter(data) if own_filter else data.model_data
-        return await filtered if inspect.isawaitable(filtered) else filtered
+        given: ModelInputData = await filtered if inspect.isawaitable(filtered) else filtered
+        return replace(given, input=without_downloads(given.input, self._config.model or data.agent.model))
 
     async def outputs(self, result: RunResultStreaming) -> AsyncGenerator[Output, None]:
         """Follow the run to its end. Closing this stops the run."""
@@ -68,7 +96,7 @@ class Stream(RunHooks[Any]):
         pump = asyncio.create_task(self._pump(result))
         try:
             while (event := await self._queue.get()) is not None:
-                for output in self._translate(event):
+                for output in self._let_through(result, self._translate(event)):
                     yield output
                 if not isinstance(event, RawResponsesStreamEvent):
                     for usage in meter.read(_usage(result)):
@@ -76,10 +104,17 @@ class Stream(RunHooks[Any]):
             for usage in meter.read(_usage(result)):
                 yield usage
             await pump
-        except ModelRefusalError:
-            self.cut_short = Incomplete("content_filter")
-        except ModelBehaviorError:
-            if not self.cut_short:  # The SDK raises this for a reply that met its token limit, too.
+            for output in self._held + self._thoughts:
+                yield output
+        except Exception as error:
+            # No text outlasts a guardrail that tripped or never ended, but a tool that ran is on record.
+            for output in self._held:
+                if isinstance(output, ToolCall):
+                    yield output
+            if isinstance(error, ModelRefusalError):
+                self.cut_short = Incomplete("content_filter")
+            # The SDK raises ModelBehaviorError for a reply that met its token limit, too.
+            elif not (isinstance(error, ModelBehaviorError) and self.cut_short):
                 raise
         finally:
             if not pump.done():
@@ -91,6 +126,21 @@ class Stream(RunHooks[Any]):
             final = result.final_output
             yield final if isinstance(final, str) else json_text(plain(final))
 
+    def _let_through(self, result: RunResultStreaming, outputs: Iterator[Output]) -> list[Output]:
+        """Input guardrails run beside the model by default, so they can trip after it has spoken."""
+        for output in outputs:
+            if self._output_guarded and isinstance(output, Reasoning):
+                self._thoughts.append(output)
+            else:
+                self._held.append(output)
+        if not result._initial_input_guardrails_pending:
+            ready, self._held = self._held, []
+            return ready
+        if result._input_guardrails_task and not self._watching:
+            self._watching = True
+            result._input_guardrails_task.add_done_callback(lambda _: self._queue.put_nowait(_Checked()))
+        return []
+
     async def _pump(self, result: RunResultStreaming) -> None:
         try:
             async for event in result.stream_events():
@@ -101,10 +151,13 @@ class Stream(RunHooks[Any]):
     def _follow(self, agent: Agent[Any]) -> None:
         """Text is held back if it is still to be parsed, or if a guardrail may yet refuse it."""
         is_text = agent.output_type in (None, str) or isinstance(agent.output_type, RequestedSchema)
-        self._streams = is_text and not (agent.output_guardrails or self._config.output_guardrails)
+        self._output_guarded = bool(agent.output_guardrails or self._config.output_guardrails)
+        self._streams = is_text and not self._output_guarded
 
-    def _translate(self, event: StreamEvent | ToolCall) -> Iterator[Output]:
+    def _translate(self, event: Event) -> Iterator[Output]:
         match event:
+            case _Checked():
+                pass
             case ToolCall():
                 yield event
             case AgentUpdatedStreamEvent():

@@ -49,6 +49,15 @@ def targets(agent: Agent[Any]) -> Iterator[Agent[Any]]:
             yield target
 
 
+def tool_names(agent: Agent[Any]) -> set[str]:
+    """To the model, a handoff is a tool too."""
+    handoffs = (
+        one.tool_name if isinstance(one, Handoff) else Handoff.default_tool_name(one)
+        for one in agent.handoffs
+    )
+    return {*handoffs, *(tool.name for tool in agent.tools)}
+
+
 def start_for(turn: Turn, first: Agent[Any], name: str | None, functions: list[dict[str, Any]]) -> Agent[Any]:
     """The agent called `name`, else `first`, set up for this request along with all that it can reach.
 
@@ -77,7 +86,7 @@ def _changes(
     async def instructions(context: RunContextWrapper[Any], _: Agent[Any]) -> str:
         return "\n\n".join(filter(None, [await agent.get_system_prompt(context), turn.instructions]))
 
-    taken = {tool.name for tool in agent.tools}
+    taken = tool_names(agent) if functions else set()
     added = [_client_function(function) for function in functions if function["name"] not in taken]
     settings = _settings(turn, agent, starts=starts)
     wanted = requested_schema(turn) if agent.output_type in (None, str) else None

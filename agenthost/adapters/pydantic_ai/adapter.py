@@ -10,6 +10,7 @@ from pydantic_ai import (
     DeferredToolResults,
     FunctionToolset,
     RunUsage,
+    Tool,
     ToolApproved,
     ToolDenied,
     UsageLimits,
@@ -17,7 +18,7 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
 
-from agenthost.adapters.options import Meter, check_options, value_for
+from agenthost.adapters.options import Meter, check_options, value_for, value_problems
 from agenthost.adapters.pydantic_ai import messages
 from agenthost.adapters.pydantic_ai.request import Hosting, model_settings, reply_for, unwrapped
 from agenthost.adapters.pydantic_ai.stream import Stream, usage_of
@@ -39,39 +40,38 @@ _STORING = (
 _CUT_SHORT = {"length": Incomplete("max_output_tokens"), "content_filter": Incomplete("content_filter")}
 
 
-def adapt(thing: Any, **options: Any) -> "PydanticAgent":
+def adapt(thing: Any, may_store: bool, /, **options: Any) -> "PydanticAgent":
     if not isinstance(thing, AbstractAgent):
         raise TypeError(f"a {type(thing).__name__} is no agent. Register a pydantic_ai.Agent.")
-    kinds = {"deps": object, "usage_limits": UsageLimits, "allow_stored_output": bool}
-    check_options("a Pydantic AI agent", options, **kinds)
-    return PydanticAgent(thing, **options)
+    check_options("a Pydantic AI agent", options, deps=object, usage_limits=UsageLimits)
+    return PydanticAgent(thing, may_store, **options)
 
 
 @dataclass(frozen=True)
 class PydanticAgent:
     agent: AbstractAgent[Any, Any]
+    may_store: bool
     deps: Any = None
     usage_limits: UsageLimits | None = None
-    allow_stored_output: bool = False
 
     async def inspect(self) -> Inspection:
-        problems = {}
+        problems = value_problems("deps", self.deps)
         layers = getattr(self.agent.model, "settings", None), unwrapped(self.agent).model_settings
         storing = [name for name in _STORING for its in layers if isinstance(its, dict) and its.get(name)]
-        if storing and not self.allow_stored_output:
+        if storing and not self.may_store:
             problems[STORED_OUTPUT] = (
                 f"Its setting {storing[0]} has the model service store the conversation, out of reach of "
                 "erasure. Take the setting out, or register with allow_stored_output=True."
             )
-        shape: set[str] = set()
+        tools: dict[str, Tool[Any]] = {}
 
-        def add_pausing_tools(toolset: object) -> None:
-            if isinstance(toolset, FunctionToolset):
-                shape.update(f"tool {name}" for name, tool in toolset.tools.items() if tool.requires_approval)
+        def add_tools(toolset: object) -> None:
+            tools.update(toolset.tools if isinstance(toolset, FunctionToolset) else {})
 
         for toolset in self.agent.toolsets:
-            toolset.apply(add_pausing_tools)
-        return Inspection(problems=problems, shape=frozenset(shape), answers_together=True)
+            toolset.apply(add_tools)
+        shape = frozenset(f"tool {name}" for name, tool in tools.items() if tool.requires_approval)
+        return Inspection(problems=problems, shape=shape, answers_together=True, tools=frozenset(tools))
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         return transcribed(turn, CODEC, messages.convert, partial(self._run, turn))
@@ -88,7 +88,10 @@ class PydanticAgent:
             transcript.postpone_news()
             news = []
         reply, total = reply_for(turn, self.agent), RunUsage()
-        stream, meter = Stream(turn.approvals, streams_text=reply.streams), Meter(Usage())
+        stream, meter = (
+            Stream(turn.approvals, streams_text=reply.streams, guarded=reply.guarded),
+            Meter(Usage()),
+        )
 
         try:
             async with self.agent.run_stream_events(
@@ -98,7 +101,8 @@ class PydanticAgent:
                 output_type=reply.output_type,
                 instructions=turn.instructions,
                 deps=deps,
-                model_settings=partial(model_settings, turn, may_store=self.allow_stored_output),
+                conversation_id=turn.session_key,
+                model_settings=partial(model_settings, turn, may_store=self.may_store),
                 usage=total,
                 usage_limits=self.usage_limits,
                 capabilities=[Hosting(turn, reply.can_pause, news if paused else [])],

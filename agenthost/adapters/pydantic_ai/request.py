@@ -14,7 +14,7 @@ from pydantic_ai import (
     ToolDefinition,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, Hooks
 from pydantic_ai.messages import ModelMessage
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.settings import ModelSettings
@@ -22,10 +22,16 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from agenthost.adapters.options import client_functions, requested_schema, tool_choice
 from agenthost.adapters.pydantic_ai.messages import without_downloads
+from agenthost.agents.objects import package_of
 from agenthost.agents.turn import Turn
 from agenthost.protocol.fields import present
 
 _SAME_NAMES = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "parallel_tool_calls")
+_REPLACING_HOOKS = [
+    f"{when}_{what}"
+    for when in ("after", "wrap")
+    for what in ("run", "model_request", "output_validate", "output_process")
+] + ["before_output_validate", "before_output_process"]
 
 
 def unwrapped(agent: AbstractAgent[Any, Any]) -> Any:
@@ -40,6 +46,8 @@ class Reply:
     output_type: list[Any] | None
     # False if the model's text is still to be parsed or validated.
     streams: bool
+    # True if the author's code may yet refuse or replace what the model says.
+    guarded: bool
     can_pause: bool
 
 
@@ -48,10 +56,20 @@ def reply_for(turn: Turn, agent: AbstractAgent[Any, Any]) -> Reply:
     types = [kind for kind in own if kind is not DeferredToolRequests]
     # Pydantic AI refuses another output type for an agent with validators, and has no public way to ask.
     if getattr(unwrapped(agent), "_output_validators", None):
-        return Reply(None, streams=False, can_pause=DeferredToolRequests in own)
+        return Reply(None, streams=False, guarded=True, can_pause=DeferredToolRequests in own)
     if types == [str] and (wanted := requested_schema(turn)):
         types = [_requested_type(wanted, agent.model)]
-    return Reply([*types, DeferredToolRequests], streams=str in types, can_pause=True)
+    capabilities: list[Any] = []
+    agent.root_capability.apply(capabilities.append)
+    guarded = any(_has_hook(capability, hook) for capability in capabilities for hook in _REPLACING_HOOKS)
+    return Reply(
+        [*types, DeferredToolRequests], streams=str in types and not guarded, guarded=guarded, can_pause=True
+    )
+
+
+def _has_hook(capability: Any, hook: str) -> bool:
+    registered = isinstance(capability, Hooks) and capability._get(hook)
+    return bool(registered) or package_of(getattr(capability, hook)) != "pydantic_ai"
 
 
 def model_settings(turn: Turn, context: RunContext[Any], *, may_store: bool) -> ModelSettings:
@@ -96,7 +114,9 @@ class Hosting(AbstractCapability[Any]):
             )
             for function in client_functions(self.turn)
         ]
-        return _WithClientFunctions(toolset, definitions) if definitions and self.can_pause else None
+        return (
+            _WithClientFunctions(toolset, self.turn, definitions) if definitions and self.can_pause else None
+        )
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -110,10 +130,13 @@ class Hosting(AbstractCapability[Any]):
 class _WithClientFunctions(WrapperToolset[Any]):
     """As a toolset of their own, they would fail the run if one had the name of the agent's own tool."""
 
+    turn: Turn
     definitions: list[ToolDefinition]
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        return await ExternalToolset(self.definitions).get_tools(ctx) | await super().get_tools(ctx)
+        own = await super().get_tools(ctx)
+        self.turn._refuse_forcing(name for name, tool in own.items() if tool.tool_def.kind != "external")
+        return await ExternalToolset(self.definitions).get_tools(ctx) | own
 
 
 def _flattened(output_type: Any) -> list[Any]:

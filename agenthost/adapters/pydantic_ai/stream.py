@@ -34,12 +34,20 @@ from agenthost.agents.turn import Decision
 
 
 class Stream:
-    def __init__(self, approvals: Sequence[Decision], *, streams_text: bool) -> None:
+    def __init__(self, approvals: Sequence[Decision], *, streams_text: bool, guarded: bool) -> None:
         self._approved = {decision.ref: decision for decision in approvals if decision.approved}
-        self._streams_text = streams_text
+        self._streams_text, self._guarded = streams_text, guarded
+        self._thoughts: list[Reasoning] = []
         self._calls: dict[str, BaseToolCallPart] = {}
 
     def translate(self, event: object) -> Iterator[Output]:
+        for output in self._outputs_of(event):
+            if self._guarded and isinstance(output, Reasoning):
+                self._thoughts.append(output)  # It may give away a reply that is then refused.
+            else:
+                yield output
+
+    def _outputs_of(self, event: object) -> Iterator[Output]:
         match event:
             case PartStartEvent(part=TextPart(content=text)) if self._streams_text:
                 yield from (text,) if event.previous_part_kind == "text" else (MessageBreak(), text)
@@ -67,6 +75,7 @@ class Stream:
 
     def ending(self, output: Any) -> Iterator[Output]:
         """What is still to be said of the run's output."""
+        yield from self._thoughts
         if isinstance(output, DeferredToolRequests):
             yield from _asks(output)
         elif output is not None and not (isinstance(output, str) and self._streams_text):

@@ -10,6 +10,7 @@ from django.urls import reverse
 from agenthost import processes, serving
 from agenthost.admin import roles
 from agenthost.agents import registry
+from agenthost.api.local_mode import is_loopback
 from agenthost.management.base import (
     add_agents_argument,
     command_actor,
@@ -17,6 +18,7 @@ from agenthost.management.base import (
     prepare_database,
     use_agents,
 )
+from sessions_app import isolation
 from sessions_app.conf import conf
 
 
@@ -32,13 +34,11 @@ class Command(BaseCommand):
         parser.add_argument("--workers", type=int, default=1, help="The number of web processes.")
         parser.add_argument("--no-worker", action="store_true", help="Run no Celery worker and no schedule.")
         parser.add_argument("--reload", action="store_true", help="Restart when a Python file changes.")
-        parser.add_argument("--insecure", action="store_true", help="Let local mode listen beyond loopback.")
 
     def handle(self, *, agents: str | None, host: str, port: int, workers: int, **options: Any) -> None:
-        if not conf().hosted and not options["insecure"] and not serving.is_loopback(host):
+        if not conf().hosted and not is_loopback(host):
             raise CommandError(
-                f"Local mode trusts every caller, so it will not listen on {host}. "
-                "Set AGENTHOST_MODE=hosted, or pass --insecure."
+                f"Local mode trusts every caller, so it will not listen on {host}. Set AGENTHOST_MODE=hosted."
             )
         if workers < 1:
             raise CommandError("--workers must be 1 or more.")
@@ -49,6 +49,7 @@ class Command(BaseCommand):
             return
         use_agents(agents)
         migrated = prepare_database()
+        isolation.require()
         if not migrated:
             self.stderr.write(
                 "The database is not migrated. /readiness fails until you run `agenthost migrate`."

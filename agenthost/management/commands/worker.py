@@ -9,6 +9,7 @@ from agenthost import worker
 from agenthost.management.base import add_agents_argument, prepare_database, use_agents
 from agenthost.processes import exit_with_parent
 from agenthost.runtime.metrics import process_registry
+from sessions_app import isolation
 
 
 class Command(BaseCommand):
@@ -24,6 +25,7 @@ class Command(BaseCommand):
         exit_with_parent()
         use_agents(agents)
         prepare_database()
+        isolation.require()
         connection.close()
         if metrics_port:
             start_http_server(metrics_port, options["metrics_host"], process_registry())

@@ -78,7 +78,16 @@ def test_deleted_items_leave_the_graphs_messages(alice, model, llm):
     alice.say("four", conversation="c")
     alice.say("five", conversation="c")
 
-    assert [said for _, said in model.requests[-1].entries] == ["A", "two", "three", "C", "four", "D", "five"]
+    assert [said for _, said in model.requests[-1].entries] == [
+        "A",
+        "two",
+        "B",
+        "three",
+        "C",
+        "four",
+        "D",
+        "five",
+    ]
 
 
 def test_history_limit_bounds_the_graphs_messages(ann, model, llm):

@@ -100,7 +100,7 @@ def test_nodes_that_write_at_once_do_not_mix_their_text(ann, model, llm):
         hold.release.set()
 
     model.script = lambda request: ["a", hold, "b"] if request.heard == ["slow"] else ["1", "2"]
-    serve(parallel(slow, quick))
+    serve(parallel(slow, quick), nodes=["slow", "quick"])
 
     assert texts(ann.send("go")) == ["ab", "12"]
 

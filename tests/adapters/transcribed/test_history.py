@@ -60,17 +60,6 @@ def test_a_deleted_item_is_no_longer_shown_and_other_turns_stay_native(alice, mo
     assert "signed-thought" in json.dumps(model.requests[-1].body)
 
 
-def test_an_item_deleted_during_a_pause_is_not_shown_on_resuming(alice, ledger):
-    alice.say("a secret", conversation="c")
-    paused = alice.say("pay 5", conversation="c")
-    delete(alice, items_of(alice)[0])
-
-    assert shown(alice.say(decide(paused), conversation="c")) == {
-        "heard": ["pay 5"],
-        "results": ["receipt 5"],
-    }
-
-
 def test_an_edited_reply_replaces_the_original(alice, model):
     alice.say("one", conversation="c")
     reply = items_of(alice)[-1]

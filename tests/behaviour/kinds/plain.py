@@ -25,7 +25,7 @@ def register(name, model_url, pay, **options):
             tell(decision.ref, result)
             if decision.approved:
                 yield agenthost.ToolCall("pay", decision.arguments, result, approval_id=decision.id)
-        for item in turn.input:
+        for item in turn.missed + turn.input:
             if is_user_message(item):
                 messages.append({"role": "user", "content": text_of(item)})
             elif item["type"] == "message":

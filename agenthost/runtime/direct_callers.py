@@ -1,0 +1,119 @@
+"""What an end user who calls the host themselves may send, and may see."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from agenthost.agents import registry
+from agenthost.agents.adapter import Inspection
+from agenthost.agents.turn import Identity
+from agenthost.protocol import redaction
+from agenthost.protocol.errors import invalid
+from agenthost.protocol.items import Item, is_from_agent
+from agenthost.protocol.request import forced_tools
+from agenthost.runtime import inputs, records, stored
+from sessions_app.models import Approval
+from sessions_app.scopes import Owner
+from sessions_app.stores import approvals
+
+_WHEN = "when the end user calls directly"
+# A model service reads any other URL, such as gs:// or s3://, under the operator's account.
+_PUBLIC_URLS = ("https://", "http://", "data:")
+_SERVICE_FILES = "generativelanguage.googleapis.com"
+
+
+def is_restricted(identity: Identity, agent: str) -> bool:
+    """Whether the caller may speak only as the user."""
+    registered = registry.agents.get(agent)
+    return identity.direct and not (registered and registered.allow_user_instructions)
+
+
+def sees_results(identity: Identity, agent: str) -> bool:
+    registered = registry.agents.get(agent)
+    return not identity.direct or bool(registered and registered.show_tool_results)
+
+
+def shown(identity: Identity, agent: str, answer: dict[str, Any]) -> dict[str, Any]:
+    """An item, a list of items or a Response, as this caller may see it."""
+    return answer if sees_results(identity, agent) else redaction.redacted(answer)
+
+
+def shown_stream(identity: Identity, agent: str, chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+    async def without_results() -> AsyncIterator[bytes]:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield redaction.redacted_frames(chunk)
+
+    return chunks if sees_results(identity, agent) else without_results()
+
+
+def check_options(identity: Identity, agent: str, inspection: Inspection, echo: dict[str, Any]) -> None:
+    if not is_restricted(identity, agent):
+        return
+    if echo.get("instructions"):
+        raise invalid("instructions", f"may not be sent {_WHEN}")
+    # The agent's own tool wins over a function of the same name.
+    offered = {tool["name"] for tool in echo.get("tools", ())} - inspection.tools
+    forced = forced_tools(echo)
+    if forced is not None and not (offered and offered.issuperset(forced)):
+        raise invalid("tool_choice", f"may insist only on the request's own functions {_WHEN}")
+
+
+def checked(
+    identity: Identity,
+    owner: Owner,
+    agent: str,
+    items: list[Item],
+    param: str,
+    *,
+    history: list[bytes],
+    as_sent: list[Item],
+) -> list[Item]:
+    """`items`, with the host's own record in place of each one that only an agent can produce."""
+    if identity.direct:
+        _check_files(items, param)
+    if not is_restricted(identity, agent):
+        return items
+    if any(item.get("role") in ("system", "developer") for item in items):
+        raise invalid(param, f"may not hold system or developer messages {_WHEN}")
+    if any(map(is_from_agent, items)):
+        view = (lambda item: item) if sees_results(identity, agent) else redaction.redacted_item
+        referenced = {item["id"] for item in as_sent if item["type"] == "item_reference"}
+        # Compared with what the caller was shown, or a refusal would tell a right guess from a wrong one.
+        sent = [view(item) if item["id"] in referenced else item for item in items]
+        found = records.find(owner, agent, sent, stored.decode_items(history), view)
+        for index, item in enumerate(items):
+            if is_from_agent(item) and index not in found:
+                kind = "an assistant message" if item["type"] == "message" else f"a {item['type']} item"
+                raise invalid(f"{param}[{index}]", f"is {kind} that this agent did not produce at that point")
+        items = [one for index, item in enumerate(items) for one in found.get(index, [item])]
+    inputs.check_outputs_have_calls(history, items, param, questions_too=True)
+    return _with_recorded_decisions(owner, agent, items, param)
+
+
+def _check_files(items: list[Item], param: str) -> None:
+    for index, item in enumerate(items):
+        parts = item.get("content") or item.get("output")
+        for part in parts if isinstance(parts, list) else ():
+            urls = [part[key].lower() for key in ("image_url", "file_url") if key in part]
+            if "file_id" in part or any(
+                not url.startswith(_PUBLIC_URLS) or _SERVICE_FILES in url[:300] for url in urls
+            ):
+                rule = f"may not name a file of the model service {_WHEN}. Send its data or a public URL"
+                raise invalid(f"{param}[{index}]", rule)
+
+
+def _with_recorded_decisions(owner: Owner, agent: str, items: list[Item], param: str) -> list[Item]:
+    """A decision that came too late stays in a client's history, and must not read as if it had counted."""
+    decisions = [item for item in items if item["type"] == "mcp_approval_response"]
+    known = approvals.by_ids(owner, [item["approval_request_id"] for item in decisions])
+    settled = []
+    for index, item in enumerate(items):
+        if item["type"] == "mcp_approval_response":
+            row = known.get(item["approval_request_id"])
+            if row is None or row.session.agent != agent:
+                raise invalid(f"{param}[{index}]", "decides an approval that this agent did not ask for")
+            if row.decided_at:
+                item = item | {"approve": row.status == Approval.Status.APPROVED}
+        settled.append(item)
+    return settled

@@ -1,0 +1,119 @@
+"""Finds the host's own record of the agent's items that a client has sent back.
+
+An item counts only after the user message that it answered, so that a real answer cannot be moved to
+another question. Clients drop ids, join messages and cut long histories, and none of that matters.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import groupby
+from operator import itemgetter
+
+from django.db.models import Max, QuerySet
+
+from agenthost.protocol.items import Item, is_from_agent, is_user_message, text_of
+from agenthost.protocol.wire import encode, json_value
+from agenthost.runtime import stored
+from sessions_app import models
+from sessions_app.scopes import Owner
+from sessions_app.stores import turns
+
+# An item without its id is looked for among this many of the agent's newest items.
+SEARCHED_ITEMS = 20_000
+Rows = QuerySet[models.Item]
+
+
+def find(
+    owner: Owner, agent: str, items: list[Item], history: list[Item], view: Callable[[Item], Item]
+) -> dict[int, list[Item]]:
+    """The recorded items for each index of `items` that has any. `view` is what the client saw of an item."""
+    question = next((_words(item) for item in reversed(history) if is_user_message(item)), None)
+    earlier = {item["id"]: item for item in history}
+    found: dict[int, list[Item]] = {}
+    wanted: defaultdict[object, dict[int, str | None]] = defaultdict(dict)
+    for index, item in enumerate(items):
+        if is_user_message(item):
+            question = _words(item)
+        elif item["id"] in earlier and _content(view(earlier[item["id"]])) == _content(item):
+            found[index] = [earlier[item["id"]]]
+        elif is_from_agent(item):
+            wanted[_content(item)][index] = question
+
+    produced = _produced(owner).filter(turn__session__agent=agent).order_by("-id")
+    named = produced.filter(public_id__in=[items[index]["id"] for its in wanted.values() for index in its])
+    asked = cache(partial(_question_of, owner, _last_messages(owner, named)))
+    used: set[str] = set()
+    for rows in (named, produced[:SEARCHED_ITEMS]):
+        for turn_id, recorded in _candidates(rows) if wanted else ():
+            content = _content(view(recorded[0])) if len(recorded) == 1 else "".join(map(_words, recorded))
+            if content not in wanted or not used.isdisjoint(one["id"] for one in recorded):
+                continue
+            for index, question in reversed(wanted[content].items()):
+                same_id = rows is not named or [one["id"] for one in recorded] == [items[index]["id"]]
+                if same_id and question in (None, asked(turn_id)):
+                    found[index] = recorded
+                    used.update(one["id"] for one in recorded)
+                    del wanted[content][index]
+                    break
+            if not wanted[content]:
+                del wanted[content]
+            if not wanted:
+                break
+    return found
+
+
+def agent_behind(owner: Owner, items: list[Item]) -> str:
+    """The agent that produced one of these items, going by their ids, or ""."""
+    named = _produced(owner).filter(public_id__in=[item["id"] for item in items if is_from_agent(item)])
+    return named.values_list("turn__session__agent", flat=True).first() or ""
+
+
+def _produced(owner: Owner) -> Rows:
+    return (
+        turns.visible_items(owner).filter(turn__session__deleted_at=None).exclude(source=stored.Source.CLIENT)
+    )
+
+
+def _candidates(rows: Rows) -> Iterator[tuple[int, list[Item]]]:
+    """Each item alone, and each turn's messages together. `rows` are newest first."""
+    for turn_id, its_rows in groupby(rows.values_list("turn_id", "body").iterator(200), itemgetter(0)):
+        recorded = stored.decode_items(body for _, body in its_rows)
+        yield from ((turn_id, [item]) for item in recorded)
+        if len(messages := [item for item in reversed(recorded) if item["type"] == "message"]) > 1:
+            yield turn_id, messages
+
+
+def _content(item: Item) -> object:
+    match item["type"]:
+        case "message":
+            return _words(item)
+        case "reasoning":
+            return "reasoning", _words({"type": "message", "content": item["summary"]})
+    rest = encode([item.get(key) or None for key in ("call_id", "name", "output", "error", "consent_link")])
+    return item["type"], rest, json_value(item.get("arguments", ""))
+
+
+def _words(message: Item) -> str:
+    return "".join(text_of(message).split())
+
+
+def _last_messages(owner: Owner, rows: Rows) -> dict[int, str]:
+    """For the turns of `rows` whose input ends on a user message, its words."""
+    sent = turns.visible_items(owner).filter(source=stored.Source.CLIENT)
+    last = (
+        sent.filter(turn_id__in=rows.values("turn_id")).order_by().values("turn_id").annotate(last=Max("id"))
+    )
+    ends = sent.filter(id__in=last.values("last")).values_list("turn_id", "body")
+    return {turn_id: _words(item) for turn_id, body in ends if is_user_message(item := stored.decode(body))}
+
+
+def _question_of(owner: Owner, known: dict[int, str], turn_id: int) -> str:
+    """The words of the last user message that this turn had been given."""
+    if turn_id in known:
+        return known[turn_id]
+    turn = turns.by_id(owner, turn_id)
+    assert turn is not None
+    sent = turns.input_items(owner, turn).filter(deleted=False, source=stored.Source.CLIENT).order_by("-id")
+    decoded = map(stored.decode, sent.values_list("body", flat=True).iterator(10))
+    return next((_words(item) for item in decoded if is_user_message(item)), "")
