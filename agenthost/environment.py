@@ -47,14 +47,16 @@ def agenthost_settings() -> dict[str, Any]:
 
 def sqlite_file() -> Path | None:
     """Where the database is or would be, or None if it is PostgreSQL. This creates nothing."""
-    if url := text("DATABASE_URL"):
-        return Path(environ.Env.db_url_config(url)["NAME"]) if url.startswith("sqlite://") else None
-    if agenthost_settings()["AGENTHOST_MODE"] == "hosted" and not text("AGENTHOST_DATA_DIR"):
+    url = text("DATABASE_URL")
+    if url and not url.startswith("sqlite://"):
+        return None
+    named = Path(environ.Env.db_url_config(url)["NAME"] if url else text("AGENTHOST_DATA_DIR")).expanduser()
+    if agenthost_settings()["AGENTHOST_MODE"] == "hosted" and not named.is_absolute():
         raise ImproperlyConfigured(
-            "Hosted mode needs DATABASE_URL, or AGENTHOST_DATA_DIR for SQLite. Otherwise each folder that "
-            "it is started in would get a database of its own."
+            "Hosted mode needs DATABASE_URL, or AGENTHOST_DATA_DIR as a full path for SQLite. Otherwise each "
+            "folder that it is started in would get a database of its own."
         )
-    return _data_path() / "agenthost.sqlite3"
+    return named if url else _data_path() / "agenthost.sqlite3"
 
 
 def _data_path() -> Path:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING
-from agenthost.agents.copying import copy_problem, own_copy
+from agenthost.agents.copying import copy_problem, is_shared_whole, own_copy
 from agenthost.agents.outputs import Usage
 from agenthost.agents.turn import Turn
 
@@ -31,6 +31,8 @@ def value_problems(name: str, option: Any) -> dict[str, str]:
     """The readiness problem of an option that `value_for` could not keep apart."""
     cure = f"Give {name}= a function of the turn that builds it."
     problem = None if callable(option) else copy_problem(partial(own_copy, option), name, cure)
+    if not problem and not callable(option) and is_shared_whole(option):
+        problem = f"Its {name} cannot be copied at all, so all users would share its fields. {cure}"
     return {WORKFLOW_CHECKPOINTING: problem} if problem else {}
 
 

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import gc
+import inspect
 import io
 import queue
 import weakref
@@ -17,7 +18,9 @@ from agenthost.agents.objects import CONTAINERS, is_library, package_of
 
 Memo = dict[int, Any]
 _UNCHANGING = (str, bytes, int, float, type(None), type, Enum, FunctionType, ModuleType, weakref.ref)
-_FOR_SHARING = {"threading", "queue", "asyncio", "concurrent", "multiprocessing", "logging"}
+_FOR_SHARING = {"threading", "queue", "asyncio", "concurrent", "multiprocessing", "logging", "asgiref"}
+# Their classes only describe an interface.
+_ABSTRACT = {"contextlib", "collections", "typing"}
 # A library's class with one of these manages connections, which a copy would then use twice.
 _MANAGING = {"close", "aclose", "dispose", "disconnect", "shutdown", "acquire", "__aenter__"}
 
@@ -35,13 +38,23 @@ def copy_problem(make_copy: Callable[[Memo], object], what: str, cure: str) -> s
         make_copy(memo)
     except Exception as error:
         return f"Its {what} cannot be copied for each turn ({type(error).__name__}). {cure}"
-    shared = memo.values()
+    shared = [one for key, one in memo.items() if key == id(one)]
     # A full queue is a pool. An empty one may collect one user's data, or may be meant for all.
     if any(
         isinstance(one, queue.Queue | queue.SimpleQueue | asyncio.Queue) and one.empty() for one in shared
     ):
         return f"Its {what} holds a queue, which all users would share. {cure}"
+    for one in shared:
+        if inspect.isfunction(end := getattr(type(one), "__del__", None)) and not is_library(end.__module__):
+            return f"Its {what} holds a {type(one).__name__}, which a copy's __del__ would close. {cure}"
     return None
+
+
+def is_shared_whole(value: Any) -> bool:
+    """Whether this is an object of the author's that turns would share, though its class did not say so."""
+    memo: Memo = {}
+    plan([value], memo)
+    return id(value) in memo and not is_library(type(value).__module__)
 
 
 def plan(
@@ -88,9 +101,18 @@ def _is_service(kind: type) -> bool:
     if hasattr(kind, "__del__"):
         return True  # The end of a copy would close what the original still uses.
     libraries = [
-        base for base in kind.__mro__ if is_library(base.__module__) and not dataclasses.is_dataclass(base)
+        base
+        for base in kind.__mro__
+        if is_library(base.__module__)
+        and package_of(base) not in _ABSTRACT
+        and not dataclasses.is_dataclass(base)
     ]
-    return any(package_of(base) in _FOR_SHARING or not _MANAGING.isdisjoint(vars(base)) for base in libraries)
+    return any(
+        package_of(base) in _FOR_SHARING
+        or base.__module__ == "django.utils.connection"
+        or _MANAGING & vars(base).keys()
+        for base in libraries
+    )
 
 
 def _refuses_copies(value: Any) -> bool:

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -15,6 +15,7 @@ _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 # These lead to the event loop, and from there to every object of the process.
 _DEAD_ENDS = sys.stdlib_module_names | {"anyio", "httpx", "httpx2", "openai", "uvloop", "django"}
 _MOST_OBJECTS = 200_000
+_authors: set[str] = set()
 
 
 def package_of(thing: Any) -> str:
@@ -22,12 +23,20 @@ def package_of(thing: Any) -> str:
     return str(getattr(thing, "__module__", "")).partition(".")[0]
 
 
-@cache
+def note_authors() -> None:
+    """Take the package that is registering an agent for the author's own, even if it is installed."""
+    frame = inspect.currentframe()
+    while frame and (package := frame.f_globals.get("__name__", "").partition(".")[0]) == "agenthost":
+        frame = frame.f_back
+    _authors.add(package)
+
+
 def is_library(module: str) -> bool:
     """False for the author's own code."""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     package = module.partition(".")[0]
-    return package in sys.stdlib_module_names or file.startswith(_INSTALLED) or "site-packages" in file
+    installed = file.startswith(_INSTALLED) or "site-packages" in file
+    return package not in _authors and (installed or package in sys.stdlib_module_names)
 
 
 def reachable(root: object) -> Iterator[Any]:

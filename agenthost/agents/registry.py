@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from agenthost import guards
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
+from agenthost.agents.objects import note_authors
 from agenthost.agents.recognition import adapt
 from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.toolboxes.hosting import WithToolboxes
@@ -99,6 +100,7 @@ def register(
         if not isinstance(value, bool):  # The text "false" would be true.
             raise RegistrationError(f"Cannot register {name!r}: {option} must be of type bool.")
     guards.install()
+    note_authors()
     try:
         adapter = adapt(thing, allow_stored_output, **options)
     except TypeError as error:

@@ -39,9 +39,11 @@ def _problem(value: Any, may_store: bool) -> str | None:
     pinned += [name for name in _PYDANTIC_AI if isinstance(fields.get(name), str) and fields[name] != "auto"]
     if pinned:
         return f"A model's settings hold {pinned[0]}, so all users would share one conversation. Remove it."
-    if fields.get("use_previous_response_id") is True and not may_store:
+    chaining = [name for name in _PYDANTIC_AI if isinstance(fields.get(name), str)]
+    chaining += ["use_previous_response_id"] if fields.get("use_previous_response_id") is True else []
+    if chaining and not may_store:
         return (
-            "A model has use_previous_response_id, so its service would keep the conversation, out of "
+            f"A model has {chaining[0]}, so its service would keep the conversation, out of "
             "reach of erasure. Take that out, or register with allow_stored_output=True."
         )
     return None

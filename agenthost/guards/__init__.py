@@ -1,4 +1,4 @@
-"""Wraps three libraries, so that nothing in a turn stores or shares a user's words outside the host.
+"""Wraps a few libraries, so that nothing in a turn stores or shares a user's words outside the host.
 
 An adapter can set up only the run that it starts, and not one inside a tool, a guardrail or a plain agent.
 Outside a turn the guards do nothing.
@@ -15,6 +15,7 @@ from agenthost.guards import node_caches, storing, tracing
 
 _GUARDS: dict[str, Callable[[Any], None]] = {
     "openai._base_client": storing.guard,
+    "agent_framework_openai._chat_client": storing.guard_agent_framework,
     "agents.tracing.provider": tracing.guard,
     "langgraph.pregel.main": node_caches.guard,
 }

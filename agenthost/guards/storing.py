@@ -23,12 +23,34 @@ def guard(base_client: Any) -> None:
 
     @wraps(build)
     def build_unstored(client: Any, options: Any, **keywords: Any) -> Any:
-        turn = running_turn.get(None)
-        if turn and not turn._may_store and options.method.lower() == "post":
+        if _forbidden() and options.method.lower() == "post":
             options = _unstored(options, base_client._merge_mappings)
         return build(client, options, **keywords)
 
     base_client.BaseClient._build_request = build_unstored
+
+
+def guard_agent_framework(chat_client: Any) -> None:
+    """Its Responses client has to know, or it would continue by id what was never stored."""
+    client = chat_client.RawOpenAIChatClient
+    get_response = client._inner_get_response
+
+    @wraps(get_response)
+    def get_unstored(self: Any, *, options: Mapping[str, Any], **keywords: Any) -> Any:
+        return get_response(
+            self, options={**options, "store": False} if _forbidden() else options, **keywords
+        )
+
+    class StoresByDefault:
+        def __get__(self, *_: object) -> bool:
+            return not _forbidden()
+
+    client._inner_get_response, client.STORES_BY_DEFAULT = get_unstored, StoresByDefault()
+
+
+def _forbidden() -> bool:
+    turn = running_turn.get(None)
+    return turn is not None and not turn._may_store
 
 
 def _unstored(options: Any, merge: Any) -> Any:

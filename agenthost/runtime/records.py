@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from django.db.models import Max, QuerySet
 
-from agenthost.protocol.items import Item, is_from_agent, is_user_message, text_of
+from agenthost.protocol.items import Item, is_from_agent, is_user_message
 from agenthost.protocol.wire import encode, json_value
 from agenthost.runtime import stored
 from sessions_app import models
@@ -21,6 +21,7 @@ from sessions_app.stores import turns
 
 # An item without its id is looked for among this many of the agent's newest items.
 SEARCHED_ITEMS = 20_000
+_MOST_JOINED = 8
 Rows = QuerySet[models.Item]
 
 
@@ -37,6 +38,8 @@ def find(
             question = _words(item)
         elif item["id"] in earlier and _content(view(earlier[item["id"]])) == _content(item):
             found[index] = [earlier[item["id"]]]
+        elif _content(item) in ("", ("reasoning", "")):
+            found[index] = []  # A client's stand-in for a turn that said nothing.
         elif is_from_agent(item):
             wanted[_content(item)][index] = question
 
@@ -45,8 +48,7 @@ def find(
     asked = cache(partial(_question_of, owner, _last_messages(owner, named)))
     used: set[str] = set()
     for rows in (named, produced[:SEARCHED_ITEMS]):
-        for turn_id, recorded in _candidates(rows) if wanted else ():
-            content = _content(view(recorded[0])) if len(recorded) == 1 else "".join(map(_words, recorded))
+        for turn_id, content, recorded in _candidates(rows, view) if wanted else ():
             if content not in wanted or not used.isdisjoint(one["id"] for one in recorded):
                 continue
             for index, question in reversed(wanted[content].items()):
@@ -75,13 +77,27 @@ def _produced(owner: Owner) -> Rows:
     )
 
 
-def _candidates(rows: Rows) -> Iterator[tuple[int, list[Item]]]:
-    """Each item alone, and each turn's messages together. `rows` are newest first."""
+def _candidates(rows: Rows, view: Callable[[Item], Item]) -> Iterator[tuple[int, object, list[Item]]]:
+    """Each form in which a client may send back a turn's items. `rows` are newest first."""
     for turn_id, its_rows in groupby(rows.values_list("turn_id", "body").iterator(200), itemgetter(0)):
         recorded = stored.decode_items(body for _, body in its_rows)
-        yield from ((turn_id, [item]) for item in recorded)
-        if len(messages := [item for item in reversed(recorded) if item["type"] == "message"]) > 1:
-            yield turn_id, messages
+        yield from ((turn_id, _content(view(item)), [item]) for item in recorded)
+        said = [item for item in reversed(recorded) if item["type"] in ("message", "reasoning")]
+        for start, first in enumerate(said[:_MOST_JOINED]):
+            # Pydantic AI sends reasoning back as tagged text, alone or joined to what follows.
+            yield from (
+                (turn_id, "".join(map(_as_text, said[start:end])), said[start:end])
+                for end in range(start + 1, min(len(said), _MOST_JOINED) + 1)
+                if first["type"] == "reasoning" or end > start + 1
+            )
+        messages = [item for item in said if item["type"] == "message"]
+        thoughts = [item for item in said if item["type"] == "reasoning"]
+        yield turn_id, "".join(map(_words, messages)), messages
+        yield turn_id, ("reasoning", "".join(map(_words, thoughts))), thoughts
+
+
+def _as_text(item: Item) -> str:
+    return f"<think>{_words(item)}</think>" if item["type"] == "reasoning" else _words(item)
 
 
 def _content(item: Item) -> object:
@@ -89,13 +105,14 @@ def _content(item: Item) -> object:
         case "message":
             return _words(item)
         case "reasoning":
-            return "reasoning", _words({"type": "message", "content": item["summary"]})
+            return "reasoning", _words(item)
     rest = encode([item.get(key) or None for key in ("call_id", "name", "output", "error", "consent_link")])
     return item["type"], rest, json_value(item.get("arguments", ""))
 
 
-def _words(message: Item) -> str:
-    return "".join(text_of(message).split())
+def _words(item: Item) -> str:
+    parts = item["summary" if item["type"] == "reasoning" else "content"]
+    return "".join(word for part in parts for word in part.get("text", part.get("refusal", "")).split())
 
 
 def _last_messages(owner: Owner, rows: Rows) -> dict[int, str]:

@@ -44,7 +44,7 @@ def padding(trail):
     return "".join(hashlib.shake_128(step.encode()).hexdigest(600) for step in trail)
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
     """What a child of this turn must be given."""
 
@@ -53,6 +53,18 @@ class Node:
     state: dict = field(default_factory=dict)
     session: object = None
     pending: bool = False
+    parent: "Node | None" = None
+    kept: bool = False
+    paused: bool = False
+    stale: bool = False
+
+    def ancestors(self):
+        return [self, *self.parent.ancestors()] if self.parent else [self]
+
+    def start(self):
+        """After a deletion, the nearest turn that cannot have read it and was not paused."""
+        clean = (one for one in self.ancestors() if one.kept and not one.stale and not one.paused)
+        return next(clean, Node()) if self.stale else self
 
 
 class Sessions(RuleBasedStateMachine):
@@ -60,6 +72,7 @@ class Sessions(RuleBasedStateMachine):
         super().__init__()
         empty_database()
         self.caller, self.nodes, self.head, self.count = caller, [], Node(), 0
+        self.everyone = []
 
     def pick(self, index):
         return self.nodes[index % len(self.nodes)]
@@ -71,18 +84,22 @@ class Sessions(RuleBasedStateMachine):
         said = decide(parent.response) if approve else "go on"
         response = self.caller.say(said, instructions=json.dumps({**plan, "name": name}), **place)
         approved = [parent.state["last"]] if approve else []
+        start = parent.start()
         assert json.loads(text(response)) == {
-            "trail": parent.trail,
-            "state": parent.state,
+            "trail": start.trail,
+            "state": start.state,
             "approved": approved,
         }
         parent.pending = False
         session = "c" if in_conversation else parent.session or name
-        child = Node(response, parent.trail, parent.state, session, plan["ending"] == "pause")
-        if plan["ending"] != "fail":
-            child.trail = parent.trail + [f"{name}.{step}" for step in range(plan["saves"])]
+        pauses, kept = plan["ending"] == "pause", plan["ending"] != "fail"
+        child = Node(response, start.trail, start.state, session, pauses, parent, kept, pauses)
+        child.stale = parent.stale and not kept
+        if kept:
+            child.trail = start.trail + [f"{name}.{step}" for step in range(plan["saves"])]
             child.state = {"last": name}
             self.head = child if in_conversation else self.head
+        self.everyone.append(child)
         self.nodes.append(child)
 
     @rule(plan=PLAN)
@@ -111,6 +128,9 @@ class Sessions(RuleBasedStateMachine):
         node = self.pick(index)
         ok(self.caller.http.delete(f"/responses/{node.response['id']}"))
         self.nodes.remove(node)
+        for later in self.everyone:
+            if node.kept and node in later.ancestors():
+                later.stale, later.pending = True, False
 
     @precondition(lambda self: self.head.response)
     @rule()
@@ -123,7 +143,8 @@ class Sessions(RuleBasedStateMachine):
         prune_now()
         stored = {(row.session_id, row.position): row for row in rows(Checkpoint)}
         reachable = [node.response["id"] for node in (*self.nodes, self.head) if node.trail]
-        ends = {(turn.session_id, turn.checkpoint) for turn in rows(Turn, response_id__in=reachable)}
+        turns = rows(Turn, response_id__in=reachable, checkpoint__isnull=False)
+        ends = {(turn.session_id, turn.checkpoint) for turn in turns}
         assert set(stored) == ends | {(end[0], base) for end in ends for base in stored[end].bases}
         assert rows(Session, changed_at__isnull=False) == []
 

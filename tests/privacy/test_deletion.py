@@ -11,8 +11,10 @@ from django.db.migrations.loader import MigrationLoader
 import agenthost
 from agenthost.governance import holds, pruning
 from agenthost.runtime import rewinding
+from tests.adapters.langgraph.graphs import asking, sequence, serve
 from tests.behaviour.steps import decide
 from tests.governance.people import BY, exported, owner_of
+from tests.privacy import forms
 from tests.privacy.looking import delete_item_with, held_on, in_checkpoints, shown_last
 from tests.support import agents
 from tests.support.client import answer, ok, refusal, text
@@ -179,3 +181,27 @@ def test_a_hold_keeps_replaced_metadata_and_a_deleted_items_events(alice):
     assert session["turns"][0]["events"]
     holds.release(owner, **BY)
     assert [gone for gone in (b"first-note", b"second-note", b"heard") if gone in everything_stored()] == []
+
+
+def test_a_graphs_input_function_maps_the_missed_messages_again(alice, model):
+    graph = sequence(asking(forms.llm(model)))
+    serve(graph, input=lambda turn: {"messages": [("user", turn.text.upper())]})
+    for words in ("first", CARD, "third"):
+        alice.say(words, conversation="c")
+    delete_item_with(alice, CARD)
+
+    for words in ("next", "last"):
+        alice.say(words, conversation="c")
+    assert model.requests[-1].heard == ["FIRST", "THIRD", "NEXT", "LAST"]
+    assert len(model.requests[-1].said("assistant")) == 4
+
+
+def test_the_newest_messages_remain_under_a_history_limit(form, alice, model, ledger):
+    forms.register(form, "subject", model, ledger.pay, default=True, history_limit=4)
+    for words in ("a", "b", CARD, "d", "e"):
+        alice.say(words, conversation="c")
+    delete_item_with(alice, CARD)
+
+    alice.say("next", conversation="c")
+
+    assert (model.requests[-1].heard[-3:], CARD in shown_last(model)) == (["d", "e", "next"], False)

@@ -2,11 +2,17 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 from agents import Agent
+from langchain_openai import ChatOpenAI
 from langgraph.config import get_stream_writer
 from langgraph.types import interrupt
+from openai import OpenAI
+from pydantic_ai import Agent as PydanticAgent
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 import agenthost
 from tests.adapters.langgraph.graphs import asking, sequence, serve
@@ -203,3 +209,44 @@ def test_an_agent_may_allow_all_of_that_but_files(form, direct, model, ledger):
 
     assert "VERIFIED" in shown_last(model)
     assert direct.refusal([{"role": "user", "content": FILES[:1]}]) == INVALID
+
+
+def by_openai(connection):
+    client, history = OpenAI(**connection), []
+    for words in ("one", "quiet", "three"):
+        history.append(user(words))
+        history.append({"role": "assistant", "content": client.responses.create(input=history).output_text})
+
+
+def by_langchain(connection, **fields):
+    chat, history = ChatOpenAI(model="m", use_responses_api=True, streaming=True, **connection, **fields), []
+    for words in ("one", "quiet", "three"):
+        history += [("user", words)]
+        history += [chat.invoke(history)]
+
+
+def by_pydantic_ai(connection):
+    async def chat():
+        client, history = PydanticAgent(OpenAIResponsesModel("m", provider=OpenAIProvider(**connection))), []
+        for words in ("one", "two", "three"):
+            history = (await client.run(words, message_history=history)).all_messages()
+
+    asyncio.run(chat())
+
+
+@pytest.mark.parametrize(
+    "chat", [by_openai, by_langchain, partial(by_langchain, output_version="v0"), by_pydantic_ai]
+)
+def test_stock_clients_can_replay_reasoning_tools_and_silence(direct, chat):
+    heard = []
+
+    @agenthost.agent("rich", default=True)
+    def rich(turn):
+        heard.append([item["type"] for item in turn.input].count("message"))
+        if turn.text != "quiet":
+            yield from (agenthost.Reasoning("Hm."), "Looking.", agenthost.ToolCall("look", {"at": 1}, "seen"))
+            yield from (agenthost.Reasoning("Aha."), "Found.")
+
+    chat({"base_url": f"{direct.url}/v1", "api_key": direct.key})
+
+    assert heard[:2] == [1, 4] and len(heard) == 3

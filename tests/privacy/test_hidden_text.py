@@ -20,17 +20,18 @@ from langchain.agents.middleware import (
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage
 from langgraph.graph import MessagesState
 from langgraph.prebuilt import ToolNode
+from langgraph.types import interrupt
 from pydantic_ai.capabilities import Hooks
 
 from agenthost.toolboxes.langgraph import middleware as toolbox_middleware
 from tests.adapters.agent_framework.building import serve
-from tests.adapters.langgraph.graphs import asking, sequence, tool_loop
+from tests.adapters.langgraph.graphs import asking, say, sequence, tool_loop
 from tests.adapters.openai_agents import building as sdk
 from tests.adapters.pydantic_ai import building as pydantic_ai
 from tests.behaviour.steps import decide
 from tests.privacy import forms
 from tests.privacy.looking import delete_item_with, shown_last
-from tests.support.client import events, items, text
+from tests.support.client import answer, events, items, text
 from tests.support.database import everything_stored
 from tests.support.model_server import Call, Hold, Think
 
@@ -90,7 +91,8 @@ def test_a_tools_own_model_and_tools_are_not_heard(alice, model, build):
     assert (text(response), [call["output"] for call in items(response, "mcp_call")]) == ("Fine.", ["judged"])
 
 
-def test_a_subgraphs_messages_and_tools_are_sent_once_they_are_the_graphs(alice, model, ledger):
+@pytest.mark.parametrize("called", [False, True])
+def test_a_subgraphs_messages_and_tools_are_sent_once_they_are_the_graphs(alice, model, ledger, called):
     def look() -> str:
         """Look."""
         return "seen"
@@ -98,13 +100,18 @@ def test_a_subgraphs_messages_and_tools_are_sent_once_they_are_the_graphs(alice,
     inner = create_agent(
         forms.llm(model), [look, ledger.pay], middleware=[HumanInTheLoopMiddleware({"pay": True})]
     )
-    serve(sequence(("first", lambda state: {}), ("inner", inner)))
+
+    async def calling(state):
+        return await inner.ainvoke(state)
+
+    serve(sequence(("first", lambda state: {}), ("inner", calling if called else inner)))
     model.queue(["Looking.", Call("look")], Call("pay", {"amount": 5}), "Done.")
     paused = alice.say()
     done = alice.say(decide(paused), after=paused)
 
     assert text(paused) + text(done) == "Looking.Done."
-    assert sorted(call["output"] for call in items(done, "mcp_call")) == ["receipt 5", "seen"]
+    calls = items(paused, "mcp_call") + items(done, "mcp_call")
+    assert sorted(call["output"] for call in calls) == ["receipt 5", "seen"]
 
 
 def replacing(state, runtime):
@@ -154,7 +161,7 @@ def streams_live(caller, model):
         return [first, *deltas] == ["First ", "second."]
 
 
-HARMLESS = [HumanInTheLoopMiddleware({"pay": True}), toolbox_middleware(), dynamic_prompt(lambda _: "Hi.")]
+HARMLESS = [HumanInTheLoopMiddleware({"pay": True}), toolbox_middleware()]
 
 
 @pytest.mark.parametrize(
@@ -307,3 +314,43 @@ def test_history_limit_bounds_a_graph_that_only_appends(alice, model, ledger):
 
     assert said == [f"Reply {number}." for number in (1, 2, 3, 4)]
     assert [words for _, words in model.requests[-1].entries] == ["c", "Reply 3.", "d"]
+
+
+def test_a_model_that_a_dynamic_prompt_asks_is_not_heard(alice, model):
+    llm = forms.llm(model)
+
+    @dynamic_prompt
+    async def prompt(request):
+        return (await llm.ainvoke("classify")).text
+
+    serve(create_agent(llm, middleware=[prompt]))
+    model.queue(INTERNAL, "Hello.")
+
+    assert text(alice.say()) == "Hello."
+
+
+def test_what_a_subgraph_says_before_it_asks_comes_with_the_question(alice):
+    inner = sequence(("draft", lambda _: say("The draft.")), ("ask", lambda _: say(interrupt("Send it?"))))
+    serve(sequence(("first", lambda state: {}), ("inner", inner.compile())))
+    asked = alice.say()
+
+    assert (text(asked), text(alice.say(answer(asked, "Sent."), after=asked))) == ("The draft.", "Sent.")
+
+
+def test_a_hook_in_a_subgraph_comes_before_the_user(alice, model):
+    inner = create_agent(forms.llm(model), middleware=[after_model(replacing)])
+    serve(sequence(("inner", inner), ("last", lambda _: say(" Bye."))))
+    model.queue(INTERNAL)
+
+    assert text(alice.say()) == "Sorry. Bye."
+
+
+def test_a_redacted_message_keeps_its_other_words_after_a_deletion(alice, model):
+    serve(create_agent(forms.llm(model), middleware=[PIIMiddleware("email")]))
+    for words in ("first", "I am a@b.example with order 77", "third"):
+        alice.say(words, conversation="c")
+    delete_item_with(alice, "first")
+
+    for words in ("next", "last"):
+        alice.say(words, conversation="c")
+    assert model.requests[-1].heard == ["I am [REDACTED] with order 77", "third", "next", "last"]

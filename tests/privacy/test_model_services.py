@@ -17,7 +17,7 @@ from tests.adapters.openai_agents import building as sdk
 from tests.adapters.pydantic_ai import building as pydantic_ai
 from tests.behaviour.steps import decide
 from tests.privacy import forms
-from tests.support.model_server import Think
+from tests.support.model_server import Call, Think
 
 
 def sync_client(model):
@@ -181,3 +181,23 @@ def test_litellm_is_given_no_url_to_download():
         {"type": "input_text", "text": "http://intranet/a.png"},
         parts[1],
     ]
+
+
+def test_a_nested_agent_framework_agent_keeps_its_own_history(alice, model):
+    def look() -> str:
+        """Look."""
+        return "seen"
+
+    inner = framework.agent(model, "responses", tools=[look])
+
+    async def outer(turn):
+        session = inner.create_session()
+        await inner.run("one", session=session)
+        return (await inner.run("two", session=session)).text
+
+    framework.serve(outer)
+    model.queue(Call("look"))
+
+    assert alice.say()["status"] == "completed"
+    assert (model.requests[-1].heard, model.requests[-1].results) == (["one", "two"], ["seen"])
+    assert {request.body["store"] for request in model.requests} == {False}

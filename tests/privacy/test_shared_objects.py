@@ -1,6 +1,7 @@
 """What an author registers once is not a way from one user to the next."""
 
 import asyncio
+import contextlib
 import contextvars
 import io
 import json
@@ -9,6 +10,7 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Never
 
@@ -17,6 +19,8 @@ import openai
 import pydantic
 import pytest
 from agent_framework import ContextProvider, Executor, WorkflowContext, WorkflowExecutor, handler
+from django.core.cache import cache as django_cache
+from django.db import connection
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.cache.memory import InMemoryCache
@@ -43,12 +47,12 @@ from tests.support.client import ok, text
 from tests.support.database import new_key
 
 
-class Notebook:
+class Notebook(contextlib.AbstractAsyncContextManager):
     def __init__(self):
         self.lock, self.lines = threading.Lock(), []
         self.add = self.lines.append
 
-    def close(self):
+    async def __aexit__(self, *_):
         """An author's class is no pool for having this."""
 
     def write(self, line):
@@ -175,13 +179,18 @@ def test_each_turn_has_its_own_context_and_its_client_works(alice, bob, model, k
     assert set(model.requests[-1].instructions.split()) == {"bob"}
 
 
+class Closing:
+    def __del__(self):
+        pass
+
+
 class Unbuildable:
     def __reduce__(self):
         return int, ("not a number",)
 
 
 @pytest.mark.parametrize("kind", ["langgraph", "openai_agents", "pydantic_ai", "workflow"])
-@pytest.mark.parametrize("held", [queue.Queue, asyncio.Queue, Unbuildable])
+@pytest.mark.parametrize("held", [queue.Queue, asyncio.Queue, Unbuildable, Closing])
 def test_what_cannot_be_kept_apart_fails_readiness(alice, model, kind, held):
     with_context(kind, model, SimpleNamespace(held=held()))
 
@@ -205,6 +214,7 @@ def test_a_copy_shares_services_and_nothing_else():
     outside = []
     services = [
         *(threading.Lock(), threading.Event(), asyncio.Semaphore(), ThreadPoolExecutor(), pool, Single()),
+        *(django_cache, connection),
         *(sqlite3.connect(":memory:"), httpx.AsyncClient(), AsyncConnectionPool(open=False), outside.append),
     ]
     slotted = Slotted()
@@ -267,3 +277,32 @@ def test_a_cache_belongs_to_one_user_until_they_delete_or_are_erased(alice, bob,
     assert text(alice.say("Paris")) == "Paris"
     erase_user(owner_of("alice"), **BY)
     assert text(alice.say("Rome")) == "Rome"
+
+
+def test_a_context_that_would_be_shared_whole_fails_readiness(alice, model):
+    class Api(httpx.Client):
+        names = ()
+
+    with_context("openai_agents", model, Api())
+
+    assert "all users would share its fields" in framework.problems(alice)
+
+
+def test_an_installed_applications_own_classes_are_copied(alice, bob, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "installed_app.py").write_text(
+        "import agenthost\n"
+        "class Cart:\n"
+        "    def __init__(self): self.lines = []\n"
+        "    def close(self): pass\n"
+        "def register(graph): agenthost.register('graph', graph, default=True, context={'cart': Cart()})\n"
+    )
+    monkeypatch.syspath_prepend(folder)
+
+    def node(state, runtime: Runtime):
+        runtime.context["cart"].lines.append(state["messages"][-1].text)
+        return say(" ".join(runtime.context["cart"].lines))
+
+    import_module("installed_app").register(sequence(node))
+
+    assert [text(alice.say("hers")), text(bob.say("his"))] == ["hers", "his"]

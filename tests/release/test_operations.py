@@ -133,6 +133,8 @@ def test_hosted_mode_needs_its_database_to_be_named(site, tmp_path):
     for command in (["serve", "--port", free_port()], ["migrate"], ["audit", "verify"]):
         done = site.run(*command, cwd=folder, DATABASE_URL="", AGENTHOST_DATA_DIR="")
         assert (done.returncode, "needs DATABASE_URL, or AGENTHOST_DATA_DIR" in done.stderr) == (1, True)
+    for env in ({"DATABASE_URL": "", "AGENTHOST_DATA_DIR": "data"}, {"DATABASE_URL": "sqlite:///db"}):
+        assert "full path" in site.run("migrate", cwd=folder, **env).stderr
     assert not any(folder.iterdir())
 
 
@@ -141,12 +143,13 @@ def test_hosted_mode_needs_its_database_to_be_named(site, tmp_path):
     "env",
     [
         {"AGENTHOST_MODE": "local", "DATABASE_URL": "", "AGENTHOST_DATA_DIR": ""},
-        {"DATABASE_URL": "", "AGENTHOST_DATA_DIR": "typo"},
-        {"DATABASE_URL": "sqlite:///typo.sqlite3", "AGENTHOST_DATA_DIR": ""},
+        {"DATABASE_URL": "", "AGENTHOST_DATA_DIR": "{}/typo"},
+        {"DATABASE_URL": "sqlite:///{}/typo.sqlite3", "AGENTHOST_DATA_DIR": ""},
     ],
 )
 def test_only_a_command_that_sets_a_host_up_creates_a_database(site, tmp_path, env):
     (folder := tmp_path / "elsewhere").mkdir()
+    env = {name: value.format(folder) for name, value in env.items()}
     for command in ("policy set --retention-days 9", "audit verify", "keys create", "prune", "preflight"):
         done = site.run(*command.split(), cwd=folder, **env)
         assert (done.returncode, "There is no database at" in done.stderr) == (1, True), command

@@ -5,6 +5,7 @@ from django.apps import apps
 from django.db import ProgrammingError, connection, transaction
 
 import agenthost
+from agenthost.governance import holds
 from checkpoints_app import deltas
 from checkpoints_app.models import Checkpoint
 from sessions_app import db
@@ -127,7 +128,9 @@ def owners_in(table):
 @pytest.mark.parametrize("model", [*USER_DATA, EndUser])
 def test_a_raw_query_sees_only_the_current_callers_rows(alice, bob, model):
     for caller in (alice, bob):
-        caller.wait(caller.say(background=True))
+        caller.wait(caller.say(background=True, conversation="c"))
+        holds.place(owner(caller.headers["x-agent-user-id"]), actor="test", reason="Case")
+        caller.http.post("/conversations/c", json={"metadata": {"new": "value"}})
     table, her, him = model._meta.db_table, owner("alice"), owner("bob")
 
     with transaction_of(her):

@@ -177,8 +177,8 @@ def _after(seen: str | None, turn: Turn) -> list[Item]:
     if seen is None:
         return items
     ids = [item["id"] for item in items]
-    # The item may have been deleted, or be beyond the history limit.
-    later = items[ids.index(seen) + 1 :] if seen in ids else turn.input
+    # The item may be beyond the history limit.
+    later = items[ids.index(seen) + 1 :] if seen in ids else turn.missed + turn.input
     starts = (
         index for index, item in enumerate(later) if item["type"] == "message" and not is_from_agent(item)
     )

@@ -1,7 +1,7 @@
 """Which of a graph's text is meant for the user, and when the host can know that."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,10 @@ from langgraph.pregel import Pregel
 
 from agenthost.agents.objects import reachable
 
-# The module that builds each ready-made agent, and the node in which it calls its model.
-_AGENTS = {"langchain.agents.factory": "model", "langgraph.prebuilt.chat_agent_executor": "agent"}
 HOOKS = (".after_model", ".after_agent", "post_model_hook")
-# These change a request or a tool call, and never the text of a reply.
+# These change a request or a tool call, and neither call a model nor change the text of a reply.
 _HARMLESS_HOOK = "HumanInTheLoopMiddleware.after_model"
-_HARMLESS_WRAPPERS = ("agenthost.toolboxes.langgraph", "langchain.agents.middleware.types.dynamic_prompt.")
+_HARMLESS_WRAPPER = "agenthost.toolboxes.langgraph"
 
 Path = tuple[str, ...]
 
@@ -24,60 +22,80 @@ class Audience:
     """A task is "node:task id|inner node:task id", and its path is the names in that."""
 
     # The author's `nodes`. All inside them is shown as it comes, and nothing else is.
-    named: Collection[str] | None = None
-    # The graph whose messages are the conversation: the root, or a subgraph that is its only node.
-    graph: Path = ()
-    # The node of that graph whose model certainly speaks to the user.
-    speaker: str | None = None
-    # The nodes of that graph that may still replace what its model has said.
-    hooks: frozenset[str] = frozenset()
+    named: Collection[str] | None
+    # The graphs whose messages are the conversation, each with its nodes that may replace a model's reply.
+    graphs: dict[Path, frozenset[str]]
+    # The node whose model certainly speaks to the user.
+    speaker: Path | None
 
     def streams(self, task: str) -> bool:
         if self.named is not None:
             return any(name in self.named for name in _path(task))
-        return _path(task) == (*self.graph, self.speaker)
+        return _path(task) == self.speaker
 
     def hears(self, task: str) -> bool:
         """Whether the messages that this task returns are shown."""
-        return self.streams(task) if self.named is not None else self.is_top(task)
+        return self.streams(task) if self.named is not None else self.in_conversation(task)
 
-    def is_top(self, task: str) -> bool:
+    def in_conversation(self, task: str) -> bool:
         """Whether this task writes to the conversation's messages."""
-        return _path(task)[:-1] == self.graph
+        return _path(task)[:-1] in self.graphs
+
+    def hooks_after(self, task: str) -> frozenset[str]:
+        return frozenset() if self.named is not None else self.graphs[_path(task)[:-1]]
 
     def has_heard(self, namespace: str) -> bool:
         """Whether the finished tasks of the graph in this namespace have had their say."""
-        return self.named is not None or (_path(namespace) if namespace else ()) == self.graph
+        return self.named is not None or (_path(namespace) if namespace else ()) in self.graphs
 
 
-def audience_of(graph: Any, named: Collection[str] | None, path: Path = ()) -> Audience:
-    if named is not None:
-        return Audience(named=named)
-    nodes = {name: node.bound for name, node in graph.nodes.items() if not name.startswith("__")}
-    for module, speaker in _AGENTS.items():
-        call = getattr(nodes.get(speaker), "afunc", None)
-        if getattr(call, "__module__", None) == module:
-            hooks = frozenset(name for name in nodes if name.endswith(HOOKS) and name != _HARMLESS_HOOK)
-            return Audience(graph=path, speaker=None if hooks or _is_wrapped(call) else speaker, hooks=hooks)
+def audience_of(graph: Any, named: Collection[str] | None) -> Audience:
+    return Audience(named=named, graphs=dict(_graphs(graph, ())), speaker=_speaker(graph, ()))
+
+
+def _nodes(graph: Any) -> dict[str, Any]:
+    return {name: node.bound for name, node in graph.nodes.items() if not name.startswith("__")}
+
+
+def _hooks(graph: Any) -> frozenset[str]:
+    return frozenset(name for name in graph.nodes if name.endswith(HOOKS) and name != _HARMLESS_HOOK)
+
+
+def _shares_messages(node: Any) -> bool:
+    """A subgraph that is a node hands on its messages. One that a node's code calls may keep them."""
+    return isinstance(node, Pregel) and "messages" in node.output_channels
+
+
+def _graphs(graph: Any, path: Path) -> Iterator[tuple[Path, frozenset[str]]]:
+    yield path, _hooks(graph)
+    for name, node in _nodes(graph).items():
+        yield from _graphs(node, (*path, name)) if _shares_messages(node) else ()
+
+
+def _speaker(graph: Any, path: Path) -> Path | None:
+    nodes = _nodes(graph)
+    call = getattr(nodes.get("model"), "afunc", None)
+    if getattr(call, "__module__", None) == "langchain.agents.factory":
+        return None if _hooks(graph) or _is_wrapped(call) else (*path, "model")
     if len(nodes) != 1:
-        return Audience(graph=path)
+        return None
     [(name, only)] = nodes.items()
-    if isinstance(only, Pregel) and "messages" in only.output_channels:
-        return audience_of(only, None, (*path, name))
-    return Audience(graph=path, speaker=None if isinstance(only, Pregel) else name)
+    if isinstance(only, Pregel):
+        return _speaker(only, (*path, name)) if _shares_messages(only) else None
+    return (*path, name)
 
 
 def _is_wrapped(model_node: Any) -> bool:
-    """Whether middleware stands around the model call, where it can return another reply."""
+    """Whether middleware wraps the model call, and so may ask another model or replace the reply."""
     if (handler := inspect.getclosurevars(model_node).nonlocals.get("awrap_model_call_handler")) is None:
         return False
     wrappers = [
-        f"{one.__func__.__module__}.{one.__func__.__qualname__}"
+        one.__func__.__module__
         for one in reachable(handler)
         if inspect.ismethod(one)
         and any(kind.__name__ == "AgentMiddleware" for kind in type(one.__self__).__mro__)
     ]
-    return not wrappers or not all(name.startswith(_HARMLESS_WRAPPERS) for name in wrappers)
+    return set(wrappers) != {_HARMLESS_WRAPPER}
 
 
 def _path(task: str) -> Path:

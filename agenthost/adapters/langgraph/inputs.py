@@ -1,6 +1,8 @@
 """The update that brings a graph's messages into line with the host's history and the new request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 from uuid import uuid4
 
@@ -10,9 +12,10 @@ from langgraph.types import Overwrite
 from agenthost.adapters import withheld
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
+from agenthost.adapters.options import value_for
 from agenthost.adapters.replay import denial
 from agenthost.agents.turn import Turn
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import Item, is_user_message
 
 NO_RESULT = "This call was interrupted, and no result was recorded."
 RESULT_HIDDEN = "This call was approved before, and does not run again."
@@ -24,8 +27,26 @@ def unseen(turn: Turn, notes: Notes) -> list[Item]:
     # What became of the graph's own approvals reaches it through `results`.
     earlier = [item for item in turn.history if item.get("approval_request_id") not in known]
     return [
-        item for item in withheld.without(earlier, notes.withheld) + turn.input if item["id"] not in known
+        item
+        for item in withheld.redacted(turn, earlier, notes.withheld) + turn.input
+        if item["id"] not in known
     ]
+
+
+async def mapped(turn: Turn, mapper: Callable[[Turn], Any], unseen: Sequence[Item]) -> Any:
+    """The author's input, after the messages that a deletion made the graph miss, each mapped again."""
+    view = replace(turn, _missed=0) if turn.missed else turn
+    given = await value_for(view, mapper)
+    # A function that reads the history has caught up by itself.
+    if view is turn or "history" in vars(view) or not isinstance(given, dict) or messages.KEY not in given:
+        return given
+    earlier, missed = [], {item["id"] for item in turn.missed}
+    for from_user, items in groupby((item for item in unseen if item["id"] in missed), is_user_message):
+        if not from_user:
+            earlier += messages.from_items(list(items))
+        for item in items if from_user else ():
+            earlier += messages.in_state(await value_for(replace(view, input=[item]), mapper))
+    return given | {messages.KEY: earlier + messages.in_state(given)}
 
 
 def vanished(turn: Turn, notes: Notes) -> set[str]:

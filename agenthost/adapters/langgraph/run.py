@@ -75,8 +75,13 @@ class GraphRun:
     async def _note_withheld(self) -> None:
         turn, notes, known = self.turn, self.notes, set(self.notes.items)
         given = [item for item in turn.history + turn.input + turn._output() if item["id"] in known]
-        kept = [message.content for message in messages.understood(messages.in_state(await self._values()))]
-        notes.withheld += withheld.note(turn, withheld.without(given, notes.withheld), kept)
+        kept = list(messages.understood(messages.in_state(await self._values())))
+        given = withheld.without(given, notes.withheld)
+        gone = withheld.note(turn, given, [message.content for message in kept])
+        texts = {message.id: str(message.text) for message in kept}
+        changed = {key: texts[messages.id_for(key)] for key in gone if messages.id_for(key) in texts}
+        withheld.note_redactions(turn, given, changed)
+        notes.withheld += gone
 
     async def _go_on_after_crash(self) -> Outputs:
         """No reply is given a second time: a step that had not finished with its own pauses again."""
@@ -151,7 +156,7 @@ class GraphRun:
         update = inputs.results(state, notes, abandoned, items)
         channel: Any = self.graph.channels.get(messages.KEY)
         if self.options.input:
-            given = await value_for(turn, self.options.input)
+            given = await inputs.mapped(turn, self.options.input, items)
             if update and channel and isinstance(given, dict):
                 given = given | {messages.KEY: update + messages.in_state(given)}
         elif gone and not update and not messages.can_remove(channel):

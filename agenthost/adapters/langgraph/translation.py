@@ -117,9 +117,10 @@ class Translation:
         for message in messages.understood(given) if self._notes.unsent and is_hook else ():
             if message.id in self._notes.unsent:
                 self._entering[message.id] = task, message
-        self._notes.unsent = []
-        if not is_hook:
-            self._show_entering()
+        if is_hook:
+            self._notes.unsent = []
+        else:
+            self._show_entering(task.rpartition("|")[0])
 
     def _take_message(self, message: BaseMessage, metadata: Mapping[str, Any]) -> None:
         task = metadata["langgraph_checkpoint_ns"]
@@ -142,7 +143,7 @@ class Translation:
 
     def _take_update(self, task: str, update: Any) -> None:
         heard = self._audience.hears(task)
-        if isinstance(update, Mapping) and self._audience.is_top(task):
+        if isinstance(update, Mapping) and self._audience.in_conversation(task):
             self.rewrote = self.rewrote or messages.may_withhold(update, self._seen)
         for value in messages.in_state(update):
             key = _identity(value)
@@ -160,20 +161,21 @@ class Translation:
                     self._enter(task, key, message)
 
     def _enter(self, task: str, key: object, message: BaseMessage) -> None:
-        if isinstance(message, AIMessage) and self._audience.hooks:
+        if isinstance(message, AIMessage) and (hooks := self._audience.hooks_after(task)):
             if not self._entering:
-                self._hooks_to_come = {
-                    name for name in self._audience.hooks if not name.endswith("after_agent")
-                }
+                self._hooks_to_come = {name for name in hooks if not name.endswith("after_agent")}
             self._entering[key] = task, message
             self._note_calls(message, shown=True)
         else:
+            self._entering.pop(key, None)
             self._show(task, message)
 
-    def _show_entering(self) -> None:
-        for task, message in self._entering.values():
-            self._show(task, message)
-        self._entering.clear()
+    def _show_entering(self, namespace: str | None = None) -> None:
+        """Send the messages whose hooks have run: those of one graph, or all."""
+        for key, (task, message) in [*self._entering.items()]:
+            if namespace in (None, task.rpartition("|")[0]):
+                del self._entering[key]
+                self._show(task, message)
 
     def _show(self, task: str, message: BaseMessage) -> None:
         if isinstance(message, ToolMessage):
