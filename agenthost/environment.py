@@ -17,7 +17,13 @@ from sessions_app.conf import Conf, setting_name
 
 # secure_delete overwrites what is deleted, so that erased bytes leave the file.
 SQLITE_PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
-_MAY_BE_ZERO = ("drain_seconds", "prune_grace_seconds", "batch_pause_seconds", "event_seconds")
+_MAY_BE_ZERO = (
+    "drain_seconds",
+    "prune_grace_seconds",
+    "batch_pause_seconds",
+    "event_seconds",
+    "shutdown_delay_seconds",
+)
 
 
 def text(name: str) -> str:
@@ -113,8 +119,6 @@ def database() -> dict[str, Any]:
             ) from None
         # A server that has vanished must fail a request, not hold a shared thread for minutes.
         found["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, **found.get("OPTIONS", {})}
-        if text("AGENTHOST_PREPARED_STATEMENTS").lower() not in ("0", "false", "no", "off"):
-            found["OPTIONS"]["prepare_threshold"] = 5
         return found
     file = sqlite_file()
     return {

@@ -1,4 +1,4 @@
-"""Log lines as JSON, with the ids of the request that they belong to."""
+"""Log lines: as JSON with the ids of their request when hosted, and as text in local mode."""
 
 import json
 import logging
@@ -30,3 +30,11 @@ class JsonFormatter(logging.Formatter):
             frames = traceback.extract_tb(record.exc_info[2])
             line["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
         return json.dumps(line)
+
+
+class PlainFormatter(logging.Formatter):
+    """Indents all but a record's first line, so that no text inside it can pass for a record of its own."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = super().format(record).split("\n")
+        return "\n  ".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)

@@ -38,19 +38,24 @@ def serve(host: str, port: int, workers: int, *, with_worker: bool) -> None:
         if DIRECTORY not in os.environ and (workers > 1 or with_worker):
             _share_metrics(stack.enter_context(tempfile.TemporaryDirectory(prefix="agenthost-metrics-")))
         if with_worker:
-            stack.enter_context(processes.child("worker", "--beat", patience=conf().drain_seconds + 5))
+            stack.enter_context(
+                processes.child("worker", "--beat", patience=conf().drain_seconds + 5, restart=True)
+            )
         uvicorn.run(
             ":".join(getattr(settings, "ASGI_APPLICATION", "agenthost.asgi.application").rsplit(".", 1)),
             host=host,
             port=port,
             workers=workers,
+            http="agenthost.http_protocol:Protocol",
             ws="none",
             backlog=4096,
             access_log=False,
             log_config=None,
             server_header=False,
             # Longer than the idle time of clients and proxies, so that they close first.
-            timeout_keep_alive=75,
+            timeout_keep_alive=conf().keep_alive_seconds,
+            # By default a process that is busy for 5 seconds is killed, with all of its turns.
+            timeout_worker_healthcheck=int(conf().turn_seconds),
             # Turns have drained by then. This cuts off only followers, which can resume elsewhere.
             timeout_graceful_shutdown=2,
         )

@@ -62,6 +62,7 @@ AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_RESET_ON_SUCCESS = True
 AXES_LOCKOUT_CALLABLE = "agenthost.admin.logins.locked_out"
+AXES_CLIENT_IP_CALLABLE = "agenthost.admin.logins.client_address"
 # Logins are in the audit log.
 AXES_DISABLE_ACCESS_LOG = True
 
@@ -94,7 +95,11 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "json": {"()": "agenthost.logs.JsonFormatter"},
-        "plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%H:%M:%S"},
+        "plain": {
+            "class": "agenthost.logs.PlainFormatter",
+            "format": "%(asctime)s %(levelname)s %(message)s",
+            "datefmt": "%H:%M:%S",
+        },
     },
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json" if _hosted else "plain"}},
     "root": {"handlers": ["console"], "level": "WARNING"},

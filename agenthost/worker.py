@@ -1,11 +1,10 @@
 """A worker process: Celery takes the messages, and one long-lived event loop runs the turns."""
 
 import asyncio
-import os
-import socket
 import threading
 import warnings
 from concurrent.futures import Future
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -15,8 +14,12 @@ from celery import signals
 from celery.beat import EmbeddedService, Scheduler
 from celery.exceptions import SecurityWarning
 
+from agenthost import processes
 from agenthost.celery import EMBEDDED, broker_url, celery_app
+from agenthost.runtime import workers
+from agenthost.runtime.lease_keeper import surviving_errors
 from agenthost.runtime.supervisor import supervisor
+from sessions_app import db
 from sessions_app.conf import conf
 
 POLL_SECONDS = 0.1
@@ -29,6 +32,7 @@ def run(*, beat: bool) -> None:
 
     def start_draining(sig: str = "", **_: Any) -> None:
         grace = 0 if sig == "SIGINT" else conf().drain_seconds
+        processes.exit_within(grace + processes.CUTTING_OFF_SECONDS)
         draining.append(asyncio.run_coroutine_threadsafe(_drain(grace), _loop()))
 
     def start_schedule(**_: Any) -> None:
@@ -46,11 +50,10 @@ def run(*, beat: bool) -> None:
     # It concerns pickled messages, which this app does not accept.
     warnings.filterwarnings("ignore", category=SecurityWarning)
     app.set_current()
-    name = f"agenthost-{os.getpid()}@{socket.gethostname()}"
     quiet = {"quiet": True, "without_mingle": True, "without_gossip": True, "without_heartbeat": True}
-    celery_worker = app.Worker(hostname=name, pool="threads", concurrency=2, **quiet)
+    celery_worker = app.Worker(hostname=workers.own_name(), pool="threads", concurrency=2, **quiet)
     # Before the broker is reached, since turns can be found without it.
-    _loop().call_soon_threadsafe(lambda: supervisor().take_background_turns())
+    asyncio.run_coroutine_threadsafe(_take_turns(), _loop())
     try:
         celery_worker.start()
     finally:
@@ -64,7 +67,7 @@ def schedule() -> threading.Thread:
     app = celery_app()
     app.conf.beat_schedule["prune"]["last_run_at"] = datetime(2000, 1, 1, tzinfo=UTC)
     # The default scheduler would keep a file in the working directory.
-    thread: threading.Thread = EmbeddedService(app, thread=True, scheduler_cls=Scheduler)
+    thread: threading.Thread = EmbeddedService(app, thread=True, scheduler_cls=_Scheduler)
     return thread
 
 
@@ -72,15 +75,46 @@ def nudge() -> None:
     _loop().call_soon_threadsafe(lambda: supervisor().nudge())
 
 
+class _Scheduler(Scheduler):  # type: ignore[misc]
+    """Celery's own keeps one connection, and never publishes again once RabbitMQ has closed that."""
+
+    producer = None
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        with self.app.connection_for_write() as broker:
+            broker.ensure_connection(interval_max=5)
+            super().apply_entry(entry, producer=self.Producer(broker))
+
+
+async def _take_turns() -> None:
+    supervisor().on_hung = processes.exit_if_restarted
+    supervisor().take_background_turns()
+    while not supervisor().draining:
+        with surviving_errors():
+            await db.write(workers.beat)
+        await asyncio.sleep(workers.BEAT_SECONDS)
+
+
 async def _drain(grace: float) -> None:
     await supervisor().drain(grace)
+    processes.exit_within(processes.TIDYING_SECONDS)
+    with surviving_errors():
+        await db.write(workers.sign_off)
 
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     """One loop for the life of the process, since agents' clients bind to the loop that first used them."""
     loop = uvloop.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="agenthost-turns", daemon=True).start()
+
+    def run_for_ever() -> None:
+        while True:
+            with suppress(
+                SystemExit, KeyboardInterrupt
+            ):  # From an agent's callback. Tasks' are caught sooner.
+                loop.run_forever()
+
+    threading.Thread(target=run_for_ever, name="agenthost-turns", daemon=True).start()
     return loop
 
 

@@ -1,5 +1,6 @@
 """Which of a session's checkpoints can still be reached, and why."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -35,13 +36,21 @@ class Survey:
     expiring: list[int]
 
 
-def survey(owner: Owner, session: Session, *, held: bool, resumable_turns: int | None) -> Survey:
-    rows = Checkpoint.objects.of(owner).filter(session_id=session.id).order_by("position")
+def survey(
+    owner: Owner,
+    session: Session,
+    *,
+    held: bool,
+    resumable_turns: int | None,
+    among: Collection[int] | None = None,
+) -> Survey:
+    """`among` limits it to some turns, for a display. Pruning needs them all."""
+    rows = Checkpoint.objects.of(owner).order_by("position")
+    rows = rows.filter(session_id=session.id) if among is None else rows.filter(turn_id__in=among)
     entries = [Entry(*row) for row in rows.values_list(*Entry._fields)]
     columns = ("parent_id", "checkpoint", "lease_expires_at", "deleted_at", "expired", "kept", "ran")
-    turns = list(
-        Turn.objects.of(owner).filter(session_id=session.id, stored=True).only(*columns).order_by("id")
-    )
+    stored = Turn.objects.of(owner).filter(stored=True).only(*columns).order_by("id")
+    turns = list(stored.filter(session_id=session.id) if among is None else stored.filter(id__in=among))
     expiring = (
         _beyond_policy(owner, session, turns, resumable_turns) if resumable_turns and not held else set()
     )

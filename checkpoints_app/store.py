@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from checkpoints_app import deltas
 from checkpoints_app.models import Checkpoint
-from sessions_app import seals, sql
+from sessions_app import budget, seals, sql
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import sessions, turns
@@ -73,6 +73,7 @@ def load(owner: Owner, session: Session, position: int | None) -> Payload | None
     wanted = rows.filter(position=position).first()
     if wanted is None:
         raise seals.BrokenSeal
+    budget.need(wanted.size)
     stored = seals.unseal(_place(owner, session, wanted), wanted.payload)
     bases = list(rows.filter(position__in=wanted.bases).order_by("position"))
     if len(bases) != len(wanted.bases):

@@ -14,8 +14,8 @@ x-agenthost: &agenthost
     AGENTHOST_SECRET_KEY: ${AGENTHOST_SECRET_KEY:?Make one with openssl rand -hex 32}
     DATABASE_URL: postgresql://agenthost:${DATABASE_PASSWORD:?Make one with openssl rand -hex 32}@postgres/agenthost
     CELERY_BROKER_URL: redis://redis/0
-    # The port is published on loopback, so only this machine's proxy reaches it.
-    FORWARDED_ALLOW_IPS: "*"
+    # This machine's proxy arrives from the gateway of the network below. With "*", a client could name itself.
+    FORWARDED_ALLOW_IPS: 172.29.88.1
   volumes:
     - ${AGENTS_DIR:-../examples}:/agents:ro
   restart: unless-stopped
@@ -70,6 +70,12 @@ services:
     # Nothing is lost with its messages, so it keeps no file.
     command: [redis-server, --save, ""]
     restart: unless-stopped
+
+networks:
+  default:
+    ipam:
+      config:
+        - {subnet: 172.29.88.0/24, gateway: 172.29.88.1}
 
 volumes:
   database:

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from sessions_app import seals
 from sessions_app.models import AuditEntry
-from sessions_app.scopes import idle_limit
+from sessions_app.scopes import time_limits
 
 SYSTEM = "system"
 END_USER = "end user"
@@ -66,7 +66,7 @@ def erase_reasons(which: Q, *, but: int) -> None:
 def lock_chain() -> None:
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
-            cursor.execute(f"SELECT pg_advisory_xact_lock(%s), {idle_limit()}", [_CHAIN_LOCK])
+            cursor.execute(f"SELECT pg_advisory_xact_lock(%s), {time_limits()}", [_CHAIN_LOCK])
 
 
 def reason_digest(entry: AuditEntry) -> str:

@@ -1,128 +1,139 @@
 """Runs transactions for async code on a few shared threads, so that no request holds a connection."""
 
 import asyncio
-import itertools
-import queue
+import concurrent.futures
 import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+from psycopg.errors import LockNotAvailable
 
-from sessions_app import isolation
+from sessions_app import budget, isolation, outages, scopes
 from sessions_app.conf import conf
+from sessions_app.lanes import Blocked, Job, Lane
+from sessions_app.outages import DatabaseUnavailable
+
+__all__ = ["DatabaseUnavailable", "Locked", "ahead", "look_up", "read", "write"]
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 # On SQLite, writes that are waiting join one commit, until it has held the lock for this long.
 SHARED_COMMIT_SECONDS = 0.005
+# On PostgreSQL, a job waits this long for a lock, and then gives its thread to the next user.
+LOCK_MILLISECONDS = 50
+
+_watchdog = outages.Watchdog()
+_starting = threading.Lock()
 
 
-class DatabaseUnavailable(Exception):
-    """The database could not be reached. A write that ends so may or may not have been committed."""
+class Locked(DatabaseUnavailable):
+    """Another transaction has kept a row that this one needs, usually its user's."""
 
 
 async def write(work: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
-    """Run `work` atomically, and return once that is on disk. `work` may be run twice."""
-    return await _lane(writing=True).submit(partial(work, *args, **kwargs))
-
-
-async def write_first(work: Callable[[], Result]) -> Result:
-    """Like `write`, ahead of the queue, so that a burst of turns cannot make leases run out."""
-    return await _lane(writing=True).submit(work, priority=0)
+    """Run `work` atomically, and return once that is on disk. `work` may be run several times."""
+    return await _run(_lane(writing=True), partial(work, *args, **kwargs))
 
 
 async def read(work: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
     """Run `work`, which writes nothing, without waiting for SQLite's write lock."""
-    return await _lane(writing=False).submit(partial(work, *args, **kwargs))
+    return await _run(_lane(writing=False), partial(work, *args, **kwargs))
 
 
 async def look_up(work: Callable[[], Result]) -> Result:
     """Like `read`, for one statement on a table without row-level security, which needs no transaction."""
-    return await _lane(writing=False).submit(work, atomic=False)
+    return await _run(_lane(writing=False), work, atomic=False)
 
 
-@dataclass
-class _Job:
-    work: Callable[[], Any]
-    future: asyncio.Future[Any]
-    atomic: bool
-    result: Any = None
-    error: Exception | None = None
-
-    def answer(self) -> None:
-        if self.future.cancelled():
-            return
-        if self.error:
-            self.future.set_exception(self.error)
-        else:
-            self.future.set_result(self.result)
+def ahead(work: Callable[[], Result], *, writing: bool) -> concurrent.futures.Future[Result]:
+    """Run `work` before all that waits, so that a burst of turns cannot make leases run out."""
+    future: concurrent.futures.Future[Result] = concurrent.futures.Future()
+    _lane(writing=writing).submit(Job(work, partial(_answer, future), future.cancelled), urgent=True)
+    return future
 
 
-class _Lane:
-    """A queue of jobs and the threads that work it, each with a connection of its own."""
+async def _run(lane: Lane, work: Callable[[], Result], *, atomic: bool = True) -> Result:
+    loop, reservation = asyncio.get_running_loop(), budget.current.get()
+    while True:
+        future: asyncio.Future[Result] = loop.create_future()
+        lane.submit(Job(work, partial(_answer_on, loop, future), future.cancelled, reservation, atomic))
+        before = reservation.needed if reservation else 0
+        try:
+            return await future
+        except budget.NoRoom:
+            assert reservation is not None
+        finally:
+            del future  # Its error's traceback leads back to this frame, and would keep `work` alive.
+        await reservation.reserve()
+        reservation.needed = before
 
-    def __init__(self, threads: int, run: Callable[["_Lane", list[_Job]], None]) -> None:
-        self._waiting: queue.PriorityQueue[tuple[int, int, _Job]] = queue.PriorityQueue()
-        self._arrivals = itertools.count()
-        for _ in range(threads):
-            threading.Thread(target=self._work, args=[run], name="agenthost-db", daemon=True).start()
 
-    def submit(
-        self, work: Callable[[], Result], priority: int = 1, atomic: bool = True
-    ) -> asyncio.Future[Result]:
-        future = asyncio.get_running_loop().create_future()
-        self._waiting.put((priority, next(self._arrivals), _Job(work, future, atomic)))
-        return future
+def _answer_on(loop: asyncio.AbstractEventLoop, future: Any, result: Any, error: Exception | None) -> None:
+    with suppress(RuntimeError):  # Its loop has closed.
+        loop.call_soon_threadsafe(_answer, future, result, error)
 
-    def take(self, *, wait: bool) -> _Job | None:
-        with suppress(queue.Empty):
-            while (job := self._waiting.get(wait)[2]).future.cancelled():
-                pass
-            return job
-        return None
 
-    def _work(self, run: Callable[["_Lane", list[_Job]], None]) -> None:
-        while job := self.take(wait=True):
-            jobs = [job]
-            try:
-                run(self, jobs)
-            except Exception as error:
-                for job in jobs:
-                    job.error = error
-            for job in jobs:
-                with suppress(RuntimeError):  # Its loop has closed.
-                    job.future.get_loop().call_soon_threadsafe(job.answer)
-            del job, jobs  # An idle thread must not keep a turn's data alive.
+def _answer(future: Any, result: Any, error: Exception | None) -> None:
+    with suppress(asyncio.InvalidStateError, concurrent.futures.InvalidStateError):  # It was cancelled.
+        future.set_exception(error) if error else future.set_result(result)
+
+
+def _lane(*, writing: bool) -> Lane:
+    with _starting:
+        return _lanes()[writing]
 
 
 @cache
-def _lane(*, writing: bool) -> _Lane:
-    if connection.vendor != "sqlite":
-        return _Lane(conf().database_threads, _in_own_transaction)
-    return _Lane(1, _in_shared_commit) if writing else _Lane(conf().database_threads, _without_transaction)
+def _lanes() -> tuple[Lane, Lane]:
+    """For reading, and for writing."""
+    if connection.vendor == "sqlite":
+        readers = Lane(conf().database_threads, _without_transaction, one_each=True)
+        return readers, Lane(1, _in_shared_commit, one_each=False)
+    lane = Lane(conf().database_threads, _in_own_transaction, one_each=True)
+    threading.Thread(target=_watchdog.run, args=[lane], name="agenthost-db-watchdog", daemon=True).start()
+    return lane, lane
 
 
-def _in_own_transaction(_: _Lane, jobs: list[_Job], retry: bool = True) -> None:
-    committing = False
+def _do(job: Job) -> None:
+    token = budget.current.set(job.reservation)
     try:
-        if connection.connection is None:
-            _connect()
-        with transaction.atomic() if jobs[0].atomic else nullcontext():
-            jobs[0].result = jobs[0].work()
-            committing = True
+        job.result = job.work()
+    finally:
+        budget.current.reset(token)
+
+
+def _in_own_transaction(lane: Lane, jobs: list[Job]) -> None:
+    [job], was_connected, committing = jobs, connection.connection is not None, False
+    blocked_since, job.blocked_since = job.blocked_since, None
+    scopes.lock_milliseconds.set(LOCK_MILLISECONDS)
+    try:
+        with _watchdog.watching(job):
+            if not was_connected:
+                _connect()
+            with transaction.atomic() if job.atomic else nullcontext():
+                if job.on_end:  # The watchdog has not given up on it.
+                    _do(job)
+                committing = True
+        _watchdog.note_answer()
     except (OperationalError, InterfaceError, InternalError) as error:
+        if isinstance(error.__cause__, LockNotAvailable):
+            job.blocked_since = blocked_since or time.monotonic()
+            raise (
+                Blocked if time.monotonic() < job.blocked_since + conf().database_seconds else Locked
+            ) from None
         # The connection may only have gone stale, as after a restart or a pooler's timeout. The last
         # class covers a transaction that the server ended for idling, and a server that is now a standby.
         connection.close()
-        if committing or not retry:
-            raise DatabaseUnavailable from error
-        _in_own_transaction(_, jobs, retry=False)
+        if was_connected and not committing and job.on_end:
+            return _in_own_transaction(lane, jobs)
+        if "timeout" in str(error):
+            _watchdog.note_silence(lane)
+        raise outages.unavailable(error) from error
 
 
 def _connect() -> None:
@@ -132,9 +143,16 @@ def _connect() -> None:
     except isolation.NotIsolated:
         connection.close()
         raise
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_backend_pid()")
+        # A pooler makes up the process id that it announces, and may not carry prepared statements.
+        prepares = cursor.fetchone()[0] == connection.connection.info.backend_pid
+    if wanted := str(conf().prepared_statements).lower():
+        prepares = wanted not in ("0", "false", "no", "off")
+    connection.connection.prepare_threshold = 5 if prepares else None
 
 
-def _in_shared_commit(lane: _Lane, jobs: list[_Job]) -> None:
+def _in_shared_commit(lane: Lane, jobs: list[Job]) -> None:
     """One flush for many jobs. Each has a savepoint, so that one's refusal does not undo another's work."""
     try:
         with transaction.atomic():
@@ -145,23 +163,23 @@ def _in_shared_commit(lane: _Lane, jobs: list[_Job]) -> None:
                     jobs.append(following)
     except OperationalError as error:
         connection.close()
-        raise DatabaseUnavailable from error
+        raise outages.unavailable(error) from error
 
 
-def _in_savepoint(job: _Job) -> None:
+def _in_savepoint(job: Job) -> None:
     transaction.clean_savepoints()  # Their names then repeat, so SQLite compiles each statement once.
     try:
         with transaction.atomic():
-            job.result = job.work()
+            _do(job)
     except OperationalError:
         raise  # A full disk, for one, has rolled the whole transaction back.
     except Exception as error:
         job.error = error
 
 
-def _without_transaction(_: _Lane, jobs: list[_Job]) -> None:
+def _without_transaction(_: Lane, jobs: list[Job]) -> None:
     try:
-        jobs[0].result = jobs[0].work()
+        _do(jobs[0])
     except OperationalError as error:
         connection.close()
-        raise DatabaseUnavailable from error
+        raise outages.unavailable(error) from error

@@ -11,6 +11,8 @@ from sessions_app import driver
 from sessions_app.conf import conf
 
 _across_users: ContextVar[bool] = ContextVar("agenthost_across_users", default=False)
+# How long this thread's transactions wait for a lock, if not for ever.
+lock_milliseconds: ContextVar[int] = ContextVar("agenthost_lock_milliseconds", default=0)
 
 
 class UnscopedQuery(RuntimeError):
@@ -34,7 +36,7 @@ def set_local(name: str, value: str) -> None:
     freezes. Doing both in one statement saves a round trip.
     """
     if driver.is_postgresql():
-        driver.run(f"SELECT set_config(%s, %s, true), {idle_limit()}", f"agenthost.{name}", value)
+        driver.run(f"SELECT set_config(%s, %s, true), {time_limits()}", f"agenthost.{name}", value)
 
 
 def enter(owner: Owner) -> None:
@@ -42,10 +44,12 @@ def enter(owner: Owner) -> None:
     set_local("end_user", str(owner.id))
 
 
-def idle_limit() -> str:
-    """SQL that limits how long this transaction may sit idle with its locks."""
-    milliseconds = max(int(conf().lease_seconds * 1000 / 3), 1000)
-    return f"set_config('idle_in_transaction_session_timeout', '{milliseconds}', true)"
+def time_limits() -> str:
+    """SQL that limits how long this transaction may sit idle with its locks, and wait for others'."""
+    limits = {"idle_in_transaction_session_timeout": max(int(conf().lease_seconds * 1000 / 3), 1000)}
+    if patience := lock_milliseconds.get():
+        limits["lock_timeout"] = patience
+    return ", ".join(f"set_config('{name}', '{value}', true)" for name, value in limits.items())
 
 
 @contextmanager

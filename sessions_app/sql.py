@@ -101,6 +101,88 @@ def history(owner: Owner, tip_id: int) -> bytes:
     return bytes(bodies or b"")
 
 
+def history_bytes(owner: Owner, tip_id: int) -> int:
+    size = "SELECT sum(length(body)) FROM sessions_app_item WHERE turn_id = branch.id AND NOT deleted"
+    [(total,)] = driver.run(f"{_branch()} SELECT sum(({size})) FROM branch WHERE kept", tip_id, owner.id)
+    return int(total or 0)
+
+
+# In the next statements a `+` keeps the planner off the index by user, which would walk all of their rows.
+
+
+def conversation_turns(
+    owner: Owner, session_id: int, first: int, last: int, limit: int, *, ascending: bool
+) -> list[int]:
+    """The ids of a conversation's own turns, from `first` to `last`. Its branches move no head."""
+    found = driver.run(
+        "SELECT id FROM sessions_app_turn WHERE session_id = %s AND +end_user_id = %s AND kept"
+        " AND id BETWEEN %s AND %s AND (moves_head OR NOT ran)"
+        f" ORDER BY id {'ASC' if ascending else 'DESC'} LIMIT %s",
+        *(session_id, owner.id, first, last, limit),
+    )
+    return [turn_id for (turn_id,) in found]
+
+
+def ancestors(owner: Owner, tip_id: int, limit: int) -> list[tuple[int, int | None, bool]]:
+    """The id, parent and `kept` of a turn and its nearest ancestors. Both databases stop at the limit."""
+    return driver.run(f"{_branch()} SELECT id, parent_id, kept FROM branch LIMIT %s", tip_id, owner.id, limit)
+
+
+def item_sizes(
+    owner: Owner, turn_ids: Sequence[int], first: int, last: int, limit: int, *, ascending: bool
+) -> list[tuple[int, int]]:
+    """The id and size of these turns' visible items, from `first` to `last`."""
+    # PostgreSQL would read the whole table in the order of its ids.
+    column = "+id" if driver.is_postgresql() else "id"
+    return driver.run(
+        "SELECT id, length(body) FROM sessions_app_item"
+        f" WHERE turn_id IN ({', '.join(['%s'] * len(turn_ids))})"
+        f" AND +end_user_id = %s AND {column} BETWEEN %s AND %s AND NOT deleted"
+        f" ORDER BY {column} {'ASC' if ascending else 'DESC'} LIMIT %s",
+        *(*turn_ids, owner.id, first, last, limit),
+    )
+
+
+def item_bodies(owner: Owner, ids: Sequence[int]) -> list[bytes]:
+    """Oldest first. One that has been deleted meanwhile is left out."""
+    found = driver.run(
+        f"SELECT body FROM sessions_app_item WHERE id IN ({', '.join(['%s'] * len(ids)) or 'NULL'})"
+        " AND +end_user_id = %s AND NOT deleted ORDER BY id",
+        *(*ids, owner.id),
+    )
+    return [bytes(body) for (body,) in found]
+
+
+def running_heads(owner: Owner, session_ids: Sequence[int]) -> list[tuple[int, str]]:
+    """For those of the conversations that are running a turn, its response id."""
+    return driver.run(
+        "SELECT session_id, response_id FROM sessions_app_turn"
+        " WHERE moves_head AND lease_expires_at IS NOT NULL"
+        f" AND session_id IN ({', '.join(['%s'] * len(session_ids)) or 'NULL'}) AND +end_user_id = %s",
+        *(*session_ids, owner.id),
+    )
+
+
+def first_output(owner: Owner, turn_id: int) -> int | None:
+    where = "turn_id = %s AND +end_user_id = %s AND source = 'agent'"
+    [(item_id,)] = driver.run(f"SELECT min(+id) FROM sessions_app_item WHERE {where}", turn_id, owner.id)
+    return int(item_id) if item_id else None
+
+
+def first_input(owner: Owner, session_id: int) -> bytes | None:
+    """The first item that is left of those that a client sent to a session."""
+    first = (
+        f"SELECT min({'+id' if driver.is_postgresql() else 'id'}) FROM sessions_app_item"
+        " WHERE turn_id = t.id AND source = 'client' AND NOT deleted"
+    )
+    found = driver.run(
+        f"SELECT body FROM sessions_app_item WHERE id = (SELECT ({first}) FROM sessions_app_turn t WHERE"
+        f" session_id = %s AND +end_user_id = %s AND ({first}) IS NOT NULL ORDER BY t.id LIMIT 1)",
+        *(session_id, owner.id),
+    )
+    return bytes(found[0][0]) if found else None
+
+
 def insert(row: UserData) -> None:
     """`row.save()` for a new row, without signals."""
     connection, fields = connections[DEFAULT_DB_ALIAS], _fields(type(row))[1:]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from django.db.models import Count, Sum
+
 from agenthost.admin.transcript import Node
 from checkpoints_app import liveness
 from checkpoints_app.models import Checkpoint
@@ -9,12 +11,14 @@ from sessions_app.models import Session
 
 ROW_HEIGHT, LANE_WIDTH, MAX_LANES, MAX_ROWS = 52, 18, 5, 200
 OBSOLETE = "Nothing can reach it, so pruning will delete it"
+UNSURE = "Pruning deletes it unless a turn on another page needs it"
 _TONES = {
     liveness.ENDS_A_TURN: "ends",
     liveness.RUNNING: "running",
     liveness.BASE: "base",
     liveness.HELD: "held",
     OBSOLETE: "obsolete",
+    UNSURE: "base",
 }
 
 
@@ -41,14 +45,19 @@ class Lineage:
     height: int
 
 
-def draw(session: Session, nodes: list[Node]) -> Lineage:
-    """The checkpoints that these turns wrote, with totals for the whole session."""
+def draw(session: Session, nodes: list[Node], *, whole: bool) -> Lineage:
+    """The checkpoints that these turns wrote, with totals for the session.
+
+    Unless the session is small enough to be read `whole`, only these turns count as a reason to keep one.
+    """
     user = session.end_user
-    owner = user.as_owner()
-    survey = liveness.survey(
-        owner, session, held=user.held_since is not None, resumable_turns=user.tenant.resumable_turns
-    )
+    owner, held = user.as_owner(), user.held_since is not None
     turns = {node.id: node for node in nodes}
+    survey = liveness.survey(
+        owner, session, held=held, resumable_turns=user.tenant.resumable_turns, among=None if whole else turns
+    )
+    stored = Checkpoint.objects.filter(session_id=session.id)
+    totals = stored.aggregate(count=Count("position"), size=Sum("stored_size", default=0))
     written = Checkpoint.objects.of(owner).filter(turn_id__in=turns).defer("payload", "bases")
     rows = list(written.order_by("-position")[:MAX_ROWS])[::-1]
     lanes = {branch: lane for lane, branch in enumerate(sorted({turns[row.turn_id].branch for row in rows}))}
@@ -60,7 +69,7 @@ def draw(session: Session, nodes: list[Node]) -> Lineage:
         x = LANE_WIDTH // 2 + lanes[turn.branch] % MAX_LANES * LANE_WIDTH
         y = ROW_HEIGHT // 2 + index * ROW_HEIGHT
         above = dots.get(row.parent) or _inherited(turn, newest)
-        reason = survey.reasons.get(row.position, OBSOLETE)
+        reason = survey.reasons.get(row.position, OBSOLETE if whole else UNSURE)
         dots[row.position] = newest[turn.id] = Dot(
             checkpoint=row,
             turn=turn,
@@ -73,9 +82,9 @@ def draw(session: Session, nodes: list[Node]) -> Lineage:
         )
     return Lineage(
         dots=list(dots.values()),
-        stored=len(survey.entries),
-        pruned=session.checkpoint_count - len(survey.entries),
-        size=sum(entry.stored_size for entry in survey.entries),
+        stored=totals["count"],
+        pruned=session.checkpoint_count - totals["count"],
+        size=totals["size"],
         width=min(len(lanes), MAX_LANES) * LANE_WIDTH,
         height=len(rows) * ROW_HEIGHT,
     )

@@ -1,5 +1,6 @@
 """Logging in and out, and one's own password."""
 
+import ipaddress
 from functools import partial
 from typing import Any
 
@@ -66,3 +67,11 @@ def change_password(request: Visit) -> HttpResponseBase:
         explanation="Your other browsers will be logged out.",
         button="Change password",
     )
+
+
+def client_address(request: HttpRequest) -> str:
+    """A proxy may forward `unknown`, or a name. All such clients count as one."""
+    try:
+        return str(ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0]))
+    except ValueError:
+        return "0.0.0.0"

@@ -2,8 +2,9 @@
 
 import time
 from functools import partial
+from typing import Any
 
-from django.core.paginator import Paginator
+from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -53,10 +54,7 @@ def show(request: Visit, session_id: int) -> HttpResponse:
     session = load_session(request, session_id)
     user, may_reveal = session.end_user, request.operator.may(Role.AUDITOR, session.tenant_id)
     revealed = may_reveal and str(session.id) in _reveals(request)
-    nodes = transcript.outline(user.as_owner(), session)
-    wanted = number(request, "turn")
-    found = next((index for index, node in enumerate(nodes) if node.id == wanted), 0)
-    page = Paginator(nodes, TURNS_PER_PAGE).get_page(number(request, "page", found // TURNS_PER_PAGE + 1))
+    page, branches = _page_of_turns(request, session)
     metadata = stored.decode(session.metadata) if revealed else None
     return pages.render(
         request,
@@ -67,13 +65,29 @@ def show(request: Visit, session_id: int) -> HttpResponse:
         address=session.address(user.user_id),
         metadata=items.pretty(metadata) if metadata else "",
         page=page,
-        branches=nodes[-1].branch if nodes else 0,
+        branches=branches,
         steps=transcript.steps(user.as_owner(), list(page), revealed=revealed),
-        lineage=lineage.draw(session, list(page)),
+        lineage=lineage.draw(session, list(page), whole=bool(branches)),
         revealed=revealed,
         may_reveal=may_reveal,
         may_act=request.operator.may(Role.ADMINISTRATOR, session.tenant_id),
     )
+
+
+def _page_of_turns(request: Visit, session: Session) -> "tuple[Page[Any], int]":
+    """The page that was asked for, and how many branches there are, or 0 in a session of several parts."""
+    turns, wanted, size = transcript.turns_of(session), number(request, "turn"), transcript.PART_TURNS
+    paginator: Paginator[Any] = Paginator(range(turns.count()), TURNS_PER_PAGE)
+    page = paginator.get_page(number(request, "page", 1))
+    finding = wanted and "page" not in request.GET and turns.filter(id=wanted).exists()
+    position = turns.filter(id__lt=wanted).count() if finding else max(page.start_index() - 1, 0)
+    start = position // size * size
+    nodes = transcript.outline(session, start)
+    if finding:
+        position = start + next((index for index, node in enumerate(nodes) if node.id == wanted), 0)
+        page = paginator.get_page(position // TURNS_PER_PAGE + 1)
+    page.object_list = nodes[(page.number - 1) * TURNS_PER_PAGE - start :][:TURNS_PER_PAGE]
+    return page, nodes[-1].branch if nodes and paginator.count <= size else 0
 
 
 def reveal(request: Visit, session_id: int) -> HttpResponseBase:

@@ -3,10 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from django.db.models import QuerySet
+
 from agenthost.admin import items
 from agenthost.runtime import stored
 from sessions_app.models import Item, Session, Turn
 from sessions_app.scopes import Owner
+
+# A longer session is laid out in parts of this many turns, so that a page costs the same in any session.
+PART_TURNS = 200
 
 
 @dataclass(kw_only=True, eq=False)
@@ -15,7 +20,9 @@ class Node:
 
     id: int
     number: int
+    # None if there is none, or if it is in an earlier part.
     parent: "Node | None"
+    parent_id: int | None
     branch: int = 0
     starts_branch: bool = False
     # The first turn of each other branch that leaves from this one.
@@ -33,19 +40,26 @@ class Step:
     exception: str
 
 
-def outline(owner: Owner, session: Session) -> list[Node]:
-    """Every turn, in reading order. A failed turn that nothing continues stays where it was tried."""
-    turns = Turn.objects.of(owner).filter(session_id=session.id).order_by("id")
-    rows = list(turns.values_list("id", "parent_id", "kept"))
+def turns_of(session: Session) -> QuerySet[Turn]:
+    """Needs `across_users()`. Naming the user too would make SQLite read each row, and not just the index."""
+    return Turn.objects.filter(session_id=session.id).order_by("id")
+
+
+def outline(session: Session, start: int) -> list[Node]:
+    """One part's turns, in reading order. A failed turn that nothing continues stays where it was tried."""
+    turns = turns_of(session)
+    rows = list(turns.values_list("id", "parent_id", "kept")[start : start + PART_TURNS])
     continued = {parent_id for _, parent_id, _ in rows}
     nodes: dict[int | None, Node] = {}
-    tips: dict[int, int | None] = {1: None}
-    for number, (turn_id, parent_id, kept) in enumerate(rows, 1):
+    # Branches are numbered within their part, from its start, so that no two get the same number.
+    first = start + 1
+    tips: dict[int, int | None] = {first: rows[0][1] if rows else None}
+    for number, (turn_id, parent_id, kept) in enumerate(rows, first):
         parent = nodes.get(parent_id)
-        node = nodes[turn_id] = Node(id=turn_id, number=number, parent=parent)
-        node.branch = parent.branch if parent else 1
+        node = nodes[turn_id] = Node(id=turn_id, number=number, parent=parent, parent_id=parent_id)
+        node.branch = parent.branch if parent else first
         if tips[node.branch] != parent_id:
-            node.branch, node.starts_branch = len(tips) + 1, True
+            node.branch, node.starts_branch = len(tips) + first, True
             tips[node.branch] = parent_id
             if parent:
                 parent.forks.append(node)

@@ -54,11 +54,9 @@ def _held_by(value: Any) -> Iterable[Any]:
     kind = type(value)
     if kind is FunctionType:
         own = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-        return own + (
-            list(_named(value.__code__, value.__globals__)) if _is_authors(value.__module__) else []
-        )
+        return own + (list(_named(value.__code__, value.__globals__)) if is_authors(value.__module__) else [])
     if issubclass(kind, type):
-        return vars(value).values() if _is_authors(value.__module__) else ()
+        return vars(value).values() if is_authors(value.__module__) else ()
     holds = (
         issubclass(kind, (*CONTAINERS, MethodType, partial, staticmethod, classmethod))
         or kind.__name__ == "cell"
@@ -70,11 +68,11 @@ def _named(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
     for name in namespace.keys() & code.co_names:
         if type(value := namespace[name]) is not ModuleType:
             yield value
-        elif _is_authors(value.__name__):
+        elif is_authors(value.__name__):
             yield from (held for name, held in vars(value).items() if name in code.co_names)
     for inner in filter(inspect.iscode, code.co_consts):
         yield from _named(inner, namespace)
 
 
-def _is_authors(module: object) -> bool:
+def is_authors(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] != "agenthost" and not is_library(module)

@@ -2,7 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Protocol
+
+from agenthost.protocol.wire import lossless_json
 
 
 class AnonymousUserError(RuntimeError):
@@ -22,7 +25,7 @@ class Checkpoints(ABC):
 
     async def save(self, value: Any, *, label: str = "") -> None:
         """Store a JSON value durably."""
-        await self.save_bytes("json", json.dumps(value, allow_nan=False).encode(), label=label)
+        await self.save_bytes("json", lossless_json(value, "A checkpoint"), label=label)
 
     async def latest(self) -> Any:
         """This turn's newest value, else its nearest ancestor's, else None."""
@@ -35,9 +38,12 @@ class Memory(Protocol):
 
     async def get(self, key: str, default: Any = None) -> Any: ...
 
-    async def put(self, key: str, value: Any) -> None: ...
+    async def put(self, key: str, value: Any, *, _folder: Sequence[str] = ()) -> None: ...
 
     async def delete(self, key: str) -> None: ...
 
     async def items(self) -> list[tuple[str, Any]]:
         """Every key and value, sorted by key."""
+
+    def _newest(self, folder: Sequence[str], batch: int) -> AsyncGenerator[list[tuple[str, Any]], None]:
+        """The entries that may have been put in `folder` or below it, newest first, in growing batches."""

@@ -1,18 +1,23 @@
 """What the API's views share: async dispatch, and reading bodies and queries."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from django.http import HttpRequest
 from rest_framework.views import APIView
 
-from agenthost.api.rendering import body_too_large, error_response
+from agenthost.api.bodies import too_large
+from agenthost.api.rendering import error_response
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.fields import Fields
 from agenthost.protocol.wire import parse_body
+from agenthost.runtime import threads
 from agenthost.runtime.paging import Page
 from sessions_app.conf import conf
 
+Result = TypeVar("Result")
+INLINE_BYTES = 32 * 2**10
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
@@ -37,12 +42,28 @@ class AsyncView(APIView):
         return response
 
 
+async def parsed_body(request: HttpRequest, parse: Callable[[Fields], Result]) -> Result:
+    """A large one is parsed on a thread, so that other users' streams go on."""
+    read = getattr(request, "read_body", None)
+    body = await read() if read else _buffered(request)
+
+    def parse_all() -> Result:
+        return parse(Fields(parse_body(body, conf().max_body_values)))
+
+    return await threads.for_host(parse_all) if len(body) > INLINE_BYTES else parse_all()
+
+
 def body_of(request: HttpRequest) -> Fields:
-    # Not `request.body`, whose limit is a setting of the whole project.
+    """For a view that has a thread of its own."""
+    return Fields(parse_body(_buffered(request), conf().max_body_values))
+
+
+def _buffered(request: HttpRequest) -> bytes:
+    """The body that Django's own handler has read. The limit of `request.body` is the whole project's."""
     body = request.read(conf().max_body_bytes + 1)
     if len(body) > conf().max_body_bytes:
-        raise body_too_large()
-    return Fields(parse_body(body))
+        raise too_large(conf().max_body_bytes)
+    return body
 
 
 def query_text(request: HttpRequest, name: str) -> str | None:

@@ -3,12 +3,14 @@
 from django.http import HttpRequest, HttpResponse
 
 from agenthost.agents.turn import Identity
-from agenthost.api.base import AsyncView, body_of, page_of, query_text
+from agenthost.api.base import AsyncView, page_of, parsed_body, query_text
 from agenthost.api.rendering import json_response
 from agenthost.protocol.errors import invalid
+from agenthost.protocol.fields import Fields
+from agenthost.protocol.items import Item
 from agenthost.protocol.parse_items import parse_items
 from agenthost.protocol.request import parse_metadata
-from agenthost.runtime import conversations
+from agenthost.runtime import conversations, listing
 from agenthost.runtime.purging import purge
 from sessions_app import db
 
@@ -19,12 +21,11 @@ class Conversations(AsyncView):
     async def get(self, request: HttpRequest, identity: Identity) -> HttpResponse:
         """List the caller's conversations by last activity."""
         agent, page = query_text(request, "agent"), page_of(request)
-        return json_response(await db.read(conversations.list_own, identity, agent, page))
+        return json_response(await listing.list_own(identity, agent, page))
 
     async def post(self, request: HttpRequest, identity: Identity) -> HttpResponse:
         """Create a conversation. Its first turn chooses its agent."""
-        body = body_of(request)
-        metadata, items = parse_metadata(body), parse_items(body, "items", ITEMS_PER_CALL)
+        metadata, items = await parsed_body(request, lambda body: (parse_metadata(body), _items(body)))
         return json_response(await db.write(conversations.create, identity, metadata, items))
 
 
@@ -37,7 +38,10 @@ class ConversationDetail(AsyncView):
 
     async def post(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
         """Replace a conversation's metadata."""
-        address, body = _address(request, identity, conversation_id), body_of(request)
+        address, body = (
+            _address(request, identity, conversation_id),
+            await parsed_body(request, lambda body: body),
+        )
         if "metadata" not in body.values:
             body.require("metadata")
         return json_response(await db.write(conversations.update, address, parse_metadata(body)))
@@ -57,7 +61,7 @@ class ConversationItems(AsyncView):
     async def post(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
         """Add items without running the agent."""
         address = _address(request, identity, conversation_id)
-        if not (items := parse_items(body_of(request), "items", ITEMS_PER_CALL)):
+        if not (items := await parsed_body(request, _items)):
             raise invalid("items", "must hold at least one item")
         return json_response(await db.write(conversations.add_items, address, items))
 
@@ -76,6 +80,10 @@ class ConversationItem(AsyncView):
         """Delete an item, and return its conversation."""
         address = _address(request, identity, conversation_id)
         return json_response(await db.write(conversations.delete_item, address, item_id))
+
+
+def _items(body: Fields) -> list[Item]:
+    return parse_items(body, "items", ITEMS_PER_CALL)
 
 
 def _address(request: HttpRequest, identity: Identity, key: str) -> conversations.Address:

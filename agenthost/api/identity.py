@@ -4,16 +4,17 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import cache
 
 import jwt
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from agenthost.agents.turn import Identity
-from agenthost.api import headers
+from agenthost.api import headers, jwks
 from agenthost.protocol.errors import ApiError
-from sessions_app import db
+from agenthost.runtime import threads
+from sessions_app import db, outages
 from sessions_app.conf import conf
 from sessions_app.models import DEFAULT_TENANT, TENANT_NAME
 from sessions_app.stores import keys
@@ -64,7 +65,7 @@ async def _api_key(request: HttpRequest) -> Identity:
 async def _jwt(request: HttpRequest) -> Identity:
     token, given = headers.bearer_token(request), conf()
     try:
-        key = await asyncio.to_thread(_jwks(given.jwt_jwks_url).get_signing_key_from_jwt, token)
+        key = await jwks.keys_at(given.jwt_jwks_url).get(jwt.get_unverified_header(token).get("kid"))
         claims = jwt.decode(
             token,
             key.key,
@@ -74,9 +75,6 @@ async def _jwt(request: HttpRequest) -> Identity:
             leeway=_CLOCK_SKEW_SECONDS,
             options={"require": ["exp", "iss", "aud"]},
         )
-    except jwt.PyJWKClientConnectionError:
-        message = "The identity provider's keys cannot be fetched."
-        raise ApiError(503, "identity_provider_unavailable", message, retry_after=5) from None
     except (jwt.PyJWTError, TypeError, ValueError) as error:  # The last two: a key of another algorithm.
         raise ApiError(
             401, "invalid_token", f"The bearer token was refused: {type(error).__name__}."
@@ -92,17 +90,18 @@ async def _jwt(request: HttpRequest) -> Identity:
 
 async def _custom(request: HttpRequest) -> Identity:
     provider = import_string(conf().identity)
-    found = await (provider(request) if inspect.iscoroutinefunction(provider) else db.read(provider, request))
+    if inspect.iscoroutinefunction(provider):
+        found = await provider(request)
+    else:
+        try:
+            found = await asyncio.wrap_future(threads.for_sign_in(provider, request))
+        except (OperationalError, InterfaceError) as error:
+            raise outages.unavailable(error) from error
     if found is None:
         raise ApiError(401, "invalid_credentials", "The request's credentials were refused.")
     if not isinstance(found, Identity):
         raise TypeError(f"{conf().identity} must return an agenthost.Identity or None.")
     return found
-
-
-@cache
-def _jwks(url: str) -> jwt.PyJWKClient:
-    return jwt.PyJWKClient(url, timeout=5)
 
 
 _PROVIDERS: dict[str, Callable[[HttpRequest], Awaitable[Identity]]] = {

@@ -1,5 +1,6 @@
 """The API's middleware. `urls.py` wraps it around each view, so no project's settings can leave it out."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from functools import wraps
@@ -10,6 +11,7 @@ from django.db import ProgrammingError, transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
+from agenthost.agents.turn import Identity
 from agenthost.api import headers, local_mode
 from agenthost.api.identity import identify
 from agenthost.api.rendering import error_response
@@ -18,9 +20,9 @@ from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.ids import new_id
 from agenthost.runtime import refusals
-from sessions_app import db, seals
+from agenthost.runtime.callers import key_of
+from sessions_app import budget, db, seals
 from sessions_app.conf import conf
-from sessions_app.stores.usage import OverLimit
 
 logger = logging.getLogger(__name__)
 # Async, though the type of what `as_view()` returns does not say so.
@@ -65,6 +67,7 @@ def identified(view: View) -> View:
         except ApiError as error:
             await refusals.record(error.code)
             raise
+        _reserve_for(identity)
         try:
             response: HttpResponseBase = await view(request, identity=identity, **kwargs)
         except seals.BrokenSeal:
@@ -73,6 +76,15 @@ def identified(view: View) -> View:
         return response
 
     return envelope(wrapper)
+
+
+def _reserve_for(identity: Identity) -> None:
+    """Count this request against its user, until its task has sent the answer."""
+    reservation, task = budget.Reservation(key_of(identity)), asyncio.current_task()
+    assert task is not None
+    reservation.enter()
+    task.add_done_callback(lambda _: reservation.leave())
+    budget.current.set(reservation)
 
 
 def _allowed_origin(request: HttpRequest) -> str | None:
@@ -101,9 +113,13 @@ def _as_api_error(error: Exception) -> ApiError:
     match error:
         case ApiError():
             return error
-        case OverLimit():
+        case budget.OverLimit():
             message = f"The limit {error.limit} has been reached."
             return ApiError(429, "rate_limit_exceeded", message, retry_after=error.retry_after)
+        case budget.ProcessFull():
+            return ApiError(503, "server_busy", "This server holds all the data that it may.", retry_after=1)
+        case db.Locked():
+            return ApiError(503, "user_locked", "This user's data is locked by other work.", retry_after=2)
         case db.DatabaseUnavailable():
             return ApiError(503, "database_unavailable", "The database is unavailable.", retry_after=2)
         case DisallowedHost():

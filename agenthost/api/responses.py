@@ -8,7 +8,7 @@ from django.http.response import HttpResponseBase
 from agenthost.agents import registry
 from agenthost.agents.turn import Identity
 from agenthost.api import headers
-from agenthost.api.base import AsyncView, body_of, page_of, query_choice, query_integer
+from agenthost.api.base import AsyncView, page_of, parsed_body, query_choice, query_integer
 from agenthost.api.rendering import event_stream, json_response
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
@@ -26,7 +26,7 @@ from sessions_app import db
 class Responses(AsyncView):
     async def post(self, request: HttpRequest, identity: Identity) -> HttpResponseBase:
         """Run a turn."""
-        wanted = parse_request(body_of(request).values)
+        wanted = await parsed_body(request, lambda body: parse_request(body.values))
         agent = await choose_agent(identity, wanted)
         started = await supervisor().start(identity, agent, wanted, _trace(request))
         if not isinstance(started, Run):

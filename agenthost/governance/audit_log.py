@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from agenthost.governance.errors import Refused
-from agenthost.protocol.wire import encode
+from agenthost.protocol.wire import encode, on_one_line
 from sessions_app import audit
 from sessions_app.conf import conf
 from sessions_app.models import AuditEntry
@@ -50,8 +50,8 @@ def verify(head: str = "") -> Verdict:
         raise Refused(400, "invalid_value", message, param="head")
     known = {int(earlier[1]): earlier[2]} if earlier else {}
     number, mac, problem = 0, "", ""
-    for entry in (entry for page in _pages(AuditEntry.objects.all()) for entry in page):
-        if problem := _problem(entry, number, mac, known):
+    for entry, erased in _with_erasures(_pages(AuditEntry.objects.all())):
+        if problem := _problem(entry, number, mac, known, erased):
             break
         number, mac = entry.id, entry.mac
     if not problem and (reached := max(known, default=0)) > number:
@@ -76,25 +76,34 @@ def as_dict(entry: AuditEntry) -> dict[str, Any]:
 
 def json_lines(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:
     for page in _pages(entries):
-        yield b"".join(encode(as_dict(entry)) + b"\n" for entry in page)
+        yield b"".join(on_one_line(encode(as_dict(entry))) + b"\n" for entry in page)
 
 
-def _problem(entry: AuditEntry, previous: int, previous_mac: str, known: dict[int, str]) -> str:
+def _problem(entry: AuditEntry, previous: int, previous_mac: str, known: dict[int, str], erased: bool) -> str:
     if entry.id != previous + 1:
         return f"Entry {previous + 1} is missing."
-    if not audit.follows(entry, previous_mac) or not _reason_is_sound(entry):
+    if not audit.follows(entry, previous_mac) or not _reason_is_sound(entry, erased):
         return f"Entry {entry.id} was altered."
     if known.get(entry.id, entry.mac) != entry.mac:
         return f"Entry {entry.id} is not the head that was given: the log was cut off and written anew."
     return ""
 
 
-def _reason_is_sound(entry: AuditEntry) -> bool:
+def _reason_is_sound(entry: AuditEntry, erased: bool) -> bool:
     if entry.reason:
         return audit.reason_digest(entry) == entry.reason_digest
     # Only an erasure, which is in the chain itself, may have emptied it.
-    erasures = Q(action="erase.user", subject=entry.subject) | Q(action="erase.tenant", tenant=entry.tenant)
-    return not entry.reason_digest or AuditEntry.objects.filter(erasures).exists()
+    return not entry.reason_digest or erased
+
+
+def _with_erasures(pages: Iterator[list[AuditEntry]]) -> Iterator[tuple[AuditEntry, bool]]:
+    """Each entry, and whether its subject or its tenant has been erased."""
+    for page in pages:
+        emptied = [entry for entry in page if entry.reason_digest and not entry.reason]
+        users = AuditEntry.objects.filter(action="erase.user", subject__in={one.subject for one in emptied})
+        tenants = AuditEntry.objects.filter(action="erase.tenant", tenant__in={one.tenant for one in emptied})
+        erased = {*users.values_list("subject", flat=True), *tenants.values_list("tenant", flat=True)}
+        yield from ((entry, entry.subject in erased or entry.tenant in erased) for entry in page)
 
 
 def _pages(entries: QuerySet[AuditEntry]) -> Iterator[list[AuditEntry]]:

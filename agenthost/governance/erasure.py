@@ -65,6 +65,8 @@ def erase_tenant(tenant: Tenant, *, actor: str, reason: str) -> Erasure:
         if not held and not Tenant.objects.filter(id=tenant.id).update(erasing=True):
             raise Refused(404, "not_found", "This tenant has already been erased.")
         erasure = _open(Scope.TENANT, tenant.name, actor, reason, held=held)
+    if not held:
+        commit.cancel_in_tenant(tenant.id)
     return _carry_out(erasure)
 
 

@@ -6,6 +6,7 @@ import time
 import zipfile
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import quote
 
 from django.utils import timezone
 
@@ -57,10 +58,18 @@ def _session_name(owner: Owner, session: Session, taken: set[str]) -> str:
 
 
 def _folder(owner: Owner, agent: str) -> str:
-    name = owner.user_id.encode()
+    name = _portable(owner.user_id).encode()
     if len(name) > MAX_NAME_BYTES:
         name = name[:MAX_NAME_BYTES] + b"~" + hashlib.sha256(name).hexdigest()[:16].encode()
-    return f"a-{agent}/u-{name.decode(errors='ignore')}" if name else f"a-{agent}"
+    folder = f"a-{_portable(agent)}"
+    return f"{folder}/u-{name.decode(errors='ignore')}" if name else folder
+
+
+def _portable(name: str) -> str:
+    """With percent signs for what Windows refuses in a name, and for what cannot be seen."""
+    body = name.rstrip(". ")
+    safe = (char if char.isprintable() and char not in '"<>*?:|%' else quote(char) for char in body)
+    return "".join(safe) + "".join(f"%{ord(char):02X}" for char in name[len(body) :])
 
 
 def _json(value: Any) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """Tenants, their policy, and suspensions. Admission reads these rows, so a change applies at once."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -8,6 +9,7 @@ from django.db.models.functions import Coalesce
 
 from agenthost.agents import registry
 from agenthost.governance.errors import Refused, checked_reason, locked_user
+from agenthost.runtime import commit
 from sessions_app import audit
 from sessions_app.conf import conf
 from sessions_app.models import TENANT_NAME, EndUser, Session, Tenant
@@ -57,6 +59,13 @@ def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str
         if changes:
             Tenant.objects.filter(id=tenant.id).update(**wanted)
             audit.record("policy.change", actor=actor, tenant=tenant.name, reason=reason, changes=changes)
+    # Once the change is committed, so that no turn can be admitted after the sweep.
+    if "suspended" in changes and wanted["suspended"]:
+        transaction.on_commit(partial(commit.cancel_in_tenant, tenant.id))
+    if "suspended_agents" in changes:
+        transaction.on_commit(
+            partial(commit.cancel_in_tenant, tenant.id, session__agent__in=wanted["suspended_agents"])
+        )
     if "resumable_turns" in changes and wanted["resumable_turns"]:
         _have_pruning_revisit(tenant)
     return changes
@@ -82,6 +91,8 @@ def suspend_user(owner: Owner, suspended: bool, *, actor: str, reason: str = "")
         if locked_user(owner).suspended == suspended:
             return False
         EndUser.objects.of(owner).update(suspended=suspended)
+        if suspended:
+            commit.cancel_running(owner)
         action = "user.suspend" if suspended else "user.unsuspend"
         audit.record(action, actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason)
     return True

@@ -7,7 +7,7 @@ from typing import Any
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Response
-from agenthost.protocol.wire import encode, well_formed
+from agenthost.protocol.wire import encode, on_one_line, well_formed
 
 DONE = b"data: [DONE]\n\n"
 HEARTBEAT = b": keep-alive\n\n"
@@ -16,7 +16,7 @@ _REASONING_DELTA = b"response.reasoning_summary_text.delta"
 
 
 def frame(kind: str, sequence: int, fields: dict[str, Any]) -> bytes:
-    data = encode({"type": kind, "sequence_number": sequence, **fields})
+    data = on_one_line(encode({"type": kind, "sequence_number": sequence, **fields}))
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
 
 
@@ -141,7 +141,7 @@ class EventWriter:
     def _delta(self, text: str) -> None:
         self._text += text.encode()
         if self._send:
-            self._send(self._delta_frame % (self.sequence, encode(text)))
+            self._send(self._delta_frame % (self.sequence, on_one_line(encode(text))))
         self.sequence += 1
 
     def _finish(self, item: Item) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +11,8 @@ import msgspec
 from agenthost.protocol.errors import ApiError, invalid
 
 MAX_DEPTH = 64
+_MAYBE_NO_STRING_KEY = re.compile(r'"(-?[0-9][0-9.e+-]*|true|false|null)":')
+_COUNTED_AT_ONCE = 2**16
 _encoder = msgspec.json.Encoder()
 
 
@@ -26,6 +29,28 @@ def encode(value: Any) -> bytes:
 def json_text(value: Any) -> str:
     """Well-formed JSON text for a value that came from an agent."""
     return well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain))
+
+
+def on_one_line(encoded: bytes) -> bytes:
+    """JSON without the characters at which Python's `splitlines`, and so httpx, would break a line."""
+    if not encoded.isascii():
+        for character in "\x85\u2028\u2029":
+            encoded = encoded.replace(character.encode(), b"\\u%04x" % ord(character))
+    return encoded
+
+
+def lossless_json(value: Any, what: str) -> bytes:
+    """JSON for a value that an agent expects back as it was. Python would turn any key into a string."""
+    text = json.dumps(value, allow_nan=False, separators=(",", ":"))
+    waiting = [value] if _MAYBE_NO_STRING_KEY.search(text) else []
+    while waiting:
+        if isinstance(member := waiting.pop(), dict):
+            for key in (key for key in member if not isinstance(key, str)):
+                raise TypeError(f"{what} has a key of type {type(key).__name__}. JSON's keys are strings.")
+            waiting += member.values()
+        elif isinstance(member, list | tuple):
+            waiting += member
+    return text.encode()
 
 
 def json_value(text: str) -> object:
@@ -48,10 +73,15 @@ def _plain(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=str)
 
 
-def parse_body(body: bytes) -> dict[str, Any]:
+def parse_body(body: bytes | bytearray, most_values: float = math.inf) -> dict[str, Any]:
     """A request's JSON object, made safe to store and to send on. An empty body is `{}`."""
     try:
-        parsed = json.loads(body or b"{}")
+        text = body.decode(json.detect_encoding(body), "surrogatepass")
+        if len(text) > most_values and _has_more_values(text, most_values):
+            message = f"The body holds more than the limit of {most_values} JSON values."
+            raise ApiError(413, "request_too_large", message, param="body")
+        # A function in Python lets other threads run between long numbers, which are slow to read.
+        parsed = json.loads(text or "{}", parse_int=lambda digits: int(digits))
     except RecursionError:
         raise _too_deep("body") from None
     except ValueError as error:
@@ -60,6 +90,24 @@ def parse_body(body: bytes) -> dict[str, Any]:
         raise invalid("body", "must be a JSON object")
     names = {well_formed(key): value for key, value in parsed.items()}
     return {name: _cleaned(value, name[:64], MAX_DEPTH - 1) for name, value in names.items()}
+
+
+def _has_more_values(text: str, most: float) -> bool:
+    """Counts without parsing, which for 16 MiB of `[],` would take seconds and most of a gigabyte."""
+    count, in_string, carried = 0, False, ""
+    for start in range(0, len(text), _COUNTED_AT_ONCE):
+        piece = carried + text[start : start + _COUNTED_AT_ONCE]
+        if "\\" in piece:
+            piece = piece.replace("\\\\", "").replace('\\"', "")
+        carried = "\\" if piece.endswith("\\") else ""
+        parts = piece.split('"')
+        outside = "".join(parts[in_string::2])
+        # A valid text has a separator for every two strings, and an invalid one must not count for ever.
+        count += max(outside.count(",") + outside.count("[") + outside.count("{"), len(parts) // 4)
+        in_string ^= len(parts) % 2 == 0
+        if count > most:
+            return True
+    return False
 
 
 def _cleaned(value: Any, param: str, depth: int) -> Any:

@@ -20,7 +20,7 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, stored
 from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app import store as checkpoints
-from sessions_app import seals, sql
+from sessions_app import budget, seals, sql
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
@@ -41,6 +41,8 @@ class Admitted:
     checkpoint: checkpoints.Payload | None
     pauses: pauses.Pauses
     trace: dict[str, str]
+    # The size of the history and the input.
+    history_bytes: int
     user_key: str
     rewind: Rewind | None
     resumed: bool = False
@@ -58,7 +60,7 @@ def admit(
     direct_callers.check_options(identity, agent.name, inspection, request.echo)
     items = inputs.resolve_references(owner, request.input, "input")
     session, parent = _named_place(owner, agent.name, request)
-    history = turns.history(owner, parent.id if parent else None)
+    history, history_bytes = history_of(owner, parent)
     replies = pauses.find_replies(owner, agent.name, items)
     if replies.pending and not request.store:
         raise invalid("store", "must be true to answer an approval, since the tool's result has to be kept")
@@ -68,7 +70,8 @@ def admit(
     left = pauses.left_behind(owner, agent.name, items)
     if session is None and replies.pending:
         session, parent = _place_of_pause(owner, replies)
-        history, items = turns.history(owner, parent.id), pauses.new_part_of_replay(items, replies)
+        history, history_bytes = history_of(owner, parent)
+        items = pauses.new_part_of_replay(items, replies)
     elif session is None:
         session = sessions.create(owner, agent.name, Session.Kind.CHAIN, ids.new_partition())
         items = pauses.with_missed_results(owner, items, replies)
@@ -86,13 +89,16 @@ def admit(
     turn = child_of(owner, session, parent)
     if (rewound := rewind(owner, parent)) and rewound.base:
         turn.state, turn.checkpoint = rewound.base.state, rewound.base.checkpoint
+    budget.need(len(turn.state))
     state = stored.open_state(owner, session, turn.state)
     checkpoint = checkpoints.load(owner, session, turn.checkpoint)
     usage.take_turn(user)
+    if request.background and turns.unfinished(owner).count() >= conf().max_user_requests:
+        raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
 
     _insert(owner, turn, identity, agent, request, trace)
-    stored.add_items(owner, turn, stored.Source.HOST, plan.told)
-    stored.add_items(owner, turn, stored.Source.CLIENT, items)
+    history_bytes += stored.add_items(owner, turn, stored.Source.HOST, plan.told)
+    history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
     if request.background:
         _announce_queued(owner, turn, request.echo)
     if not approvals.claim(owner, turn, plan.claims):
@@ -108,9 +114,22 @@ def admit(
         checkpoint=checkpoint,
         pauses=pauses.sort_out(owner, turn, items, first_attempt=True),
         trace=trace,
+        history_bytes=history_bytes,
         user_key=opaque_ids.user_key(user, agent.name),
         rewind=rewound and rewound.with_told(plan.told),
     )
+
+
+def history_of(owner: Owner, parent: Turn | None) -> tuple[list[bytes], int]:
+    """What a child of `parent` inherits, and its size. It is read only once there is room for it."""
+    size = turns.history_bytes(owner, parent)
+    if size > conf().max_history_bytes:
+        message = (
+            f"The history is over the limit of {conf().max_history_bytes} bytes. Delete items, or start anew."
+        )
+        raise ApiError(400, "context_length_exceeded", message, param="input")
+    budget.need(size)
+    return turns.history(owner, parent.id if parent else None), size
 
 
 def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
@@ -125,6 +144,7 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
     )
     if parent:
         turn.parent_id, turn.open_approvals = parent.id, parent.open_approvals
+        turn.history_bytes = parent.history_bytes
         turn.stale_since = parent.stale_since  # Until it commits a state of its own.
     if parent and not parent.stale_since:
         turn.state, turn.checkpoint = parent.state, parent.checkpoint

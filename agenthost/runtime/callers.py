@@ -3,7 +3,13 @@
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError
 from sessions_app.models import EndUser, Tenant
+from sessions_app.scopes import Owner
 from sessions_app.stores import owners
+
+
+def key_of(caller: Identity | Owner) -> tuple[str, str]:
+    """What a process tells its users apart by, to give each a fair share."""
+    return caller.tenant, caller.user_id or ""
 
 
 def existing(identity: Identity, *, lock: bool = False) -> EndUser | None:
@@ -22,6 +28,17 @@ def locked(identity: Identity) -> EndUser:
     if user.erasing:
         raise ApiError(409, "erasure_in_progress", "This user's data is being erased.", retry_after=5)
     return user
+
+
+def is_shut_out(user: EndUser, agent: str) -> bool:
+    tenant = user.tenant
+    return (
+        user.suspended
+        or user.erasing
+        or tenant.suspended
+        or tenant.erasing
+        or agent in tenant.suspended_agents
+    )
 
 
 def _checked(user: EndUser) -> EndUser:

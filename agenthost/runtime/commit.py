@@ -15,8 +15,8 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import failures, stored, telemetry
 from sessions_app import sql
 from sessions_app.models import Turn
-from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, events, sessions, turns, usage
+from sessions_app.scopes import Owner, across_users, transaction_of
+from sessions_app.stores import approvals, events, owners, sessions, turns, usage
 
 _ENDING_KEYS = ("error", "incomplete_details", "usage", "completed_at")
 
@@ -37,6 +37,8 @@ class Kept:
     pauses: list[Pause]
     fingerprint: str
     notes: dict[str, Any]
+    # The size of its history and input.
+    history_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +75,19 @@ def cancel_running(owner: Owner, **which: Any) -> None:
         abort(owner, turn, failures.CANCELLED)
 
 
+def cancel_in_tenant(tenant_id: int, **which: Any) -> None:
+    """The same for all of a tenant's users. Call it outside any transaction."""
+    with across_users():
+        unfinished = Turn.objects.filter(tenant_id=tenant_id, lease_expires_at__isnull=False, **which)
+        busy = {
+            owners.of_row(row) for row in unfinished.select_related("end_user__tenant").only(*owners.FIELDS)
+        }
+    for owner in busy:
+        with transaction_of(owner):
+            if owners.lock(owner):
+                cancel_running(owner, **which)
+
+
 def stored_frames(owner: Owner, turn: Turn) -> list[bytes]:
     return [one for batch in events.after(owner, turn.id, -1) for one in split_frames(bytes(batch.frames))]
 
@@ -90,7 +105,9 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         "handover": b"",
         **tokens,
     }
+    output_bytes = stored.add_items(owner, turn, stored.Source.AGENT, response["output"])
     if kept:
+        values["history_bytes"] = kept.history_bytes + output_bytes
         still_open = kept.waiting + [pause.public_id for pause in kept.pauses]
         values |= {"kept": True, "checkpoint": kept.checkpoint, "open_approvals": still_open or None}
         values |= {"stale_since": None, "notes": kept.notes or None}
@@ -99,7 +116,6 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         for pause in kept.pauses:
             approvals.create(owner, turn, *pause, fingerprint=kept.fingerprint)
     sql.update_turn(owner, turn, **values)
-    stored.add_items(owner, turn, stored.Source.AGENT, response["output"])
     sessions.note_turn(owner, turn, is_head=bool(kept) and turn.moves_head)
     if turn.background:
         events.append(owner, turn, ending.first_frame, ending.frames, ends=True)

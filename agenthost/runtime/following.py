@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from django.db.models import OuterRef, Subquery
 
 from agenthost.protocol.events import DONE, HEARTBEAT, frame, split_frames
-from sessions_app import db
+from sessions_app import budget, db
 from sessions_app.conf import conf
 from sessions_app.models import EventBatch, Turn
 from sessions_app.scopes import Owner, across_users, enter
@@ -26,7 +26,7 @@ async def follow(owner: Owner, turn_id: int, after: int) -> AsyncGenerator[bytes
     while True:
         try:
             batches, ended = await db.read(_read, owner, turn_id, after)
-        except db.DatabaseUnavailable:
+        except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):
             batches, ended = [], False
             await asyncio.sleep(1)
         if batches is None:
@@ -40,7 +40,10 @@ async def follow(owner: Owner, turn_id: int, after: int) -> AsyncGenerator[bytes
         if (ended and not batches) or (batches and batches[-1].ended_at):
             yield DONE
             return
-        if len(batches) < BATCHES_PER_READ and not await poll.more_after(turn_id, after):
+        caught_up, batches = len(batches) < BATCHES_PER_READ, []
+        if reservation := budget.current.get():
+            reservation.clear()
+        if caught_up and not await poll.more_after(turn_id, after):
             yield HEARTBEAT
 
 
@@ -51,6 +54,7 @@ def _read(owner: Owner, turn_id: int, after: int) -> tuple[list[EventBatch] | No
     if turn is None or turn.deleted_at or turn.session.deleted_at:
         return None, True
     batches = events.after(owner, turn_id, after, BATCHES_PER_READ)
+    budget.need(sum(len(batch.frames) for batch in batches))
     gap = batches[0].first > after + 1 if batches else turn.ended and not events.exist(owner, turn_id)
     return None if gap else batches, turn.ended
 

@@ -7,6 +7,7 @@ from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item, is_from_agent, is_user_message, pause_answered_by
 from agenthost.runtime import stored
+from sessions_app import budget
 from sessions_app.conf import conf
 from sessions_app.scopes import Owner
 from sessions_app.stores import turns
@@ -19,8 +20,9 @@ def resolve_references(owner: Owner, items: list[Item], param: str) -> list[Item
         return items
     copies = turns.referenced_items(owner, wanted).order_by().values("public_id")
     rows = turns.visible_items(owner).filter(id__in=copies.annotate(newest=Max("id")).values("newest"))
-    if rows.aggregate(size=Sum(Length("body"), default=0))["size"] > conf().max_body_bytes:
+    if (size := rows.aggregate(size=Sum(Length("body"), default=0))["size"]) > conf().max_body_bytes:
         raise invalid(param, f"refers to more than {conf().max_body_bytes} bytes of items")
+    budget.need(size)
     found = {item["id"]: item for item in stored.decode_items(turns.bodies(rows))}
     resolved, used = [], set()
     for index, item in enumerate(items):

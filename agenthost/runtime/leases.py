@@ -24,7 +24,9 @@ def still_held(leases: Collection[int]) -> set[int | None]:
 def renew(leases: Collection[int]) -> set[int | None]:
     """Extend all of a process's leases in one statement, and return those that it still holds."""
     with across_users(write=True):
-        if _running(leases).update(lease_expires_at=turns.lease_deadline()) == len(leases):
+        # One locked row must not hold up the others. It is being written, or is renewed next time.
+        free = _running(leases).select_for_update(skip_locked=True, no_key=True).values("id")
+        if Turn.objects.filter(id__in=free).update(lease_expires_at=turns.lease_deadline()) == len(leases):
             return set(leases)
         return still_held(leases)
 

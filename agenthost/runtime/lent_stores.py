@@ -1,11 +1,13 @@
 """`turn.checkpoints` and `turn.memory`, bound to one run's owner and lease."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agenthost.agents.stores import AnonymousUserError, Checkpoints
+from agenthost.protocol.wire import lossless_json
+from agenthost.runtime import threads
 from agenthost.runtime.admission import Admitted
 from checkpoints_app import store
 from sessions_app import db
@@ -30,6 +32,10 @@ class TurnCheckpoints(Checkpoints):
         self._before_save, self._on_failure = before_save, on_failure
         self._one_at_a_time = asyncio.Lock()
 
+    def close(self) -> None:
+        """Let go of the run and its data, which an agent that keeps its `Turn` would otherwise keep too."""
+        self.newest, self._before_save, self._on_failure = None, _too_late, lambda _: None
+
     async def save(self, value: Any, *, label: str = "") -> None:
         try:
             await super().save(value, label=label)
@@ -50,13 +56,13 @@ class TurnCheckpoints(Checkpoints):
         newest = self.newest
         if newest is None or newest.codec != codec:
             return None
-        return await asyncio.to_thread(lambda: newest.data) if newest.base else newest.data
+        return await threads.for_host(lambda: newest.data) if newest.base else newest.data
 
     async def _store(self, codec: str, data: bytes, label: str) -> store.Payload:
         if len(data) > conf().max_checkpoint_bytes:
             raise ValueError(f"A checkpoint of {len(data)} bytes is over AGENTHOST_MAX_CHECKPOINT_BYTES.")
         if len(data) > _INLINE_BYTES:
-            payload = await asyncio.to_thread(store.prepare, self.newest, codec, data)
+            payload = await threads.for_host(store.prepare, self.newest, codec, data)
         else:
             payload = store.prepare(self.newest, codec, data)
         if self._turn.stored:
@@ -65,6 +71,10 @@ class TurnCheckpoints(Checkpoints):
                 store.save, self._owner, self._turn, payload, self.newest, label
             )
         return payload
+
+
+async def _too_late() -> None:
+    raise turns.LeaseLost
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,20 +87,31 @@ class TurnMemory:
         found = await db.read(self._read, key)
         return found[0][1] if found else default
 
-    async def put(self, key: str, value: Any) -> None:
+    async def put(self, key: str, value: Any, *, _folder: Sequence[str] = ()) -> None:
         self._check(key)
-        entry = memory.encode(key, value)
+        entry = lossless_json([key, value], "A memory")
         if len(entry) > conf().max_state_bytes:
             raise ValueError(f"A memory of {len(entry)} bytes is over AGENTHOST_MAX_STATE_BYTES.")
-        await db.write(self._write, key, entry)
+        await db.write(self._write, key, entry, _folder)
 
     async def delete(self, key: str) -> None:
         self._check(key)
-        await db.write(self._write, key, None)
+        await db.write(self._write, key, None, ())
 
     async def items(self) -> list[tuple[str, Any]]:
         self._check("")
         return await db.read(self._read, None)
+
+    async def _newest(self, folder: Sequence[str], batch: int) -> AsyncGenerator[list[tuple[str, Any]], None]:
+        def read(before: int | None, limit: int) -> list[tuple[int, str, Any]]:
+            enter(self._owner)
+            return memory.newest(self._owner, self._turn.session.agent, folder, before, limit)
+
+        self._check("")
+        before = None
+        while found := await db.read(read, before, batch):
+            yield [(key, value) for _, key, value in found]
+            before, batch = found[-1][0], min(4 * batch, 1000)
 
     def _check(self, key: object) -> None:
         if not self._owner.user_id:
@@ -102,6 +123,6 @@ class TurnMemory:
         enter(self._owner)
         return memory.entries(self._owner, self._turn.session.agent, key)
 
-    def _write(self, key: str, entry: bytes | None) -> None:
+    def _write(self, key: str, entry: bytes | None, folder: Sequence[str]) -> None:
         held = turns.hold(self._owner, self._turn)
-        memory.replace(self._owner, self._turn.session.agent, key, entry, held=held)
+        memory.replace(self._owner, self._turn.session.agent, key, entry, folder, held=held)

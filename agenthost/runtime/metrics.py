@@ -1,6 +1,6 @@
 """What /metrics shows: this instance's counters, and gauges that the database holds for all instances."""
 
-import asyncio
+import math
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from agenthost.runtime import telemetry
+from agenthost.runtime import telemetry, threads, workers
 from checkpoints_app.models import PruneRun
 from sessions_app import db
 from sessions_app.models import Turn
@@ -23,7 +23,9 @@ DIRECTORY = "PROMETHEUS_MULTIPROC_DIR"
 
 
 async def render() -> bytes:
-    counted = await asyncio.to_thread(generate_latest, process_registry())
+    counted = b""
+    with telemetry.harmless():
+        counted = await threads.for_host(generate_latest, process_registry())
     with suppress(db.DatabaseUnavailable):
         return counted + generate_latest(_Fixed(await db.read(_from_database)))
     return counted
@@ -57,7 +59,13 @@ def _from_database() -> list[Metric]:
     totals = ("checkpoints_deleted", "sessions_expired", "bytes_freed")
     freed = PruneRun.objects.aggregate(*(Sum(total) for total in totals))
     last = PruneRun.objects.exclude(finished_at=None).order_by("-started_at").first()
+    working = workers.survey()
+    silent = math.inf if working.silent_seconds is None else working.silent_seconds
     return [
+        GaugeMetricFamily("agenthost_workers", "Workers with a recent heartbeat.", working.alive),
+        GaugeMetricFamily(
+            "agenthost_worker_heartbeat_age_seconds", "The age of the newest heartbeat.", silent
+        ),
         GaugeMetricFamily("agenthost_running_turns", "Turns running on any instance.", running),
         GaugeMetricFamily(
             "agenthost_queued_turns", "Background turns that wait for a worker.", queued["count"]

@@ -1,28 +1,46 @@
 """The queue of background turns, which is the turns table. Broker messages only say "look now"."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+
+from django.db.models import Window
+from django.db.models.functions import RowNumber
 
 from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
-from agenthost.runtime import commit, failures, opaque_ids, pauses, refusals, stored
+from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, stored
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.rewinding import rewind
 from checkpoints_app import store as checkpoints
-from sessions_app import seals
+from sessions_app import budget, seals
+from sessions_app.conf import conf
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, enter
 from sessions_app.stores import owners, sessions, turns
 
 
-def waiting(agents: Collection[str], limit: int) -> list[tuple[Owner, int]]:
-    """The oldest queued turns of these agents."""
+def waiting(
+    agents: Collection[str], limit: int, running: Mapping[int, int], taken: Collection[int]
+) -> list[tuple[Owner, int]]:
+    """The next queued turns of these agents. Users take turns, and those with fewer `running` come first."""
+    share = conf().worker_user_turns
     with across_users():
-        rows = Turn.objects.filter(
+        queued = Turn.objects.filter(
             lease_expires_at__isnull=False, status=Turn.Status.QUEUED, session__agent__in=agents
+        ).exclude(id__in=taken)
+        queued = queued.exclude(end_user_id__in=[user for user, count in running.items() if count >= share])
+        ranked = queued.annotate(
+            place=Window(RowNumber(), partition_by="end_user_id", order_by="lease_expires_at")
         )
-        oldest = rows.order_by("lease_expires_at").select_related("end_user__tenant").only(*owners.FIELDS)
-        return [(owners.of_row(row), row.id) for row in oldest[:limit]]
+        # Enough that each user who is running nothing is among them, unless that many such wait.
+        first = ranked.filter(place__lte=min(limit, share)).order_by("place", "lease_expires_at")
+        rows = list(first.values_list("id", "end_user_id", "place")[: limit + len(taken)])
+        rounds = {turn_id: running.get(user, 0) + place for turn_id, user, place in rows}
+        chosen = sorted((turn_id for turn_id in rounds if rounds[turn_id] <= share), key=rounds.__getitem__)[
+            :limit
+        ]
+        found = Turn.objects.select_related("end_user__tenant").only(*owners.FIELDS).in_bulk(chosen)
+        return [(owners.of_row(found[turn_id]), turn_id) for turn_id in chosen if turn_id in found]
 
 
 def claim(owner: Owner, turn_id: int) -> Admitted | None:
@@ -31,6 +49,9 @@ def claim(owner: Owner, turn_id: int) -> Admitted | None:
     user = owners.lock(owner)
     turn = turns.by_id(owner, turn_id) if user else None
     if user is None or turn is None or turn.status != Turn.Status.QUEUED:
+        return None
+    if callers.is_shut_out(user, turn.session.agent):
+        commit.abort(owner, turn, failures.CANCELLED)
         return None
     try:
         admitted = _load(user, turn)
@@ -48,11 +69,15 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
     owner = user.as_owner()
     session = sessions.checked(owner, turn.session)
     handover = json.loads(seals.unseal(sessions.place(owner, session, "handover"), turn.handover))
-    items = stored.own_items(owner, turn, stored.Source.CLIENT)
+    parent = turns.by_id(owner, turn.parent_id) if turn.parent_id else None
+    history_bytes = turns.history_bytes(owner, parent)
+    budget.need(history_bytes + len(turn.state))
+    sent = turns.counted_bodies(turns.own_items(owner, turn, stored.Source.CLIENT))
+    items = stored.decode_items(sent)
     sorted_out = pauses.sort_out(owner, turn, items, first_attempt=turn.lease is None)
     told = stored.own_items(owner, turn, stored.Source.HOST) + sorted_out.results
     own_checkpoint = checkpoints.newest_of(owner, turn)
-    rewound = rewind(owner, turns.by_id(owner, turn.parent_id or 0)) if turn.stale_since else None
+    rewound = rewind(owner, parent) if turn.stale_since else None
     return Admitted(
         identity=Identity(
             tenant=owner.tenant,
@@ -70,6 +95,7 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
         checkpoint=checkpoints.load(owner, session, own_checkpoint or turn.checkpoint),
         pauses=sorted_out,
         trace=handover["trace"],
+        history_bytes=history_bytes + sum(map(len, sent)),
         user_key=opaque_ids.user_key(user, session.agent),
         rewind=rewound and rewound.with_told(told),
         resumed=own_checkpoint is not None,

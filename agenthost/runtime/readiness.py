@@ -1,15 +1,25 @@
-"""The readiness checks. They call no model, run none of an agent's code paths, and write nothing."""
+"""The readiness checks. They call no model, run none of an agent's code paths, and leave nothing written."""
 
+import asyncio
+import secrets
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from django.db import DatabaseError, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from agenthost.agents import registry
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
+from agenthost.runtime import threads, workers
 from agenthost.toolboxes import health
-from sessions_app import db, isolation, seals
+from sessions_app import db, isolation, outages, seals
+from sessions_app.models import Ballast
 
+ANSWER_SECONDS = 4
+# The turn's own statements use RETURNING.
+OLDEST_SQLITE = (3, 35)
+ROOM_BYTES = 2**20
 _migrated = False
 
 
@@ -20,35 +30,80 @@ class Check:
     name: str
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # True if the notes tell of a fault that is not this instance's.
+    warns: bool = False
 
 
 async def run_checks() -> list[Check]:
-    try:
-        checks = await db.read(database_checks)
-    except (db.DatabaseUnavailable, DatabaseError, isolation.NotIsolated) as error:
-        unchecked = ["Not checked, since the database is unavailable."]
-        silent = "The database does not answer. Check DATABASE_URL and the server."
-        down = Check("database", [str(error) if isinstance(error, isolation.NotIsolated) else silent])
-        checks = [down, Check("migrations", unchecked), Check("secret", unchecked)]
+    checks = await _stored_checks()
     found = {name: (await agent.inspection()).problems for name, agent in list(registry.agents.items())}
-    for check in (WORKFLOW_CHECKPOINTING, STORED_OUTPUT):
-        checks.append(Check(check, [f"{name}: {its[check]}" for name, its in found.items() if check in its]))
+    names = dict.fromkeys(
+        [WORKFLOW_CHECKPOINTING, STORED_OUTPUT, *(name for its in found.values() for name in its)]
+    )
+    for name in names:
+        problems = [f"{agent}: {its[name]}" for agent, its in found.items() if name in its]
+        if same := next((check for check in checks if check.name == name), None):
+            same.problems.extend(problems)
+        else:
+            checks.append(Check(name, problems))
+    if stuck := threads.stuck():
+        agents = ", ".join(sorted({agent for agent, _ in stuck}))
+        checks.append(Check("threads", notes=[f"{stuck.total()} threads of {agents} are stuck."], warns=True))
     if toolboxes := [box for agent in registry.agents.values() for box in agent.toolboxes]:
-        checks.append(Check("toolboxes", notes=await health.notes(toolboxes)))
+        down = await health.notes(toolboxes)
+        checks.append(Check("toolboxes", notes=down, warns=bool(down)))
     return checks
 
 
-def database_checks() -> list[Check]:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT 1")
+async def _stored_checks() -> list[Check]:
+    try:
+        # The first look at the migrations takes a while, and has only the database's own limit.
+        async with asyncio.timeout(ANSWER_SECONDS if _migrated else None):
+            checks = await asyncio.wrap_future(db.ahead(_read_checks, writing=False))
+            if not any(check.problems for check in checks):
+                await asyncio.wrap_future(db.ahead(_try_writing, writing=True))
+                outages.was_full.clear()
+            return checks
+    except (db.DatabaseUnavailable, isolation.NotIsolated) as error:
+        cause = str(error)
+    except (DatabaseError, TimeoutError) as error:
+        cause = str(outages.unavailable(error))
+    unchecked = ["Not checked, since the database is unavailable."]
+    return [Check("database", [cause]), Check("migrations", [*unchecked]), Check("secret", [*unchecked])]
+
+
+def _try_writing() -> None:
+    if outages.was_full.is_set():
+        Ballast.objects.create(data=secrets.token_hex(ROOM_BYTES // 2))
+    with (
+        connection.cursor() as cursor
+    ):  # A database that is read-only refuses this even with no row to delete.
+        cursor.execute(f"DELETE FROM {Ballast._meta.db_table} WHERE id > 0")
+
+
+def _sqlite_problems() -> list[str]:
+    if (version := connection.get_database_version()) < OLDEST_SQLITE:
+        return [f"SQLite is {'.'.join(map(str, version))}, and must be 3.35 or later. Use a newer Python."]
+    file = Path(connection.settings_dict["NAME"])
+    return [outages.FULL] if file.exists() and shutil.disk_usage(file).free < ROOM_BYTES else []
+
+
+def _read_checks() -> list[Check]:
+    database = Check("database", _sqlite_problems() if connection.vendor == "sqlite" else [])
     if missing := missing_migrations():
         behind = Check("migrations", [f"{missing} are not applied. Run `agenthost migrate`."])
-        return [Check("database"), behind, Check("secret", ["Not checked, since migrations are missing."])]
+        return [database, behind, Check("secret", ["Not checked, since migrations are missing."])]
     try:
         seals.seal(("readiness",))
     except seals.WrongSecret as error:
-        return [Check("database"), Check("migrations"), Check("secret", [str(error)])]
-    return [Check("database"), Check("migrations"), Check("secret")]
+        return [database, Check("migrations"), Check("secret", [str(error)])]
+    working = workers.survey()
+    return [
+        database,
+        Check("migrations"),
+        Check("secret"),
+        Check("workers", [], [str(working)], not working.alive),
+    ]
 
 
 def missing_migrations() -> int:

@@ -26,7 +26,7 @@ _unrecorded: Counter[tuple[str, str]] = Counter()
 
 async def record(code: str, tenant: str = "") -> None:
     """Count a refusal. An entry's `count` also covers this process's refusals since its last entry."""
-    telemetry.REFUSALS.labels(code).inc()
+    telemetry.count_refusal(code)
     kind = (code, tenant)
     _unrecorded[kind] += 1
     if time.monotonic() < _quiet_until.get(kind, 0):
@@ -43,7 +43,7 @@ async def record_mismatch(identity: Identity) -> None:
         user = owners.find(identity.tenant, identity.user_id or "")
         append(MISMATCH, identity.tenant, user.id if user else None)
 
-    telemetry.REFUSALS.labels(MISMATCH).inc()
+    telemetry.count_refusal(MISMATCH)
     with suppress(db.DatabaseUnavailable):
         await db.write(append_for_caller)
 

@@ -7,7 +7,7 @@ from agenthost.protocol.errors import ApiError, invalid, not_found
 from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.response import Response
 from agenthost.runtime import callers, commit, direct_callers, failures, rewinding, stored
-from agenthost.runtime.paging import Page, page_of
+from agenthost.runtime.paging import Branch, Page, page_of
 from sessions_app.models import EndUser, Session, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import deletion, events, turns
@@ -20,7 +20,9 @@ def retrieve(identity: Identity, response_id: str) -> Response:
 
 def input_items(identity: Identity, response_id: str, page: Page) -> dict[str, Any]:
     user, turn = _find(identity, response_id)
-    found = page_of(turns.input_items(user.as_owner(), turn), page)
+    found = page_of(
+        Branch(user.as_owner(), turn.parent_id, turn.session_id if turn.moves_head else None, turn), page
+    )
     return direct_callers.shown(identity, turn.session.agent, found)
 
 

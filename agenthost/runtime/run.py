@@ -1,33 +1,37 @@
 """Runs one admitted turn to its end, in the web process or a worker, holding no connection."""
 
 import asyncio
-import json
 import time
 import traceback
 from collections.abc import Sequence
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
 
 from asgiref.sync import ThreadSensitiveContext
 
 from agenthost.agents.history import newest
+from agenthost.agents.outputs import Usage
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Caller, Turn, running_turn
 from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import options_in
 from agenthost.protocol.response import Failure, Response
+from agenthost.protocol.wire import lossless_json
 from agenthost.runtime import (
     commit,
     direct_callers,
+    event_loop,
     failures,
     leases,
     opaque_ids,
     refusals,
     stored,
     telemetry,
+    threads,
 )
 from agenthost.runtime.admission import Admitted
+from agenthost.runtime.callers import key_of
 from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
@@ -35,7 +39,7 @@ from agenthost.toolboxes.interruptions import Halted
 from sessions_app import db, seals
 from sessions_app.conf import conf
 from sessions_app.scopes import enter
-from sessions_app.stores import approvals, owners, turns
+from sessions_app.stores import approvals, owners, turns, usage
 
 # How long a cancelled agent may take to clean up before its turn ends without it.
 CLEAN_UP_SECONDS = 2
@@ -63,6 +67,7 @@ class Run:
         self._failure: Failure | None = None
         self.exception = ""
         self._kept: commit.Kept | None = None
+        self._counted = False
 
     def stop(self, failure: Failure = failures.CANCELLED) -> None:
         """End the turn early. Once the agent has finished, this does nothing."""
@@ -82,17 +87,22 @@ class Run:
             if self.live:
                 self.live.end(self._writer.ending(response, response["output"][len(self._writer.output) :]))
             self.result.set_result(response)
+            # These point back at the run, and a cycle would keep its data until Python's next collection.
+            self._checkpoints.close()
 
     async def _run_agent(self, observation: telemetry.Observation) -> None:
         self._start_stream()
         limit = self.agent.time_limit or conf().turn_seconds
         timer = asyncio.get_running_loop().call_later(limit, self.stop, failures.TIME_LIMIT)
         # A task of its own, so that an agent that ignores cancellation cannot keep its turn open.
-        task = asyncio.create_task(self._drive(observation))
+        its_threads = threads.TurnThreads(key_of(self.owner), self.agent.name)
+        task = asyncio.create_task(self._drive(observation, its_threads))
+        event_loop.note_task(task, self.agent.name)
         await self._over.wait()
         timer.cancel()
         if self._failure and task.cancel():
             await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
+        its_threads.end()
         self._close_item()
 
     def _close_item(self) -> None:
@@ -111,14 +121,17 @@ class Run:
             if result["approval_request_id"] not in shown:
                 self._writer.add_item(result)
 
-    async def _drive(self, observation: telemetry.Observation) -> None:
+    async def _drive(self, observation: telemetry.Observation, its_threads: threads.TurnThreads) -> None:
         try:
             if self._over.is_set():
                 return
             turn = self._agents_view()
             running_turn.set(turn)
-            # Without a context of its own, one agent's sync_to_async call would stall every other's.
-            async with ThreadSensitiveContext(), aclosing(self.agent.adapter.run(turn)) as outputs:
+            threads.current.set(its_threads)
+            # Without a thread of its own, one agent's sync_to_async call would stall every other's. The
+            # context is never left, since tasks that the agent leaves running could then make no such call.
+            await AsyncExitStack().enter_async_context(ThreadSensitiveContext(executor=its_threads))
+            async with aclosing(self.agent.adapter.run(turn)) as outputs:
                 breathe_at = 0.0
                 async for output in outputs:
                     await self._take(output)
@@ -141,7 +154,7 @@ class Run:
             self._fail(failures.AGENT_ERROR, error)
 
     async def _take(self, output: object) -> None:
-        if self._over.is_set():
+        if self._over.is_set() and not isinstance(output, Usage):
             return
         if result := self._translation.take(output):
             await asyncio.shield(db.write(self._store_result, result))
@@ -202,7 +215,7 @@ class Run:
             _missed=rewind.missed if rewind else 0,
             _missed_notes=rewind.notes if rewind else None,
             _load_history=partial(_history, admitted.history, admitted.input, self.agent.history_limit),
-            _output=lambda: self._writer.output + [pause.item for pause in self._translation.pauses],
+            _output=self._translation.items,
             agent=name,
             response_id=self.row.response_id,
             session_key=opaque_ids.session_key(self.row.session),
@@ -226,7 +239,7 @@ class Run:
             return  # The client will send the same request again.
         if not isinstance(turn.state, dict):
             raise TypeError(f"turn.state must stay a dict, and is a {type(turn.state).__name__}.")
-        state = json.dumps(turn.state, allow_nan=False, separators=(",", ":")).encode()
+        state = lossless_json(turn.state, "turn.state")
         if len(state) > conf().max_state_bytes:
             self.stop(failures.STATE_LIMIT)
         self._kept = commit.Kept(
@@ -235,6 +248,7 @@ class Run:
             waiting=list(self.admitted.pauses.waiting),
             pauses=self._translation.pauses,
             notes=turn._notes,
+            history_bytes=self.admitted.history_bytes,
             fingerprint=(await self.agent.inspection()).fingerprint,
         )
 
@@ -257,6 +271,7 @@ class Run:
                 try:
                     return await self._try_commit(response, kept, last_items)
                 except turns.LeaseLost:
+                    await self._count_late()
                     return await db.read(self._as_stored)
             if time.monotonic() > deadline:
                 return self._failed_with(failures.NOT_STORED)
@@ -267,6 +282,7 @@ class Run:
         if self._stored:
             await self._stored.close()
             if self._failure is failures.SHUTDOWN and self.row.attempts_left:
+                await self._count_late()
                 await db.write(leases.give_back, self.owner, self.row)
                 return {**self._response, "status": "queued"}
             frames, first = self._stored.frames + self._writer.ending(response, last), self._stored.first
@@ -276,6 +292,14 @@ class Run:
         await db.write(commit.finish, self.owner, self.row, ending)
         return response
 
+    async def _count_late(self) -> None:
+        """Or a caller could get round a quota by cancelling or deleting each turn before its end."""
+        tokens = {key: self._translation.usage[key] for key in ("input_tokens", "output_tokens")}
+        if any(tokens.values()) and not self._counted:
+            if await db.write(usage.count_late, self.owner, self.row, **tokens):
+                telemetry.count_tokens(self.agent.name, **tokens)
+            self._counted = True
+
     def _as_stored(self) -> Response:
         """What became of a turn that this run no longer holds. Its own earlier commit may have landed."""
         enter(self.owner)
@@ -283,7 +307,7 @@ class Run:
         if row is None or row.deleted_at or row.session.deleted_at:
             return self._failed_with(failures.CANCELLED)
         if row.stored:
-            return stored.response(self.owner, row)
+            return stored.response(self.owner, row, counted=False)
         return {
             **self._response,
             "output": self._writer.output,

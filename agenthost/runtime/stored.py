@@ -9,7 +9,7 @@ import msgspec
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Response, new_response
 from agenthost.protocol.wire import encode
-from sessions_app import models, seals, sql
+from sessions_app import budget, models, seals, sql
 from sessions_app.scopes import Owner
 from sessions_app.stores import sessions, turns
 
@@ -25,9 +25,11 @@ def decode_items(bodies: Iterable[bytes | memoryview]) -> list[Item]:
     return items
 
 
-def add_items(owner: Owner, turn: models.Turn, source: str, items: Sequence[Item]) -> None:
-    if items and turn.stored:
-        sql.insert_items(owner, turn, source, [(item["id"], encode(item)) for item in items])
+def add_items(owner: Owner, turn: models.Turn, source: str, items: Sequence[Item]) -> int:
+    """Returns the bytes that they take."""
+    rows = [(item["id"], encode(item)) for item in items] if turn.stored else []
+    sql.insert_items(owner, turn, source, rows)
+    return sum(len(body) for _, body in rows)
 
 
 def own_items(owner: Owner, turn: models.Turn, source: str) -> list[Item]:
@@ -52,9 +54,11 @@ def bare_response(turn: models.Turn, echo: dict[str, Any]) -> Response:
     )
 
 
-def response(owner: Owner, turn: models.Turn) -> Response:
-    """The Response as it stands in the database."""
-    output = own_items(owner, turn, Source.AGENT) if turn.ended else []
+def response(owner: Owner, turn: models.Turn, *, counted: bool = True) -> Response:
+    """The Response as it stands in the database. If `counted`, the caller's budget must have room for it."""
+    budget.need(len(turn.request) if counted else 0)
+    read = turns.counted_bodies if counted else turns.bodies
+    output = decode_items(read(turns.own_items(owner, turn, Source.AGENT))) if turn.ended else []
     ending: dict[str, Any] = decode(turn.ending)
     return {**bare_response(turn, decode(turn.request)), "status": turn.status, "output": output, **ending}
 

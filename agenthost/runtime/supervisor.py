@@ -3,9 +3,11 @@
 import asyncio
 import contextvars
 import logging
+import threading
 import time
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,11 +18,14 @@ from agenthost.agents.turn import Identity
 from agenthost.celery import nudge_workers
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.request import ResponseRequest
-from agenthost.runtime import failures, leases, queue
+from agenthost.runtime import event_loop, failures, leases, queue, telemetry, threads
 from agenthost.runtime.admission import Admitted, admit
+from agenthost.runtime.callers import key_of
+from agenthost.runtime.lease_keeper import LeaseKeeper, surviving_errors, tick
 from agenthost.runtime.run import CLEAN_UP_SECONDS, Run
-from sessions_app import db
+from sessions_app import budget, db
 from sessions_app.conf import conf
+from sessions_app.scopes import Owner
 
 logger = logging.getLogger(__name__)
 _supervisors: WeakKeyDictionary[asyncio.AbstractEventLoop, "Supervisor"] = WeakKeyDictionary()
@@ -39,16 +44,27 @@ class Supervisor:
         self.draining = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._runs: dict[int, Run] = {}
+        # Called from another thread once the loop has been blocked for longer than any turn may take.
+        self.on_hung: Callable[[], None] = lambda: None
+        self._loop = asyncio.get_running_loop()
+        self._keeper = LeaseKeeper(
+            lambda: list(self._runs), lambda lost: self._loop.call_soon_threadsafe(self._stop_lost, lost)
+        )
         self._work_waiting = asyncio.Event()
-        self._chores = [_detached(self._keep_leases()), _detached(self._reap())]
+        # The queued turns that are being claimed or run here, with their owners' ids.
+        self._claimed: dict[int, int] = {}
+        self._reaping: set[int] = set()
+        event_loop.protect(self._loop)
+        self._chores = [_detached(self._watch()), _detached(self._reap())]
 
     async def start(
         self, identity: Identity, agent: Agent, request: ResponseRequest, trace: dict[str, str]
     ) -> Run | Admitted:
         """Admit a turn. A foreground one is now running, and a background one is queued."""
-        self._check_room()
+        self._check_room(identity, agent)
         started: asyncio.Future[Run | Admitted] = asyncio.get_running_loop().create_future()
-        self._spawn(self._admit_and_run(started, identity, agent, request, trace))
+        reservation = budget.current.get() or budget.Reservation(key_of(identity))
+        self._spawn(reservation, partial(self._admit_and_run, started, identity, agent, request, trace))
         try:
             return await started
         except asyncio.CancelledError:
@@ -82,19 +98,28 @@ class Supervisor:
             chore.cancel()
         _supervisors.pop(asyncio.get_running_loop(), None)
 
-    def _check_room(self) -> None:
+    def _check_room(self, identity: Identity, agent: Agent) -> None:
         if self.draining:
             raise ApiError(503, "server_draining", "This server is shutting down.", retry_after=1)
         if len(self._tasks) >= conf().max_running_turns:
             raise ApiError(503, "server_busy", "This server is running all the turns it may.", retry_after=1)
+        match threads.stuck_limit(agent.name, key_of(identity)):
+            case "user":
+                raise budget.OverLimit("AGENTHOST_STUCK_THREADS", 5)
+            case "agent":
+                raise ApiError(503, "agent_stuck", "Too many of this agent's turns are stuck.", retry_after=5)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
+    def _spawn(self, reservation: budget.Reservation, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        reservation.enter()
+        context = contextvars.copy_context()
+        context.run(budget.current.set, reservation)
+        task = asyncio.create_task(work(), context=context)
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(partial(self._forget, reservation))
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
+    def _forget(self, reservation: budget.Reservation, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
+        reservation.leave()
         if not task.cancelled() and task.exception():
             logger.error("A turn could not be committed", exc_info=task.exception())
 
@@ -111,7 +136,8 @@ class Supervisor:
             if inspection.problems:
                 message = f"This agent fails the readiness check {next(iter(inspection.problems))}."
                 raise ApiError(503, "agent_not_ready", message, param="model")
-            admitted = await db.write(admit, identity, agent, inspection, request, trace)
+            admitted = await self._leasing(partial(admit, identity, agent, inspection, request, trace))
+            assert admitted is not None
         except Exception as error:
             if not started.cancelled():
                 started.set_exception(error)
@@ -126,84 +152,126 @@ class Supervisor:
         else:
             nudge_workers()
 
+    async def _leasing(self, work: Callable[[], Admitted | None]) -> Admitted | None:
+        """Run a transaction that takes a lease, which is kept from then on even if the loop is blocked."""
+        taken: list[int] = []
+
+        def work_and_keep() -> Admitted | None:
+            admitted = work()
+            if admitted and (lease := admitted.turn.lease):
+                limit = registry.agents[admitted.turn.session.agent].time_limit or conf().turn_seconds
+                self._keeper.deadlines[lease] = time.monotonic() + limit + conf().lease_seconds
+                taken.append(lease)
+            return admitted
+
+        admitted = None
+        try:
+            return (admitted := await db.write(work_and_keep))
+        finally:
+            for lease in taken[: -1 if admitted else None]:
+                del self._keeper.deadlines[lease]
+
     async def _execute(self, run: Run) -> None:
         lease = run.row.lease or 0
         self._runs[lease] = run
         try:
             await run.execute()
         finally:
-            del self._runs[lease]
+            del self._runs[lease], self._keeper.deadlines[lease]
 
-    async def _keep_leases(self) -> None:
-        renew_at = 0.0
-        while True:
-            await asyncio.sleep(_tick())
-            now = time.monotonic()
-            for run in self._runs.values():
-                if (
-                    run.live
-                    and now - run.live.read_at > conf().stalled_reader_seconds + conf().heartbeat_seconds
-                ):
-                    run.stop()
-            with _surviving_errors():
-                if self._runs and now >= renew_at:
-                    runs = dict(self._runs)
-                    held = await db.write_first(partial(leases.renew, list(runs)))
-                    renew_at = now + conf().lease_seconds / 3 - _tick() / 2
-                else:  # Between renewals, look only for background turns that were cancelled.
-                    runs = {lease: run for lease, run in self._runs.items() if run.row.background}
-                    held = await db.read(leases.still_held, list(runs)) if runs else set()
-                for lease in runs.keys() - held:
-                    runs[lease or 0].stop(failures.INTERRUPTED)
+    def _stop_lost(self, lost: set[int]) -> None:
+        for lease in lost & self._runs.keys():
+            self._runs[lease].stop(failures.INTERRUPTED)
+
+    async def _watch(self) -> None:
+        """Run the threads that must not depend on this loop, and cancel the streams that nobody reads."""
+        stopped = threading.Event()
+        for name, watch in (("leases", self._keeper.run), ("pulse", partial(self._feel, event_loop.Pulse()))):
+            threading.Thread(target=watch, args=[stopped], name=f"agenthost-{name}", daemon=True).start()
+        try:
+            running_since = woke_at = time.monotonic()
+            while True:
+                await asyncio.sleep(2 * tick())
+                # While the loop was blocked, no client had anything to read.
+                running_since = time.monotonic() if time.monotonic() - woke_at > 3 else running_since
+                woke_at = time.monotonic()
+                unread_since = woke_at - conf().stalled_reader_seconds - conf().heartbeat_seconds
+                for run in self._runs.values() if running_since < unread_since else ():
+                    if run.live and run.live.read_at < unread_since:
+                        run.stop()
+        finally:
+            stopped.set()
+
+    def _feel(self, pulse: event_loop.Pulse, stopped: threading.Event) -> None:
+        while not stopped.wait(tick() / 2) and not self._loop.is_closed():
+            with surviving_errors():
+                blocked = pulse.blocked_seconds()
+                telemetry.show_stuck(threads.stuck())
+                last = (
+                    max(dict(self._keeper.deadlines).values(), default=0)
+                    if blocked > conf().lease_seconds
+                    else None
+                )
+                if last is not None and last < time.monotonic():
+                    self.on_hung()
 
     async def _reap(self) -> None:
         """Every process ends other processes' dead turns, so that this needs no worker or schedule."""
         while True:
-            await asyncio.sleep(_tick())
-            with _surviving_errors():
-                dead = [
-                    (owner, id_)
-                    for owner, id_, lease in await db.read(leases.overdue)
-                    if lease not in self._runs
-                ]
-                await asyncio.gather(*(db.write(leases.reap, *turn) for turn in dead))
+            await asyncio.sleep(min(1.0, conf().lease_seconds / 6))
+            with surviving_errors():
+                for owner, turn_id, lease in await db.read(leases.overdue):
+                    if (
+                        self._keeper.deadlines.get(lease or 0, 0) < time.monotonic()
+                        and turn_id not in self._reaping
+                    ):
+                        self._reaping.add(turn_id)
+                        self._chores.append(_detached(self._reap_one(owner, turn_id)))
+                self._chores = [chore for chore in self._chores if not chore.done()]
+
+    async def _reap_one(self, owner: Owner, turn_id: int) -> None:
+        """In its user's place in the queue, so that a locked user holds up nobody else's."""
+        budget.current.set(budget.Reservation(key_of(owner)))
+        with surviving_errors():
+            await db.write(leases.reap, owner, turn_id)
+        self._reaping.discard(turn_id)
 
     async def _work(self) -> None:
         while not self.draining:
             self._work_waiting.clear()
-            with _surviving_errors():
+            with surviving_errors():
                 await self._claim_waiting()
             with suppress(TimeoutError):  # The sweep: it finds the turns whose nudge was lost.
-                await asyncio.wait_for(self._work_waiting.wait(), _tick())
+                await asyncio.wait_for(self._work_waiting.wait(), min(1.0, conf().lease_seconds / 6))
 
     async def _claim_waiting(self) -> None:
-        room = conf().worker_turns - len(self._tasks)
+        room = conf().worker_turns - len(self._claimed)
         ready = [
-            name for name, agent in list(registry.agents.items()) if not (await agent.inspection()).problems
+            name
+            for name, agent in list(registry.agents.items())
+            if not (await agent.inspection()).problems and not threads.stuck_limit(name)
         ]
-        for owner, turn_id in await db.read(queue.waiting, ready, room) if room > 0 else ():
-            if not self.draining and (admitted := await db.write(queue.claim, owner, turn_id)):
-                self._spawn(self._run_claimed(admitted))
+        running = Counter(self._claimed.values())
+        for owner, turn_id in (
+            await db.read(queue.waiting, ready, room, running, set(self._claimed)) if room > 0 else ()
+        ):
+            if not self.draining:
+                with suppress(budget.OverLimit):
+                    self._spawn(
+                        budget.Reservation(key_of(owner)), partial(self._claim_and_run, owner, turn_id)
+                    )
+                    self._claimed[turn_id] = owner.id
 
-    async def _run_claimed(self, admitted: Admitted) -> None:
-        await self._execute(Run(admitted, registry.agents[admitted.turn.session.agent]))
-        if len(self._tasks) >= conf().worker_turns:
-            asyncio.get_running_loop().call_soon(self.nudge)
-
-
-@contextmanager
-def _surviving_errors() -> Iterator[None]:
-    """A chore has to outlive an outage, or any other error in one of its rounds."""
-    try:
-        yield
-    except db.DatabaseUnavailable:
-        logger.warning("The database is unavailable")
-    except Exception:
-        logger.exception("A round of upkeep failed")
-
-
-def _tick() -> float:
-    return min(1.0, conf().lease_seconds / 6)
+    async def _claim_and_run(self, owner: Owner, turn_id: int) -> None:
+        try:
+            admitted = await self._leasing(partial(queue.claim, owner, turn_id))
+            if admitted:
+                await self._execute(Run(admitted, registry.agents[admitted.turn.session.agent]))
+                self.nudge()
+        except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):
+            pass  # It stays queued.
+        finally:
+            del self._claimed[turn_id]
 
 
 def _detached(chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

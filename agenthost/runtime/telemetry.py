@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from opentelemetry import context, propagate, trace
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from agenthost.logs import request_ids
 from agenthost.protocol.response import Response
@@ -40,6 +40,15 @@ FIRST_TOKEN = Histogram(
     buckets=_BUCKETS,
     registry=REGISTRY,
 )
+STUCK = Gauge(
+    "agenthost_stuck_threads",
+    "Threads of agents that still run after their turns have ended.",
+    ["agent"],
+    multiprocess_mode="livesum",
+    registry=REGISTRY,
+)
+_stuck: dict[str, int] = {}
+_faults: set[type] = set()
 
 
 @dataclass
@@ -61,32 +70,72 @@ def observing(admitted: "Admitted") -> Iterator[Observation]:
     }
     observation = Observation()
     # Not `start_as_current_span`, whose nested generators cost each open stream 2 KB.
-    span = tracer.start_span(
-        f"invoke_agent {agent}",
-        context=propagate.extract(admitted.trace, None) if "traceparent" in admitted.trace else None,
-        kind=trace.SpanKind.CONSUMER if turn.background else trace.SpanKind.SERVER,
-        attributes=attributes,
-    )
+    span: trace.Span = trace.INVALID_SPAN
+    with harmless():
+        span = tracer.start_span(
+            f"invoke_agent {agent}",
+            context=propagate.extract(admitted.trace, None) if "traceparent" in admitted.trace else None,
+            kind=trace.SpanKind.CONSUMER if turn.background else trace.SpanKind.SERVER,
+            attributes=attributes,
+        )
     token = context.attach(trace.set_span_in_context(span))
     try:
         yield observation
-        response, seconds = observation.response or {}, time.monotonic() - started
-        if error := response.get("error"):
-            span.set_status(trace.StatusCode.ERROR, error["cause"])
     finally:
+        response, seconds = observation.response or {}, time.monotonic() - started
         context.detach(token)
-        span.end()
-    LATENCY.labels(agent).observe(seconds)
-    if observation.first_text_at:
-        FIRST_TOKEN.labels(agent).observe(observation.first_text_at - started)
-    logger.info("Turn of %s: %s after %.3f s", agent, response.get("status"), seconds)
+        with harmless():
+            if error := response.get("error"):
+                span.set_status(trace.StatusCode.ERROR, error["cause"])
+            span.end()
+    with harmless():
+        logger.info("Turn of %s: %s after %.3f s", agent, response.get("status"), seconds)
+        LATENCY.labels(agent).observe(seconds)
+        if observation.first_text_at:
+            FIRST_TOKEN.labels(agent).observe(observation.first_text_at - started)
 
 
+@contextmanager
+def harmless() -> Iterator[None]:
+    """A fault in telemetry must not change what becomes of a turn or a request."""
+    try:
+        yield
+    except Exception as error:
+        if type(error) not in _faults:
+            _faults.add(type(error))
+            logger.warning("Telemetry is being lost", exc_info=error)
+
+
+@harmless()
 def count_ended(agent: str, status: str, *, input_tokens: int, output_tokens: int) -> None:
     TURNS.labels(agent, status).inc()
     if input_tokens or output_tokens:
-        TOKENS.labels(agent, "input").inc(input_tokens)
-        TOKENS.labels(agent, "output").inc(output_tokens)
+        count_tokens(agent, input_tokens=input_tokens, output_tokens=output_tokens)
+
+
+@harmless()
+def count_tokens(agent: str, *, input_tokens: int, output_tokens: int) -> None:
+    TOKENS.labels(agent, "input").inc(input_tokens)
+    TOKENS.labels(agent, "output").inc(output_tokens)
+
+
+@harmless()
+def count_refusal(code: str) -> None:
+    REFUSALS.labels(code).inc()
+
+
+@harmless()
+def show_stuck(threads: Mapping[tuple[str, Hashable], int]) -> None:
+    now = dict.fromkeys(_stuck, 0)
+    for (agent, _), count in threads.items():
+        now[agent] = now.get(agent, 0) + count
+    for agent, count in now.items():
+        if count > _stuck.get(agent, 0):
+            logger.warning(
+                "Agent %s has %d threads that still run after their turns have ended", agent, count
+            )
+        _stuck[agent] = count
+        STUCK.labels(agent).set(count)
 
 
 def log_agent_error(turn: Turn, error: BaseException) -> None:

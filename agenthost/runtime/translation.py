@@ -1,6 +1,5 @@
 """Turns what an agent yields into items and events."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from agenthost.protocol.ids import ITEM_ID, QUESTION_PREFIX, new_id
 from agenthost.protocol.items import Item
 from agenthost.protocol.parse_items import tool_error
 from agenthost.protocol.response import usage_object
-from agenthost.protocol.wire import json_text, well_formed
+from agenthost.protocol.wire import json_text, lossless_json, well_formed
 from agenthost.runtime.commit import Pause
 
 
@@ -33,6 +32,10 @@ class Translation:
     @property
     def usage(self) -> dict[str, Any]:
         return usage_object(self._usage)
+
+    def items(self) -> list[Item]:
+        """The finished ones, and then the pauses."""
+        return self._writer.output + [pause.item for pause in self.pauses]
 
     def take(self, output: object) -> Item | None:
         """Translate one output. Returns the `mcp_call` item if it is an approved tool's result."""
@@ -79,7 +82,7 @@ class Translation:
         return item
 
     def _pause(self, public_id: str, item: Item, ref: Any) -> None:
-        self.size += _size(item) + len(json.dumps(ref))  # Also fails here, in the run, if `ref` is no JSON.
+        self.size += _size(item) + len(lossless_json(ref, "A ref"))  # A bad one fails here, in the run.
         self.pauses.append(Pause(public_id, item, ref))
 
     def _tool_call(self, call: outputs.ToolCall) -> Item:

@@ -53,7 +53,7 @@ class Session(UserData):
             )
         ]
         indexes = [
-            models.Index(fields=["end_user", "kind"], name="session_by_user"),
+            models.Index(fields=["end_user", "kind", "active_at"], name="session_by_user_activity"),
             models.Index(fields=["tenant", "active_at"], name="session_by_activity"),
             models.Index(
                 fields=["changed_at"], condition=Q(changed_at__isnull=False), name="session_changed"
@@ -122,6 +122,8 @@ class Turn(UserData):
     stale_since = models.DateTimeField(null=True)
     # What its adapter must know even if the turn goes stale. Ids and names only, and never content.
     notes = models.JSONField(null=True)
+    # The size of the items that its children inherit, so that room can be made before they are read.
+    history_bytes = models.PositiveBigIntegerField(null=True)
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
     # The caller's claims and trace, sealed, while a background turn needs them.
@@ -146,6 +148,7 @@ class Turn(UserData):
         ]
         indexes = [
             models.Index(fields=["end_user"], name="turn_by_user"),
+            models.Index(fields=["session", "id"], name="turn_in_order"),
             models.Index(
                 fields=["lease_expires_at"],
                 condition=Q(lease_expires_at__isnull=False),
@@ -240,13 +243,18 @@ class Memory(UserData):
     agent = models.CharField(max_length=64)
     key_digest = models.CharField(max_length=64)
     entry = models.BinaryField()
+    # Short digests of the labels that it was filed under, so that a search can skip the rest. Null is any.
+    folder = models.CharField(max_length=64, null=True)  # noqa: DJ001
     updated_at = models.DateTimeField(default=timezone.now)
     # Set on a value that was replaced or deleted under a legal hold.
     deleted_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name_plural = "memories"
-        indexes = [models.Index(fields=["end_user", "agent", "key_digest"], name="memory_by_key")]
+        indexes = [
+            models.Index(fields=["end_user", "agent", "key_digest"], name="memory_by_key"),
+            models.Index(fields=["end_user", "agent", "id"], name="memory_in_order"),
+        ]
 
 
 class EventBatch(UserData):

@@ -93,6 +93,8 @@ class EndUser(Metered):
     erasing = models.BooleanField(default=False)
     # When one of their sessions, responses or items was last deleted.
     last_deletion_at = models.DateTimeField(null=True, editable=False)
+    # Where their latest pages of conversations ended. See agenthost/runtime/listing.py.
+    page_ends = models.JSONField(null=True, editable=False)
     tokens_day = models.DateField(null=True, editable=False)
     tokens_used = models.PositiveBigIntegerField(default=0, editable=False)
 

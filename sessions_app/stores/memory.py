@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from sessions_app import seals
@@ -14,16 +15,21 @@ from sessions_app.scopes import Owner
 
 def entries(owner: Owner, agent: str, key: str | None = None) -> list[tuple[str, Any]]:
     """Every key and value, or just the one under `key`."""
-    rows = _rows(owner, agent, key)
-    found = [json.loads(seals.unseal(_place(owner, agent, row.key_digest), row.entry)) for row in rows]
-    return sorted(((key, value) for key, value in found), key=lambda entry: entry[0])
+    return sorted((_opened(owner, row) for row in _rows(owner, agent, key)), key=lambda entry: entry[0])
 
 
-def encode(key: str, value: Any) -> bytes:
-    return json.dumps([key, value], allow_nan=False).encode()
+def newest(
+    owner: Owner, agent: str, folder: Sequence[str], before: int | None, limit: int
+) -> list[tuple[int, str, Any]]:
+    """The position, key and value of the newest entries that may be in `folder` or below it."""
+    rows = _rows(owner, agent, None).filter(Q(folder=None) | Q(folder__startswith=_folder(folder)))
+    rows = rows if before is None else rows.filter(id__lt=before)
+    return [(row.id, *_opened(owner, row)) for row in rows.order_by("-id")[:limit]]
 
 
-def replace(owner: Owner, agent: str, key: str, entry: bytes | None, *, held: bool) -> None:
+def replace(
+    owner: Owner, agent: str, key: str, entry: bytes | None, folder: Sequence[str], *, held: bool
+) -> None:
     """Drop the value under `key`, and store `entry` if there is one. Needs the owner's lock."""
     if held:
         _rows(owner, agent, key).update(deleted_at=timezone.now())
@@ -31,12 +37,23 @@ def replace(owner: Owner, agent: str, key: str, entry: bytes | None, *, held: bo
         _rows(owner, agent, key).delete()
     if entry is not None:
         sealed = seals.seal(_place(owner, agent, _digest(key)), entry)
-        Memory(end_user_id=owner.id, agent=agent, key_digest=_digest(key), entry=sealed).save()
+        Memory(
+            end_user_id=owner.id, agent=agent, key_digest=_digest(key), entry=sealed, folder=_folder(folder)
+        ).save()
 
 
 def _rows(owner: Owner, agent: str, key: str | None) -> QuerySet[Memory]:
     rows = Memory.objects.of(owner).filter(agent=agent, deleted_at=None)
     return rows if key is None else rows.filter(key_digest=_digest(key))
+
+
+def _opened(owner: Owner, row: Memory) -> tuple[str, Any]:
+    key, value = json.loads(seals.unseal(_place(owner, row.agent, row.key_digest), row.entry))
+    return key, value
+
+
+def _folder(labels: Sequence[str]) -> str:
+    return "".join(_digest(label)[:4] for label in labels[:16])
 
 
 def _place(owner: Owner, agent: str, digest: str) -> seals.Place:

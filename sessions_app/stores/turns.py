@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
+from django.db.models.functions import Length
 from django.utils import timezone
 
-from sessions_app import sql
+from sessions_app import budget, sql
 from sessions_app.conf import conf
 from sessions_app.models import Item, Turn
 from sessions_app.scopes import Owner, enter
@@ -87,6 +88,23 @@ def referenced_items(owner: Owner, public_ids: Sequence[str]) -> QuerySet[Item]:
 
 def bodies(items: QuerySet[Item]) -> list[bytes]:
     return [bytes(body) for body in items.values_list("body", flat=True)]
+
+
+def counted_bodies(items: QuerySet[Item]) -> list[bytes]:
+    """`bodies`, once the caller's budget has room for them."""
+    budget.need(sum(items.values_list(Length("body"), flat=True)))
+    return bodies(items)
+
+
+def history_bytes(owner: Owner, tip: Turn | None) -> int:
+    """The size of `history`. A turn from 1.0.0 has not recorded it, and a deletion has changed it."""
+    if tip is None:
+        return 0
+    return (
+        sql.history_bytes(owner, tip.id)
+        if tip.history_bytes is None or tip.stale_since
+        else tip.history_bytes
+    )
 
 
 def history(owner: Owner, tip_id: int | None) -> list[bytes]:

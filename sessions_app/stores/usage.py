@@ -1,23 +1,17 @@
 """Limits and the counts behind them. Both live in the database, so they hold across instances."""
 
-import math
 from datetime import UTC, date, datetime, time, timedelta
 
 from django.db.models import F, Sum
 from django.utils import timezone
 
 from sessions_app import sql
+from sessions_app.budget import OverLimit
 from sessions_app.models import DailyUsage, EndUser, Tenant, Turn
-from sessions_app.scopes import Owner, across_users
-from sessions_app.stores import turns
+from sessions_app.scopes import Owner, across_users, enter
+from sessions_app.stores import owners, turns
 
 SHARDS = 16
-
-
-class OverLimit(Exception):
-    def __init__(self, limit: str, seconds: float) -> None:
-        self.limit = limit
-        self.retry_after = max(math.ceil(seconds), 1)
 
 
 def take_turn(user: EndUser) -> None:
@@ -49,6 +43,18 @@ def count(owner: Owner, agent: str, **counts: int) -> None:
     sql.add_usage(owner.tenant_id, _today(), agent, owner.id % SHARDS, **counts)
     if tokens := counts.get("input_tokens", 0) + counts.get("output_tokens", 0):
         sql.add_user_tokens(owner, _today(), tokens)
+
+
+def count_late(owner: Owner, turn: Turn, *, input_tokens: int, output_tokens: int) -> bool:
+    """Count what a run used whose turn was ended, handed on or deleted. False if that was counted already."""
+    enter(owner)
+    user, row = owners.lock(owner), Turn.objects.of(owner).filter(id=turn.id)
+    if row.filter(lease=turn.lease, input_tokens=input_tokens, output_tokens=output_tokens).exists():
+        return False
+    row.filter(lease=turn.lease).update(input_tokens=input_tokens, output_tokens=output_tokens)
+    if user or Tenant.objects.filter(id=owner.tenant_id, erasing=False).exists():
+        count(owner, turn.session.agent, input_tokens=input_tokens, output_tokens=output_tokens)
+    return True
 
 
 def _count_minute(name: str, row: EndUser | Tenant, limit: int, now: datetime) -> None:

@@ -6,6 +6,7 @@ import threading
 
 import uvicorn
 
+from agenthost.http_protocol import Protocol
 from tests.support.client import Caller
 from tests.support.servers import wait_until
 
@@ -16,7 +17,12 @@ class LiveServer:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         config = uvicorn.Config(
-            application, log_config=None, access_log=False, timeout_keep_alive=75, timeout_graceful_shutdown=1
+            application,
+            http=Protocol,
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=1,
         )
         self._server = uvicorn.Server(config)
         self.loop = asyncio.new_event_loop()

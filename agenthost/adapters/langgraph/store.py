@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from collections.abc import Iterable
+from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import Any
 
@@ -47,20 +48,35 @@ class Store(BaseStore):
         now = datetime.now(UTC).isoformat()
         first = {"namespace": op.namespace, "key": op.key, "created_at": now}
         entry = await self._memory.get(_key(op), first)
-        await self._memory.put(_key(op), entry | {"value": dict(op.value), "updated_at": now})
+        await self._memory.put(
+            _key(op), entry | {"value": dict(op.value), "updated_at": now}, _folder=op.namespace
+        )
 
     async def _query(self, op: Op) -> Result:
-        """LangGraph's own store does the matching, so that filters and wildcards mean what they do there."""
-        entries = [entry for key, entry in await self._memory.items() if key.startswith(PREFIX)]
-        items = [Item(**entry) for entry in sorted(entries, key=lambda e: e["updated_at"], reverse=True)]
-        matcher = InMemoryStore()
-        matcher.batch(PutOp(item.namespace, item.key, item.value) for item in items)
         if not isinstance(op, SearchOp):
-            return matcher.batch([op])[0]
-        matches: Any = matcher.batch([op._replace(offset=0, limit=len(items))])[0]
-        places = {(match.namespace, match.key) for match in matches}
-        found = [SearchItem(**item.dict()) for item in items if (item.namespace, item.key) in places]
-        return found[op.offset : op.offset + op.limit]
+            return _holding(_items_in(await self._memory.items())).batch([op])[0]
+        found: list[SearchItem] = []
+        wanted = op.offset + op.limit
+        async with aclosing(self._memory._newest(op.namespace_prefix, max(wanted, 1))) as batches:
+            async for entries in batches:
+                items = _items_in(entries)
+                matches: Any = _holding(items).batch([op._replace(offset=0, limit=len(items))])[0]
+                places = {(match.namespace, match.key) for match in matches}
+                found += [SearchItem(**item.dict()) for item in items if (item.namespace, item.key) in places]
+                if len(found) >= wanted:
+                    break
+        return found[op.offset : wanted]
+
+
+def _items_in(entries: list[tuple[str, Any]]) -> list[Item]:
+    return [Item(**entry) for key, entry in entries if key.startswith(PREFIX)]
+
+
+def _holding(items: list[Item]) -> InMemoryStore:
+    """LangGraph's own store does the matching, so that filters and wildcards mean what they do there."""
+    matcher = InMemoryStore()
+    matcher.batch(PutOp(item.namespace, item.key, item.value) for item in items)
+    return matcher
 
 
 def _key(op: GetOp | PutOp) -> str:

@@ -1,0 +1,141 @@
+"""How much of a process one user may take up: requests under way, and the bytes that they hold."""
+
+import asyncio
+import gc
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Hashable
+from contextvars import ContextVar
+
+from sessions_app.conf import conf
+
+# Up to this size a request is bounded by the count of requests alone, so a user's small ones always pass.
+SMALL_BYTES = 64 * 2**10
+MOST_WAITING = 64
+COLLECT_AFTER_BYTES = 32 * 2**20
+_POLL_SECONDS = 0.05
+
+
+class OverLimit(Exception):
+    """The caller has reached a limit of their own, or of their tenant."""
+
+    def __init__(self, limit: str, seconds: float) -> None:
+        self.limit = limit
+        self.retry_after = max(math.ceil(seconds), 1)
+
+
+class ProcessFull(Exception):
+    """All users together hold as many bytes as the process may."""
+
+
+class NoRoom(Exception):
+    """A transaction needs more bytes than are free. It is rolled back, and run again once there is room."""
+
+
+class Reservation:
+    """What one request or background turn holds, until all who entered it have left."""
+
+    def __init__(self, user: Hashable) -> None:
+        self.user = user
+        # What it has asked for, and what it has been granted, which may be more after a rollback.
+        self.needed = self._granted = 0
+        self._holders = 0
+
+    def enter(self) -> None:
+        with _lock:
+            if not self._holders:
+                if _requests[self.user] >= conf().max_user_requests:
+                    raise OverLimit("AGENTHOST_MAX_USER_REQUESTS", 1)
+                _requests[self.user] += 1
+            self._holders += 1
+
+    def leave(self) -> None:
+        with _lock:
+            self._holders -= 1
+            if not self._holders:
+                _lower(_requests, self.user, 1)
+        if not self._holders:
+            self.clear()
+
+    def clear(self) -> None:
+        """Give the bytes back."""
+        with _lock:
+            freed, self._granted, self.needed = self._granted, 0, 0
+            _lower(_bytes, self.user, freed)
+        if freed:
+            _collector.note(freed)
+
+    def need(self, size: int) -> None:
+        """From a transaction, which must not wait."""
+        self.needed += size
+        if not self._grant():
+            raise NoRoom
+
+    async def reserve(self, size: int = 0) -> None:
+        """Wait briefly until `size` more bytes, and all that is needed already, are free."""
+        self.needed += size
+        if self._grant():
+            return
+        deadline = time.monotonic() + conf().room_seconds
+        _waiting[self.user] += 1
+        try:
+            while _waiting[self.user] <= MOST_WAITING and time.monotonic() < deadline:
+                await asyncio.sleep(_POLL_SECONDS)
+                if self._grant():
+                    return
+        finally:
+            _lower(_waiting, self.user, 1)
+        raise OverLimit("AGENTHOST_USER_BYTES_IN_FLIGHT", 1) if self._over_own_limit() else ProcessFull
+
+    def _grant(self) -> bool:
+        if self.needed <= max(self._granted, SMALL_BYTES):
+            return True
+        with _lock:
+            # One that is over a limit by itself may run, but only alone.
+            others = _bytes.total() - self._granted
+            if self._over_own_limit() or (others and others + self.needed > conf().bytes_in_flight):
+                return False
+            _bytes[self.user] += self.needed - self._granted
+            self._granted = self.needed
+        return True
+
+    def _over_own_limit(self) -> bool:
+        others = _bytes[self.user] - self._granted
+        return bool(others and others + self.needed > conf().user_bytes_in_flight)
+
+
+def need(size: int) -> None:
+    """Count these bytes against whoever this transaction is for, or raise NoRoom."""
+    if reservation := current.get():
+        reservation.need(size)
+
+
+class _Collector:
+    """Frameworks leave a turn's data in reference cycles, and Python collects by count and not by size."""
+
+    def __init__(self) -> None:
+        self._freed, self._not_before = 0, 0.0
+
+    def note(self, freed: int) -> None:
+        self._freed += freed
+        if self._freed > COLLECT_AFTER_BYTES and (started := time.monotonic()) > self._not_before:
+            self._freed = 0
+            gc.collect()
+            # A collection stops every turn, so it may take a twentieth of the time at most.
+            self._not_before = started + 20 * (time.monotonic() - started)
+
+
+def _lower(counts: Counter[Hashable], user: Hashable, amount: int) -> None:
+    counts[user] -= amount
+    if not counts[user]:
+        del counts[user]
+
+
+current: ContextVar[Reservation | None] = ContextVar("agenthost_reservation", default=None)
+_lock = threading.Lock()
+_requests: Counter[Hashable] = Counter()
+_bytes: Counter[Hashable] = Counter()
+_waiting: Counter[Hashable] = Counter()
+_collector = _Collector()
