@@ -9,8 +9,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from prometheus_client.multiprocess import mark_process_dead
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +82,20 @@ def signal_children(number: int) -> None:
         one.signal(number)
 
 
+def pass_signals_to_children() -> None:
+    """For a process with no event loop, whose handlers of SIGTERM and SIGINT someone else will replace."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+
+    def pass_on() -> None:
+        while (number := os.read(reading, 1)[0]) not in (signal.SIGTERM, signal.SIGINT):
+            pass
+        signal_children(number)
+
+    threading.Thread(target=pass_on, name="agenthost-signals", daemon=True).start()
+
+
 @contextmanager
 def child(
     *arguments: str, patience: float, stop_with: int = signal.SIGTERM, restart: bool = False
@@ -106,6 +122,10 @@ class _Child:
         pause = 0.5
         while True:
             started, code = time.monotonic(), self._process.wait()
+            # Its gauges would otherwise be shown for ever.
+            if folder := os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+                with suppress(OSError):
+                    mark_process_dead(self._process.pid, folder)
             pause = 1 if time.monotonic() - started > 60 else min(2 * pause, 30)
             time.sleep(pause)
             with self._lock:

@@ -41,6 +41,8 @@ def serve(host: str, port: int, workers: int, *, with_worker: bool) -> None:
             stack.enter_context(
                 processes.child("worker", "--beat", patience=conf().drain_seconds + 5, restart=True)
             )
+        if workers > 1:  # A single web process is this one, and does so itself.
+            processes.pass_signals_to_children()
         uvicorn.run(
             ":".join(getattr(settings, "ASGI_APPLICATION", "agenthost.asgi.application").rsplit(".", 1)),
             host=host,

@@ -1,6 +1,8 @@
 """A worker process: Celery takes the messages, and one long-lived event loop runs the turns."""
 
 import asyncio
+import signal
+import sys
 import threading
 import warnings
 from concurrent.futures import Future
@@ -52,9 +54,11 @@ def run(*, beat: bool) -> None:
     app.set_current()
     quiet = {"quiet": True, "without_mingle": True, "without_gossip": True, "without_heartbeat": True}
     celery_worker = app.Worker(hostname=workers.own_name(), pool="threads", concurrency=2, **quiet)
-    # Before the broker is reached, since turns can be found without it.
-    asyncio.run_coroutine_threadsafe(_take_turns(), _loop())
+    # Until Celery sets its own handler, which is after the first turns may have been taken.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
+        # Before the broker is reached, since turns can be found without it.
+        asyncio.run_coroutine_threadsafe(_take_turns(), _loop())
         celery_worker.start()
     finally:
         if not draining:
@@ -109,9 +113,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
     def run_for_ever() -> None:
         while True:
-            with suppress(
-                SystemExit, KeyboardInterrupt
-            ):  # From an agent's callback. Tasks' are caught sooner.
+            # From an agent's callback. Tasks' are caught sooner.
+            with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
 
     threading.Thread(target=run_for_ever, name="agenthost-turns", daemon=True).start()

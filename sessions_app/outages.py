@@ -28,6 +28,8 @@ _CAUSES = {
     "SQLITE_FULL": FULL,
     "SQLITE_IOERR": FULL,
 }
+# The turn's own statements use RETURNING.
+_OLDEST_SQLITE = (3, 35)
 _TICK_SECONDS = 0.25
 _LOG_EVERY_SECONDS = 10
 
@@ -48,13 +50,24 @@ def unavailable(error: Exception) -> DatabaseUnavailable:
     code = (
         getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "sqlite_errorname", None) or ""
     )
-    cause = next((cause for start, cause in _CAUSES.items() if code.startswith(start)), SILENT)
+    cause = next((cause for start, cause in _CAUSES.items() if code.startswith(start)), too_old() or SILENT)
     if cause == FULL:
         was_full.set()
+    log(cause, str(error).partition("\n")[0])
+    return DatabaseUnavailable(cause)
+
+
+def too_old() -> str | None:
+    database = connections[DEFAULT_DB_ALIAS]
+    if database.vendor == "sqlite" and (version := database.get_database_version()) < _OLDEST_SQLITE:
+        return f"SQLite is {'.'.join(map(str, version))}, and must be 3.35 or later. Use a newer Python."
+    return None
+
+
+def log(cause: str, said: str = "") -> None:
     if time.monotonic() > _logged_at.get(cause, float("-inf")) + _LOG_EVERY_SECONDS:
         _logged_at[cause] = time.monotonic()
-        logger.error("%s It said: %s", cause, str(error).partition("\n")[0])
-    return DatabaseUnavailable(cause)
+        logger.error("%s%s", cause, said and f" It said: {said}")
 
 
 @dataclass(eq=False)

@@ -65,7 +65,9 @@ class Keys:
     def _fetch(self) -> None:
         try:
             keys = jwt.PyJWKSet.from_dict(json.loads(_download(self._url))).keys
-            signing = {key.key_id: key for key in keys if key.key_id and key.public_key_use in ("sig", None)}
+            # No token is accepted with a shared secret, so a set of those must not replace keys that work.
+            public = [key for key in keys if key.key_type != "oct" and key.public_key_use in ("sig", None)]
+            signing = {key.key_id: key for key in public if key.key_id}
             if not signing:
                 raise ValueError("It has no signing key with an id.")
         except Exception as error:

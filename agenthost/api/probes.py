@@ -20,7 +20,7 @@ async def liveness(request: HttpRequest) -> HttpResponse:
 
 async def readiness(request: HttpRequest) -> HttpResponse:
     draining = Check("draining", ["This instance is shutting down."] if supervisor().draining else [])
-    checks = [*await run_checks(), draining]
+    checks = await run_checks(draining)
     ready = not any(check.problems for check in checks)
     by_name = {
         check.name: {"ok": not check.problems, "details": check.problems + check.notes} for check in checks

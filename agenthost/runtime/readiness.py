@@ -17,8 +17,6 @@ from sessions_app import db, isolation, outages, seals
 from sessions_app.models import Ballast
 
 ANSWER_SECONDS = 4
-# The turn's own statements use RETURNING.
-OLDEST_SQLITE = (3, 35)
 ROOM_BYTES = 2**20
 _migrated = False
 
@@ -34,8 +32,15 @@ class Check:
     warns: bool = False
 
 
-async def run_checks() -> list[Check]:
-    checks = await _stored_checks()
+async def run_checks(*given: Check) -> list[Check]:
+    """All checks, with the caller's own. An adapter's problem joins whichever has its name."""
+    checks = [*await _stored_checks(), *given]
+    if stuck := threads.stuck():
+        agents = ", ".join(sorted({agent for agent, _ in stuck}))
+        checks.append(Check("threads", notes=[f"{stuck.total()} threads of {agents} are stuck."], warns=True))
+    if toolboxes := [box for agent in registry.agents.values() for box in agent.toolboxes]:
+        down = await health.notes(toolboxes)
+        checks.append(Check("toolboxes", notes=down, warns=bool(down)))
     found = {name: (await agent.inspection()).problems for name, agent in list(registry.agents.items())}
     names = dict.fromkeys(
         [WORKFLOW_CHECKPOINTING, STORED_OUTPUT, *(name for its in found.values() for name in its)]
@@ -46,12 +51,6 @@ async def run_checks() -> list[Check]:
             same.problems.extend(problems)
         else:
             checks.append(Check(name, problems))
-    if stuck := threads.stuck():
-        agents = ", ".join(sorted({agent for agent, _ in stuck}))
-        checks.append(Check("threads", notes=[f"{stuck.total()} threads of {agents} are stuck."], warns=True))
-    if toolboxes := [box for agent in registry.agents.values() for box in agent.toolboxes]:
-        down = await health.notes(toolboxes)
-        checks.append(Check("toolboxes", notes=down, warns=bool(down)))
     return checks
 
 
@@ -75,17 +74,17 @@ async def _stored_checks() -> list[Check]:
 def _try_writing() -> None:
     if outages.was_full.is_set():
         Ballast.objects.create(data=secrets.token_hex(ROOM_BYTES // 2))
-    with (
-        connection.cursor() as cursor
-    ):  # A database that is read-only refuses this even with no row to delete.
+    # A database that is read-only refuses this even with no row to delete.
+    with connection.cursor() as cursor:
         cursor.execute(f"DELETE FROM {Ballast._meta.db_table} WHERE id > 0")
 
 
 def _sqlite_problems() -> list[str]:
-    if (version := connection.get_database_version()) < OLDEST_SQLITE:
-        return [f"SQLite is {'.'.join(map(str, version))}, and must be 3.35 or later. Use a newer Python."]
     file = Path(connection.settings_dict["NAME"])
-    return [outages.FULL] if file.exists() and shutil.disk_usage(file).free < ROOM_BYTES else []
+    is_full = file.exists() and shutil.disk_usage(file).free < ROOM_BYTES
+    if cause := outages.too_old() or (outages.FULL if is_full else None):
+        outages.log(cause)
+    return [cause] if cause else []
 
 
 def _read_checks() -> list[Check]:

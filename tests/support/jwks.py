@@ -8,6 +8,7 @@ with Issuer() as issuer:
 import json
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import jwt
@@ -23,6 +24,8 @@ def new_key():
 class Issuer:
     def __init__(self):
         self.keys, self.fetches = {}, 0
+        # A function that answers in its place, given the request's handler.
+        self.fault = None
         self.rotate()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.issuer = self
@@ -70,11 +73,19 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         issuer = self.server.issuer
         issuer.fetches += 1
+        with suppress(ConnectionError):  # The host has given up on this answer.
+            (issuer.fault or _Handler.publish)(self)
+
+    def publish(self, padding=b""):
         keys = [
             {**jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True), "kid": key_id, "use": "sig"}
-            for key_id, key in issuer.keys.items()
+            for key_id, key in self.server.issuer.keys.items()
         ]
-        self.send_response(200)
-        self.send_header("content-type", "application/json")
+        self.reply(json.dumps({"keys": keys}).encode() + padding)
+
+    def reply(self, body, status=200, **headers):
+        self.send_response(status)
+        for name, value in {"content-type": "application/json", **headers}.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(json.dumps({"keys": keys}).encode())
+        self.wfile.write(body)

@@ -6,8 +6,10 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 import pytest
 
@@ -67,6 +69,19 @@ class Postgres:
         """As a crash would: with no checkpoint and no goodbye to clients."""
         self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
 
+    @contextmanager
+    def frozen(self):
+        """As a stalled disk or a paused machine would: connections stay open, and nothing answers."""
+        first = psutil.Process(int((self.folder / "data/postmaster.pid").read_text().split()[0]))
+        with ExitStack() as thaw:
+            first.suspend()
+            thaw.callback(first.resume)
+            for child in first.children():
+                with suppress(psutil.NoSuchProcess):
+                    child.suspend()
+                    thaw.callback(child.resume)
+            yield
+
     def url(self, database, role="app"):
         return f"postgresql://{role}@127.0.0.1:{self.port}/{database}"
 
@@ -113,3 +128,108 @@ class Redis:
 
     def __exit__(self, *_):
         self.stop()
+
+
+class PgBouncer:
+    """In front of `postgres`, in transaction mode, and otherwise with its default settings."""
+
+    def __init__(self, postgres):
+        program, self.port = need("pgbouncer"), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="agenthost-pgbouncer-"))
+        (self.folder / "users").write_text('"app" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
+        )
+        # Like PostgreSQL, it refuses to run as root.
+        for path in (self.folder, *self.folder.iterdir()) if postgres.user else ():
+            shutil.chown(path, postgres.user)
+        self.process = subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=self.folder, user=postgres.user)
+
+    def url(self, database):
+        return f"postgresql://app@127.0.0.1:{self.port}/{database}"
+
+    def __enter__(self):
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            wait_until(lambda: listening(self.port), what="PgBouncer")
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+
+class RabbitMQ:
+    """One node with an epmd of its own. Erlang would otherwise leave a daemon on every interface."""
+
+    def __init__(self):
+        # Debian's commands in /usr/sbin switch to the system's own account and data.
+        debian = Path("/usr/lib/rabbitmq/bin")
+        self.bin = debian if debian.exists() else Path(need("rabbitmq-server")).parent
+        self.port, self._epmd_port, self.processes = free_port(), free_port(), []
+        self.url = f"amqp://guest:guest@127.0.0.1:{self.port}//"
+        self.folder = Path(tempfile.mkdtemp(prefix="agenthost-rabbitmq-"))
+        (self.folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{self.port}\n")
+        (self.folder / "plugins").write_text("[].\n")
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "LANG": "C.UTF-8",
+            "ERL_EPMD_PORT": str(self._epmd_port),
+            # One scheduler that does not spin, since the tests need the cores.
+            "ERL_AFLAGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} "
+            "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
+            "RABBITMQ_NODENAME": "rabbit@localhost",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONF_ENV_FILE": str(self.folder / "none"),
+            "RABBITMQ_CONFIG_FILE": str(self.folder / "rabbitmq.conf"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(self.folder / "none.config"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),
+            "RABBITMQ_LOG_BASE": str(self.folder / "log"),
+            # The script then becomes the server, so that its pid is the one to signal.
+            "RUNNING_UNDER_SYSTEMD": "true",
+        }
+
+    def start(self):
+        server = self._spawn(self.bin / "rabbitmq-server")
+
+        def is_up():
+            assert server.poll() is None, (self.folder / "output").read_text()
+            return listening(self.port)
+
+        wait_until(is_up, 120, "RabbitMQ")
+
+    def stop(self):
+        """In good order, so that it closes its clients' connections itself."""
+        self.processes[-1].terminate()
+        self.processes[-1].wait(120)
+
+    def control(self, *arguments):
+        command = [self.bin / "rabbitmqctl", "-q", *arguments]
+        return subprocess.check_output(command, env=self.env, cwd=self.folder, text=True, timeout=120)
+
+    def __enter__(self):
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._spawn(need("epmd"), "-address", "127.0.0.1", "-port", str(self._epmd_port))
+            wait_until(lambda: listening(self._epmd_port), what="epmd")
+            self.start()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        for process in reversed(self.processes):
+            process.kill()
+            process.wait()
+        shutil.rmtree(self.folder)
+
+    def _spawn(self, *command):
+        with (self.folder / "output").open("ab") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            self.processes.append(subprocess.Popen(command, env=self.env, cwd=self.folder, **streams))
+        return self.processes[-1]
