@@ -110,30 +110,54 @@ def history_bytes(owner: Owner, tip_id: int) -> int:
 # In the next statements a `+` keeps the planner off the index by user, which would walk all of their rows.
 
 
-def conversation_turns(
-    owner: Owner, session_id: int, first: int, last: int, limit: int, *, ascending: bool
+def kept_turns(
+    owner: Owner, session_id: int, first: int, last: int, limit: int, *, ascending: bool, branches: bool
 ) -> list[int]:
-    """The ids of a conversation's own turns, from `first` to `last`. Its branches move no head."""
+    """The ids of a session's turns from `first` to `last`. A conversation's `branches` move no head."""
+    order = "ASC" if ascending else "DESC"
+    rest = f"+end_user_id = %s AND kept{'' if branches else ' AND (moves_head OR NOT ran)'}"
+    if not driver.is_postgresql():
+        found = driver.run(
+            f"SELECT id FROM sessions_app_turn WHERE session_id = %s AND id BETWEEN %s AND %s AND {rest}"
+            f" ORDER BY id {order} LIMIT %s",
+            *(session_id, first, last, owner.id, limit),
+        )
+        return [turn_id for (turn_id,) in found]
+    # PostgreSQL takes each condition to leave few rows, and would read and sort all of the session's. Only
+    # one index has this order.
+    sorting = "SELECT set_config('enable_sort', %s, true), set_config('enable_incremental_sort', %s, true)"
+    driver.run(sorting, "off", "off")
     found = driver.run(
-        "SELECT id FROM sessions_app_turn WHERE session_id = %s AND +end_user_id = %s AND kept"
-        " AND id BETWEEN %s AND %s AND (moves_head OR NOT ran)"
-        f" ORDER BY id {'ASC' if ascending else 'DESC'} LIMIT %s",
-        *(session_id, owner.id, first, last, limit),
+        "SELECT id FROM sessions_app_turn WHERE (session_id, id) >= (%s, %s) AND (session_id, id) <= (%s, %s)"
+        f" AND {rest} ORDER BY session_id {order}, id {order} LIMIT %s",
+        *(session_id, first, session_id, last, owner.id, limit),
     )
+    driver.run(sorting, None, None)
     return [turn_id for (turn_id,) in found]
 
 
-def ancestors(owner: Owner, tip_id: int, limit: int) -> list[tuple[int, int | None, bool]]:
-    """The id, parent and `kept` of a turn and its nearest ancestors. Both databases stop at the limit."""
-    return driver.run(f"{_branch()} SELECT id, parent_id, kept FROM branch LIMIT %s", tip_id, owner.id, limit)
+def lines(owner: Owner, tip_id: int, limit: int) -> list[tuple[int, int | None, bool, bool]]:
+    """A branch from its tip, skipping to each `line_start`. Both databases stop at the limit.
+
+    Each row has a turn's id, the next row's id, the turn's `kept`, and whether turns may lie between the two.
+    """
+    columns = "t.id, COALESCE(t.line_start, t.parent_id), t.kept, t.line_start IS NOT NULL, t.end_user_id"
+    fenced = "LATERAL (SELECT * FROM sessions_app_turn WHERE id = line.next_id OFFSET 0)"
+    return driver.run(
+        "WITH RECURSIVE line(id, next_id, kept, skips, end_user_id) AS ("
+        f" SELECT {columns} FROM sessions_app_turn t WHERE id = %s AND end_user_id = %s UNION ALL"
+        f" SELECT {columns} FROM line, {fenced if driver.is_postgresql() else 'sessions_app_turn'} t"
+        " WHERE t.id = line.next_id AND t.end_user_id = line.end_user_id)"
+        " SELECT id, next_id, kept, skips FROM line LIMIT %s",
+        *(tip_id, owner.id, limit),
+    )
 
 
 def item_sizes(
     owner: Owner, turn_ids: Sequence[int], first: int, last: int, limit: int, *, ascending: bool
 ) -> list[tuple[int, int]]:
     """The id and size of these turns' visible items, from `first` to `last`."""
-    # PostgreSQL would read the whole table in the order of its ids.
-    column = "+id" if driver.is_postgresql() else "id"
+    column = _item_id()
     return driver.run(
         "SELECT id, length(body) FROM sessions_app_item"
         f" WHERE turn_id IN ({', '.join(['%s'] * len(turn_ids))})"
@@ -165,14 +189,16 @@ def running_heads(owner: Owner, session_ids: Sequence[int]) -> list[tuple[int, s
 
 def first_output(owner: Owner, turn_id: int) -> int | None:
     where = "turn_id = %s AND +end_user_id = %s AND source = 'agent'"
-    [(item_id,)] = driver.run(f"SELECT min(+id) FROM sessions_app_item WHERE {where}", turn_id, owner.id)
+    [(item_id,)] = driver.run(
+        f"SELECT min({_item_id()}) FROM sessions_app_item WHERE {where}", turn_id, owner.id
+    )
     return int(item_id) if item_id else None
 
 
 def first_input(owner: Owner, session_id: int) -> bytes | None:
     """The first item that is left of those that a client sent to a session."""
     first = (
-        f"SELECT min({'+id' if driver.is_postgresql() else 'id'}) FROM sessions_app_item"
+        f"SELECT min({_item_id()}) FROM sessions_app_item"
         " WHERE turn_id = t.id AND source = 'client' AND NOT deleted"
     )
     found = driver.run(
@@ -204,6 +230,8 @@ def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[st
 def update_turn(owner: Owner, turn: Turn, **values: Any) -> None:
     connection, fields = connections[DEFAULT_DB_ALIAS], [f for f in _fields(Turn) if f.name in values]
     changes = ", ".join(f'"{field.column}" = %s' for field in fields)
+    if "finished_at" in values and turn.parent_id:
+        changes += f", line_start = {_line_start()}"
     prepared = (_prepared(field, values[field.name], connection) for field in fields)
     driver.run(
         f"UPDATE sessions_app_turn SET {changes} WHERE id = %s AND end_user_id = %s",
@@ -258,6 +286,25 @@ def add_user_tokens(owner: Owner, day: date, tokens: int) -> None:
         "UPDATE sessions_app_enduser SET tokens_day = %s,"
         " tokens_used = CASE WHEN tokens_day = %s THEN tokens_used ELSE 0 END + %s WHERE id = %s",
         *(day.isoformat(), day.isoformat(), tokens, owner.id),
+    )
+
+
+def _item_id() -> str:
+    """The column to order a turn's items by. PostgreSQL would read the whole table in the order of `id`."""
+    return "+id" if driver.is_postgresql() else "id"
+
+
+def _line_start() -> str:
+    """In an update of a turn: its parent's line goes on if the session had no turn between the two."""
+    this = "sessions_app_turn"
+    before = (
+        f"(t.session_id, t.id) < ({this}.session_id, {this}.id) ORDER BY t.session_id DESC, t.id DESC"
+        if driver.is_postgresql()
+        else f"t.session_id = {this}.session_id AND t.id < {this}.id ORDER BY t.id DESC"
+    )
+    return (
+        f"(SELECT CASE WHEN t.id = {this}.parent_id THEN COALESCE(t.line_start, t.id) END"
+        f" FROM sessions_app_turn t WHERE {before} LIMIT 1)"
     )
 
 

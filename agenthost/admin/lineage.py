@@ -58,7 +58,7 @@ def draw(session: Session, nodes: list[Node], *, whole: bool) -> Lineage:
     )
     stored = Checkpoint.objects.filter(session_id=session.id)
     totals = stored.aggregate(count=Count("position"), size=Sum("stored_size", default=0))
-    written = Checkpoint.objects.of(owner).filter(turn_id__in=turns).defer("payload", "bases")
+    written = Checkpoint.objects.filter(turn_id__in=turns).defer("payload", "bases")
     rows = list(written.order_by("-position")[:MAX_ROWS])[::-1]
     lanes = {branch: lane for lane, branch in enumerate(sorted({turns[row.turn_id].branch for row in rows}))}
 

@@ -69,10 +69,11 @@ def outline(session: Session, start: int) -> list[Node]:
 
 
 def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
+    """Needs `across_users()`. If the user were named too, SQLite would walk all of their items."""
     ids = [node.id for node in nodes]
     unread = ["state", "handover", *([] if revealed else ["request", "exception"])]
     turns = Turn.objects.of(owner).defer(*unread).in_bulk(ids)
-    rows = items.readable(Item.objects.of(owner).filter(turn_id__in=ids)).order_by("id")
+    rows = items.readable(Item.objects.filter(turn_id__in=ids)).order_by("id")
     by_turn = defaultdict(list)
     for entry in items.entries(owner, list(rows), revealed=revealed):
         by_turn[entry.row.turn_id].append(entry)

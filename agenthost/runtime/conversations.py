@@ -68,7 +68,7 @@ def delete(address: Address) -> tuple[Owner, int]:
 
 def list_items(address: Address, page: Page) -> dict[str, Any]:
     user, session = _find(address)
-    found = page_of(Branch(user.as_owner(), session.head_id, session.id), page)
+    found = page_of(Branch(user.as_owner(), session.id, session.head_id, is_conversation=True), page)
     return direct_callers.shown(address.identity, session.agent, found)
 
 
@@ -138,7 +138,9 @@ def _find(address: Address, *, lock: bool = False) -> tuple[EndUser, Session]:
 
 
 def _find_item(owner: Owner, session: Session, item_id: str) -> models.Item:
-    if (row := Branch(owner, session.head_id, session.id).find(item_id)) and not row.deleted:
+    if (
+        row := Branch(owner, session.id, session.head_id, is_conversation=True).find(item_id)
+    ) and not row.deleted:
         budget.need(len(row.body))
         return row
     raise not_found("item")

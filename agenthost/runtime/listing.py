@@ -56,7 +56,7 @@ def _read(identity: Identity, agent: str | None, page: Page) -> tuple[dict[str, 
     rows = rows.filter(agent__in=[agent, ""]) if agent else rows
     rows = rows.order_by(*(("active_at", "id") if page.ascending else ("-active_at", "-id")))
     if page.after:
-        active_at, session_id = _position(user, rows, page.after, agent)
+        active_at, session_id = _position(user, rows, page.after, agent, page.ascending)
         past = "gt" if page.ascending else "lt"
         later = Q(**{f"active_at__{past}": active_at}) | Q(**{f"id__{past}": session_id})
         rows = rows.filter(later, **{f"active_at__{past}e": active_at}).exclude(id=session_id)
@@ -69,15 +69,17 @@ def _read(identity: Identity, agent: str | None, page: Page) -> tuple[dict[str, 
 
 
 def _position(
-    user: EndUser, rows: QuerySet[Session], after: str, listed_agent: str | None
+    user: EndUser, rows: QuerySet[Session], after: str, listed_agent: str | None, ascending: bool
 ) -> tuple[datetime, int]:
     # Ids repeat across agents, so a cursor may add the agent: `support:conv_1`.
     agent, _, key = after.rpartition(":")
     for end in _page_ends(user):
         if end.key_digest == _digest(key) and end.agent in ("", agent or listed_agent or end.agent):
             return datetime.fromisoformat(end.active_at), end.id
-    if cursor := rows.filter(key=key, **({"agent": agent} if agent else {})).last():
-        return cursor.active_at, cursor.id
+    # Unordered, or SQLite would look for the key by walking the whole list.
+    named = rows.filter(key=key, **({"agent": agent} if agent else {})).order_by()
+    if places := list(named.values_list("active_at", "id")):
+        return max(places) if ascending else min(places)
     raise invalid("after", "names no conversation in this list")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,6 +17,7 @@ from sessions_app.scopes import Owner
 # A page ends early once it holds this much, and says that there is more.
 PAGE_BYTES = 16 * 2**20
 _ANY_ID = 2**62
+_TURNS_AT_ONCE = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,24 +32,22 @@ class Branch:
     """The items that a child of `tip_id` inherits, and then the input of `own`."""
 
     owner: Owner
+    session_id: int
     tip_id: int | None
-    # Set if the branch is that conversation itself, whose turns an index lists.
-    conversation_id: int | None = None
+    # Whether the branch is the conversation itself, whose turns an index lists.
+    is_conversation: bool
     own: Turn | None = None
 
     def turn_ids(self, first: int, last: int, *, ascending: bool) -> Iterator[int]:
         own = [self.own.id] if self.own and first <= self.own.id <= last else []
         yield from () if ascending else own
         last = min(last, self.tip_id or 0)
-        if self.conversation_id:
-            while found := sql.conversation_turns(
-                self.owner, self.conversation_id, first, last, 128, ascending=ascending
-            ):
-                yield from found
-                first, last = (found[-1] + 1, last) if ascending else (first, found[-1] - 1)
+        if self.is_conversation:
+            yield from self._listed(first, last, ascending)
         else:
-            newest_first = (turn_id for turn_id in self._ancestors(first) if turn_id <= last)
-            yield from sorted(newest_first) if ascending else newest_first
+            lines = self._lines(first, last)
+            for low, high, known in reversed(list(lines)) if ascending else lines:
+                yield from [high] if known else self._listed(low, high, ascending)
         yield from own if ascending else ()
 
     def find(self, public_id: str) -> Item | None:
@@ -61,10 +61,22 @@ class Branch:
                 return row
         return None
 
-    def _ancestors(self, oldest: int) -> Iterator[int]:
-        tip_id, limit = self.tip_id, 128
-        while tip_id and tip_id >= oldest and (found := sql.ancestors(self.owner, tip_id, limit)):
-            yield from (turn_id for turn_id, _, kept in found if kept and turn_id >= oldest)
+    def _listed(self, first: int, last: int, ascending: bool) -> Iterator[int]:
+        read = partial(sql.kept_turns, ascending=ascending, branches=not self.is_conversation)
+        while first <= last and (found := read(self.owner, self.session_id, first, last, _TURNS_AT_ONCE)):
+            yield from found
+            if len(found) < _TURNS_AT_ONCE:
+                return
+            first, last = (found[-1] + 1, last) if ascending else (first, found[-1] - 1)
+
+    def _lines(self, first: int, last: int) -> Iterator[tuple[int, int, bool]]:
+        """Ranges of ids, newest first, in which the session has only this branch. True for one kept turn."""
+        tip_id, limit = self.tip_id, _TURNS_AT_ONCE
+        while tip_id and tip_id >= first and (found := sql.lines(self.owner, tip_id, limit)):
+            for turn_id, next_id, kept, skips in found:
+                low, high = max(next_id + 1 if skips and next_id else turn_id, first), min(turn_id, last)
+                if low <= high and (skips or kept):
+                    yield low, high, not skips
             tip_id, limit = found[-1][1], 4 * limit
 
 

@@ -45,6 +45,23 @@ class Migration(migrations.Migration):
             name="history_bytes",
             field=models.PositiveBigIntegerField(null=True),
         ),
+        migrations.AddField(
+            model_name="turn",
+            name="line_start",
+            field=models.BigIntegerField(null=True),
+        ),
+        migrations.AddIndex(
+            model_name="approval",
+            index=models.Index(
+                condition=models.Q(("decided_at__isnull", True)),
+                fields=["end_user", "session"],
+                name="approval_waiting_by_session",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="memory",
+            index=models.Index(fields=["end_user", "agent", "folder", "id"], name="memory_by_folder"),
+        ),
         migrations.AddIndex(
             model_name="memory",
             index=models.Index(fields=["end_user", "agent", "id"], name="memory_in_order"),

@@ -1,0 +1,452 @@
+"""A read costs what it returns. Each test compares the database's work with some data and ten times more."""
+
+from collections import Counter
+from datetime import timedelta
+from functools import partial
+
+import psycopg
+import pytest
+from django.core.management.color import no_style
+from django.db import connection
+from django.db.backends.utils import CursorWrapper
+from django.db.models import Max
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+import agenthost
+from agenthost.governance import audit_log, erasure
+from agenthost.runtime import paging
+from agenthost.runtime.supervisor import supervisor
+from checkpoints_app.models import Checkpoint
+from sessions_app import audit, driver, seals
+from sessions_app.models import Approval, AuditEntry, EndUser, Item, Memory, Session, Tenant, Turn
+from sessions_app.scopes import across_users
+from sessions_app.stores import sessions
+from tests.adapters.langgraph.graphs import say, sequence, serve
+from tests.support.admin import operator, path_of, words
+from tests.support.agents import payer
+from tests.support.client import decide, text
+from tests.support.database import change, new_key, rows
+
+# Enough that PostgreSQL prefers an index wherever it has one.
+SOME = 600
+
+
+@pytest.fixture
+def cost(api, monkeypatch):
+    """Runs a read, and returns its statements and their work: SQLite's steps, or PostgreSQL's rows."""
+    run, execute, spent = driver.run, CursorWrapper._execute, Counter()
+
+    def weigh(statement, parameters):
+        if "sessions_app_" not in statement and "checkpoints_app_" not in statement:
+            return
+        spent["statements"] += 1
+        if statement.startswith(("SELECT", "WITH", "UPDATE")):
+            writes = statement.startswith("UPDATE")
+            connection.ensure_connection()
+            if writes:
+                run("SAVEPOINT weighing")
+            work = (_rows_visited if driver.is_postgresql() else _steps)(statement, parameters or ())
+            if writes:
+                run("ROLLBACK TO weighing")
+                run("RELEASE weighing")
+            spent["work"] += work
+            print(work, statement[:60], "...", statement[-240:])  # Shown if the test fails.
+
+    def weighed_run(statement, *parameters):
+        weigh(statement, parameters)
+        return run(statement, *parameters)
+
+    def weighed_execute(cursor, statement, parameters, *rest):
+        weigh(statement, parameters)
+        return execute(cursor, statement, parameters, *rest)
+
+    async def stop_upkeep():
+        for chore in supervisor()._chores:
+            chore.cancel()
+
+    def cost(read):
+        spent.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(driver, "run", weighed_run)
+            patch.setattr(CursorWrapper, "_execute", weighed_execute)
+            read()
+        assert spent["work"], "Nothing was measured."
+        return spent.copy()
+
+    api.call(stop_upkeep())
+    return cost
+
+
+def _steps(statement, parameters):
+    steps, database = [], connection.connection
+    database.set_progress_handler(lambda: steps.append(1), 1)
+    try:
+        database.execute(statement.replace("%s", "?"), parameters).fetchall()
+    finally:
+        database.set_progress_handler(None, 0)
+    return len(steps)
+
+
+def _rows_visited(statement, parameters):
+    def visited(node):
+        own = sum(count for name, count in node.items() if name.startswith(("Actual Rows", "Rows Removed")))
+        return max(own, 1) * node["Actual Loops"] + sum(map(visited, node.get("Plans", ())))
+
+    cursor = psycopg.ClientCursor(connection.connection)
+    [[[plan]]] = cursor.execute(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {statement}", parameters)
+    return visited(plan["Plan"])
+
+
+def before_and_after(cost, grow, reads):
+    """The cost of each of `reads()`, by name, with SOME data and with ten times as much."""
+    costs = []
+    for count in (SOME, 9 * SOME):
+        grow(count)
+        if driver.is_postgresql():  # As autovacuum would have.
+            with connection.cursor() as cursor:
+                for model in (Session, Turn, Item, Approval, Memory, Checkpoint):
+                    cursor.execute(f"ANALYZE {model._meta.db_table}")
+        costs.append({name: cost(read) for name, read in reads().items()})
+    return {name: (costs[0][name], costs[1][name]) for name in costs[0]}
+
+
+def assert_flat(cost, grow, reads):
+    # The slack allows for another plan. Reading each new row even once would add 5,400.
+    assert not {
+        name: (few, many)
+        for name, (few, many) in before_and_after(cost, grow, reads).items()
+        if many["work"] > few["work"] + SOME or many["statements"] > few["statements"] + 1
+    }
+
+
+def last_id(model):
+    with across_users():
+        return model.objects.aggregate(last=Max("id"))["last"]
+
+
+def copy(row, count, **expressions):
+    """Insert copies of a row, and return the last id. Expressions are SQL, in which `n` counts from 1."""
+    model, table, base = type(row), row._meta.db_table, last_id(type(row))
+    columns = {field.column: f'"{field.column}"' for field in model._meta.concrete_fields}
+    values = columns | {"id": f"{base} + n"} | expressions
+    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})"
+    with across_users(write=True), connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} ({', '.join(columns.values())}) {numbers}"
+            f" SELECT {', '.join(values.values())} FROM numbers, {table} WHERE id = {row.id}"
+        )
+        for reset in connection.ops.sequence_reset_sql(no_style(), [model]):
+            cursor.execute(reset)
+    return base + count
+
+
+def add_turns(response, count, *, branches=False):
+    """Copies of a response's turn and items: one after another at its session's end, or all its children."""
+    [turn], base = rows(Turn, response_id=response["id"]), last_id(Turn)
+    with across_users():
+        tip = Turn.objects.filter(session_id=turn.session_id).latest("id").id
+    parent = str(turn.id) if branches else f"CASE WHEN n = 1 THEN {tip} ELSE {base} + n - 1 END"
+    response_id = f"'{turn.response_id[:-8]}' || (10000000 + {base} + n)"
+    head = copy(turn, count, parent_id=parent, response_id=response_id)
+    change(Turn, {"line_start": None if branches else turn.id}, id__gt=base)  # As each commit would have.
+    # Ids must rise along a branch, so the two items of each turn are made in one statement.
+    item = rows(Item, turn_id=turn.id)[0]
+    copy(
+        item,
+        2 * count,
+        turn_id=f"{base} + (n + 1) / 2",
+        public_id=f"'msg_' || ({last_id(Item)} + n)",
+        source="CASE WHEN mod(n, 2) = 1 THEN 'client' ELSE 'agent' END",
+    )
+    if turn.moves_head and not branches:
+        change(Session, {"head_id": head}, id=turn.session_id)
+    return f"{turn.response_id[:-8]}{10000000 + head}"
+
+
+def add_conversations(count):
+    [owner], base = owners(), last_id(Session)
+    made = [
+        Session(
+            end_user_id=owner.id,
+            tenant_id=owner.tenant_id,
+            agent="plain",
+            kind="conversation",
+            key=f"c{base + number}",
+            active_at=timezone.now() - timedelta(days=1, seconds=base + number),
+        )
+        for number in range(count)
+    ]
+    for session in made:
+        session.stamp = seals.seal(sessions.place(owner, session, "stamp"))
+    with across_users(write=True):
+        Session.objects.bulk_create(made)
+
+
+def page(caller, path, size=20, **query):
+    def read():
+        assert len(caller.get(path, **query)["data"]) == size
+
+    return read
+
+
+@pytest.fixture
+def ann(api):
+    agenthost.register("plain", lambda turn: "Hello", default=True)
+    return api.user("ann", key=new_key())
+
+
+def test_the_list_of_conversations_costs_the_same_however_long_they_are(ann, cost):
+    payer()
+    ann.say(decide(ann.say("5", model="payer", conversation="paid")), model="payer", conversation="paid")
+    first, [approval] = ann.say("the first words", conversation="long"), rows(Approval)
+    ann.http.post("/conversations")
+
+    def grow(count):
+        add_turns(first, count)
+        copy(approval, count, public_id=f"'mcpr_' || ({last_id(Approval)} + n)")
+
+    assert_flat(cost, grow, lambda: {"list": page(ann, "/conversations", 3)})
+    assert [one["preview"] for one in ann.get("/conversations")["data"]] == ["", "the first words", "5"]
+
+
+def test_a_page_of_conversations_costs_the_same_however_many_there_are(ann, cost):
+    ann.say(conversation="first")
+
+    def reads():
+        middle = rows(Session, id=last_id(Session) - SOME // 2)[0].key
+        return {
+            (order, *query): page(ann, "/conversations", order=order, **query)
+            for order in ("asc", "desc")
+            for query in ({}, {"after": middle}, {"agent": "plain"})
+        }
+
+    assert_flat(cost, add_conversations, reads)
+
+
+@pytest.mark.parametrize("listed", ["items", "input_items", "input_items of a chain"])
+def test_a_page_of_items_costs_the_same_however_long_the_history_is(ann, cost, listed):
+    first, tips = ann.say(conversation=None if "chain" in listed else "long"), []
+    start = last_id(Item)
+
+    def reads():
+        path = "/conversations/long/items" if listed == "items" else f"/responses/{tips[-1]}/input_items"
+        middle = f"msg_{(start + last_id(Item)) // 2}"
+        found = {
+            (order, *query): page(ann, path, order=order, **query)
+            for order in ("asc", "desc")
+            for query in ({}, {"after": middle})
+        }
+        return found | ({"one item": lambda: ann.get(f"{path}/{middle}")} if listed == "items" else {})
+
+    assert_flat(cost, lambda count: tips.append(add_turns(first, count)), reads)
+
+
+@pytest.mark.sqlite_only  # PostgreSQL sorts the ids of a whole turn, whose size has a limit.
+def test_a_page_of_items_costs_the_same_however_many_one_turn_has(ann, cost):
+    ann.say(conversation="wide")
+    first = ann.say(conversation="wide")
+    item = rows(Item)[-1]
+
+    def reads():
+        middle = f"msg_{(item.id + last_id(Item)) // 2}"
+        return {
+            "newest": page(ann, "/conversations/wide/items"),
+            "oldest": page(ann, "/conversations/wide/items", order="asc"),
+            "middle": page(ann, "/conversations/wide/items", after=middle),
+            "input": page(ann, f"/responses/{first['id']}/input_items", 3),
+        }
+
+    assert_flat(cost, lambda count: copy(item, count, public_id=f"'msg_' || ({last_id(Item)} + n)"), reads)
+
+
+@pytest.mark.parametrize("by", ["chain", "chain from 1.0.0", "conversation"])
+def test_pages_hold_exactly_their_own_branch(ann, by, monkeypatch):
+    monkeypatch.setattr(paging, "_TURNS_AT_ONCE", 2)
+
+    def agent(turn):
+        if turn.text == "fail":
+            raise RuntimeError
+        return turn.text.upper()
+
+    agenthost.register("echo", agent)
+    said, last = [], None
+    for word in ["a", "b", "fail", "c", "d", "fail", "e", "f", "g"]:
+        if word in "dg":
+            ann.say("aside", after=ann.say("aside", after=last))
+        where = {"conversation": "c"} if by == "conversation" else {"after": last}
+        last = ann.say(word, model="echo", **where)
+        said += [] if word == "fail" else [word, word.upper()]
+    ann.say("later", after=last)
+    if "1.0.0" in by:
+        change(Turn, {"line_start": None})
+
+    def walk(path, **query):
+        found = ann.get(path, limit=3, **query)
+        rest = walk(path, **query | {"after": found["last_id"]}) if found["has_more"] else []
+        return [item["content"][0]["text"] for item in found["data"]] + rest
+
+    lists = {f"/responses/{last['id']}/input_items": said[:-1]}
+    for path, wanted in (lists | ({"/conversations/c/items": said} if by == "conversation" else {})).items():
+        assert walk(path, order="asc") == wanted == walk(path, order="desc")[::-1]
+
+
+def test_a_turn_notes_since_when_its_session_has_had_no_other_branch(ann):
+    first = ann.say()
+    second = ann.say(after=first)
+    ann.say(conversation="another")
+    third = ann.say(after=second)
+    fork = ann.say(after=second)
+    ann.say(after=ann.say(after=fork))
+    ann.say(after=third)
+    ids = [turn.id for turn in rows(Turn)]
+    starts = [turn.line_start and ids.index(turn.line_start) for turn in rows(Turn)]
+    assert starts == [None, 0, None, 0, None, 4, 4, None]
+
+
+def test_ending_a_turn_costs_the_same_however_many_branches_its_session_has(ann, cost):
+    first = ann.say()
+    grow = partial(add_turns, first, branches=True)
+    assert_flat(cost, grow, lambda: {"turn": partial(ann.say, after=first)})
+
+
+def searching_graph():
+    async def node(state, runtime):
+        verb, *namespace = state["messages"][-1].text.split()
+        if verb == "put":
+            await runtime.store.aput(tuple(namespace[:-1]), namespace[-1], {"n": 1})
+            return say("")
+        found = await runtime.store.asearch(tuple(namespace), limit=int(verb))
+        return say(" ".join(item.key for item in found))
+
+    serve(sequence(node))
+
+
+def test_a_search_of_the_store_costs_the_same_however_much_it_holds(api, cost):
+    searching_graph()
+    ann = api.user("ann", key=new_key())
+    for place in ("profile name", "notes old buried", "notes new note"):
+        ann.say(f"put {place}")
+    found = {
+        "": "note",
+        "notes": "note",
+        "notes new": "note",
+        "notes old": "buried",
+        "profile": "name",
+        "no": "",
+    }
+    note = rows(Memory)[-1]
+
+    def search(namespace):
+        def read():
+            assert text(ann.say(f"1 {namespace}")) == found[namespace]
+
+        return read
+
+    def grow(count):
+        copy(note, count)
+        # A turn does more than search, and PostgreSQL would scan these tables whole while they are tiny.
+        add_turns(ann.say("1 no"), count)
+
+    assert_flat(cost, grow, lambda: {namespace: search(namespace) for namespace in found})
+
+
+def test_a_search_finds_the_newest_across_many_namespaces_and_entries_from_before_folders(api):
+    searching_graph()
+    ann = api.user("ann")
+    ann.say("put notes 0 unfiled")
+    ann.say("put other elsewhere")
+    change(Memory, {"folder": None})
+    for number in range(12):
+        ann.say(f"put notes {number} k{number}")
+        if number in (2, 11):  # Few namespaces are read one by one, and many in one sweep.
+            wanted = [*(f"k{n}" for n in range(number, -1, -1)), "unfiled"]
+            assert text(ann.say("50 notes")).split() == wanted
+            assert text(ann.say("2 notes")).split() == wanted[:2]
+    assert text(ann.say("50 notes 0")) == "k0 unfiled"
+
+
+def branching_session(ann):
+    """Returns a function that adds branches, each with a checkpoint, and the path of the session's page."""
+
+    @agenthost.agent("saver")
+    async def run(turn):
+        await turn.checkpoints.save("step")
+        yield "saved"
+
+    first = ann.say(model="saver")
+    [session], [checkpoint] = rows(Session), rows(Checkpoint)
+
+    def grow(count):
+        turn, position = last_id(Turn), last_id(Checkpoint) - checkpoint.id + 1
+        add_turns(first, count, branches=True)
+        copy(checkpoint, count, turn_id=f"{turn} + n", position=f"{position} + n", parent="1")
+        change(Session, {"checkpoint_count": position + count})
+
+    return grow, path_of("session", {"session_id": session.id})
+
+
+def test_the_admins_page_of_a_session_only_counts_the_branches_that_it_does_not_show(ann, cost, settings):
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    admin, (grow, path), sizes = operator("root", "administrator"), branching_session(ann), []
+
+    def show(**query):
+        def read():
+            reply = admin.get(path, query)
+            assert "Branch" in words(reply)
+            assert "turn" not in query or f'id="turn-{query["turn"]}"' in reply.text
+            sizes.append(len(reply.content))
+
+        return read
+
+    def reads():
+        return {"first": show(), "later": show(page=20), "by turn": show(turn=last_id(Turn) - 30)}
+
+    # The totals and a turn's number are counted, which takes a few steps for each turn.
+    counting = 5 if driver.is_postgresql() else 20
+    for name, (few, many) in before_and_after(cost, grow, reads).items():
+        assert many["statements"] == few["statements"], name
+        assert many["work"] - few["work"] < counting * 9 * SOME, (name, few, many)
+    assert max(sizes) < 1.2 * min(sizes)
+
+
+def add_audit_entries(owner, count):
+    """As `audit.record` would, in bulk."""
+    previous, made = AuditEntry.objects.order_by("id").last(), []
+    for number in range(previous.id + 1, previous.id + 1 + count):
+        entry = AuditEntry(id=number, at=timezone.now(), action="reveal", actor="test", reason=b"A ticket.")
+        entry.tenant, entry.subject, entry.reason_digest = owner.tenant, owner.id, audit.reason_digest(entry)
+        entry.mac = seals.signature(audit.PLACE, audit.chained_bytes(entry, previous.mac)).hex()
+        made.append(previous := entry)
+    AuditEntry.objects.bulk_create(made)
+
+
+@pytest.mark.parametrize("erased", ["user", "tenant"])
+def test_verifying_the_audit_log_after_an_erasure_takes_no_query_for_each_entry(api, erased, settings):
+    settings.AGENTHOST_BATCH_SIZE = 500
+    agenthost.register("plain", lambda turn: "Hello", default=True)
+    for name in ("few", "many", "stays"):
+        api.user(name, key=new_key(name)).say()
+    few, many, stays = owners()
+    queries = []
+    for owner, count in ((few, 40), (many, 400)):
+        add_audit_entries(owner, count)
+        if erased == "user":
+            erasure.erase_user(owner, actor="test", reason="Asked.")
+        else:
+            erasure.erase_tenant(Tenant.objects.get(name=owner.tenant), actor="test", reason="Asked.")
+        with CaptureQueriesContext(connection) as captured:
+            assert audit_log.verify().problem == ""
+        queries.append(len(captured))
+    assert AuditEntry.objects.filter(action="reveal", reason=b"").count() == 440
+    assert queries[0] == queries[1]
+
+    # Others' erasures, on the same page of the log, do not excuse an emptied reason.
+    add_audit_entries(stays, 1)
+    AuditEntry._base_manager.filter(subject=stays.id).update(reason=b"", reason_salt=b"")
+    assert "was altered" in audit_log.verify().problem
+
+
+def owners():
+    with across_users():
+        return [user.as_owner() for user in EndUser.objects.select_related("tenant").order_by("id")]
