@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
@@ -70,6 +71,7 @@ def purge_embedded_broker() -> None:
 
 def _send_nudge() -> None:
     _nudge_waiting.clear()
+    started = time.thread_time()
     try:
         # A connection that never retries, so that a dead broker cannot keep this process from exiting.
         options = {"max_retries": 0, "socket_timeout": 2, "socket_connect_timeout": 2}
@@ -79,6 +81,8 @@ def _send_nudge() -> None:
             celery_app().send_task("agenthost.nudge", connection=broker, expires=60)
     except Exception as error:
         logger.warning("The broker is unavailable (%s). Workers will find the turn.", type(error).__name__)
+    # Sending holds the GIL for milliseconds. The turns of a flood share the next nudge.
+    time.sleep(min(20 * (time.thread_time() - started), 0.25))
 
 
 def _transport_options() -> dict[str, object]:

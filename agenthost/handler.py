@@ -143,13 +143,13 @@ class _Client:
 
 
 def _readable(scope: Any) -> Any:
-    """Without the parameters of a content type, if Django would raise at them."""
+    """Without a content type's parameters, if Django would raise at them or use another charset."""
     for index, (name, value) in enumerate(scope["headers"]):
-        if name == b"content-type" and b"*" in value:
-            try:
-                parse_header_parameters(value.decode("latin-1"))
-            except (LookupError, ValueError):
-                scope["headers"][index] = (name, value.partition(b";")[0])
+        if name == b"content-type" and b";" in value:
+            with suppress(LookupError, ValueError):
+                if parse_header_parameters(value.decode("latin-1"))[1].get("charset", "utf-8") == "utf-8":
+                    continue
+            scope["headers"][index] = (name, value.partition(b";")[0])
     return scope
 
 

@@ -44,8 +44,9 @@ def survey(
     resumable_turns: int | None,
     among: Collection[int] | None = None,
 ) -> Survey:
-    """`among` limits it to some turns, for a display. Pruning needs them all."""
-    rows = Checkpoint.objects.of(owner).order_by("position")
+    """`among` limits it to some turns, for a display under `across_users()`. Pruning needs them all."""
+    # Given both a user and turns, SQLite would walk all of the user's checkpoints.
+    rows = (Checkpoint.objects.of(owner) if among is None else Checkpoint.objects.all()).order_by("position")
     rows = rows.filter(session_id=session.id) if among is None else rows.filter(turn_id__in=among)
     entries = [Entry(*row) for row in rows.values_list(*Entry._fields)]
     columns = ("parent_id", "checkpoint", "lease_expires_at", "deleted_at", "expired", "kept", "ran")

@@ -14,7 +14,12 @@ from sessions_app.conf import conf
 # Up to this size a request is bounded by the count of requests alone, so a user's small ones always pass.
 SMALL_BYTES = 64 * 2**10
 MOST_WAITING = 64
+BURST_SECONDS = 0.5
+# More than an ordinary turn's transactions take.
+CHEAP_SECONDS = 0.002
 COLLECT_AFTER_BYTES = 32 * 2**20
+# A collection stops every turn, so they may take only this share of the time.
+COLLECTING_SHARE = 0.05
 _POLL_SECONDS = 0.05
 
 
@@ -87,19 +92,37 @@ class Reservation:
                     return
         finally:
             _lower(_waiting, self.user, 1)
-        raise OverLimit("AGENTHOST_USER_BYTES_IN_FLIGHT", 1) if self._over_own_limit() else ProcessFull
+        with _lock:
+            if self._over_own_limit():
+                raise OverLimit("AGENTHOST_USER_BYTES_IN_FLIGHT", 1)
+            if self._over_process_limit():
+                raise ProcessFull
+        raise OverLimit("AGENTHOST_USER_BYTES_PER_SECOND", self._seconds_early())
 
     def _grant(self) -> bool:
         if self.needed <= max(self._granted, SMALL_BYTES):
             return True
         with _lock:
-            # One that is over a limit by itself may run, but only alone.
-            others = _bytes.total() - self._granted
-            if self._over_own_limit() or (others and others + self.needed > conf().bytes_in_flight):
+            if self._over_own_limit() or self._seconds_early() or self._over_process_limit():
                 return False
-            _bytes[self.user] += self.needed - self._granted
+            more, now = self.needed - self._granted, time.monotonic()
+            _bytes[self.user] += more
             self._granted = self.needed
+            paid_at = max(_paid_at.pop(self.user, now), now) + more / conf().user_bytes_per_second
+            while _paid_at and _paid_at[oldest := next(iter(_paid_at))] < now:
+                del _paid_at[oldest]
+            _paid_at[self.user] = paid_at
         return True
+
+    def _seconds_early(self) -> float:
+        """Copying and parsing hold the GIL, so a user's large requests are spread out in time."""
+        own = self._granted / conf().user_bytes_per_second
+        return max(_paid_at.get(self.user, 0) - own - BURST_SECONDS - time.monotonic(), 0)
+
+    def _over_process_limit(self) -> bool:
+        # One that is over a limit by itself may run, but only alone.
+        others = _bytes.total() - self._granted
+        return bool(others and others + self.needed > conf().bytes_in_flight)
 
     def _over_own_limit(self) -> bool:
         others = _bytes[self.user] - self._granted
@@ -110,6 +133,39 @@ def need(size: int) -> None:
     """Count these bytes against whoever this transaction is for, or raise NoRoom."""
     if reservation := current.get():
         reservation.need(size)
+
+
+def rest_after(cpu_seconds: float) -> float:
+    """How long a user's next database job waits after one that took this much of a busy process."""
+    is_busy = _load.is_high()
+    if cpu_seconds <= CHEAP_SECONDS or not is_busy:
+        return 0
+    return min((cpu_seconds - CHEAP_SECONDS) * min(max(len(_requests) - 1, 0), 16), 1)
+
+
+def forget() -> None:
+    """Let every user start at full speed, as on a new database."""
+    with _lock:
+        _paid_at.clear()
+
+
+def held_bytes() -> int:
+    with _lock:
+        return _bytes.total()
+
+
+class _Load:
+    """Whether the process has lately used most of the one core that the GIL allows it."""
+
+    def __init__(self) -> None:
+        self._since, self._is_high = (time.monotonic(), time.process_time()), False
+
+    def is_high(self) -> bool:
+        wall, cpu = self._since
+        if (elapsed := time.monotonic() - wall) > 0.25:
+            self._since = (time.monotonic(), time.process_time())
+            self._is_high = self._since[1] - cpu > elapsed / 2
+        return self._is_high
 
 
 class _Collector:
@@ -123,8 +179,7 @@ class _Collector:
         if self._freed > COLLECT_AFTER_BYTES and (started := time.monotonic()) > self._not_before:
             self._freed = 0
             gc.collect()
-            # A collection stops every turn, so it may take a twentieth of the time at most.
-            self._not_before = started + 20 * (time.monotonic() - started)
+            self._not_before = started + (time.monotonic() - started) / COLLECTING_SHARE
 
 
 def _lower(counts: Counter[Hashable], user: Hashable, amount: int) -> None:
@@ -138,4 +193,6 @@ _lock = threading.Lock()
 _requests: Counter[Hashable] = Counter()
 _bytes: Counter[Hashable] = Counter()
 _waiting: Counter[Hashable] = Counter()
-_collector = _Collector()
+# When the bytes that each user was granted will have been spread over enough time.
+_paid_at: dict[Hashable, float] = {}
+_collector, _load = _Collector(), _Load()

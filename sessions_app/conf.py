@@ -49,6 +49,7 @@ class Conf:
     stuck_threads: int = 64
     bytes_in_flight: int = 2**30
     user_bytes_in_flight: int = 64 * 2**20
+    user_bytes_per_second: int = 16 * 2**20
     room_seconds: float = 5
     max_header_bytes: int = 64 * 2**10
     max_form_bytes: int = 256 * 2**10

@@ -10,15 +10,15 @@ import psycopg
 from django.db import DEFAULT_DB_ALIAS, connections
 
 
-def run(statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
-    """The statement's rows, if it has any. Parameters are written `%s`."""
+def run(statement: str, *parameters: Any, binary: bool = False) -> list[tuple[Any, ...]]:
+    """The statement's rows, if it has any. Parameters are written `%s`. As text, bytes double in size."""
     database = connections[DEFAULT_DB_ALIAS]
     if database.connection is None:
         database.ensure_connection()
     with database.wrap_database_errors:
         if not is_postgresql():
             return list(database.connection.execute(_with_question_marks(statement), parameters))
-        cursor = psycopg.Cursor(database.connection).execute(statement, parameters)
+        cursor = psycopg.Cursor(database.connection).execute(statement, parameters, binary=binary)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
 

@@ -1,5 +1,7 @@
 """A queue of database jobs in which users take turns, and the threads that work it."""
 
+import heapq
+import itertools
 import threading
 import time
 from collections import deque
@@ -7,7 +9,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from sessions_app.budget import Reservation
+from sessions_app.budget import Reservation, rest_after
+
+_POLL_SECONDS = 0.02
 
 
 @dataclass(eq=False)
@@ -51,6 +55,9 @@ class Lane:
         # The users whose next job may start, in order. None stands for the host's own work.
         self._ready: deque[Hashable] = deque()
         self._blocked: deque[tuple[float, Job]] = deque()
+        self._order = itertools.count()
+        # A heap of the users whose last job was costly, by when their next may start.
+        self._resting: list[tuple[float, int, Hashable]] = []
         for _ in range(threads):
             threading.Thread(target=self._work, name="agenthost-db", daemon=True).start()
 
@@ -74,7 +81,7 @@ class Lane:
                 elif job or not wait:
                     return job
                 else:
-                    self._changed.wait(self.RETRY_SECONDS / 5 if self._blocked else None)
+                    self._changed.wait(_POLL_SECONDS if self._blocked or self._resting else None)
 
     def fail_waiting(self, error: Callable[[], Exception]) -> None:
         with self._changed:
@@ -92,6 +99,8 @@ class Lane:
             return self._urgent.popleft()
         if self._blocked and self._blocked[0][0] <= time.monotonic():
             return self._blocked.popleft()[1]
+        while self._resting and self._resting[0][0] <= time.monotonic():
+            self._advance(heapq.heappop(self._resting)[2])
         if not self._ready:
             return None
         job = self._queues[user := self._ready.popleft()].popleft()
@@ -108,15 +117,18 @@ class Lane:
         else:
             del self._queues[user]
 
-    def _release(self, job: Job) -> None:
+    def _release(self, job: Job, rest: float = 0) -> None:
         if self._is_exclusive(job):
             if self._queues[job.user] and job.blocked_since:
                 self._queues[job.user][0].blocked_since = job.blocked_since
-            self._advance(job.user)
+            if rest:
+                heapq.heappush(self._resting, (time.monotonic() + rest, next(self._order), job.user))
+            else:
+                self._advance(job.user)
 
     def _work(self) -> None:
         while job := self.take(wait=True):
-            jobs, failure = [job], None
+            jobs, failure, started = [job], None, time.thread_time()
             try:
                 self._run(self, jobs)
             except Blocked:
@@ -125,9 +137,10 @@ class Lane:
                 continue
             except Exception as error:
                 failure = error
+            rest = rest_after(time.thread_time() - started)
             with self._changed:
                 for job in jobs:
-                    self._release(job)
+                    self._release(job, rest)
             for job in jobs:
                 job.end(failure)
             del job, jobs, failure  # An idle thread must not keep a turn's data alive.

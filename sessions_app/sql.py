@@ -97,7 +97,7 @@ def history(owner: Owner, tip_id: int) -> bytes:
             "SELECT CAST(group_concat(body) AS BLOB) FROM"
             f" (SELECT body FROM sessions_app_item WHERE id IN ({ids}) AND NOT deleted ORDER BY id)"
         )
-    [(bodies,)] = driver.run(f"{_branch()} {joined}", tip_id, owner.id)
+    [(bodies,)] = driver.run(f"{_branch()} {joined}", tip_id, owner.id, binary=True)
     return bytes(bodies or b"")
 
 

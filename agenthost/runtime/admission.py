@@ -18,6 +18,7 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, stored
+from agenthost.runtime.inheritance import History
 from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app import store as checkpoints
 from sessions_app import budget, seals, sql
@@ -36,7 +37,9 @@ class Admitted:
     turn: Turn
     echo: dict[str, Any]
     input: list[Item]
-    history: list[bytes]
+    history: History
+    # What the host adds to it.
+    told: list[bytes]
     state: dict[str, Any]
     checkpoint: checkpoints.Payload | None
     pauses: pauses.Pauses
@@ -60,7 +63,7 @@ def admit(
     direct_callers.check_options(identity, agent.name, inspection, request.echo)
     items = inputs.resolve_references(owner, request.input, "input")
     session, parent = _named_place(owner, agent.name, request)
-    history, history_bytes = history_of(owner, parent)
+    history = History(owner, parent)
     replies = pauses.find_replies(owner, agent.name, items)
     if replies.pending and not request.store:
         raise invalid("store", "must be true to answer an approval, since the tool's result has to be kept")
@@ -70,7 +73,7 @@ def admit(
     left = pauses.left_behind(owner, agent.name, items)
     if session is None and replies.pending:
         session, parent = _place_of_pause(owner, replies)
-        history, history_bytes = history_of(owner, parent)
+        history = History(owner, parent)
         items = pauses.new_part_of_replay(items, replies)
     elif session is None:
         session = sessions.create(owner, agent.name, Session.Kind.CHAIN, ids.new_partition())
@@ -97,7 +100,7 @@ def admit(
         raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
 
     _insert(owner, turn, identity, agent, request, trace)
-    history_bytes += stored.add_items(owner, turn, stored.Source.HOST, plan.told)
+    history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.told)
     history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
     if request.background:
         _announce_queued(owner, turn, request.echo)
@@ -109,7 +112,8 @@ def admit(
         turn=turn,
         echo=request.echo,
         input=items,
-        history=history + [encode(item) for item in plan.told],
+        history=history,
+        told=[encode(item) for item in plan.told],
         state=state,
         checkpoint=checkpoint,
         pauses=pauses.sort_out(owner, turn, items, first_attempt=True),
@@ -118,18 +122,6 @@ def admit(
         user_key=opaque_ids.user_key(user, agent.name),
         rewind=rewound and rewound.with_told(plan.told),
     )
-
-
-def history_of(owner: Owner, parent: Turn | None) -> tuple[list[bytes], int]:
-    """What a child of `parent` inherits, and its size. It is read only once there is room for it."""
-    size = turns.history_bytes(owner, parent)
-    if size > conf().max_history_bytes:
-        message = (
-            f"The history is over the limit of {conf().max_history_bytes} bytes. Delete items, or start anew."
-        )
-        raise ApiError(400, "context_length_exceeded", message, param="input")
-    budget.need(size)
-    return turns.history(owner, parent.id if parent else None), size
 
 
 def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:

@@ -22,6 +22,7 @@ from agenthost.runtime import (
     rewinding,
     stored,
 )
+from agenthost.runtime.inheritance import History
 from agenthost.runtime.paging import Branch, Page, page_of
 from sessions_app import budget, models
 from sessions_app.models import EndUser, Session, Turn
@@ -104,7 +105,7 @@ def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]
     """Add items as a turn that runs no agent."""
     items = inputs.resolve_references(owner, sent, "items")
     head = turns.by_id(owner, session.head_id) if session.head_id else None
-    history, history_bytes = admission.history_of(owner, head)
+    history = History(owner, head)
     shown = approvals.by_ids(owner, [id_ for item in items if (id_ := asked_id(item))])
     pending = {id_: row for id_, row in shown.items() if not row.decided_at and not row.item_deleted}
     pauses.check_arguments(owner, items, pending, "items")
@@ -118,7 +119,7 @@ def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]
         raise invalid("items", "cannot answer an approval. Send the answer as the input of a response")
     fresh = inputs.new_to(history, items, as_sent=sent)
     turn = admission.child_of(owner, session, head)
-    turn.history_bytes = history_bytes + sum(len(encode(item)) for item in fresh)
+    turn.history_bytes = history.size + sum(len(encode(item)) for item in fresh)
     turn.status, turn.ran, turn.kept, turn.finished_at = Turn.Status.COMPLETED, False, True, timezone.now()
     turn.save()
     stored.add_items(owner, turn, stored.Source.CLIENT, fresh)

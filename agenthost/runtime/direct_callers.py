@@ -12,6 +12,7 @@ from agenthost.protocol.errors import invalid
 from agenthost.protocol.items import Item, is_from_agent
 from agenthost.protocol.request import forced_tools
 from agenthost.runtime import inputs, records, stored
+from agenthost.runtime.inheritance import History
 from sessions_app.models import Approval
 from sessions_app.scopes import Owner
 from sessions_app.stores import approvals
@@ -66,7 +67,7 @@ def checked(
     items: list[Item],
     param: str,
     *,
-    history: list[bytes],
+    history: History,
     as_sent: list[Item],
 ) -> list[Item]:
     """`items`, with the host's own record in place of each one that only an agent can produce."""

@@ -7,6 +7,7 @@ from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item, is_from_agent, is_user_message, pause_answered_by
 from agenthost.runtime import stored
+from agenthost.runtime.inheritance import History
 from sessions_app import budget
 from sessions_app.conf import conf
 from sessions_app.scopes import Owner
@@ -36,9 +37,9 @@ def resolve_references(owner: Owner, items: list[Item], param: str) -> list[Item
     return resolved
 
 
-def new_to(history: list[bytes], items: list[Item], *, as_sent: list[Item]) -> list[Item]:
+def new_to(history: History, items: list[Item], *, as_sent: list[Item]) -> list[Item]:
     """`items` without those that `history` has, and with no id twice, so that paging can name each."""
-    if len(as_sent) == 1 and is_user_message(as_sent[0]) and not _mentioned(as_sent[0]["id"], history):
+    if len(as_sent) == 1 and is_user_message(as_sent[0]) and not history.may_hold(as_sent[0]["id"]):
         return items
     referenced = {item["id"] for item in as_sent if item["type"] == "item_reference"}
     known = {item["id"] for item in stored.decode_items(history)}
@@ -52,7 +53,7 @@ def new_to(history: list[bytes], items: list[Item], *, as_sent: list[Item]) -> l
 
 
 def check_outputs_have_calls(
-    history: list[bytes], items: list[Item], param: str = "input", *, questions_too: bool = False
+    history: History, items: list[Item], param: str = "input", *, questions_too: bool = False
 ) -> None:
     outputs = [item for item in items if item["type"] == "function_call_output"]
     outputs = [item for item in outputs if questions_too or not pause_answered_by(item)]
@@ -64,8 +65,3 @@ def check_outputs_have_calls(
     for output in outputs:
         if output["call_id"] not in calls:
             raise invalid(param, f"has an output for the call {output['call_id']!r}, which was never made")
-
-
-def _mentioned(item_id: str, history: list[bytes]) -> bool:
-    """A quick test that spares the usual turn from decoding its history."""
-    return not item_id.replace("_", "").isalnum() or item_id.encode() in b"".join(history)

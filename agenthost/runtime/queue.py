@@ -10,6 +10,7 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, stored
 from agenthost.runtime.admission import Admitted
+from agenthost.runtime.inheritance import History
 from agenthost.runtime.rewinding import rewind
 from checkpoints_app import store as checkpoints
 from sessions_app import budget, seals
@@ -70,8 +71,8 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
     session = sessions.checked(owner, turn.session)
     handover = json.loads(seals.unseal(sessions.place(owner, session, "handover"), turn.handover))
     parent = turns.by_id(owner, turn.parent_id) if turn.parent_id else None
-    history_bytes = turns.history_bytes(owner, parent)
-    budget.need(history_bytes + len(turn.state))
+    history = History(owner, parent, admitted=True)
+    budget.need(len(turn.state))
     sent = turns.counted_bodies(turns.own_items(owner, turn, stored.Source.CLIENT))
     items = stored.decode_items(sent)
     sorted_out = pauses.sort_out(owner, turn, items, first_attempt=turn.lease is None)
@@ -90,12 +91,13 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
         turn=turn,
         echo=stored.decode(turn.request),
         input=items,
-        history=turns.history(owner, turn.parent_id) + [encode(item) for item in told],
+        history=history,
+        told=[encode(item) for item in told],
         state=stored.open_state(owner, session, turn.state),
         checkpoint=checkpoints.load(owner, session, own_checkpoint or turn.checkpoint),
         pauses=sorted_out,
         trace=handover["trace"],
-        history_bytes=history_bytes + sum(map(len, sent)),
+        history_bytes=history.size + sum(map(len, sent)),
         user_key=opaque_ids.user_key(user, session.agent),
         rewind=rewound and rewound.with_told(told),
         resumed=own_checkpoint is not None,

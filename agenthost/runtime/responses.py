@@ -20,9 +20,7 @@ def retrieve(identity: Identity, response_id: str) -> Response:
 
 def input_items(identity: Identity, response_id: str, page: Page) -> dict[str, Any]:
     user, turn = _find(identity, response_id)
-    found = page_of(
-        Branch(user.as_owner(), turn.parent_id, turn.session_id if turn.moves_head else None, turn), page
-    )
+    found = page_of(Branch(user.as_owner(), turn.session_id, turn.parent_id, turn.moves_head, turn), page)
     return direct_callers.shown(identity, turn.session.agent, found)
 
 

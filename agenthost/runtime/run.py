@@ -4,10 +4,8 @@ import asyncio
 import time
 import traceback
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import aclosing, suppress
 from functools import partial
-
-from asgiref.sync import ThreadSensitiveContext
 
 from agenthost.agents.history import newest
 from agenthost.agents.outputs import Usage
@@ -124,19 +122,22 @@ class Run:
     async def _drive(self, observation: telemetry.Observation, its_threads: threads.TurnThreads) -> None:
         try:
             if self._over.is_set():
-                return
+                return None
+            if self.admitted.history.bodies is None:
+                try:
+                    await db.read(self.admitted.history.read)
+                except db.DatabaseUnavailable as error:
+                    return self._fail(failures.NOT_STORED, error)
             turn = self._agents_view()
             running_turn.set(turn)
             threads.current.set(its_threads)
-            # Without a thread of its own, one agent's sync_to_async call would stall every other's. The
-            # context is never left, since tasks that the agent leaves running could then make no such call.
-            await AsyncExitStack().enter_async_context(ThreadSensitiveContext(executor=its_threads))
+            await its_threads.take_sync_calls()
             async with aclosing(self.agent.adapter.run(turn)) as outputs:
                 breathe_at = 0.0
                 async for output in outputs:
                     await self._take(output)
                     if self._failure:
-                        return
+                        return None
                     if observation.first_text_at is None and isinstance(output, str):
                         observation.first_text_at, breathe_at = time.monotonic(), 0.0
                     if time.monotonic() > breathe_at:
@@ -214,7 +215,9 @@ class Run:
             _may_trace=self.agent.tracing,
             _missed=rewind.missed if rewind else 0,
             _missed_notes=rewind.notes if rewind else None,
-            _load_history=partial(_history, admitted.history, admitted.input, self.agent.history_limit),
+            _load_history=partial(
+                _history, [*admitted.history, *admitted.told], admitted.input, self.agent.history_limit
+            ),
             _output=self._translation.items,
             agent=name,
             response_id=self.row.response_id,

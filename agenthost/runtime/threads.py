@@ -12,10 +12,12 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
+from asgiref.sync import ThreadSensitiveContext
 from django.db import connections
 
 from sessions_app.conf import conf
@@ -145,6 +147,12 @@ class TurnThreads(Executor):
             self._serving = _agents.submit(_Call(partial(_serve, self._calls), self))
         self._calls.put(call)
         return call.future
+
+    async def take_sync_calls(self) -> None:
+        """Run this task's `sync_to_async` calls. By default they share a thread with every other turn's."""
+        # Never left, since tasks that the agent leaves running could then make no such call.
+        context = await AsyncExitStack().enter_async_context(ThreadSensitiveContext(executor=self))
+        context.token = None  # It closes a reference cycle around all of the turn's data.
 
     def end(self) -> None:
         self.ended_at = time.monotonic()

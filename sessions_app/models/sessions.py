@@ -99,6 +99,8 @@ class Turn(UserData):
     tenant = _tenant_copy()
     session = models.ForeignKey(Session, models.CASCADE, related_name="turns")
     parent = _link("self")
+    # The id of an ancestor since which the session has had no other branch, so that a page can skip there.
+    line_start = models.BigIntegerField(null=True)
     response_id = models.CharField(max_length=55)
     status = models.CharField(max_length=11, choices=Status)
     # False for items that were posted to a conversation, which ran no agent and have no response.
@@ -227,6 +229,11 @@ class Approval(UserData):
                 condition=Q(decided_at__isnull=True),
                 name="approval_waiting_by_tenant",
             ),
+            models.Index(
+                fields=["end_user", "session"],
+                condition=Q(decided_at__isnull=True),
+                name="approval_waiting_by_session",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -254,6 +261,7 @@ class Memory(UserData):
         indexes = [
             models.Index(fields=["end_user", "agent", "key_digest"], name="memory_by_key"),
             models.Index(fields=["end_user", "agent", "id"], name="memory_in_order"),
+            models.Index(fields=["end_user", "agent", "folder", "id"], name="memory_by_folder"),
         ]
 
 

@@ -5,7 +5,16 @@ import signal
 import subprocess
 import sys
 
-BENCHMARKS = ("peers", "streams", "scale", "checkpoints", "langgraph_disk", "admin", "large_user")
+BENCHMARKS = (
+    "peers",
+    "streams",
+    "neighbours",
+    "scale",
+    "checkpoints",
+    "langgraph_disk",
+    "admin",
+    "large_user",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}. All by default.")

@@ -6,6 +6,7 @@ from django.test import override_settings
 
 from agenthost.governance import pruning
 from agenthost.runtime import refusals
+from sessions_app import budget
 from sessions_app.models import DEFAULT_TENANT, Tenant
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys
@@ -21,6 +22,7 @@ def empty_database():
             cursor.execute(f"DELETE FROM {table}")
         Tenant.objects.create(name=DEFAULT_TENANT)
     refusals.forget()
+    budget.forget()
 
 
 def rows(model, **filters):
