@@ -82,6 +82,15 @@ class ApiHandler(ASGIHandler):
             client.close()
 
     async def _respond(self, scope: Any, client: "_Client", send: Send) -> None:
+        response = await self._response(scope, client)
+        if response.streaming:
+            client.watch()
+            await self.send_response(response, send)
+        else:
+            await self._send_in_time(response, send)
+
+    async def _response(self, scope: Any, client: "_Client") -> HttpResponseBase:
+        """Apart from the sending, so that an open stream does not keep its request in memory."""
         request: Any = self.create_request(_readable(scope), io.BytesIO())[0]
         if not bodies.has_body(scope):
             client.watch()
@@ -92,9 +101,7 @@ class ApiHandler(ASGIHandler):
             response = await match.func(request, **match.kwargs) if request else HttpResponseBadRequest()
         except Resolver404:
             response = error_response(ApiError(404, "unknown_route", "No such route. None ends in a slash."))
-        if response.streaming:
-            client.watch()
-        await self._send_in_time(response, send)
+        return response
 
     async def _send_in_time(self, response: HttpResponseBase, send: Send) -> None:
         """A client that stops reading a large answer must not keep it in memory for ever."""

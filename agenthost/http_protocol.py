@@ -13,12 +13,14 @@ _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\n"
 
 
 class Protocol(HttpToolsProtocol):
-    # What has arrived since the request began, or since the last piece of its body.
-    _header_bytes = 0
-    _in_request = _in_head = False
-    _deadline: asyncio.TimerHandle | None = None
+    # Any more attributes would double the size of each connection's dictionary.
+    __slots__ = ("_deadline", "_header_bytes", "_in_head", "_in_request")
 
     def connection_made(self, transport: Any) -> None:
+        # What has arrived since the request began, or since the last piece of its body.
+        self._header_bytes = 0
+        self._in_request = self._in_head = False
+        self._deadline: asyncio.TimerHandle | None = None
         super().connection_made(transport)
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler

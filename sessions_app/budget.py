@@ -42,6 +42,8 @@ class NoRoom(Exception):
 class Reservation:
     """What one request or background turn holds, until all who entered it have left."""
 
+    __slots__ = ("_granted", "_holders", "needed", "user")
+
     def __init__(self, user: Hashable) -> None:
         self.user = user
         # What it has asked for, and what it has been granted, which may be more after a rollback.

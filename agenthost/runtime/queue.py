@@ -35,7 +35,7 @@ def waiting(
         )
         # Enough that each user who is running nothing is among them, unless that many such wait.
         first = ranked.filter(place__lte=min(limit, share)).order_by("place", "lease_expires_at")
-        rows = list(first.values_list("id", "end_user_id", "place")[: limit + len(taken)])
+        rows = list(first.values_list("id", "end_user_id", "place")[: limit + sum(running.values())])
         rounds = {turn_id: running.get(user, 0) + place for turn_id, user, place in rows}
         chosen = sorted((turn_id for turn_id in rounds if rounds[turn_id] <= share), key=rounds.__getitem__)[
             :limit

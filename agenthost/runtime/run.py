@@ -30,6 +30,7 @@ from agenthost.runtime import (
 )
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.callers import key_of
+from agenthost.runtime.flag import Flag
 from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
@@ -60,12 +61,15 @@ class Run:
         self._checkpoints = TurnCheckpoints(
             admitted, self._flush, partial(self._fail, failures.CHECKPOINT_FAILED)
         )
-        self._response = stored.bare_response(self.row, admitted.echo)
-        self._over = asyncio.Event()
+        self._over = Flag()
         self._failure: Failure | None = None
         self.exception = ""
         self._kept: commit.Kept | None = None
         self._counted = False
+
+    @property
+    def _response(self) -> Response:
+        return stored.bare_response(self.row, self.admitted.echo)
 
     def stop(self, failure: Failure = failures.CANCELLED) -> None:
         """End the turn early. Once the agent has finished, this does nothing."""

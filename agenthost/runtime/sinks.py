@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
 from agenthost.protocol.events import DONE, HEARTBEAT
+from agenthost.runtime.flag import Flag
 from sessions_app import db
 from sessions_app.conf import conf
 from sessions_app.models import Turn
@@ -21,7 +22,7 @@ class Buffer:
     def __init__(self) -> None:
         self.frames: list[bytes] = []
         self.size = 0
-        self._filled = asyncio.Event()
+        self._filled = Flag()
 
     def send(self, frame: bytes) -> None:
         self.frames.append(frame)
@@ -35,8 +36,7 @@ class LiveStream(Buffer):
     def __init__(self) -> None:
         super().__init__()
         self.read_at = time.monotonic()
-        # Made when needed, which is rare: an Event takes 760 bytes, and there may be 10,000 streams.
-        self._emptied: asyncio.Event | None = None
+        self._emptied: Flag | None = None
         self._ended = False
 
     def end(self, frames: list[bytes]) -> None:
@@ -45,7 +45,7 @@ class LiveStream(Buffer):
         self._ended = True
 
     async def make_room(self) -> None:
-        self._emptied = asyncio.Event()
+        self._emptied = Flag()
         await self._emptied.wait()
 
     async def chunks(self, on_close: Callable[[], None]) -> AsyncGenerator[bytes, None]:

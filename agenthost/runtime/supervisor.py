@@ -51,8 +51,9 @@ class Supervisor:
             lambda: list(self._runs), lambda lost: self._loop.call_soon_threadsafe(self._stop_lost, lost)
         )
         self._work_waiting = asyncio.Event()
-        # The queued turns that are being claimed or run here, with their owners' ids.
-        self._claimed: dict[int, int] = {}
+        # The queued turns that are being claimed, and by owner the count of those and of running ones.
+        self._claiming: set[int] = set()
+        self._shares: Counter[int] = Counter()
         self._reaping: set[int] = set()
         event_loop.protect(self._loop)
         self._chores = [_detached(self._watch()), _detached(self._reap())]
@@ -245,33 +246,36 @@ class Supervisor:
                 await asyncio.wait_for(self._work_waiting.wait(), min(1.0, conf().lease_seconds / 6))
 
     async def _claim_waiting(self) -> None:
-        room = conf().worker_turns - len(self._claimed)
+        room = conf().worker_turns - self._shares.total()
         ready = [
             name
             for name, agent in list(registry.agents.items())
             if not (await agent.inspection()).problems and not threads.stuck_limit(name)
         ]
-        running = Counter(self._claimed.values())
         for owner, turn_id in (
-            await db.read(queue.waiting, ready, room, running, set(self._claimed)) if room > 0 else ()
+            await db.read(queue.waiting, ready, room, +self._shares, set(self._claiming)) if room > 0 else ()
         ):
             if not self.draining:
                 with suppress(budget.OverLimit):
                     self._spawn(
                         budget.Reservation(key_of(owner)), partial(self._claim_and_run, owner, turn_id)
                     )
-                    self._claimed[turn_id] = owner.id
+                    self._claiming.add(turn_id)
+                    self._shares[owner.id] += 1
 
     async def _claim_and_run(self, owner: Owner, turn_id: int) -> None:
         try:
-            admitted = await self._leasing(partial(queue.claim, owner, turn_id))
+            try:
+                admitted = await self._leasing(partial(queue.claim, owner, turn_id))
+            finally:
+                self._claiming.discard(turn_id)
             if admitted:
                 await self._execute(Run(admitted, registry.agents[admitted.turn.session.agent]))
                 self.nudge()
         except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):
             pass  # It stays queued.
         finally:
-            del self._claimed[turn_id]
+            self._shares -= Counter([owner.id])
 
 
 def _detached(chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -1,7 +1,9 @@
 """No model service keeps a conversation, and no run sends a trace, however deep inside a turn it is."""
 
+import asyncio
 import subprocess
 import sys
+from functools import partial
 
 import agents
 import openai
@@ -106,6 +108,16 @@ def test_a_tools_own_call_stores_nothing_unless_that_is_allowed(form, alice, mod
 
     stores = {request.body["model"]: request.body.get("store") for request in model.requests}
     assert (stores["nested"], stores["outside"]) == (None if allowed else False, None)
+
+
+def test_a_call_on_the_loops_executor_stores_nothing(alice, model):
+    async def agent(turn):
+        call = partial(sync_client(model).responses.create, model="m", input="private")
+        return (await asyncio.get_running_loop().run_in_executor(None, call)).output_text
+
+    framework.serve(agent)
+
+    assert (alice.say()["status"], model.requests[0].body["store"]) == ("completed", False)
 
 
 @pytest.mark.parametrize("needing", [{"conversation": "conv_1"}, {"background": True}])
