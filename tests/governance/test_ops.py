@@ -99,14 +99,22 @@ def test_a_hold_refuses_erasure_and_each_step_is_in_the_audit_log(api, operator)
     )
 
 
-@pytest.mark.parametrize("user_id", ["auth0|1", "a b+c@example.com", "100%2F?#", "名前"])
-def test_any_user_id_can_be_addressed(api, operator, user_id):
+@pytest.mark.parametrize(
+    ("user_id", "folder"),
+    [
+        ("auth0|1", "auth0%7C1"),
+        ("a b+c@example.com", "a b+c@example.com"),
+        ("100%2F?#", "100%252F%3F#"),
+        ("名前", "名前"),
+    ],
+)
+def test_any_user_id_can_be_addressed(api, operator, user_id, folder):
     agents.recall()
     api.user(headers={"x-agent-user-id": user_id.encode()}).say(conversation="c")
     ops, path = operator(), f"/users/{quote(user_id, safe='')}"
 
     assert {"id": user_id, "sessions": 1, "turns": 1}.items() <= ok(ops.get(path)).items()
-    assert f"a-recall/u-{user_id}/c-c.json" in unzipped(ops.get(f"{path}/export").content)
+    assert f"a-recall/u-{folder}/c-c.json" in unzipped(ops.get(f"{path}/export").content)
     assert ok(ops.delete(path, params=WHY))["status"] == "completed"
 
 

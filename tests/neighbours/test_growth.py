@@ -53,9 +53,9 @@ def cost(api, monkeypatch):
             spent["work"] += work
             print(work, statement[:60], "...", statement[-240:])  # Shown if the test fails.
 
-    def weighed_run(statement, *parameters):
+    def weighed_run(statement, *parameters, **options):
         weigh(statement, parameters)
-        return run(statement, *parameters)
+        return run(statement, *parameters, **options)
 
     def weighed_execute(cursor, statement, parameters, *rest):
         weigh(statement, parameters)

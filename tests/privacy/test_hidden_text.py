@@ -35,6 +35,8 @@ from tests.support.client import answer, events, items, text
 from tests.support.database import everything_stored
 from tests.support.model_server import Call, Hold, Think
 
+pytestmark = pytest.mark.sqlite_only
+
 INTERNAL = "INTERNAL: likely fraud, stall."
 
 

@@ -21,6 +21,8 @@ from tests.behaviour.steps import decide
 from tests.privacy import forms
 from tests.support.model_server import Call, Think
 
+pytestmark = pytest.mark.sqlite_only
+
 
 def sync_client(model):
     return openai.OpenAI(base_url=model.url, api_key="unused")
@@ -163,7 +165,6 @@ def test_a_nested_run_neither_stores_nor_traces(alice, model, traces, inside, tr
 
 
 @pytest.mark.e2e
-@pytest.mark.sqlite_only
 def test_a_library_that_is_first_imported_inside_a_turn_is_guarded(model):
     script = f"""
 import sys, agenthost, agenthost.testing

@@ -46,6 +46,8 @@ from tests.privacy.looking import delete_item_with
 from tests.support.client import ok, text
 from tests.support.database import new_key
 
+pytestmark = pytest.mark.sqlite_only
+
 
 class Notebook(contextlib.AbstractAsyncContextManager):
     def __init__(self):

@@ -20,7 +20,7 @@ PER_CHECKPOINT = {"sqlite": 4, "postgresql": 5}
 def count(api, monkeypatch):
     """Runs a function, and returns how many statements that took on any thread."""
     statements, run, execute = [], driver.run, CursorWrapper._execute
-    monkeypatch.setattr(driver, "run", lambda *all_: statements.append(all_[0]) or run(*all_))
+    monkeypatch.setattr(driver, "run", lambda *all_, **how: statements.append(all_[0]) or run(*all_, **how))
     monkeypatch.setattr(CursorWrapper, "_execute", lambda *all_: statements.append(all_[1]) or execute(*all_))
 
     async def stop_upkeep():

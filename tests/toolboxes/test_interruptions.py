@@ -1,6 +1,7 @@
 """Consent, outages and cancellation."""
 
 import asyncio
+import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -217,7 +218,9 @@ def test_a_call_without_a_result_is_never_sent_again(alice, start_server, legacy
 @pytest.mark.parametrize("legacy", [False, True], ids=["stateless", "with sessions"])
 def test_cancelling_a_turn_cancels_its_call_and_leaves_no_task(api, alice, start_server, legacy):
     async def toolbox_tasks():
-        files = (task.get_coro().cr_code.co_filename for task in asyncio.all_tasks())
+        outer = [task.get_coro() for task in asyncio.all_tasks()]
+        inner = [one.cr_await for one in outer if inspect.iscoroutine(one.cr_await)]  # The host wraps them.
+        files = (one.cr_code.co_filename for one in outer + inner)
         return [name for name in files if "agenthost/toolboxes" in name or "/mcp/" in name]
 
     shop = start_server(legacy=legacy)
