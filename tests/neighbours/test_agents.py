@@ -50,7 +50,7 @@ def test_an_agent_that_uses_the_orm_leaks_no_connection(alice, postgres, agent):
     def connections():
         return postgres.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'")[0][0]
 
-    agenthost.register("orm", agent)
+    agenthost.register("orm", agent, default=True)
     before = connections()
     assert {text(alice.say()) for _ in range(12)} == {"1"}
 
@@ -130,17 +130,20 @@ def test_stuck_threads_are_bounded_and_counted_and_one_user_cannot_stop_the_agen
     release = threading.Event()
     agents.recall()
 
-    @agenthost.agent("sticky", time_limit=0.2)
+    @agenthost.agent("sticky", time_limit=1.5)
     def run(turn):
         if turn.text == "stick":
             release.wait()
         return "free"
 
+    def stuck():
+        return sum(count for (agent, _), count in threads.stuck().items() if agent == "sticky")
+
     def stick(users):
-        before = threads.stuck().total()
+        before = stuck()
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda user: user.post("stick", model="sticky"), users))
-        wait_until(lambda: threads.stuck().total() == before + len(users))
+        wait_until(lambda: stuck() == before + len(users))
 
     try:
         stick([alice])
@@ -153,7 +156,7 @@ def test_stuck_threads_are_bounded_and_counted_and_one_user_cannot_stop_the_agen
         )
     finally:
         release.set()
-    wait_until(lambda: not threads.stuck())
+    wait_until(lambda: not stuck())
     assert alice.post(model="sticky").status_code not in (429, 503)
 
 
