@@ -1,7 +1,6 @@
 """Every setting and its default. The field `lease_seconds` is the setting `AGENTHOST_LEASE_SECONDS`."""
 
 from dataclasses import dataclass, fields
-from functools import cache
 from typing import Any
 
 from django.conf import settings
@@ -74,14 +73,19 @@ def setting_name(field: str) -> str:
     return f"AGENTHOST_{field.upper()}"
 
 
-@cache
+_cached: list[Conf] = []
+
+
 def conf() -> Conf:
-    names = {field.name: setting_name(field.name) for field in fields(Conf)}
-    return Conf(
-        **{field: getattr(settings, name) for field, name in names.items() if hasattr(settings, name)}
-    )
+    if not (cached := _cached):
+        names = {field.name: setting_name(field.name) for field in fields(Conf)}
+        given = {field: getattr(settings, name) for field, name in names.items() if hasattr(settings, name)}
+        cached.append(Conf(**given))
+    return cached[0]
 
 
 @receiver(setting_changed)
-def _forget(**_: Any) -> None:
-    conf.cache_clear()
+def forget_conf(**_: Any) -> None:
+    """With a new list, so that a thread that is still reading the old settings cannot put them back."""
+    global _cached
+    _cached = []

@@ -14,7 +14,7 @@ from agenthost.loading import load_configured_agents
 from agenthost.processes import setting_up
 from agenthost.runtime.readiness import missing_migrations
 from sessions_app import seals
-from sessions_app.conf import conf
+from sessions_app.conf import forget_conf
 from sessions_app.models import DEFAULT_TENANT, Tenant
 
 
@@ -56,7 +56,7 @@ def use_agents(target: str | None) -> None:
     """Load the agents, and have child processes load the same ones."""
     if target:
         os.environ["AGENTHOST_AGENTS"] = settings.AGENTHOST_AGENTS = target
-        conf.cache_clear()
+        forget_conf()
     load_configured_agents()
     if not registry.agents:
         raise CommandError("Hosted mode has no demo agents. Name a file, or set AGENTHOST_AGENTS.")
