@@ -33,7 +33,8 @@ class Job:
 
     def end(self, error: Exception | None = None) -> None:
         on_end, self.on_end = self.on_end, None
-        error, self.error = error or self.error, None  # Its traceback leads back to this job.
+        # An error's traceback leads back to this job, and `is_cancelled` to the future that holds the error.
+        error, self.error, self.is_cancelled = error or self.error, None, lambda: False
         if on_end:
             on_end(self.result, error)
 

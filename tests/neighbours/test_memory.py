@@ -78,6 +78,7 @@ def test_a_finished_turn_is_freed_at_once(alice, traced, fields, monkeypatch):
 def test_what_an_agent_leaves_in_cycles_is_collected_by_size(alice, traced, monkeypatch):
     monkeypatch.setattr(budget, "COLLECT_AFTER_BYTES", 5 * MB)
     monkeypatch.setattr(budget, "COLLECTING_SHARE", 1000)
+    monkeypatch.setattr(budget, "_collector", budget._Collector())
 
     @agenthost.agent("reader", default=True)
     async def run(turn):
