@@ -106,6 +106,8 @@ def admit(
         _announce_queued(owner, turn, request.echo)
     if not approvals.claim(owner, turn, plan.claims):
         raise pauses.already_used()
+    # Python left the row's dictionary twice as large as it need be, which for 10,000 streams is 8 MB.
+    turn.__dict__ = dict(turn.__dict__.items())
     return Admitted(
         identity=identity,
         owner=owner,
