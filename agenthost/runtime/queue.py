@@ -37,9 +37,8 @@ def waiting(
         first = ranked.filter(place__lte=min(limit, share)).order_by("place", "lease_expires_at")
         rows = list(first.values_list("id", "end_user_id", "place")[: limit + sum(running.values())])
         rounds = {turn_id: running.get(user, 0) + place for turn_id, user, place in rows}
-        chosen = sorted((turn_id for turn_id in rounds if rounds[turn_id] <= share), key=rounds.__getitem__)[
-            :limit
-        ]
+        within_share = [turn_id for turn_id in rounds if rounds[turn_id] <= share]
+        chosen = sorted(within_share, key=rounds.__getitem__)[:limit]
         found = Turn.objects.select_related("end_user__tenant").only(*owners.FIELDS).in_bulk(chosen)
         return [(owners.of_row(found[turn_id]), turn_id) for turn_id in chosen if turn_id in found]
 
