@@ -13,10 +13,9 @@ from typing import Any
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
+from sessions_app import database_urls
 from sessions_app.conf import Conf, setting_name
 
-# secure_delete overwrites what is deleted, so that erased bytes leave the file.
-SQLITE_PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
 _MAY_BE_ZERO = (
     "drain_seconds",
     "prune_grace_seconds",
@@ -107,25 +106,12 @@ def secret_key(*, hosted: bool) -> str:
 
 
 def database() -> dict[str, Any]:
-    url = text("DATABASE_URL")
-    if url and not url.startswith(("postgres://", "postgresql://", "sqlite://")):
-        raise ImproperlyConfigured("DATABASE_URL must start with postgresql://, or be unset for SQLite.")
-    if url.startswith("postgres"):
-        try:
-            found: dict[str, Any] = environ.Env.db_url_config(url)
-        except ValueError:
-            raise ImproperlyConfigured(
-                "DATABASE_URL cannot be read. Check its port, and percent-encode its password."
-            ) from None
-        # A server that has vanished must fail a request, not hold a shared thread for minutes.
-        found["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, **found.get("OPTIONS", {})}
-        return found
-    file = sqlite_file()
-    return {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": private_file(file.name) if file and not url else str(file),
-        "OPTIONS": {"init_command": SQLITE_PRAGMAS, "transaction_mode": "IMMEDIATE", "timeout": 20},
-    }
+    url, file = text("DATABASE_URL"), sqlite_file()
+    return (
+        database_urls.for_sqlite(private_file(file.name))
+        if file and not url
+        else database_urls.parse(url, "DATABASE_URL")
+    )
 
 
 def broker_url() -> str:

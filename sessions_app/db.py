@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 from psycopg.errors import LockNotAvailable
 
-from sessions_app import budget, isolation, outages, scopes
+from sessions_app import budget, isolation, outages, scopes, wal
 from sessions_app.conf import conf
 from sessions_app.lanes import Blocked, Job, Lane
 from sessions_app.outages import DatabaseUnavailable
@@ -155,6 +155,7 @@ def _connect() -> None:
 def _in_shared_commit(lane: Lane, jobs: list[Job]) -> None:
     """One flush for many jobs. Each has a savepoint, so that one's refusal does not undo another's work."""
     try:
+        wal.checkpoint_if_due()
         with transaction.atomic():
             deadline = time.monotonic() + SHARED_COMMIT_SECONDS
             for job in jobs:

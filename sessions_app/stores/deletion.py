@@ -9,6 +9,7 @@ from django.db import connection
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from sessions_app import wal
 from sessions_app.conf import conf
 from sessions_app.models import (
     Approval,
@@ -141,4 +142,5 @@ def purge_session(owner: Owner, session_id: int) -> None:
 def pause_between_batches() -> None:
     # SQLite's other writers poll for the lock, and would never find it free.
     if connection.vendor == "sqlite":
+        wal.checkpoint_if_due()
         time.sleep(conf().batch_pause_seconds)
