@@ -63,6 +63,9 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_RESET_ON_SUCCESS = True
 AXES_LOCKOUT_CALLABLE = "agenthost.admin.logins.locked_out"
 AXES_CLIENT_IP_CALLABLE = "agenthost.admin.logins.client_address"
+# What is typed as the name may be a password. The second setting masks it in the log and the stored form.
+AXES_USERNAME_CALLABLE = "agenthost.admin.logins.lockout_name"
+AXES_SENSITIVE_PARAMETERS = ["username", "ip_address"]
 # Logins are in the audit log.
 AXES_DISABLE_ACCESS_LOG = True
 

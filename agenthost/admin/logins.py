@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from django.contrib import messages
-from django.contrib.auth import update_session_auth_hash, views
+from django.contrib.auth import get_user_model, update_session_auth_hash, views
 from django.contrib.auth.forms import AuthenticationForm
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
+from django.utils.crypto import salted_hmac
 
 from agenthost.admin import pages
 from agenthost.admin.access import Visit, actor_of
@@ -47,6 +48,14 @@ def locked_out(request: HttpRequest, response: HttpResponse, credentials: Any) -
     """For django-axes: keep the login page, which says that the account is locked."""
     response.status_code = 429
     return response
+
+
+def lockout_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
+    """For django-axes: an account's name, or a keyed digest of anything else, which may be a password."""
+    typed = str((credentials or request.POST).get("username") or "")
+    # Unknown names lock one by one, as accounts do, so that a lock does not tell which accounts exist.
+    digest = salted_hmac("agenthost.lockout_name", typed, algorithm="sha256").hexdigest()
+    return typed if get_user_model().objects.filter(username=typed).exists() else f"unknown:{digest}"
 
 
 def change_password(request: Visit) -> HttpResponseBase:
