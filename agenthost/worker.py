@@ -1,13 +1,14 @@
 """A worker process: Celery takes the messages, and one long-lived event loop runs the turns."""
 
 import asyncio
+import logging
 import signal
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import Future
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -17,13 +18,14 @@ from celery.beat import EmbeddedService, Scheduler
 from celery.exceptions import SecurityWarning
 
 from agenthost import processes
-from agenthost.celery import EMBEDDED, broker_url, celery_app
+from agenthost.celery import EMBEDDED, broker_url, cause_of, celery_app
 from agenthost.runtime import workers
 from agenthost.runtime.lease_keeper import surviving_errors
 from agenthost.runtime.supervisor import supervisor
 from sessions_app import db
 from sessions_app.conf import conf
 
+logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.1
 
 
@@ -68,10 +70,8 @@ def run(*, beat: bool) -> None:
 
 def schedule() -> threading.Thread:
     """Celery beat, as a thread. Its first run is now, or frequent restarts would mean none at all."""
-    app = celery_app()
-    app.conf.beat_schedule["prune"]["last_run_at"] = datetime(2000, 1, 1, tzinfo=UTC)
     # The default scheduler would keep a file in the working directory.
-    thread: threading.Thread = EmbeddedService(app, thread=True, scheduler_cls=_Scheduler)
+    thread: threading.Thread = EmbeddedService(celery_app(), thread=True, scheduler_cls=_Scheduler)
     return thread
 
 
@@ -80,14 +80,22 @@ def nudge() -> None:
 
 
 class _Scheduler(Scheduler):  # type: ignore[misc]
-    """Celery's own keeps one connection, and never publishes again once RabbitMQ has closed that."""
+    """Celery's own stops for good after a jump of the clock, or once RabbitMQ has closed its connection."""
 
-    producer = None
+    _due = float("-inf")
 
-    def apply_entry(self, entry: Any, producer: Any = None) -> None:
-        with self.app.connection_for_write() as broker:
-            broker.ensure_connection(interval_max=5)
-            super().apply_entry(entry, producer=self.Producer(broker))
+    def tick(self) -> float:
+        """Send the message if it is due by the monotonic clock, and give the seconds to sleep."""
+        if time.monotonic() >= self._due:
+            with self.app.connection_for_write() as broker:
+                broker.ensure_connection(_log_retry, interval_max=5)
+                self._due = time.monotonic() + conf().prune_interval_seconds
+                self.apply_entry(self.schedule["prune"], producer=self.Producer(broker))
+        return float(min(self._due - time.monotonic(), self.max_interval))
+
+
+def _log_retry(error: Exception, _: float) -> None:
+    logger.warning("The broker is unavailable (%s). The schedule will try again.", cause_of(error))
 
 
 async def _take_turns() -> None:

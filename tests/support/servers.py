@@ -109,13 +109,19 @@ class Postgres:
 
 
 class Redis:
-    def __init__(self):
-        self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+    def __init__(self, certificate=None):
+        """With `certificate`, a file that also holds its key, it speaks only TLS."""
+        self.port, self.certificate = free_port(), certificate
+        self.url = f"{'rediss' if certificate else 'redis'}://127.0.0.1:{self.port}/0"
         self.start()
 
     def start(self):
-        command = [need("redis-server"), "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        command = [need("redis-server"), "--bind", "127.0.0.1", "--save", ""]
+        if self.certificate:
+            command += ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            command += ["--tls-cert-file", self.certificate, "--tls-key-file", self.certificate]
+        else:
+            command += ["--port", str(self.port)]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         wait_until(lambda: listening(self.port), what="Redis")
 
