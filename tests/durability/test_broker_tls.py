@@ -46,6 +46,7 @@ def amqps_listener(certificate):
         with suppress(OSError):
             while True:
                 plain, _ = listener.accept()
+                plain.settimeout(5)  # Or a client that fails before its handshake would hang the test.
                 with plain, suppress(OSError), context.wrap_socket(plain, server_side=True) as client:
                     greetings.append(client.recv(4))
 
