@@ -13,7 +13,7 @@ from django.db import OperationalError
 from agenthost import environment
 
 SETTINGS = "agenthost.settings"
-_CREATING = ("serve", "worker", "beat", "migrate", "demo")
+_CREATING = ("serve", "worker", "beat", "migrate", "demo", "restore")
 _NEEDING_NO_DATABASE = ("help", "version", "--version", "check", "makemigrations", "sqlmigrate")
 
 
