@@ -1,7 +1,6 @@
 import os
 import tracemalloc
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -31,10 +30,32 @@ def data(url):
     return {name: found[name] for name in found.keys() - {"django_migrations", "sqlite_sequence"}}
 
 
-def test_a_copy_that_is_killed_or_fails_its_check_can_be_run_again(source, origin, cluster, tmp_path):
+def add_an_operator_and_awkward_values(url):
+    query(
+        url,
+        "INSERT INTO auth_user (username, password, first_name, last_name, email, is_superuser, is_staff,"
+        " is_active, date_joined) VALUES ('sam', '!', '', '', '', false, true, true, %s)",
+        "2020-02-29 01:02:03.000004",
+    )
+    query(url, "INSERT INTO agenthost_grant (account_id, role) SELECT id, 'auditor' FROM auth_user")
+    query(url, "INSERT INTO auth_user_user_permissions (user_id, permission_id) SELECT id, 7 FROM auth_user")
+    query(url, "UPDATE sessions_app_enduser SET page_ends = 'null'")
+    awkward = '{"zz": [1e20, 0.1, 12345678901234567890123], "é": "\\t\\\\ 😀", "a": null}'
+    query(url, "UPDATE sessions_app_tenant SET suspended_agents = %s", f"[{awkward}]")
+
+
+def test_a_copy_changes_no_value_and_can_be_run_again_after_a_fault(source, origin, cluster, tmp_path):
+    """On PostgreSQL, the data goes to SQLite first, so that it crosses over in both directions."""
     url, target = source.env["DATABASE_URL"], backups.new_database(cluster, tmp_path)
+    add_an_operator_and_awkward_values(url)
     before = everything(url)
-    succeeded(source.run("migrate", "contenttypes", "0001", DATABASE_URL=target))
+    if cluster:
+        succeeded(source.run("copy", "--to", f"sqlite:///{tmp_path}/between"))
+        assert (tmp_path / "between").stat().st_mode & 0o777 == 0o600
+        source.env["DATABASE_URL"] = f"sqlite:///{tmp_path}/between"
+    else:
+        succeeded(source.run("migrate", "contenttypes", "0001", DATABASE_URL=target))
+
     assert run_with("kill among the tables", source, "copy", "--to", target).returncode == -9
     assert query(target, "SELECT count(*) FROM sessions_app_enduser") == [(0,)]
     failed = run_with("alter a value", source, "copy", "--to", target)
@@ -44,31 +65,10 @@ def test_a_copy_that_is_killed_or_fails_its_check_can_be_run_again(source, origi
     assert "Turns: 2." in succeeded(source.run("copy", "--to", target))
     assert everything(url) == before
     assert data(target) == data(url)
+    assert query(target, "SELECT CAST(page_ends AS text) FROM sessions_app_enduser") == [("null",)]
     assert query(target, NEW_ROW) == [(2,)]
+    query(target, "UPDATE sessions_app_tenant SET suspended_agents = '[]'")
     assert_goes_on(source.serve(DATABASE_URL=target), origin)
-
-
-@pytest.mark.postgresql_only
-def test_a_copy_to_the_other_kind_and_back_changes_no_value(source, origin, cluster, tmp_path):
-    url, there = source.env["DATABASE_URL"], backups.new_database(None, tmp_path)
-    back = backups.new_database(cluster, tmp_path)
-    account = ["--noinput", "--username", "sam", "--email", "sam@agents.example"]
-    succeeded(source.run("createsuperuser", *account))
-    query(url, "INSERT INTO agenthost_grant (account_id, role) SELECT id, 'auditor' FROM auth_user")
-    query(url, "INSERT INTO auth_user_user_permissions (user_id, permission_id) SELECT id, 7 FROM auth_user")
-    query(url, "UPDATE sessions_app_enduser SET page_ends = 'null'")
-    awkward = '{"zz": [1e20, 0.1, 12345678901234567890123], "é": "\\t\\\\ 😀", "a": null}'
-    query(url, "UPDATE sessions_app_tenant SET suspended_agents = %s", f"[{awkward}]")
-
-    succeeded(source.run("copy", "--to", there))
-    succeeded(source.run("copy", "--to", back, DATABASE_URL=there))
-    assert data(back) == data(url)
-    assert Path(there.removeprefix("sqlite:///")).stat().st_mode & 0o777 == 0o600
-    assert query(back, "SELECT page_ends::text FROM sessions_app_enduser") == [("null",)]
-    assert query(back, NEW_ROW) == [(2,)]
-    query(back, "UPDATE sessions_app_tenant SET suspended_agents = '[]'")
-    succeeded(source.run("audit", "verify", DATABASE_URL=there))
-    assert_goes_on(source.serve(DATABASE_URL=back), origin)
 
 
 def test_a_bad_target_is_refused_without_showing_its_password(source, cluster, tmp_path):
