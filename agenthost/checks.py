@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError, connection
 from django.utils.module_loading import import_string
 
 from sessions_app import isolation
 from sessions_app.conf import conf, setting_name
+from sessions_app.ledger import store as ledger
 
 
 @checks.register("agenthost")
@@ -42,6 +44,10 @@ def _problems() -> Iterator[tuple[str, str, str]]:
         except ImportError as error:
             cure = "Use api_key, jwt, platform, or the dotted path of a provider."
             yield "E002", f"AGENTHOST_IDENTITY cannot be imported: {error}", cure
+    try:
+        ledger.configured()
+    except ImproperlyConfigured as error:
+        yield "E006", str(error), "See docs/backups.md."
     options = connection.settings_dict["OPTIONS"]
     if connection.vendor == "sqlite" and options.get("transaction_mode", "").upper() != "IMMEDIATE":
         cure = 'Add "transaction_mode": "IMMEDIATE" to the OPTIONS of the default database.'

@@ -21,6 +21,8 @@ _MAY_BE_ZERO = (
     "prune_grace_seconds",
     "batch_pause_seconds",
     "event_seconds",
+    "rewrite_at_once_bytes",
+    "rewrite_interval_seconds",
     "shutdown_delay_seconds",
 )
 
@@ -47,6 +49,8 @@ def agenthost_settings() -> dict[str, Any]:
         found = {"AGENTHOST_IDENTITY": "platform", **found, "AGENTHOST_MODE": "hosted"}
     if found["AGENTHOST_MODE"] not in ("local", "hosted"):
         raise ImproperlyConfigured(f"AGENTHOST_MODE is {text('AGENTHOST_MODE')!r}. Use local or hosted.")
+    if found["AGENTHOST_MODE"] == "local" or text("AGENTHOST_DATA_DIR"):
+        found["AGENTHOST_DATA_DIR"] = str(_data_path())
     return found
 
 

@@ -1,5 +1,6 @@
 """Celery tasks. Neither carries data: what is owed stands in the database."""
 
+import logging
 import threading
 
 from django.db import connection
@@ -7,7 +8,9 @@ from django.db import connection
 from agenthost import worker
 from agenthost.celery import celery_app, purge_embedded_broker
 from agenthost.governance import pruning
+from agenthost.protocol.errors import ApiError
 
+logger = logging.getLogger(__name__)
 _pruning = threading.Lock()
 
 
@@ -21,6 +24,8 @@ def prune() -> None:
     try:
         pruning.prune(scheduled=True)
         purge_embedded_broker()
+    except ApiError as refusal:
+        logger.error("Nothing is pruned. %s", refusal.message)
     finally:
         _pruning.release()
         connection.close()

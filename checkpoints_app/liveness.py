@@ -49,7 +49,16 @@ def survey(
     rows = (Checkpoint.objects.of(owner) if among is None else Checkpoint.objects.all()).order_by("position")
     rows = rows.filter(session_id=session.id) if among is None else rows.filter(turn_id__in=among)
     entries = [Entry(*row) for row in rows.values_list(*Entry._fields)]
-    columns = ("parent_id", "checkpoint", "lease_expires_at", "deleted_at", "expired", "kept", "ran")
+    columns = (
+        "parent_id",
+        "checkpoint",
+        "state_checkpoint",
+        "lease_expires_at",
+        "deleted_at",
+        "expired",
+        "kept",
+        "ran",
+    )
     stored = Turn.objects.of(owner).filter(stored=True).only(*columns).order_by("id")
     turns = list(stored.filter(session_id=session.id) if among is None else stored.filter(id__in=among))
     expiring = (
@@ -61,10 +70,11 @@ def survey(
     for turn in turns:
         # A conversation goes on from its head even when that response was deleted.
         reachable = turn.deleted_at is None or turn.id == session.head_id
-        if turn.checkpoint and turn.id in running:
-            reasons.setdefault(turn.checkpoint, RUNNING)
-        elif turn.checkpoint and reachable and turn.id not in expiring:
-            reasons[turn.checkpoint] = ENDS_A_TURN
+        for position in filter(None, (turn.checkpoint, turn.state_checkpoint)):
+            if turn.id in running:
+                reasons.setdefault(position, RUNNING)
+            elif reachable and turn.id not in expiring:
+                reasons[position] = ENDS_A_TURN
     for entry in [entry for entry in entries if entry.position in reasons]:
         for base in entry.bases:
             reasons.setdefault(base, BASE)

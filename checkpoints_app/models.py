@@ -1,7 +1,10 @@
 from django.db import models
-from django.utils import timezone
 
-from sessions_app.models import Session, Turn, UserData
+from sessions_app import clock
+from sessions_app.models import EncryptedField, Session, Turn, UserData
+
+# The codec of a large `turn.state`.
+STATE = "agenthost.state/1"
 
 
 class Checkpoint(UserData):
@@ -18,12 +21,12 @@ class Checkpoint(UserData):
     # What must be decoded first, oldest first.
     bases = models.JSONField(default=list)
     codec = models.CharField(max_length=64)
-    label = models.CharField(max_length=100, blank=True)
+    label = EncryptedField(default=b"")
     size = models.PositiveBigIntegerField()
     stored_size = models.PositiveBigIntegerField()
-    created_at = models.DateTimeField(default=timezone.now)
+    created_at = models.DateTimeField(default=clock.now)
     # Last, so that SQLite can read the other columns without paging through it.
-    payload = models.BinaryField()
+    payload = EncryptedField()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "position"], name="checkpoint_order")]
@@ -32,16 +35,27 @@ class Checkpoint(UserData):
     def __str__(self) -> str:
         return f"Checkpoint {self.position}"
 
+    def place(self, field: str) -> str:
+        decoding = f"/{self.version}/{self.bases}/{self.codec}" if field == "payload" else ""
+        return f"checkpoint/{field}/{self.session_id}/{self.position}{decoding}"
+
+    @property
+    def is_state(self) -> bool:
+        return self.codec == STATE
+
 
 class PruneRun(models.Model):
     """One run of pruning and what it freed. One that was killed has no `finished_at`."""
 
-    started_at = models.DateTimeField(default=timezone.now, db_index=True)
+    started_at = models.DateTimeField(default=clock.now, db_index=True)
     finished_at = models.DateTimeField(null=True)
     scheduled = models.BooleanField()
     checkpoints_deleted = models.PositiveBigIntegerField(default=0)
     sessions_expired = models.PositiveBigIntegerField(default=0)
+    memories_expired = models.PositiveBigIntegerField(default=0)
     bytes_freed = models.PositiveBigIntegerField(default=0)
+    # Why it deleted nothing for its age.
+    refusal = models.CharField(max_length=500, blank=True)
 
     def __str__(self) -> str:
         return f"Prune run {self.id}"

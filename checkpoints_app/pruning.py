@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from checkpoints_app import liveness
 from checkpoints_app.models import Checkpoint
+from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
@@ -22,7 +22,7 @@ class Step:
 
 
 def grace_cutoff() -> datetime:
-    return timezone.now() - timedelta(seconds=conf().prune_grace_seconds)
+    return clock.now() - timedelta(seconds=conf().prune_grace_seconds)
 
 
 def due(cutoff: datetime) -> QuerySet[Session]:
@@ -55,21 +55,22 @@ def prune_step(owner: Owner, session_id: int, cutoff: datetime, *, dry_run: bool
         destroy_hidden(owner, session_id)  # What was deleted before an upgrade has waited for this.
     survey = liveness.survey(owner, session, held=held, resumable_turns=user.tenant.resumable_turns)
     obsolete = [entry for entry in survey.entries if entry.position not in survey.reasons]
-    young = [entry for entry in obsolete if entry.created_at > cutoff]
-    needed = {base for entry in young for base in entry.bases}
-    ripe = [entry for entry in obsolete if entry.created_at <= cutoff and entry.position not in needed]
+    future = clock.now() + clock.TOLERANCE
+    young = {entry.position: entry for entry in obsolete if cutoff < entry.created_at < future}
+    needed = {base for entry in young.values() for base in entry.bases}
+    ripe = [entry for entry in obsolete if entry.position not in young and entry.position not in needed]
     if dry_run:
         return Step(len(ripe), sum(entry.stored_size for entry in ripe))
 
     size = conf().batch_size
     for start in range(0, len(survey.expiring), size):
         expiring = Turn.objects.of(owner).filter(id__in=survey.expiring[start : start + size])
-        expiring.update(expired=True, checkpoint=None, state=b"")
+        expiring.update(expired=True, **deletion.NO_STATE)
     # Newest first, so that whatever a kill leaves behind can still be decoded. Large sessions take
     # larger batches, since every batch surveys the whole session again.
     batch = ripe[-max(size, min(len(ripe) // 4, 10 * size)) :]
     Checkpoint.objects.of(owner).filter(id__in=[entry.id for entry in batch]).delete()
     more = len(batch) < len(ripe)
     if not more:
-        this_session.update(changed_at=min((entry.created_at for entry in young), default=None))
+        this_session.update(changed_at=min((entry.created_at for entry in young.values()), default=None))
     return Step(len(batch), sum(entry.stored_size for entry in batch), more)

@@ -13,6 +13,7 @@ x-agenthost: &agenthost
     AGENTHOST_AGENTS: ${AGENTHOST_AGENTS:?Name the file or module that registers your agents}
     AGENTHOST_SECRET_KEY: ${AGENTHOST_SECRET_KEY:?Make one with openssl rand -hex 32}
     DATABASE_URL: postgresql://agenthost:${DATABASE_PASSWORD:?Make one with openssl rand -hex 32}@postgres/agenthost
+    AGENTHOST_LEDGER_URL: postgresql://agenthost:${DATABASE_PASSWORD}@ledger/agenthost
     CELERY_BROKER_URL: redis://redis/0
     # This machine's proxy arrives from the gateway of the network below. With "*", a client could name itself.
     FORWARDED_ALLOW_IPS: 172.29.88.1
@@ -32,6 +33,7 @@ services:
     restart: "no"
     depends_on:
       postgres: {condition: service_healthy}
+      ledger: {condition: service_healthy}
 
   web:
     <<: *agenthost
@@ -49,7 +51,7 @@ services:
     <<: *agenthost
     command: [beat]
 
-  postgres:
+  postgres: &postgres
     image: postgres:17
     environment:
       # The image insists on one. create-role.sql takes it away again.
@@ -65,6 +67,13 @@ services:
       interval: 2s
       retries: 30
 
+  # A server and a volume of its own, so that no restore of the one above can take it back too.
+  ledger:
+    <<: *postgres
+    volumes:
+      - ledger:/var/lib/postgresql/data
+      - ./create-role.sql:/docker-entrypoint-initdb.d/create-role.sql:ro
+
   redis:
     image: redis:7
     # Nothing is lost with its messages, so it keeps no file.
@@ -79,3 +88,4 @@ networks:
 
 volumes:
   database:
+  ledger:

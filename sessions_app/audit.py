@@ -9,14 +9,15 @@ from typing import Any
 
 from django.db import connection, transaction
 from django.db.models import Q
-from django.utils import timezone
 
-from sessions_app import seals
+from sessions_app import clock, keyring
+from sessions_app.ledger import outbox
 from sessions_app.models import AuditEntry
-from sessions_app.scopes import time_limits
+from sessions_app.scopes import atomic, on_shared_thread, transaction_settings
 
 SYSTEM = "system"
 END_USER = "end user"
+GAP = "audit.gap"
 PLACE = ("audit",)
 _MAC = re.compile("[0-9a-f]{72}")
 _CHAIN_LOCK = 0x61686175646974  # "ahaudit"
@@ -27,33 +28,33 @@ def record(
 ) -> AuditEntry:
     """Append an entry in the caller's transaction. `details` must hold no content and no user id.
 
-    This locks the chain until the commit, so call it after taking every other lock.
+    This locks the chain until the commit, so call it after taking every other lock. The entry then goes to
+    the ledger. A job of `db.write` leaves that to its caller, or to the process's next round.
     """
-    with transaction.atomic(savepoint=False):
-        lock_chain()
-        number, previous = AuditEntry.objects.order_by("-id").values_list("id", "mac").first() or (0, "")
-        entry = AuditEntry(
-            id=number + 1,
-            at=timezone.now(),
-            action=action,
-            actor=actor[:200],
-            tenant=tenant,
-            subject=subject,
-            details=details,
-        )
-        if reason:
-            entry.reason, entry.reason_salt = reason.encode(errors="replace"), secrets.token_bytes(16)
-            entry.reason_digest = reason_digest(entry)
-        entry.mac = seals.signature(PLACE, chained_bytes(entry, previous)).hex()
-        entry.save(force_insert=True)
+    entry = AuditEntry(action=action, actor=actor[:200], tenant=tenant, subject=subject, details=details)
+    if reason:
+        entry.reason, entry.reason_salt = reason.encode(errors="replace"), secrets.token_bytes(16)
+        entry.reason_digest = reason_digest(entry)
+    with atomic():
+        _append(entry, *_head())
     return entry
 
 
-def follows(entry: AuditEntry, previous_mac: str) -> bool:
+def record_gap(last: int, *, actor: str) -> None:
+    """Sign that the entries after the newest, up to number `last`, were lost. No number is used twice."""
+    with atomic():
+        number, mac = _head()
+        if number < last:
+            _append(
+                AuditEntry(action=GAP, actor=actor, details={"first": number + 1, "last": last}), last, mac
+            )
+
+
+def follows(keys: keyring.Keys, entry: AuditEntry, previous_mac: str) -> bool:
     """Whether this entry is as it was written, after the entry with that MAC."""
     if not _MAC.fullmatch(entry.mac):
         return False
-    return seals.verify(PLACE, chained_bytes(entry, previous_mac), bytes.fromhex(entry.mac))
+    return keyring.verify(keys, PLACE, chained_bytes(entry, previous_mac), bytes.fromhex(entry.mac))
 
 
 def erase_reasons(which: Q, *, but: int) -> None:
@@ -66,7 +67,7 @@ def erase_reasons(which: Q, *, but: int) -> None:
 def lock_chain() -> None:
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
-            cursor.execute(f"SELECT pg_advisory_xact_lock(%s), {time_limits()}", [_CHAIN_LOCK])
+            cursor.execute(f"SELECT pg_advisory_xact_lock(%s), {transaction_settings()}", [_CHAIN_LOCK])
 
 
 def reason_digest(entry: AuditEntry) -> str:
@@ -77,3 +78,16 @@ def chained_bytes(entry: AuditEntry, previous_mac: str) -> bytes:
     at = entry.at.astimezone(UTC).isoformat()
     fields = [entry.id, at, entry.action, entry.actor, entry.tenant, entry.subject, entry.details]
     return json.dumps([previous_mac, *fields, entry.reason_digest], sort_keys=True).encode()
+
+
+def _head() -> tuple[int, str]:
+    lock_chain()
+    return AuditEntry.objects.order_by("-id").values_list("id", "mac").first() or (0, "")
+
+
+def _append(entry: AuditEntry, previous: int, previous_mac: str) -> None:
+    entry.id, entry.at = previous + 1, clock.now()
+    entry.mac = keyring.signature(keyring.load(), PLACE, chained_bytes(entry, previous_mac)).hex()
+    entry.save(force_insert=True)
+    if not on_shared_thread.get():
+        transaction.on_commit(outbox.catch_up, robust=True)

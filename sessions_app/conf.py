@@ -18,6 +18,8 @@ class Conf:
     identity: str = ""
     secret_key: str = ""
     secret_key_fallbacks: tuple[str, ...] = ()
+    data_dir: str = ""
+    ledger_url: str = ""
     jwt_issuer: str = ""
     jwt_audience: str = ""
     jwt_jwks_url: str = ""
@@ -61,6 +63,8 @@ class Conf:
     event_seconds: float = 3600
     prune_grace_seconds: float = 3600
     prune_interval_seconds: float = 600
+    rewrite_at_once_bytes: int = 32 * 2**20
+    rewrite_interval_seconds: float = 3600
     batch_size: int = 2000
     batch_pause_seconds: float = 0.05
 

@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+from psycopg import IsolationLevel
 from psycopg.errors import LockNotAvailable
 
 from sessions_app import budget, isolation, outages, scopes, wal
@@ -100,6 +101,7 @@ def _lanes() -> tuple[Lane, Lane]:
 
 
 def _do(job: Job) -> None:
+    scopes.on_shared_thread.set(True)
     token = budget.current.set(job.reservation)
     try:
         job.result = job.work()
@@ -143,6 +145,8 @@ def _connect() -> None:
     except isolation.NotIsolated:
         connection.close()
         raise
+    connection.ensure_connection()
+    connection.connection.isolation_level = IsolationLevel.READ_COMMITTED  # See scopes.atomic.
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
         # A pooler makes up the process id that it announces, and may not carry prepared statements.

@@ -22,6 +22,16 @@ def run(statement: str, *parameters: Any, binary: bool = False) -> list[tuple[An
         return cursor.fetchall() if cursor.rownumber is not None else []
 
 
+def run_many(statement: str, parameters: list[tuple[Any, ...]]) -> None:
+    """The statement, once for each set of parameters. Django's cursors would send bytes as text."""
+    database = connections[DEFAULT_DB_ALIAS]
+    with database.wrap_database_errors:
+        if is_postgresql():
+            psycopg.Cursor(database.connection).executemany(statement, parameters)
+        else:
+            database.connection.executemany(_with_question_marks(statement), parameters)
+
+
 @cache
 def is_postgresql() -> bool:
     return connections[DEFAULT_DB_ALIAS].vendor == "postgresql"

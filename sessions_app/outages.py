@@ -28,8 +28,8 @@ _CAUSES = {
     "SQLITE_FULL": FULL,
     "SQLITE_IOERR": FULL,
 }
-# The turn's own statements use RETURNING.
-_OLDEST_SQLITE = (3, 35)
+# Before this, group_concat cuts a value off at its first NUL.
+_OLDEST_SQLITE = (3, 37)
 _TICK_SECONDS = 0.25
 _LOG_EVERY_SECONDS = 10
 
@@ -60,7 +60,7 @@ def unavailable(error: Exception) -> DatabaseUnavailable:
 def too_old() -> str | None:
     database = connections[DEFAULT_DB_ALIAS]
     if database.vendor == "sqlite" and (version := database.get_database_version()) < _OLDEST_SQLITE:
-        return f"SQLite is {'.'.join(map(str, version))}, and must be 3.35 or later. Use a newer Python."
+        return f"SQLite is {'.'.join(map(str, version))}, and must be 3.37 or later. Use a newer Python."
     return None
 
 

@@ -1,4 +1,4 @@
-"""The migration operation that puts a table under PostgreSQL row-level security.
+"""The migration operations that put a table under PostgreSQL row-level security.
 
 Migrations depend on what this writes, so a changed policy needs a new function and a new migration.
 """
@@ -34,5 +34,45 @@ def protect(*tables: str) -> migrations.RunPython:
         for table in tables if editor.connection.vendor == "postgresql" else ():
             editor.execute(f"DROP POLICY own_rows ON {table}")
             editor.execute(f"ALTER TABLE {table} NO FORCE ROW LEVEL SECURITY, DISABLE ROW LEVEL SECURITY")
+
+    return migrations.RunPython(apply, undo)
+
+
+_RAISING = """
+    CREATE OR REPLACE FUNCTION agenthost_unscoped() RETURNS integer
+    LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+    BEGIN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'row-level security: this query does not say whose rows it means',
+            HINT = 'To dump the database, run agenthost backup.';
+    END $$
+"""
+_SCOPED_OR_RAISE = (
+    "CASE WHEN current_setting('agenthost.across_users', true) = 'on' THEN 1"
+    " WHEN current_setting('agenthost.end_user', true) <> ''"
+    " OR current_setting('agenthost.caller', true) <> '' THEN 0 ELSE agenthost_unscoped() END <> 0"
+)
+
+
+def require_scope(*tables: str) -> migrations.RunPython:
+    """Follows `protect`. With no scope a query then fails, where a dump or a migration would find no rows."""
+
+    def alter(editor: Any, escape: str) -> None:
+        for table in tables:
+            own = (
+                f"id = {_OWNER} OR {_BY_NAME}"
+                if table == "sessions_app_enduser"
+                else f"end_user_id = {_OWNER}"
+            )
+            editor.execute(f"ALTER POLICY own_rows ON {table} USING ({escape} OR {own})")
+
+    def apply(_: Any, editor: Any) -> None:
+        if editor.connection.vendor == "postgresql":
+            editor.execute(_RAISING)
+            alter(editor, _SCOPED_OR_RAISE)
+
+    def undo(_: Any, editor: Any) -> None:
+        if editor.connection.vendor == "postgresql":
+            alter(editor, _ESCAPE)
 
     return migrations.RunPython(apply, undo)

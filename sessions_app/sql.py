@@ -16,6 +16,8 @@ from sessions_app.models import EndUser, Session, Tenant, Turn, UserData
 from sessions_app.scopes import Owner
 
 Row = TypeVar("Row", bound=models.Model)
+# Its turn's id, source, public id and body.
+StoredItem = tuple[int, str, str, bytes]
 _LIVE_KEYS = (
     "sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
     " WHERE NOT k.operator AND k.revoked_at IS NULL"
@@ -82,27 +84,35 @@ def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) ->
     )
 
 
-def history(owner: Owner, tip_id: int) -> bytes:
-    """A branch's items, joined by commas. The drivers give up the GIL for each row, so this is one row."""
+def history(owner: Owner, tip_id: int) -> tuple[bytes, Iterable[tuple[bytes, int]]]:
+    """A branch's stored items, joined, with the place and length of each.
+
+    The drivers give up the GIL for each row, so this is one row.
+    """
+    columns = (
+        "encrypted_body AS body,"
+        " 'item/' || turn_id || '/' || source || '/' || public_id || ' ' || length(encrypted_body) AS about"
+    )
     if driver.is_postgresql():
         joined = (
-            "SELECT string_agg(body, ',' ORDER BY i.id) FROM branch, LATERAL"
-            " (SELECT id, body FROM sessions_app_item WHERE turn_id = branch.id AND NOT deleted OFFSET 0) i"
-            " WHERE kept"
+            "SELECT string_agg(body, '' ORDER BY i.id), string_agg(about, ' ' ORDER BY i.id) FROM branch,"
+            f" LATERAL (SELECT id, {columns} FROM sessions_app_item"
+            " WHERE turn_id = branch.id AND NOT deleted OFFSET 0) i WHERE kept"
         )
     else:  # SQLite joins in the order written, and keeps the order of a subquery that feeds an aggregate.
         # Only the ids are sorted, since a sort of long bodies spills to a temporary file.
         ids = "SELECT i.id FROM branch CROSS JOIN sessions_app_item i WHERE kept AND turn_id = branch.id"
         joined = (
-            "SELECT CAST(group_concat(body) AS BLOB) FROM"
-            f" (SELECT body FROM sessions_app_item WHERE id IN ({ids}) AND NOT deleted ORDER BY id)"
+            "SELECT CAST(group_concat(body, '') AS BLOB), group_concat(about, ' ') FROM"
+            f" (SELECT {columns} FROM sessions_app_item WHERE id IN ({ids}) AND NOT deleted ORDER BY id)"
         )
-    [(bodies,)] = driver.run(f"{_branch()} {joined}", tip_id, owner.id, binary=True)
-    return bytes(bodies or b"")
+    [(bodies, about)] = driver.run(f"{_branch()} {joined}", tip_id, owner.id, binary=True)
+    words = (about or "").encode().split()
+    return bodies or b"", zip(words[::2], map(int, words[1::2]), strict=True)
 
 
 def history_bytes(owner: Owner, tip_id: int) -> int:
-    size = "SELECT sum(length(body)) FROM sessions_app_item WHERE turn_id = branch.id AND NOT deleted"
+    size = "SELECT sum(size) FROM sessions_app_item WHERE turn_id = branch.id AND NOT deleted"
     [(total,)] = driver.run(f"{_branch()} SELECT sum(({size})) FROM branch WHERE kept", tip_id, owner.id)
     return int(total or 0)
 
@@ -159,7 +169,7 @@ def item_sizes(
     """The id and size of these turns' visible items, from `first` to `last`."""
     column = _item_id()
     return driver.run(
-        "SELECT id, length(body) FROM sessions_app_item"
+        "SELECT id, size FROM sessions_app_item"
         f" WHERE turn_id IN ({', '.join(['%s'] * len(turn_ids))})"
         f" AND +end_user_id = %s AND {column} BETWEEN %s AND %s AND NOT deleted"
         f" ORDER BY {column} {'ASC' if ascending else 'DESC'} LIMIT %s",
@@ -167,14 +177,14 @@ def item_sizes(
     )
 
 
-def item_bodies(owner: Owner, ids: Sequence[int]) -> list[bytes]:
+def stored_items(owner: Owner, ids: Sequence[int]) -> list[StoredItem]:
     """Oldest first. One that has been deleted meanwhile is left out."""
-    found = driver.run(
-        f"SELECT body FROM sessions_app_item WHERE id IN ({', '.join(['%s'] * len(ids)) or 'NULL'})"
+    return driver.run(
+        "SELECT turn_id, source, public_id, encrypted_body FROM sessions_app_item"
+        f" WHERE id IN ({', '.join(['%s'] * len(ids)) or 'NULL'})"
         " AND +end_user_id = %s AND NOT deleted ORDER BY id",
         *(*ids, owner.id),
     )
-    return [bytes(body) for (body,) in found]
 
 
 def running_heads(owner: Owner, session_ids: Sequence[int]) -> list[tuple[int, str]]:
@@ -195,18 +205,18 @@ def first_output(owner: Owner, turn_id: int) -> int | None:
     return int(item_id) if item_id else None
 
 
-def first_input(owner: Owner, session_id: int) -> bytes | None:
+def first_input(owner: Owner, session_id: int) -> list[StoredItem]:
     """The first item that is left of those that a client sent to a session."""
     first = (
         f"SELECT min({_item_id()}) FROM sessions_app_item"
         " WHERE turn_id = t.id AND source = 'client' AND NOT deleted"
     )
-    found = driver.run(
-        f"SELECT body FROM sessions_app_item WHERE id = (SELECT ({first}) FROM sessions_app_turn t WHERE"
+    return driver.run(
+        "SELECT turn_id, source, public_id, encrypted_body FROM sessions_app_item"
+        f" WHERE id = (SELECT ({first}) FROM sessions_app_turn t WHERE"
         f" session_id = %s AND +end_user_id = %s AND ({first}) IS NOT NULL ORDER BY t.id LIMIT 1)",
         *(session_id, owner.id),
     )
-    return bytes(found[0][0]) if found else None
 
 
 def insert(row: UserData) -> None:
@@ -217,12 +227,14 @@ def insert(row: UserData) -> None:
     row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
 
 
-def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes]]) -> None:
+def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes, int]]) -> None:
+    """Each item is a public id, a stored body and its plain size."""
     for start in range(0, len(items), 1000):
         rows = [(owner.id, turn.id, source, *item) for item in items[start : start + 1000]]
         driver.run(
-            "INSERT INTO sessions_app_item (end_user_id, turn_id, source, public_id, body, deleted) VALUES "
-            + ", ".join(["(%s, %s, %s, %s, %s, FALSE)"] * len(rows)),
+            "INSERT INTO sessions_app_item"
+            " (end_user_id, turn_id, source, public_id, encrypted_body, size, deleted) VALUES "
+            + ", ".join(["(%s, %s, %s, %s, %s, %s, FALSE)"] * len(rows)),
             *(value for row in rows for value in row),
         )
 

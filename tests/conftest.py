@@ -45,6 +45,7 @@ def pytest_configure(config):
             pytest.exit("Skipped every test on PostgreSQL, which is not installed.", int("CI" in os.environ))
         config.stash[POSTGRES] = resources.enter_context(Postgres())
         os.environ["DATABASE_URL"] = config.stash[POSTGRES].create_database("agenthost")
+        os.environ["AGENTHOST_LEDGER_URL"] = f"sqlite:///{folder}/ledger.sqlite3"
     django.setup()
     # xdist's workers would otherwise load these settings before they have a database of their own.
     del os.environ["DJANGO_SETTINGS_MODULE"]

@@ -1,19 +1,22 @@
 """What agents did: in one person's name, what waits for a decision, and what failed."""
 
-import json
-
 from django.db.models import F, Q, QuerySet
 from django.http import HttpResponse
 
-from agenthost.admin import items, pages, transcript
+from agenthost.admin import altered, items, pages, transcript
 from agenthost.admin.access import Visit, chosen_tenant, load_user
-from sessions_app import seals
 from sessions_app.models import Approval, EndUser, Item, Tenant, Turn
 from sessions_app.scopes import across_users
+from sessions_app.stores import approvals, owners
 
 # The host mints the id of every item that an agent writes, and its prefix gives the item's type.
 _IS_ACTION = Q(public_id__startswith="mcp") | Q(public_id__startswith="fc_")
-_WHERE = ("session__agent", "session__end_user__user_id", "session__end_user__tenant__name")
+_WHERE = (
+    "session__agent",
+    "session__end_user__user_id",
+    "session__end_user__data_key",
+    "session__end_user__tenant__name",
+)
 
 
 def actions(user: EndUser) -> QuerySet[Item]:
@@ -43,8 +46,11 @@ def waiting(request: Visit, tenant: Tenant | None) -> QuerySet[Approval]:
 def waiting_approvals(request: Visit) -> HttpResponse:
     tenant = chosen_tenant(request)
     rows = waiting(request, tenant).select_related("session__end_user__tenant").order_by("created_at")
-    page = pages.page_of(request, rows.only("turn_id", "item", "is_question", "created_at", *_WHERE))
-    named = [(row, json.loads(seals.contents(row.item))["name"]) for row in page.rows]
+    page = pages.page_of(
+        request,
+        rows.only("turn_id", "public_id", "item", "item_deleted", "is_question", "created_at", *_WHERE),
+    )
+    named = [(row, _tool_of(row)) for row in page.rows]
     return pages.render(
         request, "approvals", "Waiting approvals", pages.trail_to(tenant), page=page, rows=named
     )
@@ -56,5 +62,11 @@ def failed_turns(request: Visit) -> HttpResponse:
     rows = Turn.objects.filter(status=Turn.Status.FAILED).select_related("session__end_user__tenant")
     rows = rows.filter(tenant=tenant) if tenant else request.operator.within(rows)
     page = pages.page_of(request, rows.only("response_id", "ending", "created_at", *_WHERE).order_by("-id"))
-    coded = [(turn, transcript.failure_cause(turn)) for turn in page.rows]
+    coded = [(turn, transcript.failure_cause(owners.of_row(turn.session), turn)) for turn in page.rows]
     return pages.render(request, "failures", "Failed turns", pages.trail_to(tenant), page=page, rows=coded)
+
+
+def _tool_of(row: Approval) -> str:
+    with altered.tolerating(owner := owners.of_row(row.session)):
+        return str(approvals.opened(owner, row, "item")["name"])
+    return altered.NOTE

@@ -34,6 +34,11 @@ ACTIONS = {
     "approval.answered": "Answered a question",
     "approval.abandoned": "Abandoned a question",
     "approval.released": "Reopened an approval",
+    "approval.used": "Started a queued turn on a decision",
+    "approval.unknown": "Closed a pause after a restore",
+    "delete.session": "Deleted a conversation",
+    "delete.response": "Deleted a response",
+    "delete.item": "Deleted an item",
     "identity.refused": "Refused an identity",
     "login": "Logged in",
     "operator.create": "Made an account",
@@ -45,6 +50,13 @@ ACTIONS = {
     "key.revoke": "Revoked a key",
     "prune": "Pruned",
     "audit.export": "Exported the audit log",
+    "audit.gap": "Recorded that a restore lost entries",
+    "backup": "Made a backup",
+    "restore": "Restored a backup",
+    "reconcile": "Reconciled with the ledger",
+    "secret.rotate": "Rotated the secret",
+    "clock.accept": "Confirmed the clock",
+    "database.rewrite": "Rewrote the database file",
 }
 
 
@@ -73,7 +85,12 @@ def lines(request: Visit, entries: list[AuditEntry]) -> list[Line]:
         allowed = request.operator.may_by_name(Role.AUDITOR, entry.tenant)
         withheld = "Erased" if reason is None else "For auditors" if reason and not allowed else ""
         session = sessions.get(entry.details.get("session"))
-        details = {key: value for key, value in entry.details.items() if not (session and key == "session")}
+        # Random ids mean something only to the ledger.
+        details = {
+            key: value
+            for key, value in entry.details.items()
+            if not (session and key == "session") and not key.endswith("uid")
+        }
         found.append(
             Line(
                 entry=entry,

@@ -17,6 +17,7 @@ from agenthost.admin import activity, pages, pruning
 from agenthost.admin.access import Visit, chosen_tenant, number
 from agenthost.runtime import readiness
 from checkpoints_app.models import PruneRun
+from sessions_app import clock
 from sessions_app.models import DailyUsage, Tenant
 from sessions_app.scopes import across_users
 
@@ -118,7 +119,7 @@ def show(request: Visit) -> HttpResponse:
 
 
 def last_days(count: int) -> list[date]:
-    today = datetime.now(UTC).date()
+    today = clock.now().astimezone(UTC).date()
     return [today - timedelta(back) for back in reversed(range(count))]
 
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import Case, QuerySet, When
-from django.db.models.functions import Length
 
+from agenthost.admin import altered
 from agenthost.protocol.ids import QUESTION_PREFIX
 from agenthost.protocol.items import asked_id
 from agenthost.runtime import stored
+from sessions_app import codec
 from sessions_app.models import Approval, Item
 from sessions_app.scopes import Owner
 
@@ -47,13 +48,12 @@ class Entry:
 
 
 def readable(rows: QuerySet[Item]) -> QuerySet[Item]:
-    sized = rows.defer("body").annotate(size=Length("body"))
-    return sized.annotate(shown=Case(When(size__lte=MAX_BYTES, then="body")))
+    return rows.defer("body").annotate(shown=Case(When(size__lte=MAX_BYTES, then="body")))
 
 
 def entries(owner: Owner, rows: list[Item], *, revealed: bool) -> list[Entry]:
     """Describe rows that came from `readable`, with what became of the approvals among them."""
-    found = [_entry(row, revealed) for row in rows]
+    found = [_entry(owner, row, revealed) for row in rows]
     asking = [entry.pause_id for entry in found if entry.pause_id]
     statuses = dict(
         Approval.objects.of(owner).filter(public_id__in=asking).values_list("public_id", "status")
@@ -80,7 +80,7 @@ def _sendable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _entry(row: Any, revealed: bool) -> Entry:
+def _entry(owner: Owner, row: Any, revealed: bool) -> Entry:
     entry = Entry(row=row, size=row.size)
     if not row.size:
         entry.kind = "Deleted by the user"
@@ -92,7 +92,11 @@ def _entry(row: Any, revealed: bool) -> Entry:
             "Too large to show. An export has it.",
         )
         return entry
-    item = stored.decode(row.shown)
+    entry.kind, item = altered.NOTE, None
+    with altered.tolerating(owner):
+        item = stored.decode(codec.decode(owner, row.place("body"), row.shown))
+    if item is None:
+        return entry
     if item["type"] == "message":
         entry.kind, entry.icon = _SPEAKERS.get(item["role"], (item["role"].capitalize(), "settings"))
     else:

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from django.db.models import Count, Sum
 
+from agenthost.admin import altered
 from agenthost.admin.transcript import Node
 from checkpoints_app import liveness
 from checkpoints_app.models import Checkpoint
+from sessions_app import codec
 from sessions_app.models import Session
+from sessions_app.scopes import Owner
 
 ROW_HEIGHT, LANE_WIDTH, MAX_LANES, MAX_ROWS = 52, 18, 5, 200
 OBSOLETE = "Nothing can reach it, so pruning will delete it"
@@ -25,6 +28,7 @@ _TONES = {
 @dataclass(frozen=True, kw_only=True)
 class Dot:
     checkpoint: Checkpoint
+    name: str
     turn: Node
     reason: str
     tone: str
@@ -45,7 +49,7 @@ class Lineage:
     height: int
 
 
-def draw(session: Session, nodes: list[Node], *, whole: bool) -> Lineage:
+def draw(session: Session, nodes: list[Node], *, whole: bool, revealed: bool) -> Lineage:
     """The checkpoints that these turns wrote, with totals for the session.
 
     Unless the session is small enough to be read `whole`, only these turns count as a reason to keep one.
@@ -72,6 +76,7 @@ def draw(session: Session, nodes: list[Node], *, whole: bool) -> Lineage:
         reason = survey.reasons.get(row.position, OBSOLETE if whole else UNSURE)
         dots[row.position] = newest[turn.id] = Dot(
             checkpoint=row,
+            name=_name(owner, row, revealed),
             turn=turn,
             reason=reason,
             tone=_TONES[reason],
@@ -88,6 +93,13 @@ def draw(session: Session, nodes: list[Node], *, whole: bool) -> Lineage:
         width=min(len(lanes), MAX_LANES) * LANE_WIDTH,
         height=len(rows) * ROW_HEIGHT,
     )
+
+
+def _name(owner: Owner, row: Checkpoint, revealed: bool) -> str:
+    with altered.tolerating(owner):
+        label = codec.read(owner, row, "label").decode() if revealed else ""
+        return label or ("State" if row.is_state else "Checkpoint")
+    return altered.NOTE
 
 
 def _inherited(turn: Node | None, newest: dict[int, Dot]) -> Dot | None:

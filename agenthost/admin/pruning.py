@@ -8,13 +8,13 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 from django.template.defaultfilters import filesizeformat
-from django.utils import timezone
 
 from agenthost.admin import pages
 from agenthost.admin.access import Role, Visit
 from agenthost.admin.theme import ThemedForm
 from agenthost.governance import pruning
 from checkpoints_app.models import PruneRun
+from sessions_app import clock
 from sessions_app.conf import conf
 
 
@@ -22,17 +22,21 @@ from sessions_app.conf import conf
 class Schedule:
     interval: float
     last_run: datetime | None
+    refusal: str
+    now: datetime
 
     @property
     def alive(self) -> bool:
         """One missed run is forgiven, since a restart starts the interval again."""
         patience = timedelta(seconds=2 * self.interval + 60)
-        return self.last_run is not None and timezone.now() - self.last_run < patience
+        return self.last_run is not None and self.now - self.last_run < patience
 
 
 def schedule() -> Schedule:
-    last = PruneRun.objects.filter(scheduled=True).order_by("-started_at").first()
-    return Schedule(conf().prune_interval_seconds, (last.finished_at or last.started_at) if last else None)
+    now = clock.now()
+    last = PruneRun.objects.filter(scheduled=True, started_at__lte=now).order_by("-started_at").first()
+    last_run, refusal = (last.finished_at or last.started_at, last.refusal) if last else (None, "")
+    return Schedule(conf().prune_interval_seconds, last_run, refusal, now)
 
 
 def browse(request: Visit) -> HttpResponse:
@@ -47,7 +51,10 @@ def run(request: Visit) -> HttpResponseBase:
 
     def act() -> HttpResponse:
         done = pruning.prune(actor=request.operator.actor)
-        messages.success(request, f"Pruning freed {filesizeformat(done.bytes_freed)}.")
+        if done.refusal:
+            messages.error(request, f"Nothing was pruned. {done.refusal}")
+        else:
+            messages.success(request, f"Pruning freed {filesizeformat(done.bytes_freed)}.")
         return redirect(pages.url("pruning"))
 
     return pages.ask(
@@ -57,6 +64,6 @@ def run(request: Visit) -> HttpResponseBase:
         title="Prune now",
         trail=[("Pruning", pages.url("pruning"))],
         explanation="Does what the schedule does: deletes obsolete checkpoints past the grace period, "
-        "and sessions that are past their tenant's retention. Nothing under a legal hold is touched.",
+        "and sessions and memory past their tenant's retention. Nothing under a legal hold is touched.",
         button="Prune now",
     )

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import datetime, timedelta
 
 from django.db.models import F
-from django.utils import timezone
 
 import agenthost
 from agenthost import demo  # noqa: F401  It registers "echo" and "refunds".
@@ -14,6 +13,7 @@ from agenthost.agents.turn import Identity
 from agenthost.governance import holds, policy, pruning
 from agenthost.testing import Host, User
 from checkpoints_app.models import Checkpoint, PruneRun
+from sessions_app import clock
 from sessions_app.models import Approval, DailyUsage, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys
@@ -54,12 +54,12 @@ def run(*, actor: str) -> Iterator[int]:
     for tenant in tenants:
         keys.create(tenant, actor=actor, label="Sample key, which nobody has")
     policy.change(tenants[0], {"retention_days": 90, "user_tokens_per_day": 200_000}, actor=actor)
-    chance, first = random.Random(0), timezone.now()
+    chance, first = random.Random(0), clock.now()
     logging.disable(logging.ERROR)  # Some of these turns are meant to fail.
     try:
         with Host(raise_failures=False) as host:
             for days_ago in reversed(range(DAYS)):
-                began = timezone.now()
+                began = clock.now()
                 for number in range(chance.randint(2, 4) + (DAYS - days_ago) // 8):
                     name = chance.choice([tenants[0], *tenants]).name
                     who = Identity(tenant=name, user_id=chance.choice(TENANTS[name]))

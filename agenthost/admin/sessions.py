@@ -1,6 +1,5 @@
 """Sessions: the list, the transcript, revealing its content, and erasing one."""
 
-import time
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,13 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 
-from agenthost.admin import items, lineage, pages, transcript
+from agenthost.admin import altered, items, lineage, pages, transcript
 from agenthost.admin.access import Role, Visit, chosen_tenant, chosen_user, load_session, number
 from agenthost.admin.forms import EraseForm, ReasonForm
 from agenthost.governance import erasure
 from agenthost.governance.errors import locked_user
 from agenthost.runtime import stored
-from sessions_app import audit
+from sessions_app import audit, clock
 from sessions_app.models import EndUser, Session
 from sessions_app.scopes import across_users, transaction_of
 
@@ -55,7 +54,9 @@ def show(request: Visit, session_id: int) -> HttpResponse:
     user, may_reveal = session.end_user, request.operator.may(Role.AUDITOR, session.tenant_id)
     revealed = may_reveal and str(session.id) in _reveals(request)
     page, branches = _page_of_turns(request, session)
-    metadata = stored.decode(session.metadata) if revealed else None
+    metadata: object = altered.NOTE
+    with altered.tolerating(user.as_owner()):
+        metadata = stored.field(user.as_owner(), session, "metadata") if revealed else None
     return pages.render(
         request,
         "session",
@@ -67,7 +68,7 @@ def show(request: Visit, session_id: int) -> HttpResponse:
         page=page,
         branches=branches,
         steps=transcript.steps(user.as_owner(), list(page), revealed=revealed),
-        lineage=lineage.draw(session, list(page), whole=bool(branches)),
+        lineage=lineage.draw(session, list(page), whole=bool(branches), revealed=revealed),
         revealed=revealed,
         may_reveal=may_reveal,
         may_act=request.operator.may(Role.ADMINISTRATOR, session.tenant_id),
@@ -96,7 +97,7 @@ def reveal(request: Visit, session_id: int) -> HttpResponseBase:
 
     def act(reason: str) -> HttpResponse:
         record_reveal(request, session.end_user, reason, session=session.id)
-        until = time.time() + REVEAL_MINUTES * 60
+        until = clock.now().timestamp() + REVEAL_MINUTES * 60
         request.session[_REVEALED_UNTIL] = {**_reveals(request), str(session.id): until}
         return redirect(back)
 
@@ -142,5 +143,9 @@ def record_reveal(request: Visit, user: EndUser, reason: str, **what: object) ->
 
 def _reveals(request: Visit) -> dict[str, float]:
     """The sessions that this login may still read, and until when."""
-    granted = request.session.get(_REVEALED_UNTIL, {})
-    return {session_id: until for session_id, until in granted.items() if until > time.time()}
+    granted, now = request.session.get(_REVEALED_UNTIL, {}), clock.now().timestamp()
+    return {
+        session_id: until
+        for session_id, until in granted.items()
+        if 0 < until - now <= REVEAL_MINUTES * 60 + 1
+    }

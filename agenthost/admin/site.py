@@ -7,7 +7,7 @@ from typing import Any
 from django.contrib.auth.views import LogoutView, redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.db.transaction import non_atomic_requests
-from django.http import Http404, HttpRequest
+from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.templatetags.static import static
 from django.urls import URLPattern, URLResolver, path
@@ -29,6 +29,7 @@ from agenthost.admin import (
 )
 from agenthost.admin.access import Role, Visit, operator_of
 from agenthost.admin.theme import ThemedSite
+from agenthost.runtime.gate import standing
 from sessions_app.conf import conf
 
 View = Callable[..., HttpResponseBase]
@@ -98,9 +99,9 @@ class Site(ThemedSite):
     def get_urls(self) -> list[URLResolver | URLPattern]:
         logout = LogoutView.as_view(next_page=f"{self.name}:login")
         return [
-            path("login/", self._login, name="login"),
+            path("login/", _if_serving(self._login), name="login"),
             path("logout/", logout, name="logout"),
-            *(path(route, self._guarded(view), name=name) for route, view, name in ROUTES),
+            *(path(route, _if_serving(self._guarded(view)), name=name) for route, view, name in ROUTES),
         ]
 
     def has_permission(self, request: HttpRequest) -> bool:
@@ -150,6 +151,17 @@ class Site(ThemedSite):
 
         # A project's ATOMIC_REQUESTS would turn an erasure's batches into one long transaction.
         return non_atomic_requests(never_cache(csrf_protect(gate)))
+
+
+def _if_serving(view: View) -> View:
+    @wraps(view)
+    def checked(request: Any, **ids: int) -> HttpResponseBase:
+        # Not one of the admin's pages, whose menu would go by roles that may have been revoked.
+        if problem := standing().problem:
+            return HttpResponse(problem, "text/plain; charset=utf-8", status=503)
+        return view(request, **ids)
+
+    return checked
 
 
 site = Site(pages.NAMESPACE)

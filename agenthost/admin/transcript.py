@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from django.db.models import QuerySet
 
-from agenthost.admin import items
+from agenthost.admin import altered, items
 from agenthost.runtime import stored
+from sessions_app import codec
 from sessions_app.models import Item, Session, Turn
 from sessions_app.scopes import Owner
 
@@ -78,18 +79,26 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
     for entry in items.entries(owner, list(rows), revealed=revealed):
         by_turn[entry.row.turn_id].append(entry)
     return [
-        Step(
-            node=node,
-            turn=turn,
-            entries=by_turn[node.id],
-            error=failure_cause(turn),
-            instructions=stored.decode(turn.request).get("instructions") or "" if revealed else "",
-            exception=bytes(turn.exception).decode(errors="replace") if revealed else "",
-        )
+        _step(owner, node, turn, by_turn[node.id], revealed)
         for node in nodes
         if (turn := turns.get(node.id))  # A purge may have taken it since the outline was read.
     ]
 
 
-def failure_cause(turn: Turn) -> str:
-    return str(stored.decode(turn.ending).get("error", {}).get("cause", ""))
+def failure_cause(owner: Owner, turn: Turn) -> str:
+    with altered.tolerating(owner):
+        return str(stored.field(owner, turn, "ending").get("error", {}).get("cause", ""))
+    return altered.NOTE
+
+
+def _step(owner: Owner, node: Node, turn: Turn, entries: list[items.Entry], revealed: bool) -> Step:
+    instructions = exception = altered.NOTE if revealed else ""
+    if revealed:
+        with altered.tolerating(owner):
+            instructions = stored.request(owner, turn).get("instructions") or ""
+        with altered.tolerating(owner):
+            exception = codec.read(owner, turn, "exception").decode(errors="replace")
+    error = failure_cause(owner, turn)
+    return Step(
+        node=node, turn=turn, entries=entries, error=error, instructions=instructions, exception=exception
+    )

@@ -1,6 +1,5 @@
 """End users: what is held on one, who has looked at it, and each action on them."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 
@@ -10,15 +9,15 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 
-from agenthost.admin import activity, audit, items, pages, sessions
+from agenthost.admin import activity, altered, audit, items, pages, sessions
 from agenthost.admin.access import Role, Visit, chosen_tenant, load_user
 from agenthost.admin.forms import EraseForm, ReasonForm
 from agenthost.governance import downloads, erasure, holds, policy
 from agenthost.governance.export import export_user
 from checkpoints_app.models import Checkpoint
-from sessions_app import seals
 from sessions_app.models import Approval, EndUser, Item, Memory, Session, Turn
-from sessions_app.scopes import across_users
+from sessions_app.scopes import Owner, across_users
+from sessions_app.stores import memory
 
 SHOWN = 5
 _HELD = {
@@ -72,7 +71,7 @@ def reveal_memory(request: Visit, user_id: int) -> HttpResponseBase:
         sessions.record_reveal(request, user, reason, memory=True)
         with across_users():
             rows = list(Memory.objects.filter(end_user=user).order_by("agent", "-updated_at"))
-        values = [(row, *map(items.pretty, json.loads(seals.contents(row.entry)))) for row in rows]
+        values = [(row, *_key_and_value(user.as_owner(), row)) for row in rows]
         return pages.render(request, "memory", "Memory", pages.trail_to(user), rows=values)
 
     explanation = (
@@ -137,6 +136,12 @@ def erase(request: Visit, user_id: int) -> HttpResponseBase:
         button="Erase for good",
         danger=True,
     )
+
+
+def _key_and_value(owner: Owner, row: Memory) -> list[str]:
+    with altered.tolerating(owner):
+        return [items.pretty(part) for part in memory.opened(owner, row)]
+    return [altered.NOTE, ""]
 
 
 def _change(

@@ -12,6 +12,7 @@ from agenthost.protocol.parse_items import parse_items
 from agenthost.protocol.request import parse_metadata
 from agenthost.runtime import conversations, listing
 from agenthost.runtime.purging import purge
+from agenthost.runtime.supervisor import supervisor
 from sessions_app import db
 
 ITEMS_PER_CALL = 20
@@ -48,7 +49,9 @@ class ConversationDetail(AsyncView):
 
     async def delete(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
         """Delete a conversation with all of its turns, state and checkpoints."""
-        await purge(*await db.write(conversations.delete, _address(request, identity, conversation_id)))
+        hidden = await db.write(conversations.delete, _address(request, identity, conversation_id))
+        await supervisor().gate.catch_up()
+        await purge(*hidden)
         return json_response({"id": conversation_id, "object": "conversation.deleted", "deleted": True})
 
 
@@ -79,7 +82,9 @@ class ConversationItem(AsyncView):
     ) -> HttpResponse:
         """Delete an item, and return its conversation."""
         address = _address(request, identity, conversation_id)
-        return json_response(await db.write(conversations.delete_item, address, item_id))
+        conversation = await db.write(conversations.delete_item, address, item_id)
+        await supervisor().gate.catch_up()
+        return json_response(conversation)
 
 
 def _items(body: Fields) -> list[Item]:

@@ -21,7 +21,8 @@ from agenthost.protocol.errors import ApiError
 from agenthost.protocol.ids import new_id
 from agenthost.runtime import refusals
 from agenthost.runtime.callers import key_of
-from sessions_app import budget, db, seals
+from agenthost.runtime.supervisor import supervisor
+from sessions_app import budget, codec, db
 from sessions_app.conf import conf
 
 logger = logging.getLogger(__name__)
@@ -62,6 +63,7 @@ def identified(view: View) -> View:
         _check_origin(request)
         if request.method == "OPTIONS":
             return _preflight(request)
+        await supervisor().gate.require()
         try:
             identity = await identify(request)
         except ApiError as error:
@@ -70,7 +72,7 @@ def identified(view: View) -> View:
         _reserve_for(identity)
         try:
             response: HttpResponseBase = await view(request, identity=identity, **kwargs)
-        except seals.BrokenSeal:
+        except codec.Tampered:
             await refusals.record_mismatch(identity)
             raise ApiError(403, refusals.MISMATCH, "Hosted session identity mismatch.") from None
         return response

@@ -56,7 +56,9 @@ class ResponseDetail(AsyncView):
 
     async def delete(self, request: HttpRequest, identity: Identity, response_id: str) -> HttpResponseBase:
         """Delete a response. Deleting the last one of a chain deletes its session."""
-        if emptied := await db.write(responses.delete, identity, response_id):
+        emptied = await db.write(responses.delete, identity, response_id)
+        await supervisor().gate.catch_up()
+        if emptied:
             await purge(*emptied)
         return json_response({"id": response_id, "object": "response", "deleted": True})
 

@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from agenthost.governance.errors import Refused
 from agenthost.protocol.wire import encode, on_one_line
-from sessions_app import audit
+from sessions_app import audit, keyring
 from sessions_app.conf import conf
 from sessions_app.models import AuditEntry
 
@@ -40,6 +40,8 @@ class Verdict:
     entries: int
     head: str
     problem: str
+    # The first and last number of each run of entries that a restore lost.
+    gaps: list[tuple[int, int]]
 
 
 def verify(head: str = "") -> Verdict:
@@ -49,14 +51,19 @@ def verify(head: str = "") -> Verdict:
         message = "A head is a number, a colon and a MAC, as an earlier verification gave it."
         raise Refused(400, "invalid_value", message, param="head")
     known = {int(earlier[1]): earlier[2]} if earlier else {}
+    keys, gaps = keyring.load(), []
     number, mac, problem = 0, "", ""
     for entry, erased in _with_erasures(_pages(AuditEntry.objects.all())):
-        if problem := _problem(entry, number, mac, known, erased):
+        if problem := _problem(keys, entry, number, mac, known, erased):
             break
+        gaps += [(number + 1, entry.id - 1)] if entry.action == audit.GAP else []
         number, mac = entry.id, entry.mac
     if not problem and (reached := max(known, default=0)) > number:
         problem = f"Entry {number + 1} is missing: the log was cut off, and once reached entry {reached}."
-    return Verdict(entries=number, head=f"{number}:{mac}" if number else "", problem=problem)
+    lost = sum(last + 1 - first for first, last in gaps)
+    return Verdict(
+        gaps=gaps, entries=number - lost, head=f"{number}:{mac}" if number else "", problem=problem
+    )
 
 
 def export(
@@ -79,10 +86,17 @@ def json_lines(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:
         yield b"".join(on_one_line(encode(as_dict(entry))) + b"\n" for entry in page)
 
 
-def _problem(entry: AuditEntry, previous: int, previous_mac: str, known: dict[int, str], erased: bool) -> str:
-    if entry.id != previous + 1:
+def _problem(
+    keys: keyring.Keys,
+    entry: AuditEntry,
+    previous: int,
+    previous_mac: str,
+    known: dict[int, str],
+    erased: bool,
+) -> str:
+    if (entry.details.get("first") if entry.action == audit.GAP else entry.id) != previous + 1:
         return f"Entry {previous + 1} is missing."
-    if not audit.follows(entry, previous_mac) or not _reason_is_sound(entry, erased):
+    if not audit.follows(keys, entry, previous_mac) or not _reason_is_sound(entry, erased):
         return f"Entry {entry.id} was altered."
     if known.get(entry.id, entry.mac) != entry.mac:
         return f"Entry {entry.id} is not the head that was given: the log was cut off and written anew."

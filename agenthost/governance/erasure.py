@@ -2,78 +2,86 @@
 
 One transaction shuts the data off and records an `Erasure`. Short ones then destroy it, each under
 its owner's lock, so a kill loses nothing: the next prune carries on. A hold placed meanwhile pauses it.
+`replay_of` is the receipt of an erasure that is being repeated after a restore.
 """
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from django.db import OperationalError, connection, transaction
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 from django.utils.text import camel_case_to_spaces
 
+from agenthost.governance import receipts
 from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.models import Erasure
 from agenthost.protocol.ids import new_id
 from agenthost.runtime import commit
-from sessions_app import audit
+from sessions_app import audit, clock
 from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners
 
-logger = logging.getLogger(__name__)
 Scope = Erasure.Scope
 USERS_PER_BATCH = 50
 
 
-def erase_user(owner: Owner, *, actor: str, reason: str) -> Erasure:
+def erase_user(owner: Owner, *, actor: str, reason: str, replay_of: str = "") -> Erasure:
     """Erase all that is held on one person, and return the receipt."""
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
-        held = locked_user(owner).held_since is not None
-        if not held:
+        user = locked_user(owner)
+        if not (held := user.held_since is not None):
             EndUser.objects.of(owner).update(erasing=True)
             commit.cancel_running(owner)
-        erasure = _open(Scope.USER, owner.tenant, actor, reason, held=held, subject=owner.id)
-    return _carry_out(erasure)
+        erasure = _open(
+            Scope.USER, owner.tenant, actor, reason, replay_of, user.uid, held=held, subject=owner.id
+        )
+    return _carry_out(erasure, defer=bool(replay_of))
 
 
-def erase_session(owner: Owner, session_id: int, *, actor: str, reason: str) -> Erasure:
+def erase_session(owner: Owner, session_id: int, *, actor: str, reason: str, replay_of: str = "") -> Erasure:
     """Erase one session with its turns and checkpoints, and return the receipt."""
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
         held = locked_user(owner).held_since is not None
-        if not Session.objects.of(owner).filter(id=session_id).exists():
+        if not (uid := Session.objects.of(owner).filter(id=session_id).values_list("uid", flat=True).first()):
             raise Refused(404, "not_found", "This user has no such session.")
         if not held:
             commit.cancel_running(owner, session_id=session_id)
             deletion.hide_session(owner, session_id)
         erasure = _open(
-            Scope.SESSION, owner.tenant, actor, reason, held=held, subject=owner.id, session=session_id
+            Scope.SESSION,
+            owner.tenant,
+            actor,
+            reason,
+            replay_of,
+            uid,
+            held=held,
+            subject=owner.id,
+            session=session_id,
         )
-    return _carry_out(erasure)
+    return _carry_out(erasure, defer=bool(replay_of))
 
 
-def erase_tenant(tenant: Tenant, *, actor: str, reason: str) -> Erasure:
+def erase_tenant(tenant: Tenant, *, actor: str, reason: str, replay_of: str = "") -> Erasure:
     """Erase a tenant with its users, keys and usage. `default` is emptied, and keeps its policy."""
     reason = checked_reason(reason)
     with across_users(write=True):
         held = EndUser.objects.filter(tenant=tenant, held_since__isnull=False).exists()
         if not held and not Tenant.objects.filter(id=tenant.id).update(erasing=True):
             raise Refused(404, "not_found", "This tenant has already been erased.")
-        erasure = _open(Scope.TENANT, tenant.name, actor, reason, held=held)
+        erasure = _open(Scope.TENANT, tenant.name, actor, reason, replay_of, "", held=held)
     if not held:
         commit.cancel_in_tenant(tenant.id)
-    return _carry_out(erasure)
+    return _carry_out(erasure, defer=bool(replay_of))
 
 
 def resume(**which: Any) -> None:
     """Carry on with the erasures that were cut off or held up, or with those that match `which`."""
-    for erasure in Erasure.objects.filter(finished_at=None, **which).order_by("id"):
-        _carry_out(erasure)
+    for erasure in Erasure.objects.filter(finished_at=None, destroyed_at=None, **which).order_by("id"):
+        _carry_out(erasure, defer=not which)
 
 
 def _without_user_id(reason: str, owner: Owner) -> str:
@@ -82,29 +90,34 @@ def _without_user_id(reason: str, owner: Owner) -> str:
     return re.sub(user_id, "[user]", reason, flags=re.IGNORECASE) if owner.user_id else reason
 
 
-def _open(scope: str, tenant: str, actor: str, reason: str, *, held: bool, **ids: Any) -> Erasure | None:
+def _open(
+    scope: str, tenant: str, actor: str, reason: str, replay_of: str, uid: str, *, held: bool, **ids: Any
+) -> Erasure | None:
     """The unfinished erasure of this thing, made if need be. None, with an audit entry, if it is held."""
     if held:
         audit.record("erase.refused", actor=actor, tenant=tenant, reason=reason, scope=scope, **ids)
         return None
-    if earlier := Erasure.objects.filter(finished_at=None, scope=scope, tenant=tenant, **ids).first():
+    if earlier := Erasure.objects.filter(
+        finished_at=None, destroyed_at=None, scope=scope, tenant=tenant, **ids
+    ).first():
         return earlier
-    public_id = new_id("era")
-    entry = audit.record(
-        f"erase.{scope}", actor=actor, tenant=tenant, reason=reason, erasure=public_id, **ids
-    )
+    is_new = replay_of and not Erasure.objects.filter(public_id=replay_of).exists()
+    public_id = replay_of if is_new else new_id("era")
+    about = {"erasure": public_id, **ids, **({"uid": uid} if uid else {})}
+    entry = audit.record(f"erase.{scope}", actor=actor, tenant=tenant, reason=reason, **about)
     return Erasure.objects.create(
         public_id=public_id, scope=scope, tenant=tenant, actor=entry.actor, audit_entry=entry.id, **ids
     )
 
 
-def _carry_out(erasure: Erasure | None) -> Erasure:
+def _carry_out(erasure: Erasure | None, *, defer: bool) -> Erasure:
     # Raised only now, so that the refusal's audit entry has been committed.
     if erasure is None:
         raise Refused(409, "legal_hold", "A legal hold blocks this erasure. Release the hold first.")
     destroy = _destroy_tenant if erasure.scope == Scope.TENANT else _destroy_subject
-    if destroy(erasure) and _scrub_sqlite():
-        _finish(erasure)
+    if destroy(erasure):
+        Erasure.objects.filter(id=erasure.id, destroyed_at=None).update(destroyed_at=clock.now())
+        receipts.finish_soon(defer=defer)
     erasure.refresh_from_db()
     return erasure
 
@@ -165,30 +178,3 @@ def _count(erasure: Erasure, by_model: Mapping[str, int]) -> None:
 def _kind(model_label: str) -> str:
     """`sessions_app.EndUser` as `end_user`."""
     return camel_case_to_spaces(model_label.partition(".")[2]).replace(" ", "_")
-
-
-def _scrub_sqlite() -> bool:
-    """Rewrite the file and empty its log. False if that has to wait for the next prune.
-
-    `secure_delete` is not enough: it misses the copies that rows leave behind as they move between pages.
-    """
-    if connection.vendor != "sqlite":
-        return True
-    try:
-        with connection.cursor() as cursor:
-            cursor.execute("VACUUM")
-            reader_in_the_way, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-    except OperationalError as error:
-        logger.warning("An erasure could not rewrite the database file: %s", error)
-        return False
-    return not reader_in_the_way
-
-
-def _finish(erasure: Erasure) -> None:
-    with transaction.atomic():
-        if Erasure.objects.filter(id=erasure.id, finished_at=None).update(finished_at=timezone.now()):
-            erasure.refresh_from_db()
-            about: dict[str, Any] = {"erasure": erasure.public_id, "deleted": erasure.deleted}
-            audit.record(
-                "erase.finish", actor=erasure.actor, tenant=erasure.tenant, subject=erasure.subject, **about
-            )

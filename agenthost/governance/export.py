@@ -1,21 +1,22 @@
-"""All that is held on one person, as a zip that is made while it is being read."""
+"""All that is held on one person, as a zip from one moment."""
 
 import hashlib
 import io
+import tempfile
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
-from typing import Any
+from contextlib import ExitStack
+from typing import IO, Any
 from urllib.parse import quote
 
-from django.utils import timezone
-
 from agenthost.governance import audit_log, export_records
-from agenthost.governance.errors import checked_reason, locked_user
+from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.protocol.wire import encode
-from sessions_app import audit
+from agenthost.runtime import refusals
+from sessions_app import audit, clock, codec
 from sessions_app.models import AuditEntry, EndUser, Session
-from sessions_app.scopes import Owner, transaction_of
+from sessions_app.scopes import Owner, snapshot, transaction_of
 
 FORMAT = "agenthost.export.1"
 CHUNK_BYTES = 2**16
@@ -25,17 +26,53 @@ Member = tuple[str, Iterable[bytes]]
 
 
 def export_user(owner: Owner, *, actor: str, reason: str = "") -> Iterator[bytes]:
-    """Audit the export, and return the chunks of its zip."""
+    """Audit the export, and return the chunks of its zip.
+
+    The zip is made first, so that a slow download holds no snapshot. It waits encrypted in a temporary file.
+    """
     reason = checked_reason(reason, required=False)
     with transaction_of(owner):
-        user = locked_user(owner)
+        locked_user(owner)
         audit.record("export", actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason)
-    return _zipped(_members(user))
+    try:
+        with ExitStack() as stack:
+            file = stack.enter_context(tempfile.TemporaryFile())
+            with snapshot():
+                chunks = (
+                    codec.encode(owner, "export", one, compress=False)
+                    for one in _zipped(_members(_whole_user(owner)))
+                )
+                sizes = [file.write(chunk) for chunk in chunks]
+            file.seek(0)
+            return _read_back(owner, file, sizes, stack.pop_all())
+    except codec.Tampered:
+        refusals.append_mismatch(owner)
+        raise Refused(
+            409, "content_altered", "Some of this user's stored content was altered, and is unreadable."
+        ) from None
+    except OSError as error:
+        raise Refused(
+            503, "no_room", f"The export cannot be written to a temporary file: {error.strerror}."
+        ) from None
+
+
+def _whole_user(owner: Owner) -> EndUser:
+    user = EndUser.objects.of(owner).select_related("tenant").first()
+    # A hold stops an erasure, and what is left then stays as it is.
+    if user is None or ((user.erasing or user.tenant.erasing) and not user.held_since):
+        raise Refused(409, "erasure_in_progress", "This user's data is being erased.")
+    return user
+
+
+def _read_back(owner: Owner, file: IO[bytes], sizes: list[int], closing: ExitStack) -> Iterator[bytes]:
+    with closing:
+        for size in sizes:
+            yield codec.decode(owner, "export", file.read(size))
 
 
 def _members(user: EndUser) -> Iterator[Member]:
     owner = user.as_owner()
-    about = {"format": FORMAT, "exported_at": timezone.now(), **export_records.user(user)}
+    about = {"format": FORMAT, "exported_at": clock.now(), **export_records.user(user)}
     yield "user.json", _json(about)
     taken: set[str] = set()
     for session, record in export_records.sessions(owner):

@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,11 +10,23 @@ from django.db.models import Model, OuterRef, Subquery
 from msgspec import Raw
 
 from agenthost.governance.scanning import Scan
+from agenthost.runtime import states, stored
 from checkpoints_app import store
-from checkpoints_app.models import Checkpoint
-from sessions_app import seals
-from sessions_app.models import Approval, EndUser, EventBatch, FormerMetadata, Item, Memory, Session, Turn
-from sessions_app.scopes import Owner, across_users
+from checkpoints_app.models import STATE, Checkpoint
+from sessions_app import codec
+from sessions_app.models import (
+    Approval,
+    EndUser,
+    EventBatch,
+    FormerMetadata,
+    Item,
+    Memory,
+    Session,
+    Turn,
+    UserData,
+)
+from sessions_app.scopes import Owner
+from sessions_app.stores import memory
 
 Record = dict[str, Any]
 
@@ -42,21 +53,26 @@ def sessions(owner: Owner) -> Iterator[tuple[Session, Record]]:
         for turn in turns.under(session.id):
             key = (session.id, turn.id)
             yield {
-                **_turn(turn),
-                "items": map(_item, items.under(*key)),
-                "approvals": map(_approval, approvals.under(*key)),
+                **_turn(owner, turn),
+                "items": map(partial(_item, owner), items.under(*key)),
+                "approvals": map(partial(_approval, owner), approvals.under(*key)),
                 "checkpoints": map(partial(_checkpoint, owner, session, newest), checkpoints.under(*key)),
-                "events": (_text(batch.frames) for batch in events.under(*key)),
+                "events": (_text(owner, batch, "frames") for batch in events.under(*key)),
             }
 
-    saved = Checkpoint.objects.of(owner).filter(session_id=OuterRef("id")).order_by("-position")
+    saved = (
+        Checkpoint.objects.of(owner)
+        .filter(session_id=OuterRef("id"))
+        .exclude(codec=STATE)
+        .order_by("-position")
+    )
     rows = Session.objects.of(owner).annotate(newest=Subquery(saved.values("position")[:1]))
     for session in Scan(rows).under():
         record = {
             "address": session.address(owner.user_id),
             **_columns(session, "id", "agent", "kind", "key", "created_at", "active_at", "deleted_at"),
-            "metadata": _json(session.metadata),
-            "former_metadata": map(_former_metadata, replaced.under(session.id)),
+            "metadata": stored.field(owner, session, "metadata"),
+            "former_metadata": map(partial(_former_metadata, owner), replaced.under(session.id)),
             "head": session.head_id,
             "turns": turns_of(session, session.newest),  # type: ignore[attr-defined]
         }
@@ -66,55 +82,54 @@ def sessions(owner: Owner) -> Iterator[tuple[Session, Record]]:
 def memories(owner: Owner) -> Iterator[tuple[str, Iterator[Record]]]:
     """Each agent that remembers something, with its entries."""
     rows = Memory.objects.of(owner)
-    with across_users():
-        agents = list(rows.order_by("agent").values_list("agent", flat=True).distinct())
+    agents = list(rows.order_by("agent").values_list("agent", flat=True).distinct())
     for agent in agents:
-        yield agent, map(_memory, Scan(rows.filter(agent=agent)).under())
+        yield agent, map(partial(_memory, owner), Scan(rows.filter(agent=agent)).under())
 
 
-def _former_metadata(row: FormerMetadata) -> Record:
-    return {"metadata": _json(row.metadata), "replaced_at": row.replaced_at}
+def _former_metadata(owner: Owner, row: FormerMetadata) -> Record:
+    return {"metadata": _json(owner, row, "metadata"), "replaced_at": row.replaced_at}
 
 
-def _turn(row: Turn) -> Record:
+def _turn(owner: Owner, row: Turn) -> Record:
     return {
         **_columns(row, "id", "response_id", "status", "ran", "stored", "background", "kept", "expired"),
         **_columns(row, "created_at", "finished_at", "deleted_at", "input_tokens", "output_tokens"),
         **_columns(row, "stale_since", "notes"),
         "parent": row.parent_id,
         "call_id": row.call_id or None,
-        "request": _json(row.request),
-        "ending": _json(row.ending),
-        "exception": _text(row.exception) or None,
-        "state": _json(seals.contents(row.state)),
+        "request": stored.request(owner, row),
+        "ending": stored.field(owner, row, "ending"),
+        "exception": _text(owner, row, "exception") or None,
+        "state": Raw(states.as_json(owner, row) or b"null"),
         "checkpoint": row.checkpoint,
-        "handover": _json(seals.contents(row.handover)),
+        "handover": _json(owner, row, "handover"),
     }
 
 
-def _item(row: Item) -> Record:
-    return {"id": row.public_id, **_columns(row, "source", "deleted"), "item": _json(row.body)}
+def _item(owner: Owner, row: Item) -> Record:
+    return {"id": row.public_id, **_columns(row, "source", "deleted"), "item": _json(owner, row, "body")}
 
 
-def _approval(row: Approval) -> Record:
+def _approval(owner: Owner, row: Approval) -> Record:
     return {
         "id": row.public_id,
         **_columns(row, "status", "created_at", "decided_at"),
         "decided_by": row.decided_by_id,
-        **{name: _json(seals.contents(getattr(row, name))) for name in ("item", "ref", "result")},
+        **{name: _json(owner, row, name) for name in ("item", "ref", "result")},
     }
 
 
 def _checkpoint(owner: Owner, session: Session, newest: int | None, row: Checkpoint) -> Record:
     """Decoding every snapshot of a growing state would take quadratic space, so most stay differences."""
-    record = _columns(row, "position", "parent", "bases", "codec", "label", "size", "created_at")
+    record = _columns(row, "position", "parent", "bases", "codec", "size", "created_at")
+    record["label"] = _text(owner, row, "label")
     if not row.bases or row.position == newest:
-        with suppress(seals.BrokenSeal), across_users():
-            payload = store.load(owner, session, row.position)
-            return record | _snapshot(payload.data if payload else b"")
+        payload = store.load(owner, session.id, row.position)
+        return record | _snapshot(payload.data if payload else b"")
     return record | {
         "encoding": "zstd-base64",
-        "data": base64.b64encode(seals.contents(row.payload)).decode(),
+        "data": base64.b64encode(codec.read(owner, row, "payload")).decode(),
     }
 
 
@@ -125,9 +140,9 @@ def _snapshot(data: bytes) -> Record:
         return {"encoding": "base64", "data": base64.b64encode(data).decode()}
 
 
-def _memory(row: Memory) -> Record:
+def _memory(owner: Owner, row: Memory) -> Record:
     # Through json, since an agent's text may hold half a surrogate pair, which msgspec refuses.
-    key, value = (Raw(json.dumps(part)) for part in json.loads(seals.contents(row.entry)))
+    key, value = (Raw(json.dumps(part)) for part in memory.opened(owner, row))
     return {"key": key, "value": value, **_columns(row, "updated_at", "deleted_at")}
 
 
@@ -135,9 +150,9 @@ def _columns(row: Model, *names: str) -> Record:
     return {name: getattr(row, name) for name in names}
 
 
-def _json(stored: seals.Bytes) -> Raw | None:
-    return Raw(bytes(stored)) if stored else None
+def _json(owner: Owner, row: UserData, field: str) -> Raw:
+    return Raw(codec.read(owner, row, field) or b"null")
 
 
-def _text(stored: seals.Bytes) -> str:
-    return bytes(stored).decode(errors="replace")
+def _text(owner: Owner, row: UserData, field: str) -> str:
+    return codec.read(owner, row, field).decode(errors="replace")

@@ -13,7 +13,7 @@ from agenthost.runtime import commit
 from sessions_app import audit
 from sessions_app.conf import conf
 from sessions_app.models import TENANT_NAME, EndUser, Session, Tenant
-from sessions_app.scopes import Owner, across_users, transaction_of
+from sessions_app.scopes import Owner, across_users, atomic, transaction_of
 from sessions_app.stores import deletion
 
 # Each is a whole number from 1, or None for no limit.
@@ -38,7 +38,7 @@ def create_tenant(name: str, *, actor: str) -> Tenant:
         raise _invalid(
             "tenant", "A tenant's name is up to 128 letters, digits, dots, dashes and underscores."
         )
-    with transaction.atomic():
+    with atomic():
         tenant, made = Tenant.objects.get_or_create(name=name)
         if made:
             audit.record("tenant.create", actor=actor, tenant=name)
@@ -53,7 +53,7 @@ def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str
     """Set some keys of `describe`, and return the old and new value of those that changed."""
     reason = checked_reason(reason, required=False)
     wanted = {name: _checked(name, value) for name, value in values.items()}
-    with transaction.atomic():
+    with atomic():
         old = describe(_locked(tenant))
         changes = {name: [old[name], value] for name, value in wanted.items() if value != old[name]}
         if changes:
@@ -78,7 +78,7 @@ def suspend_tenant(tenant: Tenant, suspended: bool, *, actor: str, reason: str =
 
 def suspend_agent(tenant: Tenant, agent: str, suspended: bool, *, actor: str, reason: str = "") -> bool:
     """Refuse a tenant's new turns for one agent, or stop doing so. False if nothing changed."""
-    with transaction.atomic():
+    with atomic():
         others = [name for name in _locked(tenant).suspended_agents if name != agent]
         agents = [*others, agent] if suspended else others
         return bool(change(tenant, {"suspended_agents": agents}, actor=actor, reason=reason))
@@ -88,13 +88,13 @@ def suspend_user(owner: Owner, suspended: bool, *, actor: str, reason: str = "")
     """Refuse all of a user's requests, or stop doing so. False if nothing changed."""
     reason = checked_reason(reason, required=False)
     with transaction_of(owner):
-        if locked_user(owner).suspended == suspended:
+        if (user := locked_user(owner)).suspended == suspended:
             return False
         EndUser.objects.of(owner).update(suspended=suspended)
         if suspended:
             commit.cancel_running(owner)
         action = "user.suspend" if suspended else "user.unsuspend"
-        audit.record(action, actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason)
+        audit.record(action, actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason, uid=user.uid)
     return True
 
 

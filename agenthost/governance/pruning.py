@@ -1,22 +1,25 @@
-"""One run of pruning: unfinished erasures, expired and deleted sessions, checkpoints and stream events."""
+"""One run of pruning: unfinished erasures, old sessions and memory, checkpoints and stream events."""
 
+import logging
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from functools import partial
 
+from django.db import transaction
 from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import Length
-from django.utils import timezone
 
-from agenthost.governance import erasure
+from agenthost.governance import erasure, receipts, retention
+from agenthost.runtime import gate
 from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
-from sessions_app import audit
+from sessions_app import audit, clock, clock_jumps
 from sessions_app.conf import conf
-from sessions_app.models import EventBatch, Item, Session, Tenant, Turn
-from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import deletion, owners, sessions, turns
+from sessions_app.models import EventBatch, Item, Session, Turn
+from sessions_app.scopes import Owner, across_users, atomic, transaction_of
+from sessions_app.stores import deletion, owners
 
+logger = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]
 
 
@@ -25,16 +28,40 @@ def prune(
     actor: str = audit.SYSTEM,
     scheduled: bool = False,
     dry_run: bool = False,
+    accept_clock: bool = False,
     progress: Progress | None = None,
 ) -> PruneRun:
-    """Prune now. `progress` is told how many sessions are done, out of how many."""
-    run = PruneRun(scheduled=scheduled)
+    """Prune now, or say why not in the run's `refusal`. `progress` gets the sessions done, and all."""
+    gate.require()  # A restore may have lost a hold.
+    with atomic():
+        run = PruneRun(scheduled=scheduled, refusal=clock_jumps.check(accept=accept_clock))
+        if accept_clock:
+            audit.record("clock.accept", actor=actor)
+        transaction.set_rollback(dry_run)
     if not dry_run:
         run.save()
         erasure.resume()
+    if not run.refusal:
+        _prune_by_age(run, dry_run, progress)
+    elif scheduled:
+        logger.error("Nothing is pruned. %s", run.refusal)
+    if not dry_run:
+        (receipts.finish_on_schedule if scheduled else receipts.finish)()
+        _finish(run, actor)
+    return run
+
+
+def totals(run: PruneRun) -> dict[str, int]:
+    names = ("checkpoints_deleted", "sessions_expired", "memories_expired", "bytes_freed")
+    return {name: getattr(run, name) for name in names}
+
+
+def _prune_by_age(run: PruneRun, dry_run: bool, progress: Progress | None) -> None:
+    if not dry_run:
+        _forget_future_times()
     cutoff = pruning.grace_cutoff()
     with across_users():
-        idle, changed = _idle_sessions(), pruning.due(cutoff)
+        idle, changed = retention.idle_sessions(), pruning.due(cutoff)
         deleted = Session.objects.filter(deleted_at__isnull=False, end_user__held_since=None)
         total = sum(rows.count() for rows in (*idle, deleted, changed)) if progress else 0
     jobs = [(rows, "active_at", _expire) for rows in idle]
@@ -46,14 +73,20 @@ def prune(
             progress(done, total)
         if done % 50 == 0:
             deletion.pause_between_batches()
+    for count, size in retention.expire_memories(dry_run=dry_run):
+        run.memories_expired += count
+        run.bytes_freed += size
     if not dry_run:
         _expire_events(run)
-        _finish(run, actor)
-    return run
 
 
-def totals(run: PruneRun) -> dict[str, int]:
-    return {name: getattr(run, name) for name in ("checkpoints_deleted", "sessions_expired", "bytes_freed")}
+def _forget_future_times() -> None:
+    """What a clock that ran ahead has stamped would otherwise wait for that time."""
+    retention.forget_future_activity()
+    with across_users(write=True):
+        now = clock.now()
+        Session.objects.filter(changed_at__gt=now + clock.TOLERANCE).update(changed_at=now)
+        EventBatch.objects.filter(ended_at__gt=now + clock.TOLERANCE).update(ended_at=now)
 
 
 def _each(rows: QuerySet[Session], order: str) -> Iterator[tuple[Owner, int]]:
@@ -70,33 +103,10 @@ def _each(rows: QuerySet[Session], order: str) -> Iterator[tuple[Owner, int]]:
         rest = rows.filter(**{f"{order}__gte": mark}).exclude(**{order: mark}, id__lte=page[-1].id)
 
 
-def _idle_sessions() -> list[QuerySet[Session]]:
-    unheld = Session.objects.filter(deleted_at=None, end_user__held_since=None)
-    return [
-        unheld.filter(tenant=tenant, active_at__lt=_idle_since(tenant.retention_days or 0))
-        for tenant in Tenant.objects.exclude(retention_days=None)
-    ]
-
-
-def _idle_since(days: int) -> datetime:
-    return timezone.now() - timedelta(days=min(days, 365_000))
-
-
 def _expire(run: PruneRun, owner: Owner, session_id: int, dry_run: bool) -> None:
-    with transaction_of(owner):
-        # Checked again under the lock: the user may have come back, or been put under a hold.
-        user = owners.lock(owner)
-        if user is None or user.held_since or not user.tenant.retention_days:
-            return
-        idle = sessions.visible(owner).filter(
-            id=session_id, active_at__lt=_idle_since(user.tenant.retention_days)
-        )
-        if not idle.exists() or turns.unfinished(owner).filter(session_id=session_id).exists():
-            return
-        if not dry_run:
-            deletion.hide_session(owner, session_id)
-    run.sessions_expired += 1
-    _purge(run, owner, session_id, dry_run)
+    if retention.expire_session(owner, session_id, dry_run=dry_run):
+        run.sessions_expired += 1
+        _purge(run, owner, session_id, dry_run)
 
 
 def _purge(run: PruneRun, owner: Owner, session_id: int, dry_run: bool) -> None:
@@ -130,7 +140,7 @@ def _prune_session(cutoff: datetime, run: PruneRun, owner: Owner, session_id: in
 
 
 def _expire_events(run: PruneRun) -> None:
-    cutoff = timezone.now() - timedelta(seconds=conf().event_seconds)
+    cutoff = clock.now() - timedelta(seconds=conf().event_seconds)
     while True:
         with across_users(write=True):
             old = EventBatch.objects.filter(ended_at__lte=cutoff, end_user__held_since=None)
@@ -143,9 +153,9 @@ def _expire_events(run: PruneRun) -> None:
 
 
 def _finish(run: PruneRun, actor: str) -> None:
-    run.finished_at = timezone.now()
+    run.finished_at = clock.now()
     with across_users(write=True):
         run.save()
         # An idle schedule would otherwise add 144 empty entries a day.
-        if run.checkpoints_deleted or run.sessions_expired or not run.scheduled:
+        if run.checkpoints_deleted or run.sessions_expired or run.memories_expired or not run.scheduled:
             audit.record("prune", actor=actor, run=run.id, **totals(run))  # type: ignore[arg-type]

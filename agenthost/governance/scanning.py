@@ -1,4 +1,4 @@
-"""Reads a user's rows in bounded memory, holding no transaction between pages."""
+"""Reads a user's rows in bounded memory. It needs a `snapshot()`."""
 
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -7,7 +7,6 @@ from django.db.models import BinaryField, Model, Q, QuerySet, Value
 from django.db.models.functions import Length
 
 from sessions_app.conf import conf
-from sessions_app.scopes import across_users
 
 Row = TypeVar("Row", bound=Model)
 Key = tuple[int, ...]
@@ -26,7 +25,6 @@ class Scan(Generic[Row]):
     def under(self, *parent_ids: int) -> Iterator[Row]:
         """The rows of these parents. Ask in rising order."""
         while self._next and (found := self._next[0][:-1]) <= parent_ids:
-            # One from before belongs to a parent that was made or deleted during the scan.
             if found == parent_ids:
                 yield self._next[1]
             self._next = next(self._rows, None)
@@ -34,17 +32,15 @@ class Scan(Generic[Row]):
 
 def _keyed_rows(rows: QuerySet[Row], order: tuple[str, ...]) -> Iterator[tuple[Key, Row]]:
     for page in _pages(rows, order):
-        with across_users():
-            found = rows.in_bulk([key[-1] for key in page])
-        yield from ((key, found[key[-1]]) for key in page if key[-1] in found)
+        found = rows.in_bulk([key[-1] for key in page])
+        yield from ((key, found[key[-1]]) for key in page)
 
 
 def _pages(rows: QuerySet[Row], order: tuple[str, ...]) -> Iterator[list[Key]]:
     blobs = [Length(field.name) for field in rows.model._meta.fields if isinstance(field, BinaryField)]
     rest = sizes = rows.order_by(*order).values_list(*order, sum(blobs, Value(0)))
     while True:
-        with across_users():
-            index: list[Any] = list(rest[: conf().batch_size])
+        index: list[Any] = list(rest[: conf().batch_size])
         page: list[Key] = []
         room = PAGE_BYTES
         for *key, size in index:

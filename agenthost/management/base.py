@@ -8,23 +8,30 @@ from contextlib import suppress
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, call_command
 from django.db import connection
+from django.db.migrations.recorder import MigrationRecorder
 
 from agenthost.agents import registry
 from agenthost.loading import load_configured_agents
-from agenthost.processes import setting_up
-from agenthost.runtime.readiness import missing_migrations
-from sessions_app import seals
+from agenthost.management.migrating import migrating
+from agenthost.runtime import gate
+from agenthost.runtime.schema import missing_migrations
+from sessions_app import keyring
 from sessions_app.conf import forget_conf
 from sessions_app.models import DEFAULT_TENANT, Tenant
 
 
 class DatabaseCommand(BaseCommand):
-    """A command that needs a migrated database and the right secret."""
+    """A command that needs a migrated database that may serve, and the right secret."""
+
+    creates_database = False
+    needs_reconciled = True
 
     def check(self, *args: object, **kwargs: object) -> None:
         super().check()
-        if not prepare_database():
-            raise CommandError("The database is not migrated. Run `agenthost migrate` first.")
+        if not prepare_database(create=self.creates_database):
+            raise CommandError(gate.NOT_MIGRATED)
+        if self.needs_reconciled and (problem := gate.standing().problem):
+            raise CommandError(problem)
 
 
 def is_standalone() -> bool:
@@ -32,20 +39,19 @@ def is_standalone() -> bool:
     return bool(settings.ROOT_URLCONF == "agenthost.urls")
 
 
-def prepare_database() -> bool:
-    """Migrate SQLite, and check the secret. False if PostgreSQL still needs `migrate`."""
-    if connection.vendor == "sqlite" and is_standalone():
-        _migrate_sqlite()
+def prepare_database(*, create: bool = False, upgrade: bool = False) -> bool:
+    """Check the secret. False if the database still needs `migrate`.
+
+    Our own SQLite file may be set up first. Only `serve` upgrades one, since a host may be running on it.
+    """
+    if connection.vendor == "sqlite" and is_standalone() and (create or upgrade) and missing_migrations():
+        with migrating():
+            if upgrade or not MigrationRecorder(connection).has_table():
+                call_command("migrate", verbosity=0)
     if missing_migrations():
         return False
-    seals.check_secret()
+    keyring.check_secret()
     return True
-
-
-def _migrate_sqlite() -> None:
-    with setting_up(connection.settings_dict["NAME"]):
-        if missing_migrations():
-            call_command("migrate", verbosity=0)
 
 
 def add_agents_argument(parser: ArgumentParser) -> None:

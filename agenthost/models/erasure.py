@@ -4,7 +4,8 @@ from typing import Any
 
 from django.db import models
 from django.db.models import Q
-from django.utils import timezone
+
+from sessions_app import clock
 
 
 class Erasure(models.Model):
@@ -25,7 +26,9 @@ class Erasure(models.Model):
     audit_entry = models.PositiveBigIntegerField()
     # Rows so far, by kind.
     deleted = models.JSONField(default=dict)
-    requested_at = models.DateTimeField(default=timezone.now)
+    requested_at = models.DateTimeField(default=clock.now)
+    # When the last row was deleted. On SQLite, it is finished only once the file has been rewritten.
+    destroyed_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
     class Meta:

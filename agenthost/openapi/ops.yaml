@@ -183,8 +183,16 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [intact, entries, head, problem]
-                properties: {intact: {type: boolean}, entries: {type: integer}, head: {type: string}, problem: {type: string}}
+                required: [intact, entries, head, problem, gaps]
+                properties:
+                  intact: {type: boolean}
+                  entries: {type: integer}
+                  head: {type: string}
+                  problem: {type: string}
+                  gaps:
+                    description: The first and last number of each run of entries that a restore lost.
+                    type: array
+                    items: {type: array, items: {type: integer}}
         default: *error
 
 components:

@@ -18,7 +18,7 @@ from agenthost.governance import users
 from agenthost.models import Erasure
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.response import list_object
-from agenthost.runtime import refusals
+from agenthost.runtime import gate, refusals
 from sessions_app import db
 from sessions_app.models import Tenant
 from sessions_app.scopes import Owner
@@ -63,6 +63,7 @@ def route(**handlers: Handler) -> View:
     """A view with one handler for each method. Handlers block, on a thread of their request's own."""
 
     async def view(request: HttpRequest, **path: Any) -> HttpResponseBase:
+        await _blocking(gate.require)
         call = await _authenticated(request)
         # Decoded, the user id `a%2Fhold` would turn the erasure of one user into an action on another.
         if b"%2f" in getattr(request, "scope", {}).get("raw_path", b"").lower():
@@ -75,12 +76,17 @@ def route(**handlers: Handler) -> View:
             )
             refusal["allow"] = ", ".join(handlers)
             return refusal
-        try:
-            return await sync_to_async(handlers[request.method])(call, **path)
-        except (OperationalError, InterfaceError) as error:
-            raise db.DatabaseUnavailable from error
+        response: HttpResponseBase = await _blocking(handlers[request.method], call, **path)
+        return response
 
     return csrf_exempt(envelope(view))
+
+
+async def _blocking(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return await sync_to_async(function)(*arguments, **keywords)
+    except (OperationalError, InterfaceError) as error:
+        raise db.DatabaseUnavailable from error
 
 
 async def _authenticated(request: HttpRequest) -> Call:

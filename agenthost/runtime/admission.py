@@ -6,7 +6,6 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import IntegrityError
-from django.utils import timezone
 
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
@@ -17,11 +16,11 @@ from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.wire import encode
-from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, stored
+from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, states, stored
 from agenthost.runtime.inheritance import History
 from agenthost.runtime.rewinding import Rewind, rewind
-from checkpoints_app import store as checkpoints
-from sessions_app import budget, seals, sql
+from checkpoints_app.deltas import Payload
+from sessions_app import budget, clock, codec, sql
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
@@ -41,7 +40,8 @@ class Admitted:
     # What the host adds to it.
     told: list[bytes]
     state: dict[str, Any]
-    checkpoint: checkpoints.Payload | None
+    large_state: Payload | None
+    checkpoint: Payload | None
     pauses: pauses.Pauses
     trace: dict[str, str]
     # The size of the history and the input.
@@ -91,10 +91,8 @@ def admit(
             plan.give_up(row)
     turn = child_of(owner, session, parent)
     if (rewound := rewind(owner, parent)) and rewound.base:
-        turn.state, turn.checkpoint = rewound.base.state, rewound.base.checkpoint
-    budget.need(len(turn.state))
-    state = stored.open_state(owner, session, turn.state)
-    checkpoint = checkpoints.load(owner, session, turn.checkpoint)
+        states.inherit(owner, turn, rewound.base)
+    loaded = states.load(owner, turn, turn.checkpoint)
     usage.take_turn(user)
     if request.background and turns.unfinished(owner).count() >= conf().max_user_requests:
         raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
@@ -106,8 +104,9 @@ def admit(
         _announce_queued(owner, turn, request.echo)
     if not approvals.claim(owner, turn, plan.claims):
         raise pauses.already_used()
-    # Python left the row's dictionary twice as large as it need be, which for 10,000 streams is 8 MB.
-    turn.__dict__ = dict(turn.__dict__.items())
+    # The run needs neither value again, and Python left the dictionary twice as large as it need be. For
+    # 10,000 streams that is 10 MB.
+    turn.__dict__ = dict(turn.__dict__.items(), request=b"", state=b"")
     return Admitted(
         identity=identity,
         owner=owner,
@@ -116,8 +115,7 @@ def admit(
         input=items,
         history=history,
         told=[encode(item) for item in plan.told],
-        state=state,
-        checkpoint=checkpoint,
+        **loaded._asdict(),
         pauses=pauses.sort_out(owner, turn, items, first_attempt=True),
         trace=trace,
         history_bytes=history_bytes,
@@ -141,7 +139,7 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
         turn.history_bytes = parent.history_bytes
         turn.stale_since = parent.stale_since  # Until it commits a state of its own.
     if parent and not parent.stale_since:
-        turn.state, turn.checkpoint = parent.state, parent.checkpoint
+        states.inherit(owner, turn, parent)
     return turn
 
 
@@ -195,17 +193,17 @@ def _insert(
     turn.stored, turn.background = request.store, request.background
     turn.moves_head = bool(request.conversation) and request.store
     if request.store:
-        turn.request = encode(request.echo)
+        stored.set_request(owner, turn, request.echo)
     else:
-        turn.state, turn.checkpoint = b"", None
+        turn.state, turn.state_checkpoint, turn.checkpoint = b"", None, None
     if request.background:
         turn.status = Turn.Status.QUEUED
-        turn.lease_expires_at = timezone.now() + timedelta(seconds=conf().queue_seconds)
+        turn.lease_expires_at = clock.now() + timedelta(seconds=conf().queue_seconds)
         turn.attempts_left = conf().max_attempts if agent.resumable else 1
         handover = json.dumps(
             {"claims": dict(identity.claims), "direct": identity.direct, "trace": trace}
         ).encode()
-        turn.handover = seals.seal(sessions.place(owner, turn.session, "handover"), handover)
+        turn.handover = codec.stored(owner, turn, "handover", handover)
     else:
         turn.status = Turn.Status.IN_PROGRESS
         turn.lease, turn.lease_expires_at = turns.new_lease(), turns.lease_deadline()

@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.utils import timezone
 
 from agenthost.protocol.events import EventWriter, split_frames
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Failure, Response
 from agenthost.protocol.wire import encode
-from agenthost.runtime import failures, stored, telemetry
-from sessions_app import sql
+from agenthost.runtime import failures, states, stored, telemetry
+from checkpoints_app.deltas import Payload
+from sessions_app import clock, codec, sql
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import approvals, events, owners, sessions, turns, usage
@@ -31,7 +31,7 @@ class Pause(NamedTuple):
 class Kept:
     """What a turn hands down to its children. A turn that failed has none."""
 
-    state: bytes
+    state: bytes | Payload
     checkpoint: int | None
     waiting: list[str]
     pauses: list[Pause]
@@ -61,9 +61,13 @@ def abort(owner: Owner, turn: Turn, failure: Failure) -> Response:
     """End a turn from outside its run, which can write nothing from now on. Needs the owner's lock."""
     frames: list[bytes] = []
     writer = EventWriter(frames.append)
-    writer.restore(stored_frames(owner, turn) if turn.background else ())
+    try:
+        echo = stored.request(owner, turn)
+        writer.restore(stored_frames(owner, turn) if turn.background else ())
+    except codec.Tampered:  # That must not keep a turn from ending, or its user from being erased.
+        echo, writer.sequence = {}, events.count(owner, turn.id)
     first = writer.sequence - len(frames)
-    response = stored.bare_response(turn, stored.decode(turn.request))
+    response = stored.bare_response(turn, echo)
     response |= {"status": failure.status, "output": writer.output, **failure.ending()}
     _end(owner, turn, Ending(response=response, frames=frames + writer.ending(response), first_frame=first))
     return response
@@ -89,18 +93,20 @@ def cancel_in_tenant(tenant_id: int, **which: Any) -> None:
 
 
 def stored_frames(owner: Owner, turn: Turn) -> list[bytes]:
-    return [one for batch in events.after(owner, turn.id, -1) for one in split_frames(bytes(batch.frames))]
+    batches = events.after(owner, turn.id, -1)
+    return [one for batch in batches for one in split_frames(codec.read(owner, batch, "frames"))]
 
 
 def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
     response, kept = ending.response, ending.kept if turn.stored else None
     used = response["usage"] or {}
     tokens = {key: used.get(key, 0) for key in ("input_tokens", "output_tokens")}
+    how = encode({key: response[key] for key in _ENDING_KEYS if response[key] is not None})
     values: dict[str, Any] = {
         "status": response["status"],
-        "ending": encode({key: response[key] for key in _ENDING_KEYS if response[key] is not None}),
-        "exception": ending.exception.encode(errors="replace"),
-        "finished_at": timezone.now(),
+        "ending": codec.stored(owner, turn, "ending", how),
+        "exception": codec.stored(owner, turn, "exception", ending.exception.encode(errors="replace")),
+        "finished_at": clock.now(),
         "lease_expires_at": None,
         "handover": b"",
         **tokens,
@@ -111,7 +117,7 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         still_open = kept.waiting + [pause.public_id for pause in kept.pauses]
         values |= {"kept": True, "checkpoint": kept.checkpoint, "open_approvals": still_open or None}
         values |= {"stale_since": None, "notes": kept.notes or None}
-        values["state"] = stored.seal_state(owner, turn.session, kept.state)
+        values |= states.save(owner, turn, kept.state)
         approvals.leave_open(owner, turn, kept.waiting)
         for pause in kept.pauses:
             approvals.create(owner, turn, *pause, fingerprint=kept.fingerprint)

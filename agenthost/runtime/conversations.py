@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.utils import timezone
-
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError, invalid, not_found
 from agenthost.protocol.ids import CONVERSATION_ID, new_id
@@ -14,17 +12,16 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import (
     admission,
     callers,
-    commit,
+    deleting,
     direct_callers,
     inputs,
     pauses,
     records,
-    rewinding,
     stored,
 )
 from agenthost.runtime.inheritance import History
 from agenthost.runtime.paging import Branch, Page, page_of
-from sessions_app import budget, models
+from sessions_app import budget, clock, models
 from sessions_app.models import EndUser, Session, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import approvals, deletion, sessions, turns
@@ -46,25 +43,24 @@ def create(identity: Identity, metadata: dict[str, str], items: list[Item]) -> C
     session = sessions.create(owner, "", Session.Kind.CONVERSATION, new_id("conv"), encode(metadata))
     if items:
         _append(identity, owner, session, items)
-    return as_object(session)
+    return as_object(owner, session)
 
 
 def retrieve(address: Address) -> Conversation:
-    return as_object(_find(address)[1])
+    user, session = _find(address)
+    return as_object(user.as_owner(), session)
 
 
 def update(address: Address, metadata: dict[str, str]) -> Conversation:
     user, session = _find(address, lock=True)
     deletion.replace_metadata(user.as_owner(), session, encode(metadata), held=bool(user.held_since))
-    return as_object(session)
+    return as_object(user.as_owner(), session)
 
 
 def delete(address: Address) -> tuple[Owner, int]:
     """Hide a conversation, and return the session that is now to be purged."""
     user, session = _find(address, lock=True)
-    commit.cancel_running(user.as_owner(), session_id=session.id)
-    deletion.hide_session(user.as_owner(), session.id)
-    return user.as_owner(), session.id
+    return user.as_owner(), deleting.session(user, session).id
 
 
 def list_items(address: Address, page: Page) -> dict[str, Any]:
@@ -83,16 +79,15 @@ def add_items(address: Address, items: list[Item]) -> dict[str, Any]:
 
 def retrieve_item(address: Address, item_id: str) -> Item:
     user, session = _find(address)
-    item = stored.decode(_find_item(user.as_owner(), session, item_id).body)
+    item = stored.item(user.as_owner(), _find_item(user.as_owner(), session, item_id))
     return direct_callers.shown(address.identity, session.agent, item)
 
 
 def delete_item(address: Address, item_id: str) -> Conversation:
     user, session = _find(address, lock=True)
     owner, row = user.as_owner(), _find_item(user.as_owner(), session, item_id)
-    deletion.hide_item(owner, row, stored.decode(row.body))
-    rewinding.after_deletion(user, session.id, row.turn_id)
-    return as_object(session)
+    deleting.item(user, Turn.objects.of(owner).only("session_id", "response_id").get(id=row.turn_id), row)
+    return as_object(owner, session)
 
 
 def ambiguous(found: list[Session], param: str) -> ApiError:
@@ -120,7 +115,7 @@ def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]
     fresh = inputs.new_to(history, items, as_sent=sent)
     turn = admission.child_of(owner, session, head)
     turn.history_bytes = history.size + sum(len(encode(item)) for item in fresh)
-    turn.status, turn.ran, turn.kept, turn.finished_at = Turn.Status.COMPLETED, False, True, timezone.now()
+    turn.status, turn.ran, turn.kept, turn.finished_at = Turn.Status.COMPLETED, False, True, clock.now()
     turn.save()
     stored.add_items(owner, turn, stored.Source.CLIENT, fresh)
     sessions.note_turn(owner, turn, is_head=True)
@@ -142,16 +137,16 @@ def _find_item(owner: Owner, session: Session, item_id: str) -> models.Item:
     if (
         row := Branch(owner, session.id, session.head_id, is_conversation=True).find(item_id)
     ) and not row.deleted:
-        budget.need(len(row.body))
+        budget.need(row.size)
         return row
     raise not_found("item")
 
 
-def as_object(session: Session) -> Conversation:
+def as_object(owner: Owner, session: Session) -> Conversation:
     return {
         "id": session.key,
         "object": "conversation",
         "created_at": int(session.created_at.timestamp()),
-        "metadata": stored.decode(session.metadata),
+        "metadata": stored.field(owner, session, "metadata"),
         "agent": session.agent or None,
     }

@@ -14,8 +14,11 @@ CHECKPOINT_FAILED = Failure("checkpoint_failed", "A checkpoint could not be save
 SHUTDOWN = Failure("server_shutdown", "The server shut down before the turn ended.")
 INTERRUPTED = Failure("interrupted", "The process that ran this turn stopped responding.")
 NEVER_STARTED = Failure("queue_timeout", "No worker took this turn in time.")
-BROKEN_SEAL = Failure("hosted_session_identity_mismatch", "The stored session does not belong to the caller.")
+TAMPERED = Failure(
+    "hosted_session_identity_mismatch", "What is stored was altered, or does not belong to the caller."
+)
 NOT_STORED = Failure(
     "storage_unavailable",
     "The database did not confirm this turn. Retrieve the response to see how it ended.",
 )
+RESTORED = Failure("interrupted", "The database was restored from a backup before this turn had ended.")

@@ -5,12 +5,14 @@ import contextvars
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection
 from contextlib import suppress
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from django.db.models import OuterRef, Subquery
 
 from agenthost.protocol.events import DONE, HEARTBEAT, frame, split_frames
-from sessions_app import budget, db
+from agenthost.runtime import failures, refusals
+from sessions_app import budget, codec, db
 from sessions_app.conf import conf
 from sessions_app.models import EventBatch, Turn
 from sessions_app.scopes import Owner, across_users, enter
@@ -18,6 +20,13 @@ from sessions_app.stores import events, turns
 
 POLL_SECONDS = 0.05
 BATCHES_PER_READ = 16
+
+
+class Batch(NamedTuple):
+    first: int
+    last: int
+    frames: bytes
+    ends: bool
 
 
 async def follow(owner: Owner, turn_id: int, after: int) -> AsyncGenerator[bytes, None]:
@@ -29,15 +38,18 @@ async def follow(owner: Owner, turn_id: int, after: int) -> AsyncGenerator[bytes
         except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):
             batches, ended = [], False
             await asyncio.sleep(1)
+        except codec.Tampered:
+            await refusals.record_mismatch(owner)
+            yield _error(after, refusals.MISMATCH, failures.TAMPERED.message)
+            return
         if batches is None:
-            gone = {"code": "not_found", "message": "This stream was deleted or has expired.", "param": None}
-            yield frame("error", after + 1, {**gone, "error": {**gone, "type": "invalid_request_error"}})
+            yield _error(after, "not_found", "This stream was deleted or has expired.")
             return
         for batch in batches:
-            frames = bytes(batch.frames)
+            frames = batch.frames
             yield frames if batch.first > after else b"".join(split_frames(frames)[after + 1 - batch.first :])
             after = batch.last
-        if (ended and not batches) or (batches and batches[-1].ended_at):
+        if (ended and not batches) or (batches and batches[-1].ends):
             yield DONE
             return
         caught_up, batches = len(batches) < BATCHES_PER_READ, []
@@ -47,16 +59,24 @@ async def follow(owner: Owner, turn_id: int, after: int) -> AsyncGenerator[bytes
             yield HEARTBEAT
 
 
-def _read(owner: Owner, turn_id: int, after: int) -> tuple[list[EventBatch] | None, bool]:
+def _error(after: int, code: str, message: str) -> bytes:
+    error = {"code": code, "message": message, "param": None}
+    return frame("error", after + 1, {**error, "error": {**error, "type": "invalid_request_error"}})
+
+
+def _read(owner: Owner, turn_id: int, after: int) -> tuple[list[Batch] | None, bool]:
     enter(owner)
     # The turn first: if it had ended by then, its last batch is certainly there.
     turn = turns.by_id(owner, turn_id)
     if turn is None or turn.deleted_at or turn.session.deleted_at:
         return None, True
     batches = events.after(owner, turn_id, after, BATCHES_PER_READ)
-    budget.need(sum(len(batch.frames) for batch in batches))
+    budget.need(sum(codec.plain_size(batch.frames) for batch in batches))
     gap = batches[0].first > after + 1 if batches else turn.ended and not events.exist(owner, turn_id)
-    return None if gap else batches, turn.ended
+    opened = [
+        Batch(row.first, row.last, codec.read(owner, row, "frames"), bool(row.ended_at)) for row in batches
+    ]
+    return None if gap else opened, turn.ended
 
 
 def _newest_frames(turn_ids: Collection[int]) -> dict[int, int | None]:

@@ -1,7 +1,6 @@
 """Settles what a request's items add to a history."""
 
 from django.db.models import Max, Sum
-from django.db.models.functions import Length
 
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
@@ -21,10 +20,10 @@ def resolve_references(owner: Owner, items: list[Item], param: str) -> list[Item
         return items
     copies = turns.referenced_items(owner, wanted).order_by().values("public_id")
     rows = turns.visible_items(owner).filter(id__in=copies.annotate(newest=Max("id")).values("newest"))
-    if (size := rows.aggregate(size=Sum(Length("body"), default=0))["size"]) > conf().max_body_bytes:
+    if (size := rows.aggregate(total=Sum("size", default=0))["total"]) > conf().max_body_bytes:
         raise invalid(param, f"refers to more than {conf().max_body_bytes} bytes of items")
     budget.need(size)
-    found = {item["id"]: item for item in stored.decode_items(turns.bodies(rows))}
+    found = {item["id"]: item for item in stored.decode_items(turns.bodies(owner, rows))}
     resolved, used = [], set()
     for index, item in enumerate(items):
         if item["type"] != "item_reference":

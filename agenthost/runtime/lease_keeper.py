@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from agenthost.protocol.errors import ApiError
 from agenthost.runtime import leases
 from sessions_app import db
 from sessions_app.conf import conf
@@ -52,10 +53,11 @@ class LeaseKeeper:
 
 @contextmanager
 def surviving_errors() -> Iterator[None]:
-    """A chore has to outlive an outage, which is logged where it is met, or any other error in a round."""
+    """A chore has to outlive an outage or a closed gate, which are logged where they are met,
+    or any other error in a round."""
     try:
         yield
-    except db.DatabaseUnavailable:
+    except (db.DatabaseUnavailable, ApiError):
         pass
     except Exception:
         logger.exception("A round of upkeep failed")

@@ -1,13 +1,13 @@
 """Renewing leases, and taking back those that ran out."""
 
+import time
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from agenthost.runtime import commit, failures
-from sessions_app import sql
+from sessions_app import clock, clock_jumps, sql
 from sessions_app.conf import conf
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, across_users, enter
@@ -31,23 +31,50 @@ def renew(leases: Collection[int]) -> set[int | None]:
         return still_held(leases)
 
 
-def overdue() -> list[tuple[Owner, int, int | None]]:
-    """The owner, id and lease of turns whose process went silent, or that waited too long for a worker."""
-    with across_users():
-        rows = Turn.objects.filter(lease_expires_at__lt=timezone.now()).order_by("lease_expires_at")
-        return [
-            (owners.of_row(row), row.id, row.lease)
-            for row in rows.select_related("end_user__tenant").only("lease", *owners.FIELDS)[:REAP_BATCH]
-        ]
+class Reaper:
+    """Finds the turns whose process went silent, or that waited too long for a worker."""
+
+    def __init__(self) -> None:
+        # When this process first saw each turn with this deadline.
+        self._seen: dict[tuple[int, datetime | None], float] = {}
+
+    def overdue(self) -> list[tuple[Owner, int, int | None]]:
+        """The owner, id and lease of each."""
+        with across_users():
+            now = clock.now()
+            found = Turn.objects.select_related("end_user__tenant").order_by("lease_expires_at")
+            found = found.only("status", "lease", "lease_expires_at", *owners.FIELDS)
+            rows = [
+                *found.filter(lease_expires_at__lt=now)[:REAP_BATCH],
+                *found.filter(lease_expires_at__gt=_furthest_deadline())[:REAP_BATCH],
+            ]
+            if any(row.status == Turn.Status.QUEUED for row in rows) and clock_jumps.is_doubted():
+                rows = [row for row in rows if row.status != Turn.Status.QUEUED]
+        keys = [(row.id, row.lease_expires_at) for row in rows]
+        self._seen = {key: self._seen.get(key, time.monotonic()) for key in keys}
+        return [(owners.of_row(row), row.id, row.lease) for row in rows if not self._may_be_alive(row, now)]
+
+    def _may_be_alive(self, turn: Turn, now: datetime) -> bool:
+        """A lease that is long past may only have met a jump of the clock. Its holder would renew it soon."""
+        lease, deadline = conf().lease_seconds, turn.lease_expires_at or now
+        watched = time.monotonic() - self._seen[turn.id, turn.lease_expires_at]
+        return now - deadline > timedelta(seconds=max(lease, 30)) and watched < lease / 2
 
 
 def reap(owner: Owner, turn_id: int) -> None:
     """Queue an overdue turn again if it may resume, and otherwise fail it."""
     enter(owner)
     turn = turns.by_id(owner, turn_id) if owners.lock(owner) else None
-    if turn is None or turn.lease_expires_at is None or turn.lease_expires_at > timezone.now():
+    if turn is None or turn.lease_expires_at is None:
         return
-    if turn.status == Turn.Status.QUEUED:
+    is_queued = turn.status == Turn.Status.QUEUED
+    if turn.lease_expires_at > _furthest_deadline():  # A clock that was ahead has set it.
+        sql.update_turn(
+            owner, turn, lease_expires_at=_queue_deadline() if is_queued else turns.lease_deadline()
+        )
+    elif turn.lease_expires_at > clock.now():
+        return
+    elif is_queued:
         commit.abort(owner, turn, failures.NEVER_STARTED)
     elif turn.attempts_left:
         _requeue(owner, turn)
@@ -62,8 +89,15 @@ def give_back(owner: Owner, turn: Turn) -> None:
 
 
 def _requeue(owner: Owner, turn: Turn) -> None:
-    patience = timezone.now() + timedelta(seconds=conf().queue_seconds)
-    sql.update_turn(owner, turn, status=Turn.Status.QUEUED, lease_expires_at=patience)
+    sql.update_turn(owner, turn, status=Turn.Status.QUEUED, lease_expires_at=_queue_deadline())
+
+
+def _queue_deadline() -> datetime:
+    return clock.now() + timedelta(seconds=conf().queue_seconds)
+
+
+def _furthest_deadline() -> datetime:
+    return max(_queue_deadline(), turns.lease_deadline()) + clock.TOLERANCE
 
 
 def _running(leases: Collection[int]) -> QuerySet[Turn]:

@@ -3,19 +3,21 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from agenthost.agents.stores import AnonymousUserError, Checkpoints
 from agenthost.protocol.wire import lossless_json
-from agenthost.runtime import threads
+from agenthost.runtime import refusals, threads
 from agenthost.runtime.admission import Admitted
-from checkpoints_app import store
+from checkpoints_app import deltas, store
 from sessions_app import db
+from sessions_app.codec import Tampered
 from sessions_app.conf import conf
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, enter
 from sessions_app.stores import memory, turns
 
+Result = TypeVar("Result")
 # Compressing more than this on the event loop would delay other users' streams.
 _INLINE_BYTES = 32 * 1024
 
@@ -58,19 +60,25 @@ class TurnCheckpoints(Checkpoints):
             return None
         return await threads.for_host(lambda: newest.data) if newest.base else newest.data
 
-    async def _store(self, codec: str, data: bytes, label: str) -> store.Payload:
+    async def _store(self, codec: str, data: bytes, label: str) -> deltas.Payload:
         if len(data) > conf().max_checkpoint_bytes:
             raise ValueError(f"A checkpoint of {len(data)} bytes is over AGENTHOST_MAX_CHECKPOINT_BYTES.")
-        if len(data) > _INLINE_BYTES:
-            payload = await threads.for_host(store.prepare, self.newest, codec, data)
-        else:
-            payload = store.prepare(self.newest, codec, data)
+        payload = await prepared(deltas.prepare, self.newest, codec, data)
         if self._turn.stored:
             await self._before_save()
-            payload.position = await db.write(
-                store.save, self._owner, self._turn, payload, self.newest, label
-            )
+            payload.position = await db.write(self._write, payload, self.newest, label)
         return payload
+
+    def _write(self, payload: deltas.Payload, parent: deltas.Payload | None, label: str) -> int:
+        turns.hold(self._owner, self._turn)
+        return store.save(self._owner, self._turn, payload, parent, label)
+
+
+async def prepared(prepare: Callable[..., deltas.Payload], *arguments: Any) -> deltas.Payload:
+    """Call `prepare`, whose last argument is the data, on a thread if that is large."""
+    if len(arguments[-1]) > _INLINE_BYTES:
+        return await threads.for_host(prepare, *arguments)
+    return prepare(*arguments)
 
 
 async def _too_late() -> None:
@@ -84,7 +92,7 @@ class TurnMemory:
 
     async def get(self, key: str, default: Any = None) -> Any:
         self._check(key)
-        found = await db.read(self._read, key)
+        found = await self._read(memory.entries, key)
         return found[0][1] if found else default
 
     async def put(self, key: str, value: Any, *, _folder: Sequence[str] = ()) -> None:
@@ -100,16 +108,12 @@ class TurnMemory:
 
     async def items(self) -> list[tuple[str, Any]]:
         self._check("")
-        return await db.read(self._read, None)
+        return await self._read(memory.entries, None)
 
     async def _newest(self, folder: Sequence[str], batch: int) -> AsyncGenerator[list[tuple[str, Any]], None]:
-        def read(before: int | None, limit: int) -> list[tuple[int, str, Any]]:
-            enter(self._owner)
-            return memory.newest(self._owner, self._turn.session.agent, folder, before, limit)
-
         self._check("")
         before = None
-        while found := await db.read(read, before, batch):
+        while found := await self._read(memory.newest, folder, before, batch):
             yield [(key, value) for _, key, value in found]
             before, batch = found[-1][0], min(4 * batch, 1000)
 
@@ -119,9 +123,16 @@ class TurnMemory:
         if not isinstance(key, str):
             raise TypeError(f"A memory key is a str, not {type(key).__name__}.")
 
-    def _read(self, key: str | None) -> list[tuple[str, Any]]:
-        enter(self._owner)
-        return memory.entries(self._owner, self._turn.session.agent, key)
+    async def _read(self, query: Callable[..., Result], *arguments: Any) -> Result:
+        def read() -> Result:
+            enter(self._owner)
+            return query(self._owner, self._turn.session.agent, *arguments)
+
+        try:
+            return await db.read(read)
+        except Tampered:
+            await refusals.record_mismatch(self._owner)  # Here, since the agent may swallow it.
+            raise
 
     def _write(self, key: str, entry: bytes | None, folder: Sequence[str]) -> None:
         held = turns.hold(self._owner, self._turn)

@@ -5,7 +5,6 @@ user's row remembers for a while where their latest pages ended.
 """
 
 import hashlib
-import time
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -19,10 +18,10 @@ from agenthost.protocol.response import list_object
 from agenthost.runtime import callers, stored
 from agenthost.runtime.conversations import Conversation, as_object
 from agenthost.runtime.paging import Page
-from sessions_app import budget, db, sql
+from sessions_app import budget, clock, codec, db, sql
 from sessions_app.models import EndUser, Session
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, sessions
+from sessions_app.stores import approvals, sessions, turns
 
 PREVIEW_CHARACTERS = 120
 REMEMBERED_PAGES = 16
@@ -63,7 +62,7 @@ def _read(identity: Identity, agent: str | None, page: Page) -> tuple[dict[str, 
     found = [sessions.checked(owner, row) for row in rows[: page.limit + 1]]
     shown, end = found[: page.limit], None
     if len(found) > page.limit:
-        last, until = shown[-1], int(time.time()) + REMEMBERED_SECONDS
+        last, until = shown[-1], int(clock.now().timestamp()) + REMEMBERED_SECONDS
         end = PageEnd(_digest(last.key), last.agent, last.active_at.isoformat(), last.id, until)
     return list_object(_summaries(owner, shown), has_more=end is not None), end
 
@@ -90,7 +89,8 @@ def _remember(identity: Identity, end: PageEnd) -> None:
 
 
 def _page_ends(user: EndUser) -> list[PageEnd]:
-    return [end for end in map(PageEnd._make, user.page_ends or ()) if end.until > time.time()]
+    ends, now = map(PageEnd._make, user.page_ends or ()), clock.now().timestamp()
+    return [end for end in ends if 0 < end.until - now < 2 * REMEMBERED_SECONDS]
 
 
 def _digest(key: str) -> str:
@@ -103,10 +103,10 @@ def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
     waiting = list(
         approvals.pending(owner).filter(session_id__in=ids).select_related("session").order_by("id")
     )
-    budget.need(sum(len(row.item) for row in waiting))
+    budget.need(sum(codec.plain_size(row.item) for row in waiting))
     return [
         {
-            **as_object(session),
+            **as_object(owner, session),
             "last_active_at": int(session.active_at.timestamp()),
             "preview": _preview(owner, session),
             "running_response_id": running.get(session.id),
@@ -120,5 +120,5 @@ def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
 
 def _preview(owner: Owner, session: Session) -> str:
     """One at a time, since each first message may hold a large file."""
-    item = stored.decode(sql.first_input(owner, session.id) or b"{}")
+    item = stored.decode(b"".join(turns.opened(owner, sql.first_input(owner, session.id))) or b"{}")
     return text_of(item)[:PREVIEW_CHARACTERS] if item.get("type") == "message" else ""

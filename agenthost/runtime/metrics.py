@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from django.db.models import Count, Min, Sum
-from django.utils import timezone
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from agenthost.runtime import telemetry, threads, workers
+from agenthost.runtime.supervisor import supervisor
 from checkpoints_app.models import PruneRun
-from sessions_app import db
+from sessions_app import clock, db
 from sessions_app.models import Turn
 from sessions_app.scopes import across_users
 
@@ -27,7 +27,7 @@ async def render() -> bytes:
     with telemetry.harmless():
         counted = await threads.for_host(generate_latest, process_registry())
     with suppress(db.DatabaseUnavailable):
-        return counted + generate_latest(_Fixed(await db.read(_from_database)))
+        return counted + generate_latest(_Fixed([*await db.read(_from_database), *await _of_ledger()]))
     return counted
 
 
@@ -48,6 +48,16 @@ class _Fixed(Collector):
         return self.metrics
 
 
+async def _of_ledger() -> list[Metric]:
+    standing = await supervisor().gate.latest()
+    return [
+        GaugeMetricFamily(
+            "agenthost_ledger_lag_entries", "Audit entries that the ledger lacks.", standing.lag
+        ),
+        GaugeMetricFamily("agenthost_ledger_down", "1 while the ledger does not answer.", standing.is_down),
+    ]
+
+
 def _from_database() -> list[Metric]:
     with across_users():
         unfinished = Turn.objects.filter(lease_expires_at__isnull=False)
@@ -55,10 +65,10 @@ def _from_database() -> list[Metric]:
             count=Count("id"), since=Min("created_at")
         )
         running = unfinished.filter(status=Turn.Status.IN_PROGRESS).count()
-    age = (timezone.now() - queued["since"]).total_seconds() if queued["since"] else 0
+    age = max((clock.now() - queued["since"]).total_seconds(), 0) if queued["since"] else 0
     totals = ("checkpoints_deleted", "sessions_expired", "bytes_freed")
     freed = PruneRun.objects.aggregate(*(Sum(total) for total in totals))
-    last = PruneRun.objects.exclude(finished_at=None).order_by("-started_at").first()
+    last = PruneRun.objects.filter(finished_at__lte=clock.now(), refusal="").order_by("-started_at").first()
     working = workers.survey()
     silent = math.inf if working.silent_seconds is None else working.silent_seconds
     return [

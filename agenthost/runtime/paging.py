@@ -13,6 +13,7 @@ from agenthost.runtime import stored
 from sessions_app import budget, sql
 from sessions_app.models import Item, Turn
 from sessions_app.scopes import Owner
+from sessions_app.stores import turns
 
 # A page ends early once it holds this much, and says that there is more.
 PAGE_BYTES = 16 * 2**20
@@ -104,7 +105,7 @@ def page_of(branch: Branch, page: Page) -> dict[str, Any]:
             ids.append(item_id)
             size += its_size
     budget.need(size)
-    bodies = sql.item_bodies(owner, ids)
+    bodies = turns.opened(owner, sql.stored_items(owner, ids))
     return list_object(
         stored.decode_items(bodies if ascending else bodies[::-1]), has_more=len(found) > len(ids)
     )

@@ -21,6 +21,7 @@ OUTCOME_UNKNOWN = "Outcome unknown: this was approved and may have run, but no r
 DENIED = "The user denied this call."
 SUPERSEDED = "The user sent a new message instead."
 CLOSED = "It was closed, since part of the conversation before it was deleted."
+RESTORED = "It was closed when a backup was restored. It may have been approved and run before that."
 
 
 def not_found() -> ApiError:
@@ -29,6 +30,13 @@ def not_found() -> ApiError:
 
 def already_used() -> ApiError:
     return ApiError(400, "approval_already_used", "This approval was already decided.", param="input")
+
+
+def closed_by_restore() -> ApiError:
+    message = (
+        "This pause was closed when a backup was restored, since it may have been used. Send a new message."
+    )
+    return ApiError(400, "approval_closed", message, param="input")
 
 
 def closed() -> ApiError:
@@ -61,6 +69,8 @@ def find_replies(owner: Owner, agent: str, items: list[Item]) -> Replies:
     if any(answered and answered not in known for answered in trailing):
         raise not_found()
     if trailing and all(trailing) and not pending:
+        if any(known[one or ""].status == Status.UNKNOWN for one in trailing):
+            raise closed_by_restore()
         raise closed() if any(known[one or ""].closed_by_deletion for one in trailing) else already_used()
     check_arguments(owner, items, pending, "input")
     return Replies(known, pending)
@@ -171,7 +181,7 @@ def plan(owner: Owner, parent: Turn | None, items: list[Item], replies: Replies,
             continue
         if row.status != Status.PENDING:
             approved = row.status == Status.APPROVED
-            reason = CLOSED if row.closed_by_deletion else None
+            reason = CLOSED if row.closed_by_deletion else RESTORED if row.status == Status.UNKNOWN else None
             result.told += [_decision_item(public_id, approved, reason)] if visible else []
             result.told += [_result(owner, row)] if visible and approved else []
         elif moves_on or row.item_deleted:
@@ -193,6 +203,11 @@ class Pauses:
     waiting: dict[str, Any] = field(default_factory=dict)
     # For a repeated attempt, the results of the tools that an earlier one was allowed to run.
     results: list[Item] = field(default_factory=list)
+
+    @property
+    def used(self) -> list[str]:
+        """The approvals and answers that this run acts on."""
+        return [one.id for one in self.decisions if one.approved] + [one.id for one in self.answers]
 
 
 def sort_out(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool) -> Pauses:
@@ -220,7 +235,7 @@ def sort_out(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool
             pauses.outcomes.append(Outcome(**about, **call, output=_result_text(result)))
             pauses.results += [result] if own else []
         elif row.status != Status.ABANDONED or not own:
-            output = OUTCOME_UNKNOWN if row.status == Status.ANSWERED else DENIED
+            output = OUTCOME_UNKNOWN if row.status in (Status.ANSWERED, Status.UNKNOWN) else DENIED
             pauses.outcomes.append(Outcome(**about, **call, output=output))
     return pauses
 

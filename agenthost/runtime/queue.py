@@ -8,16 +8,16 @@ from django.db.models.functions import RowNumber
 
 from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
-from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, stored
+from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, states, stored
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.inheritance import History
 from agenthost.runtime.rewinding import rewind
 from checkpoints_app import store as checkpoints
-from sessions_app import budget, seals
+from sessions_app import budget, codec
 from sessions_app.conf import conf
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, enter
-from sessions_app.stores import owners, sessions, turns
+from sessions_app.stores import approvals, owners, sessions, turns
 
 
 def waiting(
@@ -31,12 +31,12 @@ def waiting(
         ).exclude(id__in=taken)
         queued = queued.exclude(end_user_id__in=[user for user, count in running.items() if count >= share])
         ranked = queued.annotate(
-            place=Window(RowNumber(), partition_by="end_user_id", order_by="lease_expires_at")
+            rank=Window(RowNumber(), partition_by="end_user_id", order_by="lease_expires_at")
         )
         # Enough that each user who is running nothing is among them, unless that many such wait.
-        first = ranked.filter(place__lte=min(limit, share)).order_by("place", "lease_expires_at")
-        rows = list(first.values_list("id", "end_user_id", "place")[: limit + sum(running.values())])
-        rounds = {turn_id: running.get(user, 0) + place for turn_id, user, place in rows}
+        first = ranked.filter(rank__lte=min(limit, share)).order_by("rank", "lease_expires_at")
+        rows = list(first.values_list("id", "end_user_id", "rank")[: limit + sum(running.values())])
+        rounds = {turn_id: running.get(user, 0) + rank for turn_id, user, rank in rows}
         within_share = [turn_id for turn_id in rounds if rounds[turn_id] <= share]
         chosen = sorted(within_share, key=rounds.__getitem__)[:limit]
         found = Turn.objects.select_related("end_user__tenant").only(*owners.FIELDS).in_bulk(chosen)
@@ -55,24 +55,25 @@ def claim(owner: Owner, turn_id: int) -> Admitted | None:
         return None
     try:
         admitted = _load(user, turn)
-    except seals.BrokenSeal:
-        commit.abort(owner, turn, failures.BROKEN_SEAL)
+    except codec.Tampered:
+        commit.abort(owner, turn, failures.TAMPERED)
         refusals.append(refusals.MISMATCH, owner.tenant, owner.id)
         return None
     turn.status, turn.attempts_left = Turn.Status.IN_PROGRESS, turn.attempts_left - 1
     turn.lease, turn.lease_expires_at = turns.new_lease(), turns.lease_deadline()
     turn.save(update_fields=["status", "attempts_left", "lease", "lease_expires_at"])
+    approvals.note_start(owner, turn, admitted.pauses.used)
     return admitted
 
 
 def _load(user: EndUser, turn: Turn) -> Admitted:
     owner = user.as_owner()
     session = sessions.checked(owner, turn.session)
-    handover = json.loads(seals.unseal(sessions.place(owner, session, "handover"), turn.handover))
+    handover = json.loads(codec.decode(owner, turn.place("handover"), turn.handover))
     parent = turns.by_id(owner, turn.parent_id) if turn.parent_id else None
     history = History(owner, parent, admitted=True)
-    budget.need(len(turn.state))
-    sent = turns.counted_bodies(turns.own_items(owner, turn, stored.Source.CLIENT))
+    budget.need(codec.plain_size(turn.state))
+    sent = turns.counted_bodies(owner, turns.own_items(owner, turn, stored.Source.CLIENT))
     items = stored.decode_items(sent)
     sorted_out = pauses.sort_out(owner, turn, items, first_attempt=turn.lease is None)
     told = stored.own_items(owner, turn, stored.Source.HOST) + sorted_out.results
@@ -88,12 +89,11 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
         ),
         owner=owner,
         turn=turn,
-        echo=stored.decode(turn.request),
+        echo=stored.request(owner, turn, counted=True),
         input=items,
         history=history,
         told=[encode(item) for item in told],
-        state=stored.open_state(owner, session, turn.state),
-        checkpoint=checkpoints.load(owner, session, own_checkpoint or turn.checkpoint),
+        **states.load(owner, turn, own_checkpoint or turn.checkpoint)._asdict(),
         pauses=sorted_out,
         trace=handover["trace"],
         history_bytes=history.size + sum(map(len, sent)),

@@ -6,19 +6,23 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
-from django.db.migrations.executor import MigrationExecutor
 
 from agenthost.agents import registry
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
-from agenthost.runtime import threads, workers
+from agenthost.runtime import gate, schema, threads, workers
 from agenthost.toolboxes import health
-from sessions_app import db, isolation, outages, seals
+from sessions_app import db, isolation, keyring, outages
+from sessions_app.ledger import store as ledger
 from sessions_app.models import Ballast
 
 ANSWER_SECONDS = 4
 ROOM_BYTES = 2**20
-_migrated = False
+UNROTATED = (
+    "The stored keys are wrapped by another secret than AGENTHOST_SECRET_KEY. Keep that one among the "
+    "fallbacks until `agenthost secret rotate` has run."
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class Check:
 
 async def run_checks(*given: Check) -> list[Check]:
     """All checks, with the caller's own. An adapter's problem joins whichever has its name."""
-    checks = [*await _stored_checks(), *given]
+    checks = await _stored_checks()
+    checks += [await _ledger_check(can_read=not any(check.problems for check in checks)), *given]
     if stuck := threads.stuck():
         agents = ", ".join(sorted({agent for agent, _ in stuck}))
         checks.append(Check("threads", notes=[f"{stuck.total()} threads of {agents} are stuck."], warns=True))
@@ -57,7 +62,7 @@ async def run_checks(*given: Check) -> list[Check]:
 async def _stored_checks() -> list[Check]:
     try:
         # The first look at the migrations takes a while, and has only the database's own limit.
-        async with asyncio.timeout(ANSWER_SECONDS if _migrated else None):
+        async with asyncio.timeout(ANSWER_SECONDS if schema.was_complete() else None):
             checks = await asyncio.wrap_future(db.ahead(_read_checks, writing=False))
             if not any(check.problems for check in checks):
                 await asyncio.wrap_future(db.ahead(_try_writing, writing=True))
@@ -69,6 +74,22 @@ async def _stored_checks() -> list[Check]:
         cause = str(outages.unavailable(error))
     unchecked = ["Not checked, since the database is unavailable."]
     return [Check("database", [cause]), Check("migrations", [*unchecked]), Check("secret", [*unchecked])]
+
+
+async def _ledger_check(*, can_read: bool) -> Check:
+    if not can_read:
+        return Check("ledger", notes=["Not checked, since another check fails."])
+    try:
+        if ledger.configured() is None:
+            notes = ["There is none, so a restore would undo later erasures and revocations."]
+        else:
+            notes = []
+        standing = await gate.fresh_standing()
+    except (db.DatabaseUnavailable, ImproperlyConfigured) as error:
+        return Check("ledger", [str(error)])
+    if standing.is_down:
+        notes.append(f"{ledger.LedgerDown()} It lacks up to {standing.lag} audit entries.")
+    return Check("ledger", [standing.problem] if standing.problem else [], notes, bool(notes))
 
 
 def _try_writing() -> None:
@@ -89,28 +110,17 @@ def _sqlite_problems() -> list[str]:
 
 def _read_checks() -> list[Check]:
     database = Check("database", _sqlite_problems() if connection.vendor == "sqlite" else [])
-    if missing := missing_migrations():
+    if missing := schema.missing_migrations():
         behind = Check("migrations", [f"{missing} are not applied. Run `agenthost migrate`."])
         return [database, behind, Check("secret", ["Not checked, since migrations are missing."])]
     try:
-        seals.seal(("readiness",))
-    except seals.WrongSecret as error:
+        keyring.load()
+    except keyring.WrongSecret as error:
         return [database, Check("migrations"), Check("secret", [str(error)])]
-    working = workers.survey()
+    working, unrotated = workers.survey(), bool(keyring.under_old_secrets())
     return [
         database,
         Check("migrations"),
-        Check("secret"),
+        Check("secret", [], [UNROTATED] if unrotated else [], unrotated),
         Check("workers", [], [str(working)], not working.alive),
     ]
-
-
-def missing_migrations() -> int:
-    """How many are not applied. Reading them is slow, so it stops once there are none."""
-    global _migrated
-    if _migrated:
-        return 0
-    executor = MigrationExecutor(connection)
-    missing = len(executor.migration_plan(executor.loader.graph.leaf_nodes()))
-    _migrated = missing == 0
-    return missing

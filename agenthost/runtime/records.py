@@ -48,7 +48,7 @@ def find(
     asked = cache(partial(_question_of, owner, _last_messages(owner, named)))
     used: set[str] = set()
     for rows in (named, produced[:SEARCHED_ITEMS]):
-        for turn_id, content, recorded in _candidates(rows, view) if wanted else ():
+        for turn_id, content, recorded in _candidates(owner, rows, view) if wanted else ():
             if content not in wanted or not used.isdisjoint(one["id"] for one in recorded):
                 continue
             for index, question in reversed(wanted[content].items()):
@@ -77,10 +77,12 @@ def _produced(owner: Owner) -> Rows:
     )
 
 
-def _candidates(rows: Rows, view: Callable[[Item], Item]) -> Iterator[tuple[int, object, list[Item]]]:
+def _candidates(
+    owner: Owner, rows: Rows, view: Callable[[Item], Item]
+) -> Iterator[tuple[int, object, list[Item]]]:
     """Each form in which a client may send back a turn's items. `rows` are newest first."""
-    for turn_id, its_rows in groupby(rows.values_list("turn_id", "body").iterator(200), itemgetter(0)):
-        recorded = stored.decode_items(body for _, body in its_rows)
+    for turn_id, its_rows in groupby(rows.values_list(*turns.STORED_ITEM).iterator(200), itemgetter(0)):
+        recorded = stored.decode_items(turns.opened(owner, its_rows))
         yield from ((turn_id, _content(view(item)), [item]) for item in recorded)
         said = [item for item in reversed(recorded) if item["type"] in ("message", "reasoning")]
         for start, first in enumerate(said[:_MOST_JOINED]):
@@ -121,8 +123,8 @@ def _last_messages(owner: Owner, rows: Rows) -> dict[int, str]:
     last = (
         sent.filter(turn_id__in=rows.values("turn_id")).order_by().values("turn_id").annotate(last=Max("id"))
     )
-    ends = sent.filter(id__in=last.values("last")).values_list("turn_id", "body")
-    return {turn_id: _words(item) for turn_id, body in ends if is_user_message(item := stored.decode(body))}
+    ends = sent.filter(id__in=last.values("last"))
+    return {row.turn_id: _words(item) for row in ends if is_user_message(item := stored.item(owner, row))}
 
 
 def _question_of(owner: Owner, known: dict[int, str], turn_id: int) -> str:
@@ -132,5 +134,5 @@ def _question_of(owner: Owner, known: dict[int, str], turn_id: int) -> str:
     turn = turns.by_id(owner, turn_id)
     assert turn is not None
     sent = turns.input_items(owner, turn).filter(deleted=False, source=stored.Source.CLIENT).order_by("-id")
-    decoded = map(stored.decode, sent.values_list("body", flat=True).iterator(10))
+    decoded = (stored.item(owner, row) for row in sent.iterator(10))
     return next((_words(item) for item in decoded if is_user_message(item)), "")

@@ -7,12 +7,12 @@ from datetime import timedelta
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
-from django.utils import timezone
 
 from agenthost.agents.turn import Identity
 from agenthost.runtime import telemetry
-from sessions_app import audit, db
+from sessions_app import audit, clock, db
 from sessions_app.models import AuditEntry
+from sessions_app.scopes import Owner, atomic
 from sessions_app.stores import owners
 
 ACTION = "identity.refused"
@@ -38,7 +38,7 @@ async def record(code: str, tenant: str = "") -> None:
             _unrecorded[kind] -= count
 
 
-async def record_mismatch(identity: Identity) -> None:
+async def record_mismatch(identity: Identity | Owner) -> None:
     def append_for_caller() -> None:
         user = owners.find(identity.tenant, identity.user_id or "")
         append(MISMATCH, identity.tenant, user.id if user else None)
@@ -48,10 +48,19 @@ async def record_mismatch(identity: Identity) -> None:
         await db.write(append_for_caller)
 
 
+def append_mismatch(owner: Owner) -> None:
+    """For an operator's page or command that has met altered content."""
+    telemetry.count_refusal(MISMATCH)
+    with atomic():
+        append(MISMATCH, owner.tenant, owner.id)
+
+
 def append(code: str, tenant: str, subject: int | None, count: int = 1) -> bool:
     audit.lock_chain()
-    since = timezone.now() - timedelta(seconds=WINDOW_SECONDS)
-    recent = AuditEntry.objects.filter(action=ACTION, at__gt=since, tenant=tenant, subject=subject)
+    now, window = clock.now(), timedelta(seconds=WINDOW_SECONDS)
+    recent = AuditEntry.objects.filter(
+        action=ACTION, at__range=(now - window, now + window), tenant=tenant, subject=subject
+    )
     if recent.filter(details__code=code).exists():
         return False
     audit.record(ACTION, actor=audit.SYSTEM, tenant=tenant, subject=subject, code=code, count=count)

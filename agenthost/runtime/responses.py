@@ -6,11 +6,11 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError, invalid, not_found
 from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.response import Response
-from agenthost.runtime import callers, commit, direct_callers, failures, rewinding, stored
+from agenthost.runtime import callers, commit, deleting, direct_callers, failures, stored
 from agenthost.runtime.paging import Branch, Page, page_of
-from sessions_app.models import EndUser, Session, Turn
+from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import deletion, events, turns
+from sessions_app.stores import events, turns
 
 
 def retrieve(identity: Identity, response_id: str) -> Response:
@@ -52,16 +52,8 @@ def cancel(identity: Identity, response_id: str) -> Response:
 def delete(identity: Identity, response_id: str) -> tuple[Owner, int] | None:
     """Blank a response. If it was its chain's last, returns the hidden session that is now to be purged."""
     user, turn = _find(identity, response_id, lock=True)
-    owner = user.as_owner()
-    commit.cancel_running(owner, id=turn.id)
-    deletion.hide_turn(owner, turn)
-    others = Turn.objects.of(owner).filter(session_id=turn.session_id, stored=True, deleted_at=None)
-    if turn.session.kind == Session.Kind.CONVERSATION or others.exists():
-        rewinding.after_deletion(user, turn.session_id, turn.id)
-        return None
-    commit.cancel_running(owner, session_id=turn.session_id)
-    deletion.hide_session(owner, turn.session_id)
-    return owner, turn.session_id
+    emptied = deleting.response(user, turn)
+    return (user.as_owner(), emptied.id) if emptied else None
 
 
 def _find(identity: Identity, response_id: str, *, lock: bool = False) -> tuple[EndUser, Turn]:

@@ -8,10 +8,9 @@ from collections.abc import Collection, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
-from django.utils import timezone
-
 from agenthost.runtime import commit, failures, stored
 from checkpoints_app.pruning import destroy_hidden
+from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import Approval, EndUser, Turn
 from sessions_app.scopes import Owner
@@ -51,7 +50,7 @@ def after_deletion(user: EndUser, session_id: int, turn_id: int) -> None:
             commit.abort(owner, turn, failures.CANCELLED)
     ids, size = sorted(stale), conf().batch_size
     for start in range(0, len(ids), size):
-        later.filter(id__in=ids[start : start + size], stale_since=None).update(stale_since=timezone.now())
+        later.filter(id__in=ids[start : start + size], stale_since=None).update(stale_since=clock.now())
     deletion.note_deletion(owner, session_id)
     if not user.held_since:
         destroy_hidden(owner, session_id)
@@ -86,7 +85,7 @@ def _hide_copied_results(owner: Owner, session_id: int) -> Collection[int]:
     gone, edited = set(deleted.values_list("public_id", flat=True)), set()
     repeated = turns.visible_items(owner).filter(turn__session_id=session_id, source=stored.Source.HOST)
     for row in repeated if gone else ():
-        item = stored.decode(row.body)
+        item = stored.item(owner, row)
         if item["type"] == "mcp_call" and item["approval_request_id"] in gone:
             deletion.hide_item(owner, row, item)
             edited.add(row.turn_id)

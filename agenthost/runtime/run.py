@@ -24,6 +24,7 @@ from agenthost.runtime import (
     leases,
     opaque_ids,
     refusals,
+    states,
     stored,
     telemetry,
     threads,
@@ -31,11 +32,11 @@ from agenthost.runtime import (
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.flag import Flag
-from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory
+from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory, prepared
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
 from agenthost.toolboxes.interruptions import Halted
-from sessions_app import db, seals
+from sessions_app import clock, codec, db
 from sessions_app.conf import conf
 from sessions_app.scopes import enter
 from sessions_app.stores import approvals, owners, turns, usage
@@ -152,9 +153,9 @@ class Run:
                 self._over.set()
         except Halted as halt:
             await self._end_halted(halt)
-        except seals.BrokenSeal as error:
-            await refusals.record_mismatch(self.admitted.identity)
-            self._fail(failures.BROKEN_SEAL, error)
+        except codec.Tampered as error:
+            await refusals.record_mismatch(self.owner)
+            self._fail(failures.TAMPERED, error)
         except BaseException as error:  # Even SystemExit or a stray cancellation ends only this turn.
             self._fail(failures.AGENT_ERROR, error)
 
@@ -249,8 +250,10 @@ class Run:
         state = lossless_json(turn.state, "turn.state")
         if len(state) > conf().max_state_bytes:
             self.stop(failures.STATE_LIMIT)
+            return
+        is_large = self.row.stored and len(state) >= states.LARGE_BYTES
         self._kept = commit.Kept(
-            state=state,
+            state=await prepared(states.prepare, self.admitted.large_state, state) if is_large else state,
             checkpoint=self._checkpoints.newest.position if self._checkpoints.newest else None,
             waiting=list(self.admitted.pauses.waiting),
             pauses=self._translation.pauses,
@@ -266,7 +269,7 @@ class Run:
             return response | {"status": self._failure.status, **self._failure.ending()}
         if done.needs_consent or done.cut_short:
             return response | {"status": "incomplete", "incomplete_details": {"reason": done.cut_short}}
-        return response | {"status": "completed", "completed_at": int(time.time())}
+        return response | {"status": "completed", "completed_at": int(clock.estimate())}
 
     async def _commit(self) -> Response:
         kept = None if self._failure else self._kept
@@ -319,7 +322,7 @@ class Run:
             **self._response,
             "output": self._writer.output,
             "status": row.status,
-            **stored.decode(row.ending),
+            **stored.field(self.owner, row, "ending"),
         }
 
     def _failed_with(self, failure: Failure) -> Response:

@@ -16,6 +16,8 @@ from sessions_app.stores import events, turns
 # Past this many unsent bytes, the agent waits.
 BUFFER_BYTES = 256 * 1024
 BATCH_SECONDS = 0.05
+# A stored batch is joined to the next until it has this size, or a slow stream would cost a row a word.
+FULL_BATCH_BYTES = 32 * 1024
 
 
 class Buffer:
@@ -76,6 +78,7 @@ class StoredStream(Buffer):
         self.first = first
         self._owner, self._turn = owner, turn
         self._writing = asyncio.Lock()
+        self._last_batch: list[bytes] = []
         self._in_doubt = 0
         self._closed = False
 
@@ -113,7 +116,9 @@ class StoredStream(Buffer):
         # A batch that failed is sent again exactly as it was, in case it did land.
         self._in_doubt = self._in_doubt or len(self.frames)
         batch = self.frames[: self._in_doubt]
-        await db.write(self._append, self.first, batch)
+        joined = self._last_batch + batch
+        await db.write(self._append, self.first - len(self._last_batch), joined)
+        self._last_batch = joined if sum(map(len, joined)) < FULL_BATCH_BYTES else []
         del self.frames[: len(batch)]
         self.first, self.size, self._in_doubt = self.first + len(batch), self.size - sum(map(len, batch)), 0
 

@@ -21,9 +21,10 @@ from agenthost.protocol.request import ResponseRequest
 from agenthost.runtime import event_loop, failures, leases, queue, telemetry, threads
 from agenthost.runtime.admission import Admitted, admit
 from agenthost.runtime.callers import key_of
+from agenthost.runtime.gate import Gate
 from agenthost.runtime.lease_keeper import LeaseKeeper, surviving_errors, tick
 from agenthost.runtime.run import CLEAN_UP_SECONDS, Run
-from sessions_app import budget, db
+from sessions_app import budget, clock_jumps, db
 from sessions_app.conf import conf
 from sessions_app.scopes import Owner
 
@@ -56,7 +57,10 @@ class Supervisor:
         self._shares: Counter[int] = Counter()
         self._reaping: set[int] = set()
         event_loop.protect(self._loop)
-        self._chores = [_detached(self._watch()), _detached(self._reap())]
+        self.gate = Gate()
+        self._chores = [
+            _detached(chore()) for chore in (self.gate.run, self._watch, self._reap, self._note_time)
+        ]
 
     async def start(
         self, identity: Identity, agent: Agent, request: ResponseRequest, trace: dict[str, str]
@@ -176,6 +180,9 @@ class Supervisor:
         lease = run.row.lease or 0
         self._runs[lease] = run
         try:
+            # Before the tool starts, so that no restore can make its approval open again.
+            if (run.admitted.pauses.decisions or run.admitted.pauses.answers) and await self.gate.catch_up():
+                run.stop(failures.RESTORED)
             await run.execute()
         finally:
             del self._runs[lease], self._keeper.deadlines[lease]
@@ -218,10 +225,12 @@ class Supervisor:
 
     async def _reap(self) -> None:
         """Every process ends other processes' dead turns, so that this needs no worker or schedule."""
+        reaper = leases.Reaper()
         while True:
             await asyncio.sleep(min(1.0, conf().lease_seconds / 6))
             with surviving_errors():
-                for owner, turn_id, lease in await db.read(leases.overdue):
+                await self.gate.require()
+                for owner, turn_id, lease in await db.read(reaper.overdue):
                     if (
                         self._keeper.deadlines.get(lease or 0, 0) < time.monotonic()
                         and turn_id not in self._reaping
@@ -237,10 +246,18 @@ class Supervisor:
             await db.write(leases.reap, owner, turn_id)
         self._reaping.discard(turn_id)
 
+    async def _note_time(self) -> None:
+        while True:
+            with surviving_errors():
+                await self.gate.require()
+                await db.write(clock_jumps.check)
+            await asyncio.sleep(60)
+
     async def _work(self) -> None:
         while not self.draining:
             self._work_waiting.clear()
             with surviving_errors():
+                await self.gate.require()
                 await self._claim_waiting()
             with suppress(TimeoutError):  # The sweep: it finds the turns whose nudge was lost.
                 await asyncio.wait_for(self._work_waiting.wait(), min(1.0, conf().lease_seconds / 6))

@@ -5,12 +5,12 @@ import socket
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.utils import timezone
-
+from sessions_app import clock
 from sessions_app.models import Heartbeat
 
 BEAT_SECONDS = 5
 SILENT_AFTER_SECONDS = 3 * BEAT_SECONDS
+_SILENCE = timedelta(seconds=SILENT_AFTER_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ def own_name() -> str:
 
 
 def beat() -> None:
-    now = timezone.now()
+    now = clock.now()
     if not Heartbeat.objects.filter(name=own_name()).update(seen_at=now):
-        Heartbeat.objects.filter(seen_at__lt=now - timedelta(seconds=SILENT_AFTER_SECONDS)).delete()
+        Heartbeat.objects.exclude(seen_at__range=(now - _SILENCE, now + _SILENCE)).delete()
         Heartbeat.objects.create(name=own_name(), seen_at=now)
 
 
@@ -44,8 +44,7 @@ def sign_off() -> None:
 
 
 def survey() -> Workers:
-    now = timezone.now()
-    ages = [
-        max((now - seen).total_seconds(), 0) for seen in Heartbeat.objects.values_list("seen_at", flat=True)
-    ]
+    now = clock.now()
+    beats = Heartbeat.objects.filter(seen_at__lt=now + _SILENCE).values_list("seen_at", flat=True)
+    ages = [max((now - seen).total_seconds(), 0) for seen in beats]
     return Workers(sum(age < SILENT_AFTER_SECONDS for age in ages), min(ages, default=None))

@@ -12,7 +12,7 @@ register.simple_tag(pages.turn_url)
 
 _TONES = {
     "success": ("completed", "approved", "answered", "active", "ready", "alive"),
-    "danger": ("failed", "denied", "suspended", "revoked", "failing", "stopped", "erasing"),
+    "danger": ("failed", "denied", "suspended", "revoked", "failing", "stopped", "erasing", "refused"),
     "warning": ("pending", "incomplete", "legal hold", "deleted", "not yet run", "warning"),
     "info": ("queued", "in_progress", "revealed", "operator"),
 }

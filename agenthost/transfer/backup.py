@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from django.db import DatabaseError, connection
+from django.db import connection
 
-from agenthost import environment
-from agenthost.runtime.readiness import missing_migrations
 from agenthost.transfer import drafts, pg_tools, postgresql, sqlite, tables
 from agenthost.transfer.contents import KEYS
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts
-from sessions_app import audit, database_urls, unfinished
+from sessions_app import audit, unfinished
+from sessions_app.conf import conf
+from sessions_app.ledger import store as ledger
 
 
 def back_up(out: Path, *, actor: str) -> Counts:
@@ -23,7 +23,7 @@ def back_up(out: Path, *, actor: str) -> Counts:
         _require_source()
     kind = postgresql if connection.vendor == "postgresql" else sqlite
     with explained(f"Cannot write {out}"), drafts.beside(path) as draft:
-        _record(actor)
+        audit.record("backup", actor=actor)
         counts: Counts = kind.dump(connection, draft)
         tables.require_same(counts, kind.read(connection, draft).counts, "The backup")
         drafts.publish(draft, path)
@@ -40,22 +40,12 @@ def _require_source() -> None:
         postgresql.require_direct(connection)
 
 
-def _record(actor: str) -> None:
-    try:
-        audit.record("backup", actor=actor)
-    except DatabaseError:
-        # The backup before an upgrade must not depend on a table that only the upgrade brings.
-        if not missing_migrations():
-            raise
-
-
 def _files_of_the_host() -> set[Path]:
-    folder = Path(environment.text("AGENTHOST_DATA_DIR") or ".agenthost").expanduser()
-    databases = [folder / f"{name}.sqlite3" for name in ("agenthost", "broker", "ledger")]
-    if connection.vendor == "sqlite":
-        databases.append(sqlite.file_of(connection))
-    if (ledger := environment.text("AGENTHOST_LEDGER_URL")).startswith("sqlite://"):
-        databases.append(Path(database_urls.parse(ledger, "AGENTHOST_LEDGER_URL")["NAME"]))
+    databases = [sqlite.file_of(connection)] if connection.vendor == "sqlite" else []
+    folder = Path(conf().data_dir or (databases[0].parent if databases else ".agenthost"))
+    databases += [folder / name for name in ("agenthost.sqlite3", "broker.sqlite3", ledger.FILE)]
+    if (settings := ledger.configured()) and "sqlite" in settings["ENGINE"]:
+        databases.append(Path(settings["NAME"]))
     found = {(folder / "secret").resolve()}
     for file in map(Path.resolve, databases):
         found |= {file, Path(f"{file}.lock"), *sqlite.side_files(file)}

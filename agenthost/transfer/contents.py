@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cryptography.fernet import InvalidToken, MultiFernet
 from django.db.migrations.loader import MigrationLoader
 
+from agenthost.runtime.schema import OWN_APPS
 from agenthost.transfer.errors import TransferError
 from agenthost.transfer.tables import Counts
-from sessions_app import seals
+from sessions_app import keyring
 
 KEYS = "sessions_app_sealkey"
-OUR_APPS = ("agenthost", "checkpoints_app", "sessions_app")
+_USAGE_USERS_ERASURES = ("sessions_app_dailyusage", "sessions_app_enduser", "agenthost_erasure")
 _KINDS = {b"SQLite format 3\0": "SQLite", b"PGDMP": "PostgreSQL"}
 
 
@@ -45,6 +45,10 @@ def require_usable(file: Path, contents: Contents) -> None:
     if not (contents.wrapped_keys and contents.migrations):
         raise TransferError(f"{file} is not a backup of agenthost.")
     require_known(contents.migrations, str(file))
+    # Only an erasure removes a user.
+    used, users, erasures = (contents.counts.get(name) for name in _USAGE_USERS_ERASURES)
+    if used and not users and not erasures:
+        raise TransferError(f"{file} lacks every user's rows: row-level security hid them from its dump.")
     if not secret_opens(contents.wrapped_keys):
         raise TransferError(
             f"AGENTHOST_SECRET_KEY is not the secret that {file} was written with. Set that one, or list it "
@@ -55,7 +59,7 @@ def require_usable(file: Path, contents: Contents) -> None:
 def require_known(migrations: Iterable[tuple[str, str]], what: str) -> None:
     known = MigrationLoader(None).disk_migrations
     for app, name in migrations:
-        if app in OUR_APPS and (app, name) not in known:
+        if app in OWN_APPS and (app, name) not in known:
             raise TransferError(
                 f"{what} is from a later version of agenthost: it has the migration {app}.{name}. Upgrade "
                 "first."
@@ -63,10 +67,9 @@ def require_known(migrations: Iterable[tuple[str, str]], what: str) -> None:
 
 
 def secret_opens(wrapped_keys: list[bytes]) -> bool:
-    wrappers = MultiFernet(seals._wrappers())
     try:
         for wrapped in wrapped_keys:
-            wrappers.decrypt(wrapped)
-    except InvalidToken:
+            keyring.open_with_secret(wrapped)
+    except keyring.WrongSecret:
         return False
     return True

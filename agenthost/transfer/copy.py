@@ -6,7 +6,7 @@ from django.apps import apps
 from django.db import connection
 from django.db.models import Model
 
-from agenthost.runtime.readiness import missing_migrations
+from agenthost.runtime.schema import missing_migrations
 from agenthost.transfer import contents, rows, sequences, sqlite, stopped, tables, targets
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts, Database

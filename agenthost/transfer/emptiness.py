@@ -2,8 +2,9 @@
 
 from django.apps import apps
 
+from agenthost.runtime.schema import OWN_APPS
 from agenthost.transfer import tables
-from agenthost.transfer.contents import KEYS, OUR_APPS
+from agenthost.transfer.contents import KEYS
 from agenthost.transfer.tables import Database
 from sessions_app import unfinished
 from sessions_app.models import DEFAULT_TENANT
@@ -16,6 +17,7 @@ _DISPOSABLE = {
     "django_content_type",
     "checkpoints_app_prunerun",
     "sessions_app_ballast",
+    "sessions_app_clockmark",
     "sessions_app_heartbeat",
 }
 _TENANTS = "sessions_app_tenant"
@@ -33,7 +35,7 @@ def table_in_use(database: Database, command: str) -> str | None:
         if name in _DISPOSABLE:
             continue
         # By prefix too, since a partly migrated database may have a table that a later migration drops.
-        if name not in installed and not name.startswith(OUR_APPS):
+        if name not in installed and not name.startswith(OWN_APPS):
             return name
         which = f"WHERE name <> '{DEFAULT_TENANT}'" if name == _TENANTS else ""
         if tables.run(database, f"SELECT 1 FROM {tables.quote(name)} {which} LIMIT 1"):

@@ -1,39 +1,48 @@
 """Puts a backup in the database's place."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import Error, connection
 
+from agenthost.governance.reconciling import reconcile
 from agenthost.processes import setting_up
 from agenthost.transfer import contents, emptiness, pg_tools, postgresql, sqlite, stopped, tables
 from agenthost.transfer.contents import Contents
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts
-from sessions_app import audit, unfinished
+from sessions_app.ledger import outbox
+from sessions_app.ledger import store as ledger
 
 
-def restore(file: Path, *, replace: bool, actor: str) -> Counts:
+def restore(file: Path, *, replace: bool, actor: str) -> tuple[Counts, list[str]]:
+    """Returns the backup's counts, and what reconciling it with the ledger has to say."""
     with explained(f"Cannot restore {file}"):
         backup = _read(file)
         with _keeping_hosts_from_starting():
             stopped.require(connection, "The database")
             if not replace:
                 _require_empty()
-            # Every refusal belongs above this line. Nothing has been changed yet.
+            _require_ledger(is_replacing=replace)
             (postgresql if connection.vendor == "postgresql" else sqlite).load(connection, file, backup)
     with explained("The backup is loaded, but the restore has to be run again"):
         call_command("migrate", verbosity=0, interactive=False)
-        finish(actor=actor)
-    return backup.counts
+        return backup.counts, reconcile(actor=actor)
 
 
-def finish(*, actor: str) -> None:
-    """Let the restored and migrated database serve."""
-    with transaction.atomic():
-        audit.record("restore", actor=actor)
-        unfinished.clear(connection)
+def _require_ledger(*, is_replacing: bool) -> None:
+    if ledger.configured() is None:
+        return
+    try:
+        ledger.newest("", 1)
+    except ledger.LedgerDown as error:
+        raise TransferError(f"{error} If it is lost for good, name a new one.") from None
+    if is_replacing:
+        # It may have facts that the ledger lacks. It may also be corrupt, or another installation's.
+        with suppress(Error, ImproperlyConfigured):
+            outbox.catch_up()
 
 
 def _read(file: Path) -> Contents:

@@ -1,7 +1,17 @@
 from sessions_app.models.audit import AuditEntry, SealKey
-from sessions_app.models.base import UserData
-from sessions_app.models.processes import Ballast, Heartbeat
-from sessions_app.models.sessions import Approval, EventBatch, FormerMetadata, Item, Memory, Session, Turn
+from sessions_app.models.base import EncryptedField, UserData
+from sessions_app.models.processes import Ballast, ClockMark, Heartbeat
+from sessions_app.models.sessions import (
+    Approval,
+    EventBatch,
+    FormerMetadata,
+    Item,
+    Memory,
+    Session,
+    SharedPrompt,
+    Turn,
+    item_place,
+)
 from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, DailyUsage, EndUser, Tenant
 
 __all__ = [
@@ -11,7 +21,9 @@ __all__ = [
     "Approval",
     "AuditEntry",
     "Ballast",
+    "ClockMark",
     "DailyUsage",
+    "EncryptedField",
     "EndUser",
     "EventBatch",
     "FormerMetadata",
@@ -20,7 +32,9 @@ __all__ = [
     "Memory",
     "SealKey",
     "Session",
+    "SharedPrompt",
     "Tenant",
     "Turn",
     "UserData",
+    "item_place",
 ]

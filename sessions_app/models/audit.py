@@ -1,16 +1,17 @@
-"""The audit log, and the keys behind it and behind every seal."""
+"""The audit log, and the stored keys."""
 
 from typing import Any, NoReturn
 
 from django.db import models
-from django.utils import timezone
+
+from sessions_app import clock
 
 
 class SealKey(models.Model):
     """A random key, encrypted with the secret, so that rotating the secret only rewraps it."""
 
     wrapped = models.BinaryField()
-    created_at = models.DateTimeField(default=timezone.now)
+    created_at = models.DateTimeField(default=clock.now)
 
 
 class AppendOnly(RuntimeError):
@@ -31,7 +32,7 @@ class AuditQuerySet(models.QuerySet["AuditEntry"]):
 class AuditEntry(models.Model):
     """One link of the chain. It has no foreign keys, so that it outlives whatever it tells of."""
 
-    # Numbered without gaps, so that a missing entry shows.
+    # Numbered without gaps, so that a missing entry shows. Only an `audit.gap` entry may skip numbers.
     id = models.PositiveBigIntegerField("number", primary_key=True)
     at = models.DateTimeField()
     action = models.CharField(max_length=40)

@@ -1,5 +1,6 @@
 """What every table of user data shares."""
 
+import secrets
 from typing import ClassVar, Self, TypeVar
 
 from django.db import models
@@ -7,6 +8,19 @@ from django.db import models
 from sessions_app.scopes import Owner, UnscopedQuery, is_across_users
 
 Row = TypeVar("Row", bound=models.Model)
+
+
+def new_uid() -> str:
+    """An id for a row that is known before its insert, and that no row gets again after a restore."""
+    return secrets.token_hex(16)
+
+
+class EncryptedField(models.BinaryField):
+    """Content, which is written and read only through sessions_app.codec."""
+
+    def get_attname_column(self) -> tuple[str, str]:
+        # Under a name that 1.0.0 does not know, so that a process of that release cannot write here.
+        return self.get_attname(), f"encrypted_{self.name}"
 
 
 class GuardedManager(models.Manager[Row]):
@@ -36,3 +50,7 @@ class UserData(models.Model):
 
     class Meta:
         abstract = True
+
+    def place(self, field: str) -> str:
+        """What binds an encrypted field to this row. It is made of ids that never change."""
+        raise NotImplementedError

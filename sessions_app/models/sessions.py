@@ -1,10 +1,10 @@
-"""What end users and their agents have said. Content is bytes, since text columns refuse NUL."""
+"""What end users and their agents have said."""
 
 from django.db import models
 from django.db.models import Q
-from django.utils import timezone
 
-from sessions_app.models.base import UserData
+from sessions_app import clock
+from sessions_app.models.base import EncryptedField, UserData, new_uid
 from sessions_app.models.tenants import Tenant
 
 
@@ -32,12 +32,14 @@ class Session(UserData):
     agent = models.CharField(max_length=64, blank=True)
     kind = models.CharField(max_length=12, choices=Kind)
     key = models.CharField(max_length=128)
-    stamp = models.BinaryField()
-    metadata = models.BinaryField(default=b"{}")
+    uid = models.CharField(max_length=32, default=new_uid)
+    # It has no content. Its place vouches for the session's owner, agent and key.
+    stamp = EncryptedField()
+    metadata = EncryptedField(default=b"")
     head = _link("Turn")
     checkpoint_count = models.PositiveBigIntegerField(default=0)
-    created_at = models.DateTimeField(default=timezone.now)
-    active_at = models.DateTimeField(default=timezone.now)
+    created_at = models.DateTimeField(default=clock.now)
+    active_at = models.DateTimeField(default=clock.activity)
     # Since when something may have become obsolete. Pruning visits no other session.
     changed_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
@@ -66,6 +68,10 @@ class Session(UserData):
     def __str__(self) -> str:
         return self.key
 
+    def place(self, field: str) -> str:
+        named = f"/{self.agent}/{self.kind}/{self.key}" if field == "stamp" else ""
+        return f"session/{field}/{self.uid}{named}"
+
     def address(self, user_id: str) -> str:
         return "/".join([f"a-{self.agent}", *([f"u-{user_id}"] if user_id else []), f"c-{self.key}"])
 
@@ -74,11 +80,30 @@ class FormerMetadata(UserData):
     """A conversation's metadata that its user replaced under a legal hold."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
-    metadata = models.BinaryField()
-    replaced_at = models.DateTimeField(default=timezone.now)
+    uid = models.CharField(max_length=32, default=new_uid)
+    metadata = EncryptedField()
+    replaced_at = models.DateTimeField(default=clock.now)
 
     class Meta:
         indexes = [models.Index(fields=["end_user"], name="former_metadata_by_user")]
+
+    def place(self, field: str) -> str:
+        return f"former metadata/{self.session_id}/{self.uid}"
+
+
+class SharedPrompt(UserData):
+    """Long instructions and tools, stored once for all of a session's requests that repeat them."""
+
+    session = models.ForeignKey(Session, models.CASCADE, db_index=False, related_name="+")
+    digest = models.CharField(max_length=64)
+    body = EncryptedField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["session", "digest"], name="shared_prompt_once")]
+        indexes = [models.Index(fields=["end_user"], name="shared_prompt_by_user")]
+
+    def place(self, field: str) -> str:
+        return f"prompt/{self.session_id}/{self.digest}"
 
 
 class Turn(UserData):
@@ -113,12 +138,16 @@ class Turn(UserData):
     # Set when the tenant's `resumable_turns` has dropped its state.
     expired = models.BooleanField(default=False)
     call_id = models.TextField(blank=True)
-    request = models.BinaryField(default=b"{}")
-    ending = models.BinaryField(default=b"{}")
-    exception = models.BinaryField(default=b"")
-    state = models.BinaryField(default=b"")
+    request = EncryptedField(default=b"")
+    # The digest of the SharedPrompt that has the rest of the request.
+    prompt = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    ending = EncryptedField(default=b"")
+    exception = EncryptedField(default=b"")
+    state = EncryptedField(default=b"")
     # A position in the session's checkpoints, and no foreign key: that app depends on this one.
     checkpoint = models.PositiveBigIntegerField(null=True)
+    # The position of a state that is too large for `state`, and is stored as checkpoints are.
+    state_checkpoint = models.PositiveBigIntegerField(null=True)
     open_approvals = models.JSONField(null=True)
     # Set when its state and checkpoint may hold what was deleted, so that no child starts from them.
     stale_since = models.DateTimeField(null=True)
@@ -128,14 +157,14 @@ class Turn(UserData):
     history_bytes = models.PositiveBigIntegerField(null=True)
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
-    # The caller's claims and trace, sealed, while a background turn needs them.
-    handover = models.BinaryField(default=b"")
+    # The caller's claims and trace, while a background turn needs them.
+    handover = EncryptedField(default=b"")
     attempts_left = models.PositiveSmallIntegerField(default=0)
     # A random number for each attempt. Every write of a run names it.
     lease = models.BigIntegerField(null=True)
     # Null exactly when the turn has ended. For a queued turn, when it stops waiting.
     lease_expires_at = models.DateTimeField(null=True)
-    created_at = models.DateTimeField(default=timezone.now)
+    created_at = models.DateTimeField(default=clock.now)
     finished_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)
 
@@ -164,6 +193,10 @@ class Turn(UserData):
     def __str__(self) -> str:
         return self.response_id
 
+    def place(self, field: str) -> str:
+        shared = f"/{self.prompt or ''}" if field == "request" else ""
+        return f"turn/{field}/{self.session_id}/{self.response_id}{shared}"
+
     @property
     def ended(self) -> bool:
         return self.lease_expires_at is None
@@ -182,11 +215,21 @@ class Item(UserData):
     # Not unique: a replayed history is stored as sent.
     public_id = models.CharField(max_length=255)
     source = models.CharField(max_length=6, choices=Source)
-    body = models.BinaryField()
+    body = EncryptedField()
+    # Of the JSON.
+    size = models.PositiveIntegerField(default=0)
     deleted = models.BooleanField(default=False)
 
     class Meta:
         indexes = [models.Index(fields=["end_user", "public_id"], name="item_by_public_id")]
+
+    def place(self, field: str) -> str:
+        return item_place(self.turn_id, self.source, self.public_id)
+
+
+def item_place(turn_id: int, source: str, public_id: str) -> str:
+    """sql.history spells this too."""
+    return f"item/{turn_id}/{source}/{public_id}"
 
 
 class Approval(UserData):
@@ -198,6 +241,8 @@ class Approval(UserData):
         DENIED = "denied"
         ANSWERED = "answered"
         ABANDONED = "abandoned"
+        # Closed after a restore, since it may have been decided and used after the backup.
+        UNKNOWN = "unknown"
 
     tenant = _tenant_copy()
     session = models.ForeignKey(Session, models.CASCADE, related_name="approvals")
@@ -209,13 +254,13 @@ class Approval(UserData):
     is_question = models.BooleanField(default=False)
     status = models.CharField(max_length=9, choices=Status, default=Status.PENDING)
     fingerprint = models.CharField(max_length=32, blank=True)
-    # All sealed: the item that asked, the agent's own reference, and the `mcp_call` item of the result.
-    item = models.BinaryField()
-    ref = models.BinaryField()
-    result = models.BinaryField(default=b"")
+    # The item that asked, the agent's own reference, and the `mcp_call` item of the result.
+    item = EncryptedField()
+    ref = EncryptedField()
+    result = EncryptedField(default=b"")
     item_deleted = models.BooleanField(default=False)
     result_deleted = models.BooleanField(default=False)
-    created_at = models.DateTimeField(default=timezone.now)
+    created_at = models.DateTimeField(default=clock.now)
     decided_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -239,6 +284,9 @@ class Approval(UserData):
     def __str__(self) -> str:
         return self.public_id
 
+    def place(self, field: str) -> str:
+        return f"approval/{field}/{self.session_id}/{self.public_id}"
+
     @property
     def closed_by_deletion(self) -> bool:
         return self.status == self.Status.ABANDONED and self.decided_by_id is None
@@ -248,11 +296,13 @@ class Memory(UserData):
     """One value that an agent keeps for a user. The key is content too, so it is inside `entry`."""
 
     agent = models.CharField(max_length=64)
+    uid = models.CharField(max_length=32, default=new_uid)
+    # Of the agent's name and the key.
     key_digest = models.CharField(max_length=64)
-    entry = models.BinaryField()
+    entry = EncryptedField()
     # Short digests of the labels that it was filed under, so that a search can skip the rest. Null is any.
     folder = models.CharField(max_length=64, null=True)  # noqa: DJ001
-    updated_at = models.DateTimeField(default=timezone.now)
+    updated_at = models.DateTimeField(default=clock.activity)
     # Set on a value that was replaced or deleted under a legal hold.
     deleted_at = models.DateTimeField(null=True)
 
@@ -264,6 +314,9 @@ class Memory(UserData):
             models.Index(fields=["end_user", "agent", "folder", "id"], name="memory_by_folder"),
         ]
 
+    def place(self, field: str) -> str:
+        return f"memory/{self.uid}"
+
 
 class EventBatch(UserData):
     """Consecutive stream frames of a background turn, kept for a while for replay."""
@@ -271,7 +324,7 @@ class EventBatch(UserData):
     turn = models.ForeignKey(Turn, models.CASCADE, db_index=False, related_name="+")
     first = models.PositiveIntegerField()
     last = models.PositiveIntegerField()
-    frames = models.BinaryField()
+    frames = EncryptedField()
     # Set on the batch that ends the stream. All of a turn's batches expire with it.
     ended_at = models.DateTimeField(null=True)
 
@@ -281,3 +334,6 @@ class EventBatch(UserData):
             models.Index(fields=["end_user"], name="event_batch_by_user"),
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="event_batch_ended"),
         ]
+
+    def place(self, field: str) -> str:
+        return f"events/{self.turn_id}/{self.first}/{self.last}"

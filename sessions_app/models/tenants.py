@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from django.core.validators import MinValueValidator, RegexValidator
 from django.db import models
-from django.utils import timezone
 
-from sessions_app.models.base import GuardedManager
+from sessions_app import clock
+from sessions_app.models.base import GuardedManager, new_uid
 from sessions_app.scopes import Owner
 
 DEFAULT_TENANT = "default"
@@ -33,17 +33,17 @@ class Metered(models.Model):
 class Tenant(Metered):
     """An application or organisation, with its policy. An empty limit means none."""
 
-    # Seals include the name, so it never changes.
+    # Users' keys are bound to the name, so it never changes.
     name = models.CharField(
         max_length=128,
         unique=True,
         validators=[RegexValidator(TENANT_NAME, "Use letters, digits, dots, dashes and underscores.")],
     )
-    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    created_at = models.DateTimeField(default=clock.now, editable=False)
     suspended = models.BooleanField(default=False, help_text="Refuse all of this tenant's requests.")
     suspended_agents = models.JSONField(default=list, blank=True, help_text="Agents that take no new turns.")
     erasing = models.BooleanField(default=False, editable=False)
-    retention_days = _limit("Delete a session once it has been idle for this many days.")
+    retention_days = _limit("Delete sessions and memory once they have been idle for this many days.")
     resumable_turns = _limit("Only this many of a session's newest turns can be continued.")
     turns_per_minute = _limit("For the whole tenant.")
     concurrent_turns = _limit("For the whole tenant, queued turns included.")
@@ -64,7 +64,7 @@ class ApiKey(models.Model):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     operator = models.BooleanField(default=False, help_text="For /ops/v1/ instead of the Responses API.")
     label = models.CharField(max_length=200, blank=True)
-    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    created_at = models.DateTimeField(default=clock.now, editable=False)
     revoked_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
@@ -87,12 +87,18 @@ class EndUser(Metered):
 
     tenant = models.ForeignKey(Tenant, models.PROTECT, db_index=False, related_name="+")
     user_id = models.CharField(max_length=256, blank=True)
-    created_at = models.DateTimeField(default=timezone.now)
+    # How the ledger names them. Someone who returns after an erasure gets a new one.
+    uid = models.CharField(max_length=32, default=new_uid, editable=False)
+    # The key to all of their content, wrapped by the stored key.
+    data_key = models.BinaryField(default=b"")
+    created_at = models.DateTimeField(default=clock.now)
     suspended = models.BooleanField(default=False)
     held_since = models.DateTimeField(null=True, blank=True)
     erasing = models.BooleanField(default=False)
     # When one of their sessions, responses or items was last deleted.
     last_deletion_at = models.DateTimeField(null=True, editable=False)
+    # The last activity in the sessions that they have deleted, which retention counts for their memory.
+    deleted_active_at = models.DateTimeField(null=True, editable=False)
     # Where their latest pages of conversations ended. See agenthost/runtime/listing.py.
     page_ends = models.JSONField(null=True, editable=False)
     tokens_day = models.DateField(null=True, editable=False)
@@ -112,7 +118,13 @@ class EndUser(Metered):
         return self.user_id or "(anonymous)"
 
     def as_owner(self) -> Owner:
-        return Owner(id=self.id, tenant_id=self.tenant_id, tenant=self.tenant.name, user_id=self.user_id)
+        return Owner(
+            id=self.id,
+            tenant_id=self.tenant_id,
+            tenant=self.tenant.name,
+            user_id=self.user_id,
+            data_key=bytes(self.data_key),
+        )
 
 
 class DailyUsage(models.Model):

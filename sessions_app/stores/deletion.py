@@ -6,10 +6,9 @@ from typing import Any
 
 from django.apps import apps
 from django.db import connection
-from django.db.models import Q, QuerySet
-from django.utils import timezone
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from sessions_app import wal
+from sessions_app import clock, codec, wal
 from sessions_app.conf import conf
 from sessions_app.models import (
     Approval,
@@ -19,6 +18,7 @@ from sessions_app.models import (
     Item,
     Memory,
     Session,
+    SharedPrompt,
     Turn,
     UserData,
 )
@@ -27,15 +27,19 @@ from sessions_app.stores import owners, sessions
 
 # A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
 ROWS_PER_TURN = 10
+NO_STATE = {"state": b"", "state_checkpoint": None, "checkpoint": None}
 
 
 def hide_session(owner: Owner, session_id: int) -> None:
-    sessions.visible(owner).filter(id=session_id).update(deleted_at=timezone.now())
-    EndUser.objects.of(owner).update(last_deletion_at=timezone.now())
+    session, user = sessions.visible(owner).filter(id=session_id), EndUser.objects.of(owner)
+    if active_at := session.values_list("active_at", flat=True).first():
+        user.exclude(deleted_active_at__gt=active_at).update(deleted_active_at=active_at)
+    session.update(deleted_at=clock.now())
+    user.update(last_deletion_at=clock.now())
 
 
 def hide_turn(owner: Owner, turn: Turn) -> None:
-    Turn.objects.of(owner).filter(id=turn.id).update(deleted_at=timezone.now())
+    Turn.objects.of(owner).filter(id=turn.id).update(deleted_at=clock.now())
     Item.objects.of(owner).filter(turn_id=turn.id).update(deleted=True)
     approvals = Approval.objects.of(owner).filter(session_id=turn.session_id)
     approvals.filter(turn_id=turn.id).update(item_deleted=True)
@@ -54,15 +58,17 @@ def hide_item(owner: Owner, row: Item, item: dict[str, Any]) -> None:
 
 
 def note_deletion(owner: Owner, session_id: int) -> None:
-    Session.objects.of(owner).filter(id=session_id).update(last_deletion_at=timezone.now())
-    EndUser.objects.of(owner).update(last_deletion_at=timezone.now())
+    Session.objects.of(owner).filter(id=session_id).update(last_deletion_at=clock.now())
+    EndUser.objects.of(owner).update(last_deletion_at=clock.now())
     sessions.mark_changed(owner, session_id)
 
 
 def replace_metadata(owner: Owner, session: Session, metadata: bytes, *, held: bool) -> None:
-    if held and bytes(session.metadata) != metadata:
-        FormerMetadata(end_user_id=owner.id, session=session, metadata=session.metadata).save()
-    session.metadata = metadata
+    if held and (former := codec.read(owner, session, "metadata") or b"{}") != metadata:
+        row = FormerMetadata(end_user_id=owner.id, session=session)
+        row.metadata = codec.stored(owner, row, "metadata", former)
+        row.save()
+    session.metadata = codec.stored(owner, session, "metadata", metadata)
     session.save(update_fields=["metadata"])
 
 
@@ -74,12 +80,14 @@ def blank_hidden(owner: Owner, session_id: int | None) -> QuerySet[Turn]:
     scope = Q(session_id=session_id) if session_id else Q()
     turns, approvals = Turn.objects.of(owner).filter(scope), Approval.objects.of(owner).filter(scope)
     hidden_items = Item.objects.of(owner).filter(turn__in=turns, deleted=True)
-    hidden_items.exclude(body=b"").update(body=b"")
-    turns.exclude(deleted_at=None).update(request=b"{}", ending=b"{}")
+    hidden_items.exclude(body=b"").update(body=b"", size=0)
+    turns.exclude(deleted_at=None).update(request=b"", prompt=None, ending=b"")
+    in_use = turns.filter(session_id=OuterRef("session_id"), prompt=OuterRef("digest"))
+    SharedPrompt.objects.of(owner).filter(scope).exclude(Exists(in_use)).delete()
     edited = Q(id__in=hidden_items.values("turn_id")) | Q(deleted_at__isnull=False)
     EventBatch.objects.of(owner).filter(turn__in=turns.filter(edited)).delete()
     ended = turns.filter(lease_expires_at=None)
-    ended.exclude(stale_since=None).exclude(state=b"", checkpoint=None).update(state=b"", checkpoint=None)
+    ended.exclude(stale_since=None).exclude(**NO_STATE).update(**NO_STATE)
     copying = ended.filter(edited | Q(stale_since__isnull=False))
     copying.exclude(exception=b"").update(exception=b"")
     approvals.filter(turn__in=copying).exclude(ref=b"").update(ref=b"")

@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 
-from django.utils import timezone
-
+from sessions_app import clock, codec
 from sessions_app.models import EventBatch, Turn
 from sessions_app.scopes import Owner
 
 
 def append(owner: Owner, turn: Turn, first: int, frames: Sequence[bytes], *, ends: bool = False) -> None:
-    """Store frames numbered from `first`. Repeating a batch whose commit was in doubt does nothing."""
+    """Store frames numbered from `first`, in place of any that are stored from there on."""
     batch = EventBatch(
         end_user_id=owner.id,
         turn_id=turn.id,
         first=first,
         last=first + len(frames) - 1,
-        frames=b"".join(frames),
-        ended_at=timezone.now() if ends else None,
+        ended_at=clock.now() if ends else None,
     )
-    EventBatch.objects.of(owner).bulk_create([batch], ignore_conflicts=True)
+    batch.frames = codec.stored(owner, batch, "frames", b"".join(frames))
+    EventBatch.objects.of(owner).filter(turn_id=turn.id, last__gte=first).delete()
+    batch.save()
 
 
 def after(owner: Owner, turn_id: int, sequence: int, limit: int | None = None) -> list[EventBatch]:
@@ -30,3 +30,15 @@ def after(owner: Owner, turn_id: int, sequence: int, limit: int | None = None) -
 
 def exist(owner: Owner, turn_id: int) -> bool:
     return EventBatch.objects.of(owner).filter(turn_id=turn_id).exists()
+
+
+def count(owner: Owner, turn_id: int) -> int:
+    """How many frames are stored."""
+    last = (
+        EventBatch.objects.of(owner)
+        .filter(turn_id=turn_id)
+        .order_by("-last")
+        .values_list("last", flat=True)
+        .first()
+    )
+    return 0 if last is None else last + 1

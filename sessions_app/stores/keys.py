@@ -3,11 +3,9 @@
 import hashlib
 import secrets
 
-from django.db import transaction
-from django.utils import timezone
-
-from sessions_app import audit, sql
+from sessions_app import audit, clock, sql
 from sessions_app.models import ApiKey, Tenant
+from sessions_app.scopes import atomic
 
 MARK = "ahk_"
 PREFIX_LENGTH = 14
@@ -16,7 +14,7 @@ PREFIX_LENGTH = 14
 def create(tenant: Tenant, *, actor: str, operator: bool = False, label: str = "") -> str:
     """Make a key and return it. This is the only time that it can be seen."""
     key = MARK + secrets.token_hex(28)
-    with transaction.atomic():
+    with atomic():
         row = tenant.keys.create(
             prefix=key[:PREFIX_LENGTH], digest=_digest(key), operator=operator, label=label
         )
@@ -25,8 +23,8 @@ def create(tenant: Tenant, *, actor: str, operator: bool = False, label: str = "
 
 
 def revoke(key: ApiKey, *, actor: str) -> None:
-    with transaction.atomic():
-        if ApiKey.objects.filter(id=key.id, revoked_at=None).update(revoked_at=timezone.now()):
+    with atomic():
+        if ApiKey.objects.filter(id=key.id, revoked_at=None).update(revoked_at=clock.now()):
             audit.record("key.revoke", actor=actor, tenant=key.tenant.name, key=key.prefix)
 
 

@@ -1,15 +1,13 @@
 """What an agent remembers of a user, across sessions."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
-from sessions_app import seals
+from sessions_app import clock, codec
 from sessions_app.models import Memory
 from sessions_app.scopes import Owner
 
@@ -18,14 +16,14 @@ FEW_FOLDERS = 8
 
 def entries(owner: Owner, agent: str, key: str | None = None) -> list[tuple[str, Any]]:
     """Every key and value, or just the one under `key`."""
-    return sorted((_opened(owner, row) for row in _rows(owner, agent, key)), key=lambda entry: entry[0])
+    return sorted((opened(owner, row) for row in _rows(owner, agent, key)), key=lambda entry: entry[0])
 
 
 def newest(
     owner: Owner, agent: str, folder: Sequence[str], before: int | None, limit: int
 ) -> list[tuple[int, str, Any]]:
     """The position, key and value of the newest entries that may be in `folder` or below it."""
-    rows, prefix = _rows(owner, agent, None), _folder(folder)
+    rows, prefix = _rows(owner, agent, None), _folder(owner, folder)
     older = (rows if before is None else rows.filter(id__lt=before)).order_by("-id")
     if prefix and (folders := _few_folders(rows, prefix)) is not None:
         # An index lists each folder's newest, however much else has been stored since.
@@ -33,7 +31,7 @@ def newest(
         found = rows.filter(id__in=sorted(chain(*ids), reverse=True)[:limit])
     else:
         found = older.filter(Q(folder=None) | Q(folder__startswith=prefix))[:limit]
-    return [(row.id, *_opened(owner, row)) for row in sorted(found, key=lambda row: -row.id)]
+    return [(row.id, *opened(owner, row)) for row in sorted(found, key=lambda row: -row.id)]
 
 
 def replace(
@@ -41,19 +39,35 @@ def replace(
 ) -> None:
     """Drop the value under `key`, and store `entry` if there is one. Needs the owner's lock."""
     if held:
-        _rows(owner, agent, key).update(deleted_at=timezone.now())
+        _rows(owner, agent, key).update(deleted_at=clock.now())
     else:
         _rows(owner, agent, key).delete()
     if entry is not None:
-        sealed = seals.seal(_place(owner, agent, _digest(key)), entry)
-        Memory(
-            end_user_id=owner.id, agent=agent, key_digest=_digest(key), entry=sealed, folder=_folder(folder)
-        ).save()
+        row = Memory(
+            end_user_id=owner.id,
+            agent=agent,
+            key_digest=key_digest(owner, agent, key),
+            folder=_folder(owner, folder),
+        )
+        row.entry = codec.stored(owner, row, "entry", entry)
+        row.save()
+
+
+def opened(owner: Owner, row: Memory) -> tuple[str, Any]:
+    """Its key and value."""
+    key, value = json.loads(codec.decode(owner, row.place("entry"), row.entry))
+    if key_digest(owner, row.agent, key) != row.key_digest:
+        raise codec.Tampered
+    return key, value
+
+
+def key_digest(owner: Owner, agent: str, key: str) -> str:
+    return codec.digest(owner, "memory", agent, key)
 
 
 def _rows(owner: Owner, agent: str, key: str | None) -> QuerySet[Memory]:
     rows = Memory.objects.of(owner).filter(agent=agent, deleted_at=None)
-    return rows if key is None else rows.filter(key_digest=_digest(key))
+    return rows if key is None else rows.filter(key_digest=key_digest(owner, agent, key))
 
 
 def _few_folders(rows: QuerySet[Memory], prefix: str) -> list[str] | None:
@@ -68,18 +82,5 @@ def _few_folders(rows: QuerySet[Memory], prefix: str) -> list[str] | None:
     return found
 
 
-def _opened(owner: Owner, row: Memory) -> tuple[str, Any]:
-    key, value = json.loads(seals.unseal(_place(owner, row.agent, row.key_digest), row.entry))
-    return key, value
-
-
-def _folder(labels: Sequence[str]) -> str:
-    return "".join(_digest(label)[:4] for label in labels[:16])
-
-
-def _place(owner: Owner, agent: str, digest: str) -> seals.Place:
-    return (owner.tenant, owner.user_id, agent, "memory", digest)
-
-
-def _digest(key: str) -> str:
-    return hashlib.sha256(json.dumps(key).encode()).hexdigest()
+def _folder(owner: Owner, labels: Sequence[str]) -> str:
+    return "".join(codec.digest(owner, "folder", label)[:4] for label in labels[:16])

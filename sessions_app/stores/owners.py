@@ -2,12 +2,12 @@
 
 from django.db import IntegrityError, transaction
 
-from sessions_app import sql
+from sessions_app import codec, keyring, sql
 from sessions_app.models import EndUser, Tenant, UserData
 from sessions_app.scopes import Owner, enter, set_local
 
 # What `of_row` reads, for `only()`.
-FIELDS = ("end_user__user_id", "end_user__tenant__name")
+FIELDS = ("end_user__user_id", "end_user__data_key", "end_user__tenant__name")
 
 
 def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
@@ -26,7 +26,11 @@ def find_or_create(tenant: str, user_id: str) -> EndUser:
     while (user := find(tenant, user_id, lock=True)) is None:
         try:
             with transaction.atomic():
-                EndUser(tenant=Tenant.objects.get_or_create(name=tenant)[0], user_id=user_id).save()
+                EndUser(
+                    tenant=Tenant.objects.get_or_create(name=tenant)[0],
+                    user_id=user_id,
+                    data_key=codec.new_user_key(keyring.load(), tenant, user_id),
+                ).save()
         except IntegrityError:
             pass  # Another request has just made it.
     return user

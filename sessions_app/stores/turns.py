@@ -1,18 +1,20 @@
 """Turns, their items, and the lease under which a run may write."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
-from django.db.models.functions import Length
-from django.utils import timezone
 
-from sessions_app import budget, sql
+from sessions_app import budget, clock, codec, sql
 from sessions_app.conf import conf
-from sessions_app.models import Item, Turn
+from sessions_app.models import Item, Turn, item_place
 from sessions_app.scopes import Owner, enter
 from sessions_app.stores import sessions
+
+STORED_ITEM = ("turn_id", "source", "public_id", "body")
+# A history is decoded in one go, and each compressed item gives up the GIL.
+_COMPRESS_ITEMS_FROM = 16 * 2**10
 
 
 class LeaseLost(Exception):
@@ -24,7 +26,7 @@ def new_lease() -> int:
 
 
 def lease_deadline() -> datetime:
-    return timezone.now() + timedelta(seconds=conf().lease_seconds)
+    return clock.now() + timedelta(seconds=conf().lease_seconds)
 
 
 def hold(owner: Owner, turn: Turn) -> bool:
@@ -86,14 +88,34 @@ def referenced_items(owner: Owner, public_ids: Sequence[str]) -> QuerySet[Item]:
     return visible_items(owner).filter(public_id__in=public_ids, turn__session__deleted_at=None)
 
 
-def bodies(items: QuerySet[Item]) -> list[bytes]:
-    return [bytes(body) for body in items.values_list("body", flat=True)]
+def add_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes]]) -> None:
+    """Each item is a public id and JSON."""
+    rows = [
+        (public_id, encode_item(owner, item_place(turn.id, source, public_id), body), len(body))
+        for public_id, body in items
+    ]
+    sql.insert_items(owner, turn, source, rows)
 
 
-def counted_bodies(items: QuerySet[Item]) -> list[bytes]:
+def encode_item(owner: Owner, place: str, body: bytes) -> bytes:
+    return codec.encode(owner, place, body, compress=len(body) >= _COMPRESS_ITEMS_FROM)
+
+
+def opened(owner: Owner, rows: Iterable[sql.StoredItem]) -> list[bytes]:
+    return [
+        codec.decode(owner, item_place(turn_id, source, public_id), body)
+        for turn_id, source, public_id, body in rows
+    ]
+
+
+def bodies(owner: Owner, items: QuerySet[Item]) -> list[bytes]:
+    return opened(owner, items.values_list(*STORED_ITEM))
+
+
+def counted_bodies(owner: Owner, items: QuerySet[Item]) -> list[bytes]:
     """`bodies`, once the caller's budget has room for them."""
-    budget.need(sum(items.values_list(Length("body"), flat=True)))
-    return bodies(items)
+    budget.need(sum(items.values_list("size", flat=True)))
+    return bodies(owner, items)
 
 
 def history_bytes(owner: Owner, tip: Turn | None) -> int:
@@ -108,6 +130,5 @@ def history_bytes(owner: Owner, tip: Turn | None) -> int:
 
 
 def history(owner: Owner, tip_id: int | None) -> list[bytes]:
-    """The items that a child of this turn inherits, as JSON that commas join into a list."""
-    joined = sql.history(owner, tip_id) if tip_id else b""
-    return [joined] if joined else []
+    """The items that a child of this turn inherits, as JSON."""
+    return codec.decode_joined(owner, *sql.history(owner, tip_id)) if tip_id else []

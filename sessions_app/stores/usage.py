@@ -3,9 +3,8 @@
 from datetime import UTC, date, datetime, time, timedelta
 
 from django.db.models import F, Sum
-from django.utils import timezone
 
-from sessions_app import sql
+from sessions_app import clock, sql
 from sessions_app.budget import OverLimit
 from sessions_app.models import DailyUsage, EndUser, Tenant, Turn
 from sessions_app.scopes import Owner, across_users, enter
@@ -16,7 +15,7 @@ SHARDS = 16
 
 def take_turn(user: EndUser) -> None:
     """Count one more turn, or raise OverLimit. Needs the owner's lock. With no limits it runs no query."""
-    tenant, owner, now = user.tenant, user.as_owner(), timezone.now()
+    tenant, owner, now = user.tenant, user.as_owner(), clock.now()
     until_midnight = (datetime.combine(_today() + timedelta(1), time(), UTC) - now).total_seconds()
     if tenant.user_tokens_per_day and user.tokens_day == _today():
         _check("user_tokens_per_day", user.tokens_used, tenant.user_tokens_per_day, until_midnight)
@@ -58,7 +57,7 @@ def count_late(owner: Owner, turn: Turn, *, input_tokens: int, output_tokens: in
 
 
 def _count_minute(name: str, row: EndUser | Tenant, limit: int, now: datetime) -> None:
-    if row.minute_started_at is None or now - row.minute_started_at >= timedelta(minutes=1):
+    if row.minute_started_at is None or abs(now - row.minute_started_at) >= timedelta(minutes=1):
         row.minute_started_at, row.minute_turns = now, 0
     _check(name, row.minute_turns, limit, 60 - (now - row.minute_started_at).total_seconds())
     row.minute_turns += 1
@@ -71,4 +70,4 @@ def _check(name: str, used: int, limit: int, seconds: float) -> None:
 
 
 def _today() -> date:
-    return datetime.now(UTC).date()
+    return clock.now().astimezone(UTC).date()

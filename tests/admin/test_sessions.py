@@ -12,7 +12,7 @@ from sessions_app.models import EndUser, Item, Session
 from tests.support.admin import SECRET, audited, operator, path_of, words
 from tests.support.agents import gated, recall
 from tests.support.client import answer
-from tests.support.database import prune_now, rows
+from tests.support.database import content, prune_now, rows
 
 
 def opened(client, *, reveal=True, **query):
@@ -156,13 +156,16 @@ def test_a_deleted_message_is_gone_unless_a_hold_keeps_it(alice, admin):
 
 
 def test_the_lineage_says_why_each_checkpoint_is_kept_and_links_across_pruned_ones(alice, admin, stepper):
+    def label_of(dot):
+        return content(dot.checkpoint, "label").decode()
+
     def drawn():
         dots = opened(admin, reveal=False).context["lineage"].dots
-        labels = {f"M{dot.x} {dot.y}C": dot.checkpoint.label for dot in dots}
+        labels = {f"M{dot.x} {dot.y}C": label_of(dot) for dot in dots}
         above = [
             next((labels[start] for start in labels if dot.edge.startswith(start)), None) for dot in dots
         ]
-        return [(dot.checkpoint.label, up, dot.reason) for dot, up in zip(dots, above, strict=True)]
+        return [(label_of(dot), up, dot.reason) for dot, up in zip(dots, above, strict=True)]
 
     root = alice.say("root")
     alice.say("left", after=root)

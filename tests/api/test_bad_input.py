@@ -10,7 +10,7 @@ import agenthost
 from sessions_app.models import EndUser, Turn
 from tests.support import agents
 from tests.support.client import ok, refusal, text
-from tests.support.database import rows
+from tests.support.database import content, rows
 
 
 @pytest.fixture(autouse=True)
@@ -166,7 +166,7 @@ def test_an_agents_exception_is_for_operators_only(alice, caplog):
 
     assert [event["type"] for event in events[-2:]] == ["error", "response.failed"]
     assert "private" not in json.dumps([events, alice.get(f"/responses/{events[0]['response']['id']}")])
-    assert b"RuntimeError: a private detail" in rows(Turn)[0].exception
+    assert b"RuntimeError: a private detail" in content(rows(Turn)[0], "exception")
     assert "a private detail" in caplog.text
 
 

@@ -3,7 +3,8 @@
 Each user has two conversations of equal length. Half of the users are in the tenant "default", and the rest
 are spread over eight others, but for the first 100, who make up "dormant": the worst case for a newest-first
 list. One turn in 50 has failed, one in 5 has a checkpoint, and one in 20 an approval with an audit entry.
-The rows are not sealed or chained: they can be listed and shown, but not continued or verified.
+Items and approvals are encrypted, but sessions are not stamped and the audit log is not chained: the rows
+can be listed and shown, but not continued or verified.
 """
 
 import json
@@ -14,9 +15,10 @@ from django.db import connection
 from django.utils import timezone
 
 from checkpoints_app.models import Checkpoint, PruneRun
-from sessions_app import seals
+from sessions_app import codec, driver, keyring
 from sessions_app.models import Approval, AuditEntry, DailyUsage, EndUser, Item, Session, Tenant, Turn
 from sessions_app.scopes import across_users
+from tests.support.database import write_content
 
 AGENTS = ("support", "refunds", "search")
 DAYS = 30
@@ -46,6 +48,7 @@ def fill(turns, users):
         return {"end_user_id": f"(({session} + 1) / 2)", "session_id": session}
 
     _insert(EndUser, users, tenant_id=tenant_of("n"), user_id="'user-' || n", created_at=_when(users))
+    _give_keys()
     _insert(
         Session,
         sessions,
@@ -80,8 +83,9 @@ def fill(turns, users):
         turn_id="(n + 1) / 2",
         public_id="CASE WHEN mod(n, 2) = 1 THEN 'msg_' ELSE 'mcp_' END || n",
         source="CASE WHEN mod(n, 2) = 1 THEN 'client' ELSE 'agent' END",
-        body=f"CASE WHEN mod(n, 2) = 1 THEN {_bytes(_SAID)} ELSE {_bytes(_CALL)} END",
+        size=f"CASE WHEN mod(n, 2) = 1 THEN {len(_json(_SAID))} ELSE {len(_json(_CALL))} END",
     )
+    write_content(Item, "body", lambda row: _json(_SAID if row.source == "client" else _CALL))
     sizes = {"version": "0", "size": "400", "stored_size": "90"}
     _insert(Checkpoint, turns // 5, **of_turn("5 * n"), turn_id="5 * n", position="5 * n", **sizes)
     asking, asked = of_turn("20 * n"), turns // 20
@@ -92,11 +96,11 @@ def fill(turns, users):
         tenant_id=tenant_of(asking["end_user_id"]),
         turn_id="20 * n",
         public_id="'mcpr_' || n",
-        item=_bytes(_ASKED, bytes(seals.SIZE)),
         status="CASE WHEN mod(n, 3) = 0 THEN 'pending' ELSE 'denied' END",
         created_at=_when(asked),
         decided_at=f"CASE WHEN mod(n, 3) > 0 THEN {_when(asked)} END",
     )
+    write_content(Approval, "item", lambda _: _json(_ASKED))
     _insert(
         AuditEntry,
         asked,
@@ -140,9 +144,15 @@ def _when(count):
     return f"datetime('now', -({seconds}) || ' seconds')"
 
 
-def _bytes(value, prefix=b""):
-    digits = (prefix + json.dumps(value).encode()).hex()
-    return f"decode('{digits}', 'hex')" if connection.vendor == "postgresql" else f"X'{digits}'"
+def _json(value):
+    return json.dumps(value).encode()
+
+
+def _give_keys():
+    with across_users(write=True):
+        keys, users = keyring.load(), EndUser.objects.values_list("id", "tenant__name", "user_id")
+        values = [(codec.new_user_key(keys, *names), user) for user, *names in users]
+        driver.run_many("UPDATE sessions_app_enduser SET data_key = %s WHERE id = %s", values)
 
 
 def _roll_up(turns):

@@ -64,6 +64,7 @@ def ours(agents="plain", database="sqlite", prepare=None):
         postgres = stack.enter_context(Postgres(durable=True)) if database == "postgresql" else None
         if postgres:
             deployment.env["DATABASE_URL"] = postgres.create_database("bench")
+            deployment.env["AGENTHOST_LEDGER_URL"] = postgres.create_database("ledger")
         deployment.run("migrate").check_returncode()
         if prepare:
             prepare(deployment)

@@ -13,7 +13,6 @@ from django.test.utils import CaptureQueriesContext
 
 import agenthost
 from agenthost.governance import pruning
-from checkpoints_app import deltas
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app.models import Session, Tenant
 from tests.support.client import decide, text
@@ -156,11 +155,3 @@ def test_a_prune_that_is_killed_half_way_is_finished_by_the_next(alice, deployme
     assert [run.finished_at is None for run in PruneRun.objects.order_by("id")] == [True, False]
     assert rows(Session, changed_at__isnull=False) == []
     assert {text(alice.say("0", after=response)) for response in responses} == {"5"}
-
-
-def test_a_small_change_to_a_large_payload_is_stored_small():
-    base = random.Random(1).randbytes(4 * 2**20)
-    stored = deltas.compress(base + b"new" * 70, base)
-
-    assert len(stored) < len(base) / 200
-    assert deltas.decompress(stored, base) == base + b"new" * 70

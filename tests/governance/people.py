@@ -10,6 +10,7 @@ from django.core.management import call_command
 import agenthost
 from agenthost.agents import registry
 from agenthost.governance.export import export_user
+from sessions_app import codec
 from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, Tenant
 from sessions_app.scopes import transaction_of
 from tests.support.client import decide, ok
@@ -18,7 +19,7 @@ from tests.support.database import rows
 BY = {"actor": "test", "reason": "Ticket 1"}
 PLACES = (
     "input", "output", "state", "memory-key", "memory", "checkpoint", "arguments", "ref", "result",
-    "instructions", "exception", "metadata", "posted", "call", "former-metadata",
+    "instructions", "exception", "metadata", "posted", "call", "former-metadata", "label", "prompt",
 )  # fmt: skip
 
 
@@ -32,7 +33,7 @@ def hoarder():
             raise RuntimeError(f"{who}-exception")
         turn.state["note"] = f"{who}-state"
         await turn.memory.put(f"{who}-memory-key", f"{who}-memory")
-        await turn.checkpoints.save({"note": f"{who}-checkpoint"})
+        await turn.checkpoints.save({"note": f"{who}-checkpoint"}, label=f"{who}-label")
         yield agenthost.Usage(3, 4)
         yield f"{who}-output"
         for decision in turn.approvals:
@@ -48,7 +49,7 @@ def leave_traces(api, who, **options):
     caller = api.user(who, headers={"x-agent-foundry-call-id": f"{who}-call"}, **options)
     paused = caller.say("pay", model="hoarder", instructions=f"{who}-instructions")
     caller.wait(caller.say(decide(paused), after=paused, background=True))
-    caller.say(f"{who}-input", model="hoarder", conversation="talk")
+    caller.say(f"{who}-input", model="hoarder", conversation="talk", instructions=f"{who}-prompt " * 300)
     caller.say("fail", model="hoarder", conversation="talk")
     ok(caller.http.post("/conversations/talk", json={"metadata": {"note": f"{who}-metadata"}}))
     posted = {"role": "user", "content": f"{who}-posted"}
@@ -58,7 +59,9 @@ def leave_traces(api, who, **options):
     with transaction_of(owner):
         former = json.dumps({"note": f"{who}-former-metadata"}).encode()
         session = Session.objects.of(owner).get(key="talk")
-        FormerMetadata(end_user_id=owner.id, session=session, metadata=former).save()
+        row = FormerMetadata(end_user_id=owner.id, session=session)
+        row.metadata = codec.stored(owner, row, "metadata", former)
+        row.save()
     return owner
 
 

@@ -10,8 +10,8 @@ import pytest
 import agenthost
 from agenthost.governance import holds
 from agenthost.governance.export import export_user
-from checkpoints_app import deltas
 from checkpoints_app.models import Checkpoint
+from sessions_app import compression
 from sessions_app.models import AuditEntry, EndUser, Item, Session, Turn
 from sessions_app.scopes import across_users
 from tests.governance.people import BY, exported, leave_traces, owner_of, unzipped
@@ -123,7 +123,7 @@ def test_every_checkpoint_can_be_rebuilt_from_the_export(alice):
         data = saved["data"].encode() if saved["encoding"] == "utf-8" else base64.b64decode(saved["data"])
         difference = saved["encoding"] == "zstd-base64"
         rebuilt[saved["position"]] = (
-            deltas.decompress(data, rebuilt[saved["bases"][-1]]) if difference else data
+            compression.decompress(data, rebuilt[saved["bases"][-1]]) if difference else data
         )
     assert list(rebuilt.values()) == snapshots
     assert [saved["encoding"] for saved in turn["checkpoints"]] == ["base64", *["zstd-base64"] * 5, "utf-8"]

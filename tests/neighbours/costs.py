@@ -10,6 +10,12 @@ from agenthost.runtime.supervisor import supervisor
 from sessions_app import driver
 
 
+async def stop_upkeep():
+    await supervisor().gate.require()
+    for chore in supervisor()._chores:
+        chore.cancel()
+
+
 def meter(api, monkeypatch):
     """Runs a read, and returns its statements and their work: SQLite's steps, or PostgreSQL's rows."""
     run, execute, spent = driver.run, CursorWrapper._execute, Counter()
@@ -37,10 +43,6 @@ def meter(api, monkeypatch):
     def weighed_execute(cursor, statement, parameters, *rest):
         weigh(statement, parameters)
         return execute(cursor, statement, parameters, *rest)
-
-    async def stop_upkeep():
-        for chore in supervisor()._chores:
-            chore.cancel()
 
     def cost(read):
         spent.clear()

@@ -14,16 +14,15 @@ import agenthost
 from agenthost.governance import audit_log, erasure
 from agenthost.runtime import paging
 from checkpoints_app.models import Checkpoint
-from sessions_app import audit, driver, seals
+from sessions_app import audit, codec, driver, keyring
 from sessions_app.models import Approval, AuditEntry, EndUser, Item, Memory, Session, Tenant, Turn
 from sessions_app.scopes import across_users
-from sessions_app.stores import sessions
 from tests.adapters.langgraph.graphs import say, sequence, serve
 from tests.neighbours.costs import meter
 from tests.support.admin import operator, path_of, words
 from tests.support.agents import payer
 from tests.support.client import decide, text
-from tests.support.database import change, new_key, rows
+from tests.support.database import change, content, encrypted_fields, new_key, rows, write_content
 
 # Enough that PostgreSQL prefers an index wherever it has one.
 SOME = 600
@@ -74,6 +73,9 @@ def copy(row, count, **expressions):
         )
         for reset in connection.ops.sequence_reset_sql(no_style(), [model]):
             cursor.execute(reset)
+    for field in encrypted_fields(model):
+        if plain := content(row, field):
+            write_content(model, field, lambda _, plain=plain: plain, id__gt=base)
     return base + count
 
 
@@ -114,7 +116,7 @@ def add_conversations(count):
         for number in range(count)
     ]
     for session in made:
-        session.stamp = seals.seal(sessions.place(owner, session, "stamp"))
+        session.stamp = codec.encode(owner, session.place("stamp"), b"")
     with across_users(write=True):
         Session.objects.bulk_create(made)
 
@@ -348,11 +350,12 @@ def test_the_admins_page_of_a_session_only_counts_the_branches_that_it_does_not_
 
 def add_audit_entries(owner, count):
     """As `audit.record` would, in bulk."""
+    keys = keyring.load()
     previous, made = AuditEntry.objects.order_by("id").last(), []
     for number in range(previous.id + 1, previous.id + 1 + count):
         entry = AuditEntry(id=number, at=timezone.now(), action="reveal", actor="test", reason=b"A ticket.")
         entry.tenant, entry.subject, entry.reason_digest = owner.tenant, owner.id, audit.reason_digest(entry)
-        entry.mac = seals.signature(audit.PLACE, audit.chained_bytes(entry, previous.mac)).hex()
+        entry.mac = keyring.signature(keys, audit.PLACE, audit.chained_bytes(entry, previous.mac)).hex()
         made.append(previous := entry)
     AuditEntry.objects.bulk_create(made)
 

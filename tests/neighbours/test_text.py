@@ -27,7 +27,7 @@ from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import across_users
 from tests.support.admin import PASSWORD, grant_of
 from tests.support.client import events, ok, refusal, text
-from tests.support.database import rows
+from tests.support.database import content, rows
 
 BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
@@ -166,7 +166,10 @@ def test_keys_that_would_come_back_as_strings_are_refused(alice, where):
 
     statuses = [alice.say(str(number))["status"] for number in range(len(values))]
     assert statuses == ["failed"] * len(refused) + ["completed"]
-    kinds = [re.search(rf"{where} has a key of type (\w+)", turn.exception.decode()) for turn in rows(Turn)]
+    kinds = [
+        re.search(rf"{where} has a key of type (\w+)", content(turn, "exception").decode())
+        for turn in rows(Turn)
+    ]
     assert [kind[1] for kind in kinds[:-1]] == ["int", "int", "float", "float", "bool", "NoneType", "int"]
 
 

@@ -14,7 +14,7 @@ def in_checkpoints(owner):
     """Every checkpoint of the owner, decompressed."""
     with across_users():
         saved = rows(Checkpoint, end_user_id=owner.id)
-        return b"\n".join(store.load(owner, row.session, row.position).data for row in saved).decode(
+        return b"\n".join(store.load(owner, row.session_id, row.position).data for row in saved).decode(
             "latin-1"
         )
 

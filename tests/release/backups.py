@@ -1,4 +1,4 @@
-"""Backup and restore, by the commands that docs/deployment.md gives."""
+"""Backup and restore by the databases' own tools, which leave a stored release as it is."""
 
 import os
 import shlex

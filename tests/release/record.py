@@ -26,6 +26,7 @@ def environment(database, model_url, ledger):
         "AGENTHOST_SECRET_KEY": "only-for-the-stored-releases",
         "AGENTHOST_AGENTS": "tests.release.agents",
         "DATABASE_URL": database,
+        "AGENTHOST_LEDGER_URL": f"sqlite:///{ledger}.sqlite3",
         "MODEL_URL": model_url,
         "LEDGER": str(ledger),
         "OPENAI_AGENTS_DISABLE_TRACING": "1",

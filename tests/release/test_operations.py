@@ -40,19 +40,6 @@ def approve(server, key, paused):
     return text(server.user("alice", key=key).say(decide(paused), after=paused))
 
 
-def test_a_backup_of_a_running_host_restores_whole(site, cluster, tmp_path):
-    _, key, paused = with_a_pause(site)
-    backups.back_up(cluster, site.env["DATABASE_URL"], tmp_path / "backup")
-    site.env["DATABASE_URL"] = backups.new_database(cluster, tmp_path)
-    backups.restore(cluster, tmp_path / "backup", site.env["DATABASE_URL"])
-
-    assert approve(site.serve(), key, paused) == "The refund of 40 was paid. "
-    assert "Entries: 2" in site.run("audit", "verify").stdout
-    if cluster:
-        unscoped = [cluster.bin / "psql", "-Atc", "SELECT count(*) FROM sessions_app_turn"]
-        assert subprocess.check_output([*unscoped, site.env["DATABASE_URL"]]) == b"0\n", "policies came too"
-
-
 def test_a_wrong_secret_stops_the_start_and_a_rotation_loses_nothing(site):
     old_server, key, paused = with_a_pause(site)
     site.env["AGENTHOST_SECRET_KEY"] = NEW_SECRET
@@ -60,10 +47,23 @@ def test_a_wrong_secret_stops_the_start_and_a_rotation_loses_nothing(site):
         refused = site.run(*command)
         assert (refused.returncode, "AGENTHOST_SECRET_KEY_FALLBACKS" in refused.stderr) == (1, True)
 
-    site.serve(AGENTHOST_SECRET_KEY_FALLBACKS=SECRET).kill()
+    rotating = {"AGENTHOST_SECRET_KEY_FALLBACKS": SECRET}
+    assert "secret rotate" in httpx.get(f"{site.serve(**rotating).url}/readiness").text
+    site.run("prune", "--dry-run", **rotating).check_returncode()
+    assert site.run("keys", "list", AGENTHOST_SECRET_KEY=SECRET).returncode == 0, "nothing has rewrapped"
+
+    assert "are now wrapped" in site.run("secret", "rotate", **rotating).stdout
     assert old_server.user("bob", key=key).say()["status"] == "completed", "it has not been replaced yet"
     assert approve(site.serve(), key, paused) == "The refund of 40 was paid. "
     assert site.run("audit", "verify").returncode == 0
+    assert site.run("audit", "export").stdout.count("secret.rotate") == 1
+
+
+@pytest.mark.postgresql_only
+def test_hosted_mode_on_postgresql_needs_its_ledger_to_be_named(site):
+    for url, cause in (("", "needs AGENTHOST_LEDGER_URL"), (site.env["DATABASE_URL"], "another database")):
+        done = site.run("serve", "--port", free_port(), AGENTHOST_LEDGER_URL=url)
+        assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
 
 
 def test_the_deploy_check_is_clean_and_the_admin_works_behind_a_tls_proxy(site):
@@ -168,6 +168,9 @@ def test_the_compose_files_commands_make_a_working_site(site, cluster, redis):
     psql = [cluster.bin / "psql", "-v", "ON_ERROR_STOP=1", cluster.url("postgres", "postgres")]
     subprocess.run(psql, input=script, text=True, env=os.environ | {"DATABASE_PASSWORD": "x"}, check=True)
     site.env |= {"DATABASE_URL": cluster.url("composed", "agenthost"), "CELERY_BROKER_URL": redis.url}
+    assert "@ledger/" in services["web"]["environment"]["AGENTHOST_LEDGER_URL"]
+    assert services["ledger"]["volumes"][0] != services["postgres"]["volumes"][0]
+    site.env["AGENTHOST_LEDGER_URL"] = cluster.create_database("composed_ledger")
 
     site.run(*services["migrate"]["command"]).check_returncode()
     assert site.run("check", "--deploy", "--fail-level", "WARNING").returncode == 0

@@ -7,7 +7,7 @@ import agenthost
 from sessions_app.models import Item, Session, Turn
 from tests.support import agents
 from tests.support.client import answer, ok, refusal, text
-from tests.support.database import everything_stored, rows
+from tests.support.database import content, everything_stored, rows
 
 
 def view(response):
@@ -69,7 +69,7 @@ def test_a_failed_turn_is_on_record_and_changes_nothing(alice):
     assert (failed["status"], failed["error"]["cause"]) == ("failed", "agent_error")
     assert alice.get(f"/responses/{failed['id']}") == failed
     assert "private detail" not in json.dumps(failed)
-    assert b"RuntimeError: a private detail" in bytes(rows(Turn, status="failed")[0].exception)
+    assert b"RuntimeError: a private detail" in content(rows(Turn, status="failed")[0], "exception")
     assert (
         view(alice.say(after=failed)) == view(alice.say(conversation="c")) == {"heard": ["one"], "count": 2}
     )
@@ -222,4 +222,4 @@ def test_memory_spans_sessions_but_not_users_or_agents(api, alice, bob):
     assert view(bob.say("?", model="one")) == view(alice.say("?", model="two")) == [None, []]
     assert view(alice.say("forget", model="one")) == [None, []]
     assert api.user().say("?", model="one")["status"] == "failed"
-    assert b"Memory needs a user" in bytes(rows(Turn)[-1].exception)
+    assert b"Memory needs a user" in content(rows(Turn)[-1], "exception")

@@ -5,10 +5,10 @@ from django.db import connection
 from django.db.backends.utils import CursorWrapper
 
 import agenthost
-from agenthost.runtime.supervisor import supervisor
 from sessions_app import driver, sql
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import across_users
+from tests.neighbours.costs import stop_upkeep
 from tests.support.database import new_key, rows
 
 # Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read.
@@ -22,10 +22,6 @@ def count(api, monkeypatch):
     statements, run, execute = [], driver.run, CursorWrapper._execute
     monkeypatch.setattr(driver, "run", lambda *all_, **how: statements.append(all_[0]) or run(*all_, **how))
     monkeypatch.setattr(CursorWrapper, "_execute", lambda *all_: statements.append(all_[1]) or execute(*all_))
-
-    async def stop_upkeep():
-        for chore in supervisor()._chores:
-            chore.cancel()
 
     api.call(stop_upkeep())
 

@@ -1,4 +1,4 @@
-"""The three layers of isolation: scoped stores, seals, and row-level security."""
+"""The three layers of isolation: scoped stores, encryption, and row-level security."""
 
 import pytest
 from django.apps import apps
@@ -6,9 +6,8 @@ from django.db import ProgrammingError, connection, transaction
 
 import agenthost
 from agenthost.governance import holds
-from checkpoints_app import deltas
 from checkpoints_app.models import Checkpoint
-from sessions_app import db
+from sessions_app import compression, db
 from sessions_app.models import Approval, AuditEntry, EndUser, Item, Memory, Session, Turn, UserData
 from sessions_app.scopes import UnscopedQuery, across_users, transaction_of
 from tests.support.client import decide
@@ -104,7 +103,7 @@ def test_a_harmed_checkpoint_is_refused_before_it_is_decoded(alice, monkeypatch,
         row = newest if harm == "newest altered" else base
         change(Checkpoint, {"payload": bytes(row.payload)[:-1] + b"\xff"}, id=row.id)
     decoded = []
-    monkeypatch.setattr(deltas, "decompress", lambda *given: decoded.append(given))
+    monkeypatch.setattr(compression, "decompress", lambda *given: decoded.append(given))
 
     assert alice.refusal(conversation="c") == MISMATCH
     assert decoded == []

@@ -6,12 +6,15 @@ from django.test import override_settings
 
 from agenthost.governance import pruning
 from agenthost.runtime import refusals
-from sessions_app import budget
-from sessions_app.models import DEFAULT_TENANT, Tenant
-from sessions_app.scopes import across_users
+from checkpoints_app import store as checkpoints
+from checkpoints_app.models import Checkpoint
+from sessions_app import budget, clock, codec, driver, keyring
+from sessions_app.models import DEFAULT_TENANT, ClockMark, EncryptedField, EndUser, Tenant
+from sessions_app.scopes import across_users, snapshot
 from sessions_app.stores import keys
+from sessions_app.stores.deletion import user_data_models
 
-_MADE_BY_MIGRATE = {"sessions_app_sealkey", "django_content_type", "auth_permission"}
+_MADE_BY_MIGRATE = {"django_content_type", "auth_permission"}
 
 
 def empty_database():
@@ -21,6 +24,8 @@ def empty_database():
         for table in sorted(tables - _MADE_BY_MIGRATE):
             cursor.execute(f"DELETE FROM {table}")
         Tenant.objects.create(name=DEFAULT_TENANT)
+        keyring.create_first_key()  # A new one, so the ledger takes this for another database.
+    clock.trusted = None
     refusals.forget()
     budget.forget()
 
@@ -45,12 +50,49 @@ def prune_now(**options):
         return pruning.prune(**options)
 
 
-def everything_stored():
-    """Every value in every table, as bytes, to search for what should be gone."""
+def content(row, field):
+    """An encrypted field's plain bytes."""
+    with across_users():
+        return codec.read(row.end_user.as_owner(), row, field)
+
+
+def write_content(model, field, plain, **filters):
+    """Encrypt `plain(row)` into many rows, such as those that bulk SQL has made."""
+    after, statement = 0, f"UPDATE {model._meta.db_table} SET encrypted_{field} = %s WHERE id = %s"
+    while True:
+        with across_users(write=True):
+            found = model.objects.filter(**filters).filter(id__gt=after).order_by("id")
+            if not (page := list(found[:5000])):
+                return
+            users = EndUser.objects.select_related("tenant").in_bulk({row.end_user_id for row in page})
+            owners = {user.id: user.as_owner() for user in users.values()}
+            values = [(codec.stored(owners[row.end_user_id], row, field, plain(row)), row.id) for row in page]
+            driver.run_many(statement, values)
+        after = page[-1].id
+
+
+def encrypted_fields(model):
+    return [field.name for field in model._meta.fields if isinstance(field, EncryptedField)]
+
+
+def raw_values():
+    """Every value in every table, as bytes. The time is noted whatever a test does, so it is left out."""
     with across_users(), connection.cursor() as cursor:
         found = []
-        for table in connection.introspection.table_names():
+        for table in set(connection.introspection.table_names()) - {ClockMark._meta.db_table}:
             cursor.execute(f"SELECT * FROM {table}")
             values = (value for row in cursor.fetchall() for value in row)
             found += [value if isinstance(value, bytes) else str(value).encode() for value in values]
+    return found
+
+
+def everything_stored():
+    """All that the host could read, decrypted, to search for what should be gone."""
+    found = raw_values()
+    with snapshot():
+        for model in user_data_models():
+            for row in model.objects.select_related("end_user__tenant").order_by("id"):
+                found += [content(row, field) for field in encrypted_fields(model)]
+                if model is Checkpoint:
+                    found.append(checkpoints.load(row.end_user.as_owner(), row.session_id, row.position).data)
     return b"\n".join(found)

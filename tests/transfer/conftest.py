@@ -20,6 +20,7 @@ def origin(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("origin")
     url, backup = new_database(cluster, folder), folder / "backup"
     with Deployment(folder, **HOSTED, DATABASE_URL=url, AGENTHOST_DATA_DIR=str(folder)) as site:
+        site.env["AGENTHOST_LEDGER_URL"] = f"sqlite:///{folder}/ledger"
         succeeded(site.run("migrate"))
         key = succeeded(site.run("keys", "create")).strip()
         alice = site.serve().user("alice", key=key)
@@ -32,7 +33,14 @@ def origin(cluster, tmp_path_factory):
         for process in too_early:
             process.popen.wait(100)
     return SimpleNamespace(
-        url=url, key=key, greeted=greeted, paused=paused, backup=backup, said=said, too_early=too_early
+        ledger=folder / "ledger",
+        url=url,
+        key=key,
+        greeted=greeted,
+        paused=paused,
+        backup=backup,
+        said=said,
+        too_early=too_early,
     )
 
 

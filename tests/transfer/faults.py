@@ -51,7 +51,7 @@ def inject(fault):
         case "lose rows":
             within_the_script(lambda _: b"")
         case "kill before the finish":
-            restore.finish = die
+            restore.reconcile = die
         case "kill among the tables":
             before(sequences, "carry", die_among_the_tables)
         case "alter a value":

@@ -40,8 +40,8 @@ def test_a_killed_backup_keeps_the_last_one_and_the_next_clears_its_draft(deploy
     assert (out.stat().st_size > 1000, list(tmp_path.iterdir())) == (True, [out])
 
 
-def test_a_backup_never_overwrites_the_hosts_own_files(tmp_path, monkeypatch):
-    monkeypatch.setenv("AGENTHOST_LEDGER_URL", f"sqlite:///{tmp_path}/elsewhere")
+def test_a_backup_never_overwrites_the_hosts_own_files(tmp_path, settings):
+    settings.AGENTHOST_LEDGER_URL = f"sqlite:///{tmp_path}/elsewhere"
     folder = Path(os.environ["AGENTHOST_DATA_DIR"])
     (tmp_path / "link").symlink_to(folder / "secret")
     names = ("agenthost.sqlite3", "agenthost.sqlite3-wal", "secret", "ledger.sqlite3", "ledger.sqlite3-wal")

@@ -1,5 +1,8 @@
 import gzip
 import json
+import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ from django.db import connection
 
 from tests.release import backups
 from tests.release.record import STORED
+from tests.support.client import decide, text
 from tests.transfer.sites import (
     assert_goes_on,
     everything,
@@ -26,6 +30,7 @@ def stored(vendor):
 
 
 def test_a_restore_into_a_newly_migrated_database_resumes_sessions_and_pauses(site, origin):
+    site.env["AGENTHOST_LEDGER_URL"] = f"sqlite:///{shutil.copy(origin.ledger, site.folder)}"
     succeeded(site.run("migrate"))
     query(site.env["DATABASE_URL"], "INSERT INTO sessions_app_ballast (data) VALUES ('x')")
     assert "Turns: 2." in succeeded(site.run("restore", origin.backup))
@@ -33,6 +38,57 @@ def test_a_restore_into_a_newly_migrated_database_resumes_sessions_and_pauses(si
     assert_goes_on(site.serve(), origin)
     actions = query(site.env["DATABASE_URL"], "SELECT action FROM sessions_app_auditentry ORDER BY id")
     assert {("backup",), ("restore",)} <= set(actions)
+
+
+def test_a_restore_undoes_no_approval_erasure_or_revocation(site, cluster, tmp_path):
+    """With the ledger that each database has by default, or in the Compose file."""
+    site.env["AGENTHOST_LEDGER_URL"] = backups.new_database(cluster, tmp_path) if cluster else ""
+    succeeded(site.run("migrate"))
+    key, old_key = (succeeded(site.run("keys", "create")).strip() for _ in range(2))
+    server = site.serve()
+    alice = server.user("alice", key=key)
+    paused, his = alice.say("Refund 40", model="refunds"), server.user("bob", key=key).say()
+    succeeded(site.run("backup", "--out", tmp_path / "backup"))
+    assert "was paid" in text(alice.say(decide(paused), after=paused))
+    succeeded(site.run("erase", "--user", "bob", "--reason", "Asked", "--yes"))
+    succeeded(site.run("keys", "revoke", old_key))
+    server.kill()
+
+    down = {"AGENTHOST_LEDGER_URL": f"sqlite:///{tmp_path}/no/ledger"}
+    assert "ledger does not answer" in refused(site.run("restore", tmp_path / "backup", "--replace", **down))
+    assert "3 facts" in succeeded(site.run("restore", tmp_path / "backup", "--replace"))
+
+    server = site.serve()
+    again = {"model": "refunds", "previous_response_id": paused["id"]}
+    assert server.user("alice", key=key).refusal(decide(paused), **again) == (400, "approval_already_used")
+    assert server.user("bob", key=key).http.get(f"/responses/{his['id']}").status_code == 404
+    assert server.user("alice", key=old_key).refusal()[0] == 401
+    assert "lost in a restore" in succeeded(site.run("audit", "verify"))
+
+
+@pytest.mark.postgresql_only
+def test_no_dump_succeeds_without_the_users_rows(origin, cluster, tmp_path):
+    for options in ([], ["--enable-row-security"], ["--enable-row-security", "--inserts"]):
+        dump = [
+            cluster.bin / "pg_dump",
+            *options,
+            f"--file={tmp_path}/dump",
+            f"{origin.url}?options=-cwork_mem%3D4MB",
+        ]
+        done = subprocess.run(
+            dump, env=os.environ | {"PGOPTIONS": "-c agenthost.across_users=on"}, capture_output=True
+        )
+        assert (done.returncode, b"row-level security" in done.stderr) == (1, True)
+
+    # 1.0.0 could still make one.
+    (tmp_path / "old").write_bytes(stored("postgresql"))
+    backups.restore(cluster, tmp_path / "old", url := backups.new_database(cluster, tmp_path))
+    cluster.sql("DELETE FROM agenthost_erasure", url.rpartition("/")[2])
+    subprocess.run(
+        [cluster.bin / "pg_dump", "--enable-row-security", "-Fc", f"--file={tmp_path}/empty", url], check=True
+    )
+    with pytest.raises(CommandError, match="lacks every user's rows"):
+        call_command("restore", str(tmp_path / "empty"), "--replace")
 
 
 def test_a_running_host_is_neither_replaced_nor_copied(origin):

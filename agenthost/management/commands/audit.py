@@ -31,6 +31,10 @@ class Command(ActionCommand):
         if verdict.problem:
             raise CommandError(f"{verdict.problem} Compare the log with a backup or an earlier export.")
         self.stdout.write(f"The audit log is intact. Entries: {verdict.entries}.")
+        for first, last in verdict.gaps:
+            self.stdout.write(
+                f"Entries {first} to {last} were lost in a restore, as entry {last + 1} records."
+            )
         if verdict.head:
             self.stdout.write(f"Head: {verdict.head}")
 

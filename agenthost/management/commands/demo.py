@@ -11,6 +11,7 @@ from sessions_app.models import Tenant
 
 class Command(DatabaseCommand):
     help = "Fill a local database with sample traffic, by running real turns in two tenants of its own."
+    creates_database = True
 
     def handle(self, **options: Any) -> None:
         # Imported late, since it registers agents.

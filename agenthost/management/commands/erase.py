@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from django.core.management import CommandError
 
-from agenthost.governance import erasure
+from agenthost.governance import erasure, receipts
 from agenthost.management.actions import ActionCommand, add_action_arguments, find_owner
 from agenthost.management.base import command_actor, find_tenant
 from agenthost.protocol.ids import CONVERSATION_ID
@@ -45,7 +45,12 @@ class Command(ActionCommand):
             raise CommandError("Nothing was erased. Answer yes, or pass --yes.")
         done = erase(actor=command_actor(), reason=options["reason"])
         self.stdout.write(msgspec.json.format(encode(done.receipt())).decode())
-        if not done.finished_at:
+        if done.destroyed_at and not done.finished_at and receipts.is_costly():
+            self.stderr.write(
+                "The data is deleted. The receipt stays pending until pruning has rewritten this large file. "
+                "`agenthost prune` does that now, and holds up all turns meanwhile."
+            )
+        elif not done.finished_at:
             raise CommandError(
                 "The erasure has not finished. `agenthost prune` goes on, unless a hold stops it."
             )

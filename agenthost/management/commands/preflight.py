@@ -8,7 +8,8 @@ from django.db.models import Q
 
 from agenthost.agents import registry
 from agenthost.management.base import add_agents_argument, prepare_database, use_agents
-from agenthost.runtime.readiness import Check, missing_migrations, run_checks
+from agenthost.runtime.readiness import Check, run_checks
+from agenthost.runtime.schema import missing_migrations
 from sessions_app.models import Approval, Session
 from sessions_app.scopes import across_users
 

@@ -18,6 +18,7 @@ from agenthost.management.base import (
     prepare_database,
     use_agents,
 )
+from agenthost.runtime import gate
 from sessions_app import isolation
 from sessions_app.conf import conf
 
@@ -48,14 +49,15 @@ class Command(BaseCommand):
             serving.serve_reloading(agents or conf().agents)
             return
         use_agents(agents)
-        migrated = prepare_database()
+        migrated = prepare_database(upgrade=True)
         isolation.require()
         if not migrated:
             self.stderr.write(
                 "The database is not migrated. /readiness fails until you run `agenthost migrate`."
             )
+        may_serve = migrated and not gate.standing().problem
         self._greet(
-            host, port, _first_admin() if migrated and is_standalone() and not conf().hosted else None
+            host, port, _first_admin() if may_serve and is_standalone() and not conf().hosted else None
         )
         connection.close()
         serving.serve(host, port, workers, with_worker=not options["no_worker"])

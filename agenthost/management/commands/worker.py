@@ -24,7 +24,7 @@ class Command(BaseCommand):
     def handle(self, *, agents: str | None, beat: bool, metrics_port: int | None, **options: Any) -> None:
         exit_with_parent()
         use_agents(agents)
-        prepare_database()
+        prepare_database(create=True)
         isolation.require()
         connection.close()
         if metrics_port:

@@ -19,7 +19,7 @@ from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 
 import agenthost
 from sessions_app.models import Turn
-from tests.support.database import rows
+from tests.support.database import content, rows
 
 CLIENTS = {"chat": OpenAIChatCompletionClient, "responses": OpenAIChatClient}
 
@@ -46,7 +46,7 @@ def problems(caller):
 
 
 def last_exception():
-    return bytes(rows(Turn)[-1].exception).decode()
+    return content(rows(Turn)[-1], "exception").decode()
 
 
 class Wrapper(BaseAgent):

@@ -17,7 +17,7 @@ from sessions_app.models import Turn
 from tests.adapters.agent_framework.building import CLIENTS, Wrapper, agent, last_exception, problems, serve
 from tests.behaviour.steps import heard
 from tests.support.client import items, text
-from tests.support.database import rows
+from tests.support.database import content, rows
 from tests.support.model_server import USAGE, Call, CutShort, Raw, Think
 
 both_apis = pytest.mark.parametrize("service", CLIENTS)
@@ -65,7 +65,7 @@ def test_history_is_supplied_once_and_the_session_keeps_no_copy(alice, model, wr
     serve(wrap(agent(model, context_providers=providers)))
 
     assert heard(alice.say("two", after=alice.say("a-first-word"))) == ["a-first-word", "two"]
-    states = [bytes(turn.state) for turn in rows(Turn)]
+    states = [content(turn, "state") for turn in rows(Turn)]
     assert all(b"session_id" in state and b"a-first-word" not in state for state in states)
 
 

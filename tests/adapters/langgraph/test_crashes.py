@@ -18,7 +18,7 @@ from sessions_app.models import Turn
 from sessions_app.scopes import across_users
 from tests.adapters.langgraph.graphs import parallel, say, sequence, serve, tool_loop
 from tests.support.client import answer, decide, items, text
-from tests.support.database import change, rows
+from tests.support.database import change, content, rows
 from tests.support.model_server import Hold
 from tests.support.servers import wait_until
 
@@ -27,7 +27,7 @@ def lose_the_lease(saved):
     """What the sweep does to the running turn once its process has died, after the node `saved`."""
     [turn] = rows(Turn, status="in_progress")
     if saved:
-        wait_until(lambda: rows(Checkpoint, turn=turn, label=saved))
+        wait_until(lambda: saved.encode() in [content(row, "label") for row in rows(Checkpoint, turn=turn)])
     change(Turn, {"lease_expires_at": timezone.now()}, id=turn.id)
     with across_users(write=True):
         leases.reap(turn.end_user.as_owner(), turn.id)

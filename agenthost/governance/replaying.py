@@ -1,0 +1,155 @@
+"""Repeats one fact of the ledger on a restored database. Repeating it twice changes nothing.
+
+Row ids are used again after a restore, so a row counts only if its random id matches too.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.contrib.auth import get_user_model
+
+from agenthost.admin import roles
+from agenthost.governance import erasure, holds, policy
+from agenthost.models import Grant
+from agenthost.runtime import deleting
+from sessions_app.ledger.outbox import Fact
+from sessions_app.models import ApiKey, Approval, EndUser, Item, Session, Tenant, Turn
+from sessions_app.scopes import across_users, transaction_of
+from sessions_app.stores import approvals, deletion, keys, owners, turns
+
+ACTOR = "reconcile"
+BY = {"actor": ACTOR, "reason": "Repeated from the ledger after a restore."}
+Status = Approval.Status
+
+
+class Missing(Exception):
+    """The fact would restrict someone whom the backup does not know."""
+
+
+def _same_row(fact: Fact) -> dict[str, Any]:
+    """An entry of 1.0.0 has no random id, and its row at least has to be older."""
+    return {"uid": fact.details["uid"]} if "uid" in fact.details else {"created_at__lte": fact.at}
+
+
+def _user(fact: Fact, **which: Any) -> EndUser | None:
+    with across_users():
+        return EndUser.objects.filter(id=fact.subject or 0, **which).select_related("tenant").first()
+
+
+def _decide(status: str, fact: Fact) -> None:
+    if user := _user(fact):
+        with transaction_of(owner := user.as_owner()):
+            owners.lock(owner)
+            rows = Approval.objects.of(owner).filter(public_id=fact.details["approval"], decided_at=None)
+            if rows.update(status=status, decided_at=fact.at):
+                approvals.record(
+                    owner, fact.details["session"], fact.details["approval"], status, actor=ACTOR
+                )
+
+
+def _restrict(action: Callable[..., object], fact: Fact, *, must_apply: bool = False) -> None:
+    if user := _user(fact, **_same_row(fact)):
+        action(user.as_owner(), **BY)
+    elif must_apply:
+        raise Missing
+
+
+def _erase_user(fact: Fact) -> None:
+    _restrict(partial(erasure.erase_user, replay_of=fact.details["erasure"]), fact)
+
+
+def _erase_session(fact: Fact) -> None:
+    with across_users():
+        rows = Session.objects.filter(id=fact.details["session"], **_same_row(fact))
+        session = rows.select_related("end_user__tenant").first()
+    if session:
+        erasure.erase_session(owners.of_row(session), session.id, replay_of=fact.details["erasure"], **BY)
+
+
+def _erase_tenant(fact: Fact) -> None:
+    if (tenant := Tenant.objects.filter(name=fact.tenant).first()) is None:
+        return
+    with across_users():
+        users = EndUser.objects.filter(tenant=tenant).select_related("tenant")
+        is_in_use = users.filter(created_at__gt=fact.at).exists()
+        earlier = list(users.filter(created_at__lte=fact.at)) if is_in_use else []
+    if not is_in_use:
+        erasure.erase_tenant(tenant, replay_of=fact.details["erasure"], **BY)
+        return
+    # The restored database has served while its ledger was down. Those who came since were not meant.
+    for user in earlier:
+        erasure.erase_user(user.as_owner(), replay_of=fact.details["erasure"], **BY)
+    for key in tenant.keys.filter(created_at__lte=fact.at):
+        keys.revoke(key, actor=ACTOR)
+
+
+def _delete(fact: Fact) -> None:
+    if (found := _user(fact)) is None:
+        return
+    with transaction_of(owner := found.as_owner()):
+        hidden = _hide(owners.lock(owner) or found, fact)
+    if hidden:
+        deletion.purge_session(owner, hidden.id)
+
+
+def _hide(user: EndUser, fact: Fact) -> Session | None:
+    owner, details = user.as_owner(), fact.details
+    if fact.action == "delete.session":
+        rows = Session.objects.of(owner).filter(
+            id=details["session"], uid=details["session_uid"], deleted_at=None
+        )
+        return deleting.session(user, session, actor=ACTOR) if (session := rows.first()) else None
+    turn: Turn | None = turns.by_id(owner, details["turn"])
+    if turn is None or turn.deleted_at or deleting.uid_of(turn) != details["turn_uid"]:
+        return None
+    if fact.action == "delete.response":
+        return deleting.response(user, turn, actor=ACTOR)
+    if item := Item.objects.of(owner).filter(id=details["item"], turn_id=turn.id, deleted=False).first():
+        deleting.item(user, turn, item, actor=ACTOR)
+    return None
+
+
+def _revoke_key(fact: Fact) -> None:
+    for key in ApiKey.objects.filter(prefix=fact.details["key"]):
+        keys.revoke(key, actor=ACTOR)
+
+
+def _change_role(fact: Fact) -> None:
+    accounts = get_user_model()
+    account = accounts._default_manager.filter(**{accounts.USERNAME_FIELD: fact.details["account"]}).first()
+    tenant = Tenant.objects.filter(name=fact.tenant).first()
+    if account is None or (fact.tenant and tenant is None):
+        return
+    if fact.action == "role.grant":  # It may have replaced a higher role.
+        roles.grant(account, fact.details["role"], tenant, actor=ACTOR)
+    elif grant := Grant.objects.filter(account=account, tenant=tenant).first():
+        roles.revoke(grant, actor=ACTOR)
+
+
+def _change_policy(fact: Fact) -> None:
+    values = {name: new for name, (_, new) in fact.details["changes"].items()}
+    policy.change(policy.create_tenant(fact.tenant, actor=ACTOR), values, **BY)
+
+
+REPLAYS: dict[str, Callable[[Fact], None]] = {
+    "approval.approved": partial(_decide, Status.APPROVED),
+    "approval.denied": partial(_decide, Status.DENIED),
+    "approval.answered": partial(_decide, Status.ANSWERED),
+    "approval.abandoned": partial(_decide, Status.UNKNOWN),
+    "approval.unknown": partial(_decide, Status.UNKNOWN),
+    "delete.session": _delete,
+    "delete.response": _delete,
+    "delete.item": _delete,
+    "erase.user": _erase_user,
+    "erase.session": _erase_session,
+    "erase.tenant": _erase_tenant,
+    "hold.place": partial(_restrict, holds.place, must_apply=True),
+    "hold.release": partial(_restrict, holds.release),
+    "user.suspend": partial(_restrict, partial(policy.suspend_user, suspended=True), must_apply=True),
+    "user.unsuspend": partial(_restrict, partial(policy.suspend_user, suspended=False)),
+    "key.revoke": _revoke_key,
+    "role.grant": _change_role,
+    "role.revoke": _change_role,
+    "policy.change": _change_policy,
+}

@@ -1,0 +1,105 @@
+"""What a tenant's `retention_days` gives up: idle sessions, and the memory of agents that a user has left."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.functions import Length
+
+from sessions_app import clock, clock_jumps
+from sessions_app.conf import conf
+from sessions_app.models import EndUser, Memory, Session, Tenant
+from sessions_app.scopes import Owner, across_users, transaction_of
+from sessions_app.stores import deletion, owners, sessions, turns
+
+
+def idle_sessions() -> list[QuerySet[Session]]:
+    """For each tenant. Needs `across_users()`."""
+    unheld = Session.objects.filter(deleted_at=None, end_user__held_since=None)
+    return [unheld.filter(tenant=tenant, active_at__lt=_idle_since(tenant)) for tenant in _tenants()]
+
+
+def expire_session(owner: Owner, session_id: int, *, dry_run: bool) -> bool:
+    """Hide it, unless its user has come back or been put under a hold meanwhile."""
+    with transaction_of(owner):
+        if (user := _locked_if_expiring(owner)) is None:
+            return False
+        idle = sessions.visible(owner).filter(id=session_id, active_at__lt=_idle_since(user.tenant))
+        if not idle.exists() or turns.unfinished(owner).filter(session_id=session_id).exists():
+            return False
+        if not dry_run:
+            deletion.hide_session(owner, session_id)
+    return True
+
+
+def forget_future_activity() -> None:
+    """A session that was stamped by a clock that ran ahead starts to age now."""
+    for tenant in _tenants():
+        with across_users(write=True):
+            ahead = Session.objects.filter(tenant=tenant, active_at__gt=clock.now() + clock.TOLERANCE)
+            ahead.update(active_at=clock.now())
+
+
+def expire_memories(*, dry_run: bool) -> Iterator[tuple[int, int]]:
+    """Delete idle memory. Yields the count and the size of each batch."""
+    for tenant in _tenants():
+        for owner in _with_idle_memory(tenant):
+            after = 0
+            while batch := _expire_batch(owner, after, dry_run):
+                yield len(batch), sum(batch.values())
+                after = max(batch)
+                if len(batch) == conf().batch_size:
+                    deletion.pause_between_batches()
+
+
+def _with_idle_memory(tenant: Tenant) -> Iterator[Owner]:
+    after = 0
+    while True:
+        with across_users():
+            users = EndUser.objects.filter(tenant=tenant, id__gt=after).order_by("id")
+            if not (ids := list(users.values_list("id", flat=True)[: conf().batch_size])):
+                return
+            idle = _idle(Memory.objects.filter(end_user_id__in=ids), Session.objects.all(), tenant)
+            found = list(EndUser.objects.filter(id__in=idle.values("end_user_id")).select_related("tenant"))
+        yield from (user.as_owner() for user in found)
+        after = ids[-1]
+
+
+def _expire_batch(owner: Owner, after: int, dry_run: bool) -> dict[int, int]:
+    with transaction_of(owner):
+        user = _locked_if_expiring(owner)
+        if user is None or turns.unfinished(owner).exists():
+            return {}
+        idle = _idle(Memory.objects.of(owner), Session.objects.of(owner), user.tenant).filter(id__gt=after)
+        batch = dict(idle.order_by("id").values_list("id", Length("entry"))[: conf().batch_size])
+        if not dry_run:
+            Memory.objects.of(owner).filter(id__in=batch).delete()
+    return batch
+
+
+def _idle(memories: QuerySet[Memory], their_sessions: QuerySet[Session], tenant: Tenant) -> QuerySet[Memory]:
+    """An agent may only read its memory, so all of it stays while the user still talks to that agent."""
+    since, future = _idle_since(tenant), clock.now() + clock.TOLERANCE
+    active = their_sessions.filter(
+        end_user_id=OuterRef("end_user_id"),
+        kind__in=Session.Kind,
+        active_at__gte=since,
+        agent=OuterRef("agent"),
+    )
+    old = memories.filter(~Q(updated_at__range=(since, future)), ~Exists(active))
+    return old.exclude(end_user__deleted_active_at__range=(since, future))
+
+
+def _locked_if_expiring(owner: Owner) -> EndUser | None:
+    user = owners.lock(owner)
+    if user is None or user.held_since or not user.tenant.retention_days:
+        return None
+    return None if clock_jumps.is_doubted() else user  # It may have jumped since the run began.
+
+
+def _tenants() -> QuerySet[Tenant]:
+    return Tenant.objects.exclude(retention_days=None)
+
+
+def _idle_since(tenant: Tenant) -> datetime:
+    return clock.now() - timedelta(days=min(tenant.retention_days or 0, 365_000))

@@ -1,0 +1,31 @@
+"""Lets one process at a time migrate a database. The others wait."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from agenthost.processes import setting_up
+
+_LOCK = 0x61686D696772  # "ahmigr"
+_is_held: ContextVar[bool] = ContextVar("agenthost_migrating", default=False)
+
+
+@contextmanager
+def migrating(alias: str = DEFAULT_DB_ALIAS) -> Iterator[None]:
+    database = connections[alias]
+    with ExitStack() as stack:
+        if _is_held.get():
+            pass
+        elif database.vendor == "postgresql":
+            # In a transaction of a second connection, since a pooler does not keep a session's locks apart.
+            cursor = stack.enter_context(closing(connections.create_connection(alias))).cursor()
+            cursor.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            for limit in ("idle_in_transaction_session_timeout", "lock_timeout", "statement_timeout"):
+                cursor.execute(f"SET LOCAL {limit} = 0")
+            cursor.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
+        elif database.vendor == "sqlite" and not database.is_in_memory_db():  # type: ignore[attr-defined]
+            stack.enter_context(setting_up(database.settings_dict["NAME"]))
+        stack.callback(_is_held.reset, _is_held.set(True))
+        yield

@@ -1,0 +1,54 @@
+"""What a user deletes. Each deletion is audited, so that the ledger can repeat it after a restore.
+
+Each function needs the user's lock. A session that is returned is hidden, and now has to be purged.
+"""
+
+import hashlib
+from typing import Any
+
+from agenthost.runtime import commit, rewinding, stored
+from sessions_app import audit
+from sessions_app.models import EndUser, Item, Session, Turn
+from sessions_app.stores import deletion
+
+
+def session(user: EndUser, row: Session, *, actor: str = audit.END_USER) -> Session:
+    _hide(user, row)
+    _record("delete.session", user, actor, session=row.id, session_uid=row.uid)
+    return row
+
+
+def response(user: EndUser, turn: Turn, *, actor: str = audit.END_USER) -> Session | None:
+    """The last response of a chain takes its session with it."""
+    owner = user.as_owner()
+    commit.cancel_running(owner, id=turn.id)
+    deletion.hide_turn(owner, turn)
+    others = Turn.objects.of(owner).filter(session_id=turn.session_id, stored=True, deleted_at=None)
+    if remains := turn.session.kind == Session.Kind.CONVERSATION or others.exists():
+        rewinding.after_deletion(user, turn.session_id, turn.id)
+    else:
+        _hide(user, turn.session)
+    _record("delete.response", user, actor, session=turn.session_id, turn=turn.id, turn_uid=uid_of(turn))
+    return None if remains else turn.session
+
+
+def item(user: EndUser, turn: Turn, row: Item, *, actor: str = audit.END_USER) -> None:
+    deletion.hide_item(user.as_owner(), row, stored.item(user.as_owner(), row))
+    rewinding.after_deletion(user, turn.session_id, turn.id)
+    _record(
+        "delete.item", user, actor, session=turn.session_id, turn=turn.id, turn_uid=uid_of(turn), item=row.id
+    )
+
+
+def uid_of(turn: Turn) -> str:
+    """Row ids are used again after a restore, and a response's id must not outlast its user."""
+    return hashlib.sha256(turn.response_id.encode()).hexdigest()[:32]
+
+
+def _hide(user: EndUser, row: Session) -> None:
+    commit.cancel_running(user.as_owner(), session_id=row.id)
+    deletion.hide_session(user.as_owner(), row.id)
+
+
+def _record(action: str, user: EndUser, actor: str, **details: Any) -> None:
+    audit.record(action, actor=actor, tenant=user.tenant.name, subject=user.id, **details)

@@ -1,0 +1,49 @@
+"""The time, by the database's clock, so that a host whose own is wrong can harm no lease, window or age.
+
+SQLite has no clock but its machine's. sessions_app/clock_jumps.py notices when either kind jumps.
+"""
+
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+
+from django.conf import settings
+
+from sessions_app import driver
+
+READING = "date_part('epoch', clock_timestamp())"
+# How far a clock may move before that counts as a jump, and a stored time as one in the future.
+TOLERANCE = timedelta(hours=1)
+
+# Each thread keeps its own reading, since one that another thread noted late would turn time back.
+_thread = threading.local()
+_last_offset = 0.0
+# The latest time that is known to have come.
+trusted: datetime | None = None
+
+
+def note(reading: float) -> None:
+    """Take the result of READING, which each scoped transaction gets with its first statement."""
+    global _last_offset
+    _thread.read_at = time.time()
+    _thread.offset = _last_offset = reading - _thread.read_at
+
+
+def now() -> datetime:
+    seconds = time.time()
+    if driver.is_postgresql():
+        if not 0 <= seconds - getattr(_thread, "read_at", 0) < 1:
+            note(driver.run(f"SELECT {READING}")[0][0])
+            seconds = _thread.read_at
+        seconds += _thread.offset
+    return datetime.fromtimestamp(seconds, UTC if settings.USE_TZ else None)
+
+
+def activity() -> datetime:
+    """`now`, for a time that retention counts from. A clock that was set back must not make data look old."""
+    return max(now(), trusted) if trusted else now()
+
+
+def estimate() -> float:
+    """Seconds since 1970 with no query, for the event loop. Nothing may be decided by it."""
+    return time.time() + _last_offset

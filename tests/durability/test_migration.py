@@ -1,0 +1,136 @@
+"""`migrate` encrypts what 1.0.0 stored, whatever happens to it meanwhile."""
+
+import gzip
+import json
+import re
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import psycopg
+import pytest
+from django.db import connection
+
+from tests.durability.looking import in_the_clear
+from tests.release import backups
+from tests.release.conftest import cluster  # noqa: F401
+from tests.release.record import STORED, environment
+from tests.support.processes import ROOT
+from tests.transfer.sites import everything, query, refused, succeeded
+
+pytestmark = pytest.mark.e2e
+# Something from each kind of content in the stored release.
+CONTENT = [
+    b"input_text",
+    b"output_text",
+    b"response.completed",
+    b'"count"',
+    b"padding",
+    b"amount",
+    b'["last"',
+    b"completed_at",
+]
+# Dies in its Nth batch, after the rows are written and before they are committed.
+KILLED = """
+import os, sys, django
+from importlib import import_module
+from django.core.management import call_command
+django.setup()
+conversion = import_module("checkpoints_app.migrations.0004_encrypt_content")
+conversion.BATCH_ROWS, update, left = 5, conversion.update, iter(range(int(sys.argv[1])))
+conversion.update = lambda *given: (update(*given), next(left, None) is None and os._exit(9))
+call_command("migrate")
+"""
+
+
+@pytest.fixture
+def old(deployment, cluster, tmp_path):  # noqa: F811
+    """A host on 1.0.0's database."""
+    stored = STORED / "1.0.0" / connection.vendor
+    (tmp_path / "backup").write_bytes(gzip.decompress(stored.with_suffix(".gz").read_bytes()))
+    deployment.url = backups.new_database(cluster, tmp_path)
+    backups.restore(cluster, tmp_path / "backup", deployment.url)
+    deployment.env |= environment(deployment.url, "unused", tmp_path / "ledger") | {
+        "AGENTHOST_AGENTS": "agenthost.demo"
+    }
+    deployment.known = json.loads(stored.with_suffix(".json").read_text())
+    return deployment
+
+
+def on_disk(url, postgres):
+    """The files of the database's tables. On SQLite, with its log."""
+    if postgres is None:
+        file = Path(url.removeprefix("sqlite:///"))
+        return b"".join(one.read_bytes() for one in file.parent.glob(f"{file.name}*"))
+    postgres.sql("CHECKPOINT")
+    [(oid,)] = query(url, "SELECT oid FROM pg_database WHERE datname = current_database()")
+    return b"".join(one.read_bytes() for one in (postgres.folder / f"data/base/{oid}").iterdir())
+
+
+def test_two_runs_at_once_after_a_killed_one_leave_nothing_in_the_clear(old, cluster):  # noqa: F811
+    if cluster:  # Its statistics then hold samples of the content.
+        query(old.url, "ANALYZE")
+    counts = {
+        name: len(found) for name, found in everything(old.url).items() if name.startswith(("sess", "check"))
+    }
+    assert in_the_clear(CONTENT, on_disk(old.url, cluster)) == CONTENT
+    env = old.env | {"DJANGO_SETTINGS_MODULE": "agenthost.settings"}
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", KILLED, "11"], env=env, cwd=ROOT, capture_output=True
+        ).returncode
+        == 9
+    )
+    assert "agenthost migrate" in refused(old.run("keys", "list"))
+    with pytest.raises((sqlite3.OperationalError, psycopg.errors.UndefinedColumn)):
+        query(old.url, "UPDATE sessions_app_item SET body = body")  # As a process of 1.0.0 would.
+
+    both = [old.start("migrate") for _ in range(2)]
+
+    assert [process.popen.wait(100) for process in both] == [0, 0], [process.log for process in both]
+    assert sorted(bool(re.search(r"Encrypted \d+ of \d+ items", one.log)) for one in both) == [False, True]
+    assert in_the_clear(CONTENT, on_disk(old.url, cluster)) == []
+    assert {name: len(found) for name, found in everything(old.url).items() if name in counts} == counts
+    server = old.serve()
+    for response in old.known["responses"].values():
+        assert (
+            server.user("alice", key=old.known["key"]).get(f"/responses/{response['id']}").items()
+            >= response.items()
+        )
+    # The erased user had the highest id, and the audit log still names it.
+    server.user("newcomer", key=old.known["key"]).say()
+    assert query(old.url, "SELECT id FROM sessions_app_enduser WHERE user_id = 'newcomer'")[0][0] > 3
+
+
+def test_only_migrate_and_serve_convert_and_never_with_the_wrong_secret(old):
+    before = everything(old.url)
+
+    assert "AGENTHOST_SECRET_KEY" in refused(old.run("migrate", AGENTHOST_SECRET_KEY="another" * 9))
+    for command in (["keys", "list"], ["prune"]):
+        assert "agenthost migrate" in refused(old.run(*command))
+
+    assert everything(old.url) == before
+
+
+def test_a_value_that_was_altered_under_the_old_seal_does_not_become_authentic(old):
+    remembered = old.known["responses"]["remember c"]
+    [(row_id, payload)] = query(
+        old.url,
+        "SELECT c.id, payload FROM checkpoints_app_checkpoint c JOIN sessions_app_turn t ON t.id = turn_id"
+        " WHERE response_id = %s",
+        remembered["id"],
+    )
+    query(
+        old.url,
+        "UPDATE checkpoints_app_checkpoint SET payload = %s WHERE id = %s",
+        payload[:10] + b"?" + payload[11:],
+        row_id,
+    )
+
+    assert "1 values had been altered" in old.run("migrate").stderr
+
+    assert "was altered" in refused(
+        old.run("export", "--tenant", "acme", "--user", "alice", "--out", old.folder / "zip")
+    )
+    succeeded(old.run("export", "--tenant", "acme", "--user", "held", "--out", old.folder / "zip"))
