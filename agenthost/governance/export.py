@@ -34,25 +34,24 @@ def export_user(owner: Owner, *, actor: str, reason: str = "") -> Iterator[bytes
     with transaction_of(owner):
         locked_user(owner)
         audit.record("export", actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason)
+    records = export_records.Records(owner)
     try:
         with ExitStack() as stack:
             file = stack.enter_context(tempfile.TemporaryFile())
             with snapshot():
-                chunks = (
-                    codec.encode(owner, "export", one, compress=False)
-                    for one in _zipped(_members(_whole_user(owner)))
-                )
-                sizes = [file.write(chunk) for chunk in chunks]
+                chunks = _zipped(_members(_whole_user(owner), records))
+                sizes = [file.write(codec.encode(owner, "export", chunk, compress=False)) for chunk in chunks]
+            if records.unreadable:
+                refusals.append_mismatch(owner)
             file.seek(0)
             return _read_back(owner, file, sizes, stack.pop_all())
+    except OSError as error:
+        message = f"The export cannot be written to a temporary file: {error.strerror}."
+        raise Refused(503, "no_room", message) from None
     except codec.Tampered:
         refusals.append_mismatch(owner)
         raise Refused(
-            409, "content_altered", "Some of this user's stored content was altered, and is unreadable."
-        ) from None
-    except OSError as error:
-        raise Refused(
-            503, "no_room", f"The export cannot be written to a temporary file: {error.strerror}."
+            409, "key_altered", "This user's key was altered, so nothing of theirs opens."
         ) from None
 
 
@@ -70,16 +69,21 @@ def _read_back(owner: Owner, file: IO[bytes], sizes: list[int], closing: ExitSta
             yield codec.decode(owner, "export", file.read(size))
 
 
-def _members(user: EndUser) -> Iterator[Member]:
+def _members(user: EndUser, records: export_records.Records) -> Iterator[Member]:
     owner = user.as_owner()
     about = {"format": FORMAT, "exported_at": clock.now(), **export_records.user(user)}
     yield "user.json", _json(about)
     taken: set[str] = set()
-    for session, record in export_records.sessions(owner):
+    for session, record in records.sessions():
         yield _session_name(owner, session, taken), _json(record)
-    for agent, entries in export_records.memories(owner):
+    for agent, entries in records.memories():
         yield f"{_folder(owner, agent)}/memory.json", _json(entries)
     yield "audit.jsonl", audit_log.json_lines(AuditEntry.objects.filter(subject=owner.id))
+    if records.unreadable:
+        yield (
+            "UNREADABLE.txt",
+            [b"%d values were altered in the database, and are left out.\n" % records.unreadable],
+        )
 
 
 def _session_name(owner: Owner, session: Session, taken: set[str]) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ from sessions_app.scopes import Owner
 from sessions_app.stores import memory
 
 Record = dict[str, Any]
+UNREADABLE = {"unreadable": True}
 
 
 def user(row: EndUser) -> Record:
@@ -40,110 +41,127 @@ def user(row: EndUser) -> Record:
     }
 
 
-def sessions(owner: Owner) -> Iterator[tuple[Session, Record]]:
-    """Each session, hidden ones included, with its turns and all that hangs on them."""
-    turns = Scan(Turn.objects.of(owner), "session_id")
-    replaced = Scan(FormerMetadata.objects.of(owner), "session_id")
-    items, approvals, checkpoints, events = (
-        Scan[Any](model.objects.of(owner), "turn__session_id", "turn_id")
-        for model in (Item, Approval, Checkpoint, EventBatch)
-    )
+class Records:
+    """One owner's. A value that was altered in the database is replaced by UNREADABLE, and counted."""
 
-    def turns_of(session: Session, newest: int | None) -> Iterator[Record]:
-        for turn in turns.under(session.id):
-            key = (session.id, turn.id)
-            yield {
-                **_turn(owner, turn),
-                "items": map(partial(_item, owner), items.under(*key)),
-                "approvals": map(partial(_approval, owner), approvals.under(*key)),
-                "checkpoints": map(partial(_checkpoint, owner, session, newest), checkpoints.under(*key)),
-                "events": (_text(owner, batch, "frames") for batch in events.under(*key)),
+    def __init__(self, owner: Owner) -> None:
+        self.owner, self.unreadable = owner, 0
+
+    def sessions(self) -> Iterator[tuple[Session, Record]]:
+        """Each session, hidden ones included, with its turns and all that hangs on them."""
+        owner = self.owner
+        turns = Scan(Turn.objects.of(owner), "session_id")
+        replaced = Scan(FormerMetadata.objects.of(owner), "session_id")
+        items, approvals, checkpoints, events = (
+            Scan[Any](model.objects.of(owner), "turn__session_id", "turn_id")
+            for model in (Item, Approval, Checkpoint, EventBatch)
+        )
+
+        def turns_of(session: Session, newest: int | None) -> Iterator[Record]:
+            for turn in turns.under(session.id):
+                key = (session.id, turn.id)
+                yield {
+                    **self._turn(turn),
+                    "items": map(self._item, items.under(*key)),
+                    "approvals": map(self._approval, approvals.under(*key)),
+                    "checkpoints": map(partial(self._checkpoint, newest), checkpoints.under(*key)),
+                    "events": (self._read(_text, batch, "frames") for batch in events.under(*key)),
+                }
+
+        saved = Checkpoint.objects.of(owner).filter(session_id=OuterRef("id")).exclude(codec=STATE)
+        rows = Session.objects.of(owner).annotate(
+            newest=Subquery(saved.order_by("-position").values("position")[:1])
+        )
+        for session in Scan(rows).under():
+            record = {
+                "address": session.address(owner.user_id),
+                **_columns(session, "id", "agent", "kind", "key", "created_at", "active_at", "deleted_at"),
+                "metadata": self._read(stored.field, session, "metadata"),
+                "former_metadata": map(self._former_metadata, replaced.under(session.id)),
+                "head": session.head_id,
+                "turns": turns_of(session, session.newest),  # type: ignore[attr-defined]
             }
+            yield session, record
 
-    saved = (
-        Checkpoint.objects.of(owner)
-        .filter(session_id=OuterRef("id"))
-        .exclude(codec=STATE)
-        .order_by("-position")
-    )
-    rows = Session.objects.of(owner).annotate(newest=Subquery(saved.values("position")[:1]))
-    for session in Scan(rows).under():
-        record = {
-            "address": session.address(owner.user_id),
-            **_columns(session, "id", "agent", "kind", "key", "created_at", "active_at", "deleted_at"),
-            "metadata": stored.field(owner, session, "metadata"),
-            "former_metadata": map(partial(_former_metadata, owner), replaced.under(session.id)),
-            "head": session.head_id,
-            "turns": turns_of(session, session.newest),  # type: ignore[attr-defined]
+    def memories(self) -> Iterator[tuple[str, Iterator[Record]]]:
+        """Each agent that remembers something, with its entries."""
+        rows = Memory.objects.of(self.owner)
+        for agent in list(rows.order_by("agent").values_list("agent", flat=True).distinct()):
+            yield agent, map(self._memory, Scan(rows.filter(agent=agent)).under())
+
+    def _read(self, read: Callable[..., Any], *where: Any) -> Any:
+        try:
+            return read(self.owner, *where)
+        except codec.Tampered:
+            self.unreadable += 1
+            return UNREADABLE
+
+    def _former_metadata(self, row: FormerMetadata) -> Record:
+        return {"metadata": self._read(_json, row, "metadata"), "replaced_at": row.replaced_at}
+
+    def _turn(self, row: Turn) -> Record:
+        return {
+            **_columns(row, "id", "response_id", "status", "ran", "stored", "background", "kept", "expired"),
+            **_columns(row, "created_at", "finished_at", "deleted_at", "input_tokens", "output_tokens"),
+            **_columns(row, "stale_since", "notes"),
+            "parent": row.parent_id,
+            "call_id": row.call_id or None,
+            "request": self._read(stored.request, row),
+            "ending": self._read(stored.field, row, "ending"),
+            "exception": self._read(_text, row, "exception") or None,
+            "state": self._read(_state, row),
+            "checkpoint": row.checkpoint,
+            "handover": self._read(_json, row, "handover"),
         }
-        yield session, record
+
+    def _item(self, row: Item) -> Record:
+        return {
+            "id": row.public_id,
+            **_columns(row, "source", "deleted"),
+            "item": self._read(_json, row, "body"),
+        }
+
+    def _approval(self, row: Approval) -> Record:
+        return {
+            "id": row.public_id,
+            **_columns(row, "status", "created_at", "decided_at"),
+            "decided_by": row.decided_by_id,
+            **{name: self._read(_json, row, name) for name in ("item", "ref", "result")},
+        }
+
+    def _checkpoint(self, newest: int | None, row: Checkpoint) -> Record:
+        return {
+            **_columns(row, "position", "parent", "bases", "codec", "size", "created_at"),
+            "label": self._read(_text, row, "label"),
+            # Decoding every snapshot of a growing state would take quadratic space, so most stay differences.
+            **self._read(_difference if row.bases and row.position != newest else _snapshot, row),
+        }
+
+    def _memory(self, row: Memory) -> Record:
+        return {**self._read(_key_and_value, row), **_columns(row, "updated_at", "deleted_at")}
 
 
-def memories(owner: Owner) -> Iterator[tuple[str, Iterator[Record]]]:
-    """Each agent that remembers something, with its entries."""
-    rows = Memory.objects.of(owner)
-    agents = list(rows.order_by("agent").values_list("agent", flat=True).distinct())
-    for agent in agents:
-        yield agent, map(partial(_memory, owner), Scan(rows.filter(agent=agent)).under())
+def _difference(owner: Owner, row: Checkpoint) -> Record:
+    return {"encoding": "zstd-base64", "data": base64.b64encode(codec.read(owner, row, "payload")).decode()}
 
 
-def _former_metadata(owner: Owner, row: FormerMetadata) -> Record:
-    return {"metadata": _json(owner, row, "metadata"), "replaced_at": row.replaced_at}
-
-
-def _turn(owner: Owner, row: Turn) -> Record:
-    return {
-        **_columns(row, "id", "response_id", "status", "ran", "stored", "background", "kept", "expired"),
-        **_columns(row, "created_at", "finished_at", "deleted_at", "input_tokens", "output_tokens"),
-        **_columns(row, "stale_since", "notes"),
-        "parent": row.parent_id,
-        "call_id": row.call_id or None,
-        "request": stored.request(owner, row),
-        "ending": stored.field(owner, row, "ending"),
-        "exception": _text(owner, row, "exception") or None,
-        "state": Raw(states.as_json(owner, row) or b"null"),
-        "checkpoint": row.checkpoint,
-        "handover": _json(owner, row, "handover"),
-    }
-
-
-def _item(owner: Owner, row: Item) -> Record:
-    return {"id": row.public_id, **_columns(row, "source", "deleted"), "item": _json(owner, row, "body")}
-
-
-def _approval(owner: Owner, row: Approval) -> Record:
-    return {
-        "id": row.public_id,
-        **_columns(row, "status", "created_at", "decided_at"),
-        "decided_by": row.decided_by_id,
-        **{name: _json(owner, row, name) for name in ("item", "ref", "result")},
-    }
-
-
-def _checkpoint(owner: Owner, session: Session, newest: int | None, row: Checkpoint) -> Record:
-    """Decoding every snapshot of a growing state would take quadratic space, so most stay differences."""
-    record = _columns(row, "position", "parent", "bases", "codec", "size", "created_at")
-    record["label"] = _text(owner, row, "label")
-    if not row.bases or row.position == newest:
-        payload = store.load(owner, session.id, row.position)
-        return record | _snapshot(payload.data if payload else b"")
-    return record | {
-        "encoding": "zstd-base64",
-        "data": base64.b64encode(codec.read(owner, row, "payload")).decode(),
-    }
-
-
-def _snapshot(data: bytes) -> Record:
+def _snapshot(owner: Owner, row: Checkpoint) -> Record:
+    payload = store.load(owner, row.session_id, row.position)
+    data = payload.data if payload else b""
     try:
         return {"encoding": "utf-8", "data": data.decode()}
     except UnicodeDecodeError:
         return {"encoding": "base64", "data": base64.b64encode(data).decode()}
 
 
-def _memory(owner: Owner, row: Memory) -> Record:
+def _key_and_value(owner: Owner, row: Memory) -> Record:
     # Through json, since an agent's text may hold half a surrogate pair, which msgspec refuses.
     key, value = (Raw(json.dumps(part)) for part in memory.opened(owner, row))
-    return {"key": key, "value": value, **_columns(row, "updated_at", "deleted_at")}
+    return {"key": key, "value": value}
+
+
+def _state(owner: Owner, row: Turn) -> Raw:
+    return Raw(states.as_json(owner, row) or b"null")
 
 
 def _columns(row: Model, *names: str) -> Record:

@@ -66,7 +66,7 @@ def _from_database() -> list[Metric]:
         )
         running = unfinished.filter(status=Turn.Status.IN_PROGRESS).count()
     age = max((clock.now() - queued["since"]).total_seconds(), 0) if queued["since"] else 0
-    totals = ("checkpoints_deleted", "sessions_expired", "bytes_freed")
+    totals = ("checkpoints_deleted", "sessions_expired", "memories_expired", "bytes_freed")
     freed = PruneRun.objects.aggregate(*(Sum(total) for total in totals))
     last = PruneRun.objects.filter(finished_at__lte=clock.now(), refusal="").order_by("-started_at").first()
     working = workers.survey()

@@ -10,7 +10,7 @@ def test_a_probe_names_each_check_from_any_host_and_runs_and_writes_nothing(api)
     reply = httpx.get(f"{api.url}/readiness", headers={"host": "10.1.2.3"})
 
     names = {"database", "migrations", "secret", "workflow-checkpointing", "stored-output", "draining"}
-    assert (reply.status_code, set(reply.json()["checks"])) == (200, {*names, "workers"})
+    assert (reply.status_code, set(reply.json()["checks"])) == (200, {*names, "workers", "ledger"})
     assert (turns, everything_stored()) == ([], before)
 
 

@@ -12,6 +12,7 @@ BENCHMARKS = (
     "scale",
     "checkpoints",
     "langgraph_disk",
+    "encryption",
     "admin",
     "large_user",
 )

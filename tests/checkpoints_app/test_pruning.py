@@ -52,7 +52,12 @@ def test_middle_steps_go_and_each_run_records_what_it_freed(alice):
     dry, real = prune_now(dry_run=True), prune_now()
 
     assert positions() == [3, 5]
-    freed = {"checkpoints_deleted": 3, "sessions_expired": 0, "bytes_freed": sizes[1] + sizes[2] + sizes[4]}
+    freed = {
+        "checkpoints_deleted": 3,
+        "sessions_expired": 0,
+        "memories_expired": 0,
+        "bytes_freed": sizes[1] + sizes[2] + sizes[4],
+    }
     assert pruning.totals(dry) == pruning.totals(real) == pruning.totals(PruneRun.objects.get()) == freed
 
 
@@ -79,6 +84,7 @@ def test_a_run_costs_what_changed_and_not_what_is_stored(alice):
             assert prune_now().checkpoints_deleted == 2
         return len(queries)
 
+    prune_now()  # From now on the ledger has an entry to compare.
     few = statements_after_one_change()
     for _ in range(20):
         alice.say("3")

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import agenthost
 from agenthost.governance.erasure import erase_user
-from agenthost.governance.errors import Refused
 from sessions_app import codec
 from sessions_app.models import Approval, AuditEntry, EndUser, EventBatch, Item, Memory, Session, Turn
 from sessions_app.stores.deletion import user_data_models
@@ -215,7 +214,7 @@ def test_a_memory_given_to_another_agent_is_audited_although_the_agent_swallows_
     assert refusals_of("alice") == [MISMATCH]
 
 
-def test_altered_content_breaks_no_page_fails_the_export_and_can_be_erased(api):
+def test_altered_content_breaks_no_page_or_export_and_can_be_erased(api):
     gate, carol = gated(), leave_traces(api, "carol")
     api.user("carol").say("pay", model="hoarder")
     api.user("carol").say(model="gated", background=True)
@@ -230,7 +229,6 @@ def test_altered_content_breaks_no_page_fails_the_export_and_can_be_erased(api):
         pages.append(path_of("session", {"session_id": session.id}))
     assert [page for page in pages if "Altered in the database" not in words(admin.get(page))] == []
     assert refusals_of("carol") == [MISMATCH]
-    with pytest.raises(Refused, match="was altered"):
-        exported(carol)
+    assert "UNREADABLE.txt" in exported(carol)
     assert erase_user(carol, **BY).finished_at
     assert rows(Turn) == rows(Approval) == []

@@ -31,7 +31,7 @@ def sessions_in(members):
 
 @pytest.mark.parametrize("change_", ["a turn", "an erasure"])
 def test_what_happens_while_it_is_read_is_not_in_it(alice, owner, monkeypatch, change_):
-    whole, item, pending = sessions_in(exported(owner)), export_records._item, [change_]
+    whole, item, pending = sessions_in(exported(owner)), export_records.Records._item, [change_]
 
     def meanwhile():
         alice.say(conversation="c3") if pending.pop() == "a turn" else erase_user(owner, **BY)
@@ -43,7 +43,7 @@ def test_what_happens_while_it_is_read_is_not_in_it(alice, owner, monkeypatch, c
             thread.join()
         return item(*given)
 
-    monkeypatch.setattr(export_records, "_item", item_after_the_change)
+    monkeypatch.setattr(export_records.Records, "_item", item_after_the_change)
 
     assert sessions_in(exported(owner)) == whole
     assert not pending

@@ -13,6 +13,7 @@ import pytest
 from django.db import connection
 
 from tests.durability.looking import in_the_clear
+from tests.governance.people import unzipped
 from tests.release import backups
 from tests.release.conftest import cluster  # noqa: F401
 from tests.release.record import STORED, environment
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.e2e
 CONTENT = [
     b"input_text",
     b"output_text",
-    b"response.completed",
+    b"response.queued",
     b'"count"',
     b"padding",
     b"amount",
@@ -130,7 +131,5 @@ def test_a_value_that_was_altered_under_the_old_seal_does_not_become_authentic(o
 
     assert "1 values had been altered" in old.run("migrate").stderr
 
-    assert "was altered" in refused(
-        old.run("export", "--tenant", "acme", "--user", "alice", "--out", old.folder / "zip")
-    )
-    succeeded(old.run("export", "--tenant", "acme", "--user", "held", "--out", old.folder / "zip"))
+    succeeded(old.run("export", "--tenant", "acme", "--user", "alice", "--out", old.folder / "zip"))
+    assert unzipped((old.folder / "zip").read_bytes())["UNREADABLE.txt"].startswith("1 values")

@@ -36,11 +36,11 @@ def head(settings):
 def test_a_sound_log_verifies_against_any_earlier_head(head):
     newest = audit.record("note", actor="test")
 
-    assert audit_log.verify(head) == audit_log.Verdict(entries=6, head=f"6:{newest.mac}", problem="")
+    assert audit_log.verify(head) == audit_log.Verdict(entries=6, head=f"6:{newest.mac}", problem="", gaps=[])
 
 
 def test_an_empty_log_verifies():
-    assert audit_log.verify() == audit_log.Verdict(entries=0, head="", problem="")
+    assert audit_log.verify() == audit_log.Verdict(entries=0, head="", problem="", gaps=[])
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_the_log_holds_no_content_and_no_user_id(api):
     log = b"".join(audit_log.export(AuditEntry.objects.all(), actor="test"))
 
     assert [json.loads(line)["action"] for line in log.splitlines()] == [
-        "approval.approved", "export", "user.suspend", "prune", "audit.export"
+        "approval.approved", "approval.used", "export", "user.suspend", "prune", "audit.export"
     ]  # fmt: skip
     assert b"carol" not in log
 

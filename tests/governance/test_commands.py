@@ -31,7 +31,7 @@ def test_an_operator_holds_exports_erases_and_verifies(api, deployment, tmp_path
     assert (receipt["status"], receipt["deleted"]["turn"]) == ("completed", 5)
     assert not any(census(carol).values())
     assert deployment.run("audit", "verify").returncode == 0
-    assert actions()[2:] == [
+    assert actions()[3:] == [
         "hold.place",
         "erase.refused",
         "hold.release",

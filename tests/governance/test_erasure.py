@@ -273,7 +273,14 @@ def test_erasing_a_session_spares_the_users_others(api, small_batches):
 
     receipt = erase_session(carol, talk.id, **BY).receipt()
 
-    assert receipt["deleted"] == {"session": 1, "turn": 3, "item": 4, "checkpoint": 1, "former_metadata": 1}
+    assert receipt["deleted"] == {
+        "session": 1,
+        "turn": 3,
+        "item": 4,
+        "checkpoint": 1,
+        "former_metadata": 1,
+        "shared_prompt": 1,
+    }
     assert b"carol-input" not in everything_stored()
     assert (census(carol)["Turn"], census(carol)["Memory"]) == (2, 1)
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from django.apps import apps
-from django.db import connection, transaction
+from django.db import ProgrammingError, connection, transaction
 
 from agenthost.governance.erasure import erase_tenant, erase_user
 from sessions_app.models import EndUser, UserData
@@ -94,7 +94,9 @@ def test_row_security_covers_every_model(api, carol):
 
     leave_traces(api, "dave")
 
-    assert not any(visible().values())
+    for model in models_with_user_data():
+        with pytest.raises(ProgrammingError, match="row-level security"), connection.cursor() as cursor:
+            cursor.execute(f"SELECT count(*) FROM {model._meta.db_table}")
     with transaction_of(carol):
         seen = visible()
     assert seen == census(carol)

@@ -12,9 +12,10 @@ from agenthost.governance import holds
 from agenthost.governance.export import export_user
 from checkpoints_app.models import Checkpoint
 from sessions_app import compression
-from sessions_app.models import AuditEntry, EndUser, Item, Session, Turn
+from sessions_app.models import AuditEntry, EndUser, Session, Turn
 from sessions_app.scopes import across_users
-from tests.governance.people import BY, exported, leave_traces, owner_of, unzipped
+from sessions_app.stores import turns
+from tests.governance.people import BY, actions, exported, leave_traces, owner_of, unzipped
 from tests.support import agents
 from tests.support.client import ok
 from tests.support.database import change, rows
@@ -45,6 +46,7 @@ def test_the_layout_follows_the_partition_address(api):
     assert (talk["address"], said(talk)) == (f"{folder}/c-talk", ["carol-input", "fail", "carol-posted"])
     assert [json.loads(line)["action"] for line in members["audit.jsonl"].splitlines()] == [
         "approval.approved",
+        "approval.used",
         "export",
     ]
 
@@ -133,9 +135,10 @@ def test_a_damaged_checkpoint_does_not_stop_an_export(api):
     carol = leave_traces(api, "carol")
     change(Checkpoint, {"payload": b"x" * 50})
 
-    turns = exported(carol)["a-hoarder/u-carol/c-talk.json"]["turns"]
+    members = exported(carol)
 
-    assert base64.b64decode(turns[0]["checkpoints"][0]["data"]) == b"x" * 14
+    assert members["a-hoarder/u-carol/c-talk.json"]["turns"][0]["checkpoints"][0]["unreadable"]
+    assert members["UNREADABLE.txt"].startswith("3 values") and actions()[-1] == "identity.refused"
 
 
 def test_half_a_surrogate_pair_from_an_agent_is_exported(alice):
@@ -157,8 +160,8 @@ def test_large_items_are_never_in_memory_together(alice):
     alice.say()
     [user], [turn] = rows(EndUser), rows(Turn)
     with across_users(write=True):
-        for _ in range(40):
-            Item.objects.create(end_user=user, turn=turn, body=b'"%b"' % base64.b64encode(os.urandom(2**19)))
+        bodies = [(f"n{number}", b'"%b"' % base64.b64encode(os.urandom(2**19))) for number in range(40)]
+        turns.add_items(user.as_owner(), turn, "client", bodies)
 
     tracemalloc.start()
     try:

@@ -51,7 +51,7 @@ def test_placing_or_releasing_twice_changes_nothing(held):
     assert holds.release(held, **BY)
     assert not holds.release(held, **BY)
 
-    assert actions()[1:] == ["hold.place", "hold.release"]
+    assert actions()[2:] == ["hold.place", "hold.release"]
 
 
 @pytest.mark.parametrize("scope", ["user", "tenant"])

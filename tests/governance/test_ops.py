@@ -87,6 +87,7 @@ def test_a_hold_refuses_erasure_and_each_step_is_in_the_audit_log(api, operator)
     about_her = ok(ops.get("/audit", params={"user": "carol"}))["data"]
     assert [entry["action"] for entry in about_her] == [
         "approval.approved",
+        "approval.used",
         "hold.place",
         "erase.refused",
         "hold.release",
@@ -128,15 +129,16 @@ def test_a_slash_in_a_user_id_cannot_choose_another_route(api, operator):
     assert ok(ops.get("/users/carol"))["held_since"]
 
 
-def test_an_export_is_sent_while_it_is_being_made(api, operator, monkeypatch):
+def test_an_export_is_sent_while_it_is_being_read(api, operator, monkeypatch):
     leave_traces(api, "carol")
     first_arrived = threading.Event()
 
-    def slow_zip(_):
+    def slow_file(*given):
+        given[-1].close()
         yield b"first"
         yield b"second" if first_arrived.wait(30) else b"held back"
 
-    monkeypatch.setattr(export, "_zipped", slow_zip)
+    monkeypatch.setattr(export, "_read_back", slow_file)
     with operator().stream("GET", "/users/carol/export") as reply:
         chunks = reply.iter_bytes()
         assert next(chunks) == b"first"

@@ -183,7 +183,7 @@ def test_an_old_sqlite_is_named(api, monkeypatch, caplog):
     agents.recall()
     wrapper = type(connections["default"])
     monkeypatch.setattr(wrapper, "get_database_version", lambda _: (3, 34, 1))
-    assert "SQLite is 3.34.1, and must be 3.35 or later" in complaint(api)
+    assert "SQLite is 3.34.1, and must be 3.37 or later" in complaint(api)
     assert "SQLite is 3.34.1" in caplog.text
     # What a turn meets there, which must not be taken for a server that does not answer.
     assert "SQLite is 3.34.1" in str(outages.unavailable(OperationalError('near "RETURNING": syntax error')))

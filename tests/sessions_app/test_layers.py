@@ -127,7 +127,7 @@ def owners_in(table):
 @pytest.mark.parametrize("model", [*USER_DATA, EndUser])
 def test_a_raw_query_sees_only_the_current_callers_rows(alice, bob, model):
     for caller in (alice, bob):
-        caller.wait(caller.say(background=True, conversation="c"))
+        caller.wait(caller.say(background=True, conversation="c", instructions="long " * 500))
         holds.place(owner(caller.headers["x-agent-user-id"]), actor="test", reason="Case")
         caller.http.post("/conversations/c", json={"metadata": {"new": "value"}})
     table, her, him = model._meta.db_table, owner("alice"), owner("bob")
@@ -136,7 +136,8 @@ def test_a_raw_query_sees_only_the_current_callers_rows(alice, bob, model):
         assert owners_in(table) == {her.id}
     with across_users():
         assert owners_in(table) == {her.id, him.id}
-    assert owners_in(table) == set()
+    with pytest.raises(ProgrammingError, match="does not say whose"):
+        owners_in(table)
     with transaction_of(him):
         with across_users():
             pass
@@ -153,8 +154,9 @@ def test_a_row_cannot_be_written_for_someone_else(both):
 @pytest.mark.postgresql_only
 async def test_a_shared_connection_remembers_no_caller(both):
     for _ in range(10):
-        assert await db.write(owners_in, Turn._meta.db_table) == set()
-        assert await db.read(owners_in, Turn._meta.db_table) == set()
+        for run in (db.write, db.read):
+            with pytest.raises(ProgrammingError, match="does not say whose"):
+                await run(owners_in, Turn._meta.db_table)
 
 
 def test_the_escape_ends_with_its_block():

@@ -8,7 +8,7 @@ from agenthost.governance import pruning
 from agenthost.runtime import refusals
 from checkpoints_app import store as checkpoints
 from checkpoints_app.models import Checkpoint
-from sessions_app import budget, clock, codec, driver, keyring
+from sessions_app import budget, clock_jumps, codec, driver, keyring
 from sessions_app.models import DEFAULT_TENANT, ClockMark, EncryptedField, EndUser, Tenant
 from sessions_app.scopes import across_users, snapshot
 from sessions_app.stores import keys
@@ -25,7 +25,7 @@ def empty_database():
             cursor.execute(f"DELETE FROM {table}")
         Tenant.objects.create(name=DEFAULT_TENANT)
         keyring.create_first_key()  # A new one, so the ledger takes this for another database.
-    clock.trusted = None
+    clock_jumps.check()
     refusals.forget()
     budget.forget()
 

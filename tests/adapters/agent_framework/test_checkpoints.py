@@ -167,7 +167,7 @@ def lose_the_lease(api):
     from agenthost.runtime import leases, supervisor
 
     change(Turn, {"lease_expires_at": timezone.now()}, status="in_progress")
-    for owner, turn_id, _ in leases.overdue():
+    for owner, turn_id, _ in leases.Reaper().overdue():
         api.call(db.write(leases.reap, owner, turn_id))
     api.loop.call_soon_threadsafe(lambda: supervisor.supervisor().nudge())
 

@@ -18,6 +18,8 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
         "transaction_mode": "IMMEDIATE",
         "init_command": "PRAGMA journal_mode=WAL",
     }
+else:
+    AGENTHOST_LEDGER_URL = os.environ["AGENTHOST_LEDGER_URL"]
 
 INSTALLED_APPS = [
     "tests.mounting.shop",
