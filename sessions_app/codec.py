@@ -25,6 +25,7 @@ Bytes = bytes | memoryview
 PLAIN, COMPRESSED = b"\x01", b"\x02"
 # A smaller value would gain little, and each call of zstd gives up the GIL.
 COMPRESS_FROM = 1024
+_PLAIN_BYTE = PLAIN[0]
 _OVERHEAD = 1 + 12 + 16
 
 
@@ -53,16 +54,17 @@ def decode(owner: Owner, place: str, value: Bytes) -> bytes:
 
 def decode_joined(owner: Owner, values: Bytes, places: Iterable[tuple[bytes, int]]) -> list[bytes]:
     """Decode values that follow one another, given the place and length of each."""
-    decrypt, view, start, found = _keys_of(owner).cipher.decrypt, memoryview(values), 0, []
+    # Slicing a view costs more than copying a small value.
+    data = bytes(values) if len(values) < 2**21 else memoryview(values)
+    decrypt, end, found = _keys_of(owner).cipher.decrypt, 0, []
     try:
         for place, length in places:
-            if view[start] == PLAIN[0]:
-                found.append(decrypt(view[start + 1 : start + 13], view[start + 13 : start + length], place))
+            start, end = end, end + length
+            if data[start] == _PLAIN_BYTE:
+                found.append(decrypt(data[start + 1 : start + 13], data[start + 13 : end], place))
             else:
-                header, nonce = view[start : start + 5], view[start + 5 : start + 17]
-                smaller = decrypt(nonce, view[start + 17 : start + length], place + header)
-                found.append(compression.decompress(smaller))
-            start += length
+                header, nonce = data[start : start + 5], data[start + 5 : start + 17]
+                found.append(compression.decompress(decrypt(nonce, data[start + 17 : end], place + header)))
     except (InvalidTag, IndexError, ValueError):
         raise Tampered from None
     return found

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 
 import psycopg
 from django.db import connection, transaction
@@ -53,8 +54,13 @@ def enter(owner: Owner) -> None:
 
 def transaction_settings() -> str:
     """SQL that limits how long this transaction may idle and wait for locks, and has its commit flushed."""
-    limits = {"idle_in_transaction_session_timeout": max(int(conf().lease_seconds * 1000 / 3), 1000)}
-    if patience := lock_milliseconds.get():
+    return _settings(conf().lease_seconds, lock_milliseconds.get())
+
+
+@cache
+def _settings(lease_seconds: float, patience: int) -> str:
+    limits = {"idle_in_transaction_session_timeout": max(int(lease_seconds * 1000 / 3), 1000)}
+    if patience:
         limits["lock_timeout"] = patience
     flushed = (
         "CASE current_setting('synchronous_commit') WHEN 'off'"

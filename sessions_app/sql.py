@@ -35,7 +35,10 @@ def has_key(tenant: str) -> bool:
 
 
 def user_named(tenant: str, user_id: str, *, lock: bool) -> EndUser | None:
-    return _one_with(EndUser, "tenant", Tenant, "b.name = %s AND a.user_id = %s", tenant, user_id, lock=lock)
+    """The transaction enters the user that this finds, as with `scopes.enter`."""
+    entering = ", set_config('agenthost.end_user', a.id::text, true)" if driver.is_postgresql() else ""
+    where = "b.name = %s AND a.user_id = %s"
+    return _one_with(EndUser, "tenant", Tenant, where, tenant, user_id, lock=lock, also=entering)
 
 
 def locked_user(owner: Owner) -> EndUser | None:
@@ -95,9 +98,9 @@ def history(owner: Owner, tip_id: int) -> tuple[bytes, Iterable[tuple[bytes, int
     )
     if driver.is_postgresql():
         joined = (
-            "SELECT string_agg(body, '' ORDER BY i.id), string_agg(about, ' ' ORDER BY i.id) FROM branch,"
+            "SELECT string_agg(body, ''), string_agg(about, ' ') FROM (SELECT i.* FROM branch,"
             f" LATERAL (SELECT id, {columns} FROM sessions_app_item"
-            " WHERE turn_id = branch.id AND NOT deleted OFFSET 0) i WHERE kept"
+            " WHERE turn_id = branch.id AND NOT deleted OFFSET 0) i WHERE kept ORDER BY i.id) ordered"
         )
     else:  # SQLite joins in the order written, and keeps the order of a subquery that feeds an aggregate.
         # Only the ids are sorted, since a sort of long bodies spills to a temporary file.
@@ -334,11 +337,17 @@ def _branch() -> str:
 
 
 def _one_with(
-    model: type[Row], link: str, linked: type[models.Model], where: str, *parameters: Any, lock: bool = False
+    model: type[Row],
+    link: str,
+    linked: type[models.Model],
+    where: str,
+    *parameters: Any,
+    lock: bool = False,
+    also: str = "",
 ) -> Row | None:
     """One row of `model`, called `a` in `where`, with the row that `link` points at, called `b`."""
     found = driver.run(
-        f"SELECT {_columns(model, 'a')}, {_columns(linked, 'b')} FROM {model._meta.db_table} a"
+        f"SELECT {_columns(model, 'a')}, {_columns(linked, 'b')}{also} FROM {model._meta.db_table} a"
         f" JOIN {linked._meta.db_table} b ON b.id = a.{link}_id WHERE {where}"
         + (" FOR NO KEY UPDATE OF a" if lock and driver.is_postgresql() else ""),
         *parameters,
@@ -347,7 +356,7 @@ def _one_with(
         return None
     width = len(_fields(model))
     row = _instance(model, found[0][:width])
-    setattr(row, link, _instance(linked, found[0][width:]))
+    setattr(row, link, _instance(linked, found[0][width : width + len(_fields(linked))]))
     return row
 
 

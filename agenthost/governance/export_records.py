@@ -161,7 +161,7 @@ def _key_and_value(owner: Owner, row: Memory) -> Record:
 
 
 def _state(owner: Owner, row: Turn) -> Raw:
-    return Raw(states.as_json(owner, row) or b"null")
+    return Raw(states.as_json(owner, row) or (b"{}" if row.kept else b"null"))
 
 
 def _columns(row: Model, *names: str) -> Record:

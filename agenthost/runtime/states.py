@@ -47,7 +47,8 @@ def prepare(before: Payload | None, state: bytes) -> Payload:
 def save(owner: Owner, turn: Turn, state: bytes | Payload) -> dict[str, Any]:
     """Returns the values for the turn's row. Needs the run's lease."""
     if isinstance(state, bytes):
-        return {"state": codec.stored(owner, turn, "state", state), "state_checkpoint": None}
+        inline = codec.stored(owner, turn, "state", b"" if state == b"{}" else state)
+        return {"state": inline, "state_checkpoint": None}
     return {"state": b"", "state_checkpoint": state.position or store.save(owner, turn, state, state.base)}
 
 

@@ -4,7 +4,7 @@ from django.db import IntegrityError, transaction
 
 from sessions_app import codec, keyring, sql
 from sessions_app.models import EndUser, Tenant, UserData
-from sessions_app.scopes import Owner, enter, set_local
+from sessions_app.scopes import Owner, set_local
 
 # What `of_row` reads, for `only()`.
 FIELDS = ("end_user__user_id", "end_user__data_key", "end_user__tenant__name")
@@ -16,9 +16,7 @@ def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
     `lock` makes an erasure or a hold wait for this transaction, and the reverse.
     """
     set_local("caller", f"{tenant}/{user_id}")
-    if user := sql.user_named(tenant, user_id, lock=lock):
-        enter(user.as_owner())
-    return user
+    return sql.user_named(tenant, user_id, lock=lock)
 
 
 def find_or_create(tenant: str, user_id: str) -> EndUser:

@@ -39,9 +39,10 @@ def turns_a_second():
 
 def fill(url):
     """Add copies of one turn of 1.0.0, each with a message of 500 characters and a reply of 2,000."""
-    columns = "end_user_id, tenant_id, session_id, status, ran, stored, background, moves_head, kept, expired, call_id, "
-    columns += (
-        "request, ending, exception, state, input_tokens, output_tokens, handover, attempts_left, created_at"
+    columns = (
+        "end_user_id, tenant_id, session_id, status, ran, stored, background, moves_head, kept, expired, "
+        "call_id, request, ending, exception, state, input_tokens, output_tokens, handover, attempts_left, "
+        "created_at"
     )
     numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {TURNS})"
     query(

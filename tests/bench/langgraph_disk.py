@@ -136,7 +136,7 @@ def long_chat():
     print(f"langgraph-checkpoint-postgres, {TURNS:,} turns: {peer.total / 1e6:.1f} MB")
     for when, small, large in zip(("before pruning", "after pruning and VACUUM"), early, final, strict=True):
         print(f"agenthost {when}: {large.total / 1e6:.2f} MB")
-        goal("the peer's size over ours", peer.total / large.total, least=50)
+        goal("the peer's size over ours", peer.total / large.total, least=100)
         goal(f"our pages over those at {TURNS // 10} turns", large.data / small.data, most=15)
     print("A branch from each turn had the right messages.")
 

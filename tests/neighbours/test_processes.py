@@ -87,7 +87,7 @@ def test_serve_restarts_a_killed_worker(deployment, agents_file):
     assert server.log.count("is restarted") == 1
 
 
-def test_a_silent_worker_shows_in_readiness_metrics_and_the_dashboard(api):
+def test_a_silent_worker_shows_in_readiness_metrics_and_the_dashboard(api, monkeypatch):
     agents.recall()
     admin = operator("olga", "administrator")
 
@@ -103,15 +103,14 @@ def test_a_silent_worker_shows_in_readiness_metrics_and_the_dashboard(api):
     assert metric(api, "agenthost_worker_heartbeat_age_seconds") == float("inf")
 
     workers.beat()
-    # From the future, as another machine's clock may be, so that a slow test cannot outlast it.
-    Heartbeat.objects.update(seen_at=timezone.now() + timedelta(hours=1))
+    monkeypatch.setattr(workers, "SILENT_AFTER_SECONDS", 600)  # So that a slow test cannot outlast it.
     details, count, page = shown()
     assert (details.startswith("1 alive"), count, "workers ready 1 alive" in page) == (True, 1, True)
 
     Heartbeat.objects.update(seen_at=timezone.now() - timedelta(seconds=workers.SILENT_AFTER_SECONDS))
     details, count, page = shown()
     assert ("a heartbeat for" in details, count, "workers warning no worker" in page) == (True, 0, True)
-    assert workers.SILENT_AFTER_SECONDS <= metric(api, "agenthost_worker_heartbeat_age_seconds") < 600
+    assert workers.SILENT_AFTER_SECONDS <= metric(api, "agenthost_worker_heartbeat_age_seconds") < 1200
 
 
 @pytest.mark.e2e
