@@ -86,7 +86,7 @@ class _Scheduler(Scheduler):  # type: ignore[misc]
 
     def tick(self) -> float:
         """Send the message if it is due by the monotonic clock, and give the seconds to sleep."""
-        if time.monotonic() >= self._due:
+        if not 0 < self._due - time.monotonic() <= conf().prune_interval_seconds:
             with self.app.connection_for_write() as broker:
                 broker.ensure_connection(_log_retry, interval_max=5)
                 self._due = time.monotonic() + conf().prune_interval_seconds
