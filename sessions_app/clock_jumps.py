@@ -21,9 +21,11 @@ def check(*, accept: bool = False) -> str:
         mark = ClockMark.objects.select_for_update().get_or_create(id=1)[0]
         now, (boot, uptime) = clock.now(), _uptime()
         jump = now - _expected(mark)
-        if mark.doubted_at is None or abs(now - mark.doubted_at) > clock.TOLERANCE:
+        if not (mark.doubted_since and mark.doubted_at) or now < mark.doubted_at - clock.TOLERANCE:
             mark.doubted_since = now
-        believed_at = (mark.doubted_since or now) + min(abs(jump) * _WAITING_SHARE, _LONGEST_WAIT)
+        elif now > mark.doubted_at + clock.TOLERANCE:  # Only the time that was watched counts, in any boot.
+            mark.doubted_since += now - mark.doubted_at
+        believed_at = mark.doubted_since + min(abs(jump) * _WAITING_SHARE, _LONGEST_WAIT)
         if accept or abs(jump) <= clock.TOLERANCE or now >= believed_at:
             mark, doubt = ClockMark(id=1, at=now, boot=boot, uptime=uptime), ""
         else:

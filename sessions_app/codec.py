@@ -19,7 +19,17 @@ from sessions_app.keyring import Tampered
 from sessions_app.models import UserData
 from sessions_app.scopes import Owner
 
-__all__ = ["Tampered", "decode", "decode_joined", "digest", "encode", "plain_size", "read", "stored"]
+__all__ = [
+    "Tampered",
+    "decode",
+    "decode_joined",
+    "digest",
+    "encode",
+    "has_key",
+    "plain_size",
+    "read",
+    "stored",
+]
 
 Bytes = bytes | memoryview
 PLAIN, COMPRESSED = b"\x01", b"\x02"
@@ -37,6 +47,14 @@ class _UserKeys(NamedTuple):
 def new_user_key(keys: keyring.Keys, tenant: str, user_id: str) -> bytes:
     """A random key, wrapped so that it opens only for this user."""
     return keyring.encrypt(keys, ("user key", tenant, user_id), os.urandom(32))
+
+
+def has_key(owner: Owner) -> bool:
+    """False if the owner's key was altered, so that nothing can be read or written for them."""
+    try:
+        return bool(_keys_of(owner))
+    except Tampered:
+        return False
 
 
 def encode(owner: Owner, place: str, data: bytes, *, compress: bool = True) -> bytes:

@@ -14,15 +14,13 @@ class Mark(NamedTuple):
     command: str
     # The number of the newest audit entry from before the command.
     head: int
-    # The ledger's position up to which `reconcile` has replayed.
-    replayed: int
 
 
 def statement(command: str) -> str:
     """SQL that leaves the mark, to be run in the transaction that writes the data."""
     return (
         f"CREATE TABLE IF NOT EXISTS {TABLE} AS SELECT CAST('{command}' AS text) AS command,"
-        " COALESCE(max(id), 0) AS head, CAST(0 AS bigint) AS replayed FROM sessions_app_auditentry"
+        " COALESCE(max(id), 0) AS head FROM sessions_app_auditentry"
     )
 
 
@@ -36,13 +34,8 @@ def find(database: BaseDatabaseWrapper) -> Mark | None:
         cursor.execute(exists)
         if not cursor.fetchall():
             return None
-        cursor.execute(f"SELECT command, head, replayed FROM {TABLE}")
+        cursor.execute(f"SELECT command, head FROM {TABLE}")
         return Mark(*cursor.fetchall()[0])
-
-
-def note_replayed(database: BaseDatabaseWrapper, position: int) -> None:
-    with database.cursor() as cursor:
-        cursor.execute(f"UPDATE {TABLE} SET replayed = %s", [position])
 
 
 def clear(database: BaseDatabaseWrapper) -> None:

@@ -61,7 +61,8 @@ def failed_turns(request: Visit) -> HttpResponse:
     tenant = chosen_tenant(request)
     rows = Turn.objects.filter(status=Turn.Status.FAILED).select_related("session__end_user__tenant")
     rows = rows.filter(tenant=tenant) if tenant else request.operator.within(rows)
-    page = pages.page_of(request, rows.only("response_id", "ending", "created_at", *_WHERE).order_by("-id"))
+    columns = ("response_id", "ending", "ran", "lease_expires_at", "deleted_at", "created_at", *_WHERE)
+    page = pages.page_of(request, rows.only(*columns).order_by("-id"))
     coded = [(turn, transcript.failure_cause(owners.of_row(turn.session), turn)) for turn in page.rows]
     return pages.render(request, "failures", "Failed turns", pages.trail_to(tenant), page=page, rows=coded)
 

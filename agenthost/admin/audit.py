@@ -26,6 +26,7 @@ ACTIONS = {
     "erase.user": "Erased a person",
     "erase.session": "Erased a session",
     "erase.tenant": "Erased a tenant",
+    "ledger.replay": "Repeated a fact of the ledger",
     "erase.finish": "Finished an erasure",
     "user.suspend": "Suspended a person",
     "user.unsuspend": "Lifted a suspension",

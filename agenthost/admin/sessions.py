@@ -56,7 +56,7 @@ def show(request: Visit, session_id: int) -> HttpResponse:
     page, branches = _page_of_turns(request, session)
     metadata: object = altered.NOTE
     with altered.tolerating(user.as_owner()):
-        metadata = stored.field(user.as_owner(), session, "metadata") if revealed else None
+        metadata = stored.metadata(user.as_owner(), session) if revealed else None
     return pages.render(
         request,
         "session",

@@ -87,7 +87,7 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
 
 def failure_cause(owner: Owner, turn: Turn) -> str:
     with altered.tolerating(owner):
-        return str(stored.field(owner, turn, "ending").get("error", {}).get("cause", ""))
+        return str(stored.ending(owner, turn).get("error", {}).get("cause", ""))
     return altered.NOTE
 
 

@@ -76,7 +76,7 @@ class Records:
             record = {
                 "address": session.address(owner.user_id),
                 **_columns(session, "id", "agent", "kind", "key", "created_at", "active_at", "deleted_at"),
-                "metadata": self._read(stored.field, session, "metadata"),
+                "metadata": self._read(stored.metadata, session),
                 "former_metadata": map(self._former_metadata, replaced.under(session.id)),
                 "head": session.head_id,
                 "turns": turns_of(session, session.newest),  # type: ignore[attr-defined]
@@ -107,7 +107,7 @@ class Records:
             "parent": row.parent_id,
             "call_id": row.call_id or None,
             "request": self._read(stored.request, row),
-            "ending": self._read(stored.field, row, "ending"),
+            "ending": self._read(stored.ending, row),
             "exception": self._read(_text, row, "exception") or None,
             "state": self._read(_state, row),
             "checkpoint": row.checkpoint,

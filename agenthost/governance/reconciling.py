@@ -39,7 +39,7 @@ def _reconcile(actor: str) -> list[str]:
     lacking, shared = outbox.lacking() if store.configured() else ([], None)
     if not mark and not lacking and (shared or (store.configured() and not AuditEntry.objects.exists())):
         return ["The database has all that its ledger has."]
-    facts = _facts(lacking)
+    facts = outbox.unapplied(_facts(lacking))
     with connection.cursor() as cursor:
         cursor.execute(unfinished.statement("reconcile"))
     mark = unfinished.find(connection)
@@ -48,14 +48,14 @@ def _reconcile(actor: str) -> list[str]:
     if lacking:
         audit.record_gap(max(entry.number for entry in lacking), actor=actor)
     notes = [f"Ended {ended} turns that were unfinished in the backup."] if (ended := _end_turns()) else []
-    notes += _replay([(entry, fact) for entry, fact in facts if entry.position > mark.replayed])
+    notes += _replay(facts, actor)
     # A ledger that stops short of the backup cannot say what came after it.
     is_covered = bool(lacking or (shared and shared.number >= mark.head))
     if is_covered:
         notes.append(f"Replayed the ledger: {len(facts)} facts came after the backup.")
     else:
         why = "The ledger does not reach this backup" if store.configured() else "There is no ledger"
-        notes += [f"{why}, so {_close_approvals()} open approvals were closed.", NOT_REPLAYED]
+        notes += [f"{why}, so {_close_approvals(actor)} open approvals were closed.", NOT_REPLAYED]
     erasure.resume()
     receipts.finish()
     audit.record(mark.command, actor=actor, replayed=len(facts), ledger=is_covered)
@@ -66,8 +66,8 @@ def _reconcile(actor: str) -> list[str]:
     return notes
 
 
-def _facts(entries: list[Entry]) -> list[tuple[Entry, Fact]]:
-    facts: dict[int | str, tuple[Entry, Fact]] = {}
+def _facts(entries: list[Entry]) -> list[Fact]:
+    facts: dict[str, Fact] = {}
     for entry in entries:
         try:
             fact = outbox.opened(entry) if entry.facts else None
@@ -79,13 +79,13 @@ def _facts(entries: list[Entry]) -> list[tuple[Entry, Fact]]:
         if fact and fact.action == "approval.released":  # Its tool certainly did not run.
             facts.pop(fact.details["approval"], None)
         elif fact and fact.action in replaying.REPLAYS:
-            facts.setdefault(fact.details.get("approval", entry.position), (entry, fact))
+            facts.setdefault(fact.details.get("approval", fact.mac), fact)
     return list(facts.values())
 
 
-def _replay(facts: list[tuple[Entry, Fact]]) -> list[str]:
+def _replay(facts: list[Fact], actor: str) -> list[str]:
     notes = []
-    for entry, fact in facts:
+    for fact in facts:
         about = f"Not replayed: {fact.action} of {fact.at:%Y-%m-%d %H:%M} in {fact.tenant}."
         try:
             replaying.REPLAYS[fact.action](fact)
@@ -93,7 +93,9 @@ def _replay(facts: list[tuple[Entry, Fact]]) -> list[str]:
             notes.append(f"{about} Its user came after the backup.")
         except Refused as refusal:
             notes.append(f"{about} {refusal.message}")
-        unfinished.note_replayed(connection, entry.position)
+        audit.record(
+            outbox.REPLAY, actor=actor, tenant=fact.tenant, subject=fact.subject, **fact.as_details()
+        )
     return notes
 
 
@@ -108,7 +110,7 @@ def _end_turns() -> int:
     return count
 
 
-def _close_approvals() -> int:
+def _close_approvals(actor: str) -> int:
     count = 0
     for owner in _owners_of(Approval, decided_at=None):
         with transaction_of(owner):
@@ -117,7 +119,7 @@ def _close_approvals() -> int:
             closed = list(rows.values_list("session_id", "public_id"))
             count += rows.update(status=Approval.Status.UNKNOWN, decided_at=clock.now())
             for session_id, public_id in closed:
-                approvals.record(owner, session_id, public_id, Approval.Status.UNKNOWN, actor=replaying.ACTOR)
+                approvals.record(owner, session_id, public_id, Approval.Status.UNKNOWN, actor=actor)
     return count
 
 

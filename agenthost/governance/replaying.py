@@ -13,13 +13,12 @@ from agenthost.admin import roles
 from agenthost.governance import erasure, holds, policy
 from agenthost.models import Grant
 from agenthost.runtime import deleting
-from sessions_app.ledger.outbox import Fact
+from sessions_app.ledger.outbox import REPLAYER, Fact
 from sessions_app.models import ApiKey, Approval, EndUser, Item, Session, Tenant, Turn
 from sessions_app.scopes import across_users, transaction_of
 from sessions_app.stores import approvals, deletion, keys, owners, turns
 
-ACTOR = "reconcile"
-BY = {"actor": ACTOR, "reason": "Repeated from the ledger after a restore."}
+BY = {"actor": REPLAYER, "reason": "Repeated from the ledger after a restore."}
 Status = Approval.Status
 
 
@@ -44,7 +43,7 @@ def _decide(status: str, fact: Fact) -> None:
             rows = Approval.objects.of(owner).filter(public_id=fact.details["approval"], decided_at=None)
             if rows.update(status=status, decided_at=fact.at):
                 approvals.record(
-                    owner, fact.details["session"], fact.details["approval"], status, actor=ACTOR
+                    owner, fact.details["session"], fact.details["approval"], status, actor=REPLAYER
                 )
 
 
@@ -81,7 +80,7 @@ def _erase_tenant(fact: Fact) -> None:
     for user in earlier:
         erasure.erase_user(user.as_owner(), replay_of=fact.details["erasure"], **BY)
     for key in tenant.keys.filter(created_at__lte=fact.at):
-        keys.revoke(key, actor=ACTOR)
+        keys.revoke(key, actor=REPLAYER)
 
 
 def _delete(fact: Fact) -> None:
@@ -99,20 +98,22 @@ def _hide(user: EndUser, fact: Fact) -> Session | None:
         rows = Session.objects.of(owner).filter(
             id=details["session"], uid=details["session_uid"], deleted_at=None
         )
-        return deleting.session(user, session, actor=ACTOR) if (session := rows.first()) else None
+        return deleting.session(user, session, actor=REPLAYER) if (session := rows.first()) else None
     turn: Turn | None = turns.by_id(owner, details["turn"])
     if turn is None or turn.deleted_at or deleting.uid_of(turn) != details["turn_uid"]:
         return None
     if fact.action == "delete.response":
-        return deleting.response(user, turn, actor=ACTOR)
-    if item := Item.objects.of(owner).filter(id=details["item"], turn_id=turn.id, deleted=False).first():
-        deleting.item(user, turn, item, actor=ACTOR)
+        return deleting.response(user, turn, actor=REPLAYER)
+    # Not by row id: a turn that was running in the backup gets its output rows anew.
+    for item in Item.objects.of(owner).filter(turn_id=turn.id, deleted=False):
+        if deleting.item_uid(item) == details["item_uid"]:
+            deleting.item(user, turn, item, actor=REPLAYER)
     return None
 
 
 def _revoke_key(fact: Fact) -> None:
     for key in ApiKey.objects.filter(prefix=fact.details["key"]):
-        keys.revoke(key, actor=ACTOR)
+        keys.revoke(key, actor=REPLAYER)
 
 
 def _change_role(fact: Fact) -> None:
@@ -122,14 +123,14 @@ def _change_role(fact: Fact) -> None:
     if account is None or (fact.tenant and tenant is None):
         return
     if fact.action == "role.grant":  # It may have replaced a higher role.
-        roles.grant(account, fact.details["role"], tenant, actor=ACTOR)
+        roles.grant(account, fact.details["role"], tenant, actor=REPLAYER)
     elif grant := Grant.objects.filter(account=account, tenant=tenant).first():
-        roles.revoke(grant, actor=ACTOR)
+        roles.revoke(grant, actor=REPLAYER)
 
 
 def _change_policy(fact: Fact) -> None:
     values = {name: new for name, (_, new) in fact.details["changes"].items()}
-    policy.change(policy.create_tenant(fact.tenant, actor=ACTOR), values, **BY)
+    policy.change(policy.create_tenant(fact.tenant, actor=REPLAYER), values, **BY)
 
 
 REPLAYS: dict[str, Callable[[Fact], None]] = {

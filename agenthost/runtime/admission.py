@@ -138,7 +138,7 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
         turn.parent_id, turn.open_approvals = parent.id, parent.open_approvals
         turn.history_bytes = parent.history_bytes
         turn.stale_since = parent.stale_since  # Until it commits a state of its own.
-    if parent and not parent.stale_since:
+    if not turn.stale_since:
         states.inherit(owner, turn, parent)
     return turn
 

@@ -69,7 +69,14 @@ def abort(owner: Owner, turn: Turn, failure: Failure) -> Response:
     first = writer.sequence - len(frames)
     response = stored.bare_response(turn, echo)
     response |= {"status": failure.status, "output": writer.output, **failure.ending()}
-    _end(owner, turn, Ending(response=response, frames=frames + writer.ending(response), first_frame=first))
+    if codec.has_key(owner):
+        _end(
+            owner, turn, Ending(response=response, frames=frames + writer.ending(response), first_frame=first)
+        )
+    else:
+        sql.update_turn(
+            owner, turn, status=failure.status, finished_at=clock.now(), lease_expires_at=None, handover=b""
+        )
     return response
 
 

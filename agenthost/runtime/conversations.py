@@ -147,6 +147,6 @@ def as_object(owner: Owner, session: Session) -> Conversation:
         "id": session.key,
         "object": "conversation",
         "created_at": int(session.created_at.timestamp()),
-        "metadata": stored.field(owner, session, "metadata"),
+        "metadata": stored.metadata(owner, session),
         "agent": session.agent or None,
     }

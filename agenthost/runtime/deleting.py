@@ -33,16 +33,21 @@ def response(user: EndUser, turn: Turn, *, actor: str = audit.END_USER) -> Sessi
 
 
 def item(user: EndUser, turn: Turn, row: Item, *, actor: str = audit.END_USER) -> None:
-    deletion.hide_item(user.as_owner(), row, stored.item(user.as_owner(), row))
-    rewinding.after_deletion(user, turn.session_id, turn.id)
-    _record(
-        "delete.item", user, actor, session=turn.session_id, turn=turn.id, turn_uid=uid_of(turn), item=row.id
+    deletion.hide_item(
+        user.as_owner(), turn.session_id, row, stored.item_unless_altered(user.as_owner(), row)
     )
+    rewinding.after_deletion(user, turn.session_id, turn.id)
+    about = {"session": turn.session_id, "turn": turn.id, "turn_uid": uid_of(turn), "item_uid": item_uid(row)}
+    _record("delete.item", user, actor, **about)
 
 
 def uid_of(turn: Turn) -> str:
     """Row ids are used again after a restore, and a response's id must not outlast its user."""
     return hashlib.sha256(turn.response_id.encode()).hexdigest()[:32]
+
+
+def item_uid(row: Item) -> str:
+    return hashlib.sha256(f"{row.source}/{row.public_id}".encode()).hexdigest()[:32]
 
 
 def _hide(user: EndUser, row: Session) -> None:

@@ -52,9 +52,7 @@ class Gate:
 
     async def catch_up(self) -> str:
         """Return once the ledger has what is committed, or cannot take it. Gives the problem, if any."""
-        with suppress(db.DatabaseUnavailable):
-            return (await self._result(None)).problem
-        return ""
+        return (await self._result(None)).problem
 
     async def run(self) -> None:
         try:

@@ -12,6 +12,7 @@ from agenthost.protocol.items import Item, asked_id, is_from_agent, pause_answer
 from agenthost.protocol.parse_items import tool_error
 from agenthost.protocol.wire import json_value
 from agenthost.runtime import stored
+from sessions_app import codec
 from sessions_app.models import Approval, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import approvals, turns
@@ -81,7 +82,8 @@ def check_arguments(owner: Owner, items: list[Item], pending: dict[str, Approval
     requests = [item for item in items if asked_id(item)]
     unnamed = [item for item in requests if asked_id(item) not in pending]
     for public_id, row in pending.items():
-        asked = approvals.opened(owner, row, "item")
+        if (asked := approvals.opened(owner, row, "item")) is None:
+            raise codec.Tampered
         named = [item for item in requests if asked_id(item) == public_id]
         named += [item for item in items if "arguments" in item and pause_answered_by(item) == public_id]
         # A client that drops ids may show the request under another one.
@@ -219,9 +221,11 @@ def sort_out(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool
     for public_id, row in approvals.by_ids(owner, open_here).items():
         asked = approvals.opened(owner, row, "item") or {"name": "", "arguments": "{}"}
         arguments, reply = stored.decode(asked["arguments"].encode()), replies.get(public_id, {})
+        own = row.decided_by_id == turn.id
+        if (own or row.status == Status.PENDING) and not row.item_deleted and not (row.item and row.ref):
+            raise codec.Tampered
         about = {"id": public_id, "ref": approvals.opened(owner, row, "ref")}
         call = {"name": asked["name"], "arguments": arguments, "approved": row.status == Status.APPROVED}
-        own = row.decided_by_id == turn.id
         if row.status == Status.PENDING:
             pauses.waiting[public_id] = about["ref"]
         elif own and row.status == Status.ANSWERED and first_attempt:

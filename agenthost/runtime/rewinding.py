@@ -85,8 +85,8 @@ def _hide_copied_results(owner: Owner, session_id: int) -> Collection[int]:
     gone, edited = set(deleted.values_list("public_id", flat=True)), set()
     repeated = turns.visible_items(owner).filter(turn__session_id=session_id, source=stored.Source.HOST)
     for row in repeated if gone else ():
-        item = stored.item(owner, row)
-        if item["type"] == "mcp_call" and item["approval_request_id"] in gone:
-            deletion.hide_item(owner, row, item)
+        item = stored.item_unless_altered(owner, row)
+        if item and item["type"] == "mcp_call" and item["approval_request_id"] in gone:
+            deletion.hide_item(owner, session_id, row, item)
             edited.add(row.turn_id)
     return edited

@@ -322,7 +322,7 @@ class Run:
             **self._response,
             "output": self._writer.output,
             "status": row.status,
-            **stored.field(self.owner, row, "ending"),
+            **stored.ending(self.owner, row),
         }
 
     def _failed_with(self, failure: Failure) -> Response:

@@ -11,6 +11,8 @@ from sessions_app.models import Turn
 from sessions_app.scopes import Owner
 
 LARGE_BYTES = 4096
+# Stored like any other state, so that a value that was cut to nothing is noticed.
+EMPTY = b"{}"
 
 
 class Loaded(NamedTuple):
@@ -20,17 +22,20 @@ class Loaded(NamedTuple):
     checkpoint: Payload | None
 
 
-def inherit(owner: Owner, turn: Turn, source: Turn) -> None:
-    """Start an unsaved turn from the state and checkpoint that `source` ended on."""
-    budget.need(codec.plain_size(source.state))
-    turn.state = codec.stored(owner, turn, "state", codec.read(owner, source, "state"))
-    turn.state_checkpoint, turn.checkpoint = source.state_checkpoint, source.checkpoint
+def inherit(owner: Owner, turn: Turn, source: Turn | None) -> None:
+    """Start an unsaved turn from the state and checkpoint that `source` ended on, or from none."""
+    state = EMPTY
+    if source:
+        budget.need(codec.plain_size(source.state))
+        turn.state_checkpoint, turn.checkpoint = source.state_checkpoint, source.checkpoint
+        state = b"" if source.state_checkpoint else codec.decode(owner, source.place("state"), source.state)
+    turn.state = codec.stored(owner, turn, "state", state)
 
 
 def load(owner: Owner, turn: Turn, checkpoint: int | None) -> Loaded:
     is_branch = max(checkpoint or 0, turn.state_checkpoint or 0) < turn.session.checkpoint_count
     large = store.load(owner, turn.session_id, turn.state_checkpoint, is_branch=is_branch)
-    state = json.loads(_json(owner, turn, large) or b"{}")
+    state = json.loads(_json(owner, turn, large) or EMPTY)
     return Loaded(state, large, store.load(owner, turn.session_id, checkpoint, is_branch=is_branch))
 
 
@@ -47,8 +52,7 @@ def prepare(before: Payload | None, state: bytes) -> Payload:
 def save(owner: Owner, turn: Turn, state: bytes | Payload) -> dict[str, Any]:
     """Returns the values for the turn's row. Needs the run's lease."""
     if isinstance(state, bytes):
-        inline = codec.stored(owner, turn, "state", b"" if state == b"{}" else state)
-        return {"state": inline, "state_checkpoint": None}
+        return {"state": codec.stored(owner, turn, "state", state), "state_checkpoint": None}
     return {"state": b"", "state_checkpoint": state.position or store.save(owner, turn, state, state.base)}
 
 

@@ -45,9 +45,27 @@ def item(owner: Owner, row: models.Item) -> Item:
     return found
 
 
-def field(owner: Owner, row: models.UserData, name: str) -> dict[str, Any]:
-    """An encrypted field that holds a JSON object."""
-    found: dict[str, Any] = decode(codec.read(owner, row, name) or b"{}")
+def item_unless_altered(owner: Owner, row: models.Item) -> Item | None:
+    """For deleting, which altered content must not prevent."""
+    try:
+        return item(owner, row)
+    except codec.Tampered:
+        return None
+
+
+def metadata(owner: Owner, session: models.Session) -> dict[str, Any]:
+    return {} if session.kind == models.Session.Kind.CHAIN else _object(owner, session, "metadata")
+
+
+def ending(owner: Owner, turn: models.Turn) -> dict[str, Any]:
+    """What a response gained as its turn ended."""
+    has_one = turn.ending or (turn.ran and turn.ended and not turn.deleted_at)
+    return _object(owner, turn, "ending") if has_one else {}
+
+
+def _object(owner: Owner, row: models.UserData, name: str) -> dict[str, Any]:
+    """An empty value has been cut, and is refused like any other change."""
+    found: dict[str, Any] = decode(codec.decode(owner, row.place(name), getattr(row, name)))
     return found
 
 
@@ -72,7 +90,9 @@ def request(owner: Owner, turn: models.Turn, *, counted: bool = False) -> dict[s
         raise codec.Tampered
     if counted:
         budget.need(codec.plain_size(turn.request) + codec.plain_size(shared.body if shared else b""))
-    return field(owner, turn, "request") | (field(owner, shared, "body") if shared else {})
+    has_one = turn.request or (turn.ran and turn.stored and not turn.deleted_at)
+    own = _object(owner, turn, "request") if has_one else {}
+    return own | (_object(owner, shared, "body") if shared else {})
 
 
 def _prompts(owner: Owner, turn: models.Turn) -> QuerySet[models.SharedPrompt]:
@@ -94,7 +114,7 @@ def response(owner: Owner, turn: models.Turn, *, counted: bool = True) -> Respon
         **bare_response(turn, echo),
         "status": turn.status,
         "output": output,
-        **field(owner, turn, "ending"),
+        **ending(owner, turn),
     }
 
 

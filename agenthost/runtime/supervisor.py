@@ -180,12 +180,23 @@ class Supervisor:
         lease = run.row.lease or 0
         self._runs[lease] = run
         try:
-            # Before the tool starts, so that no restore can make its approval open again.
-            if (run.admitted.pauses.decisions or run.admitted.pauses.answers) and await self.gate.catch_up():
-                run.stop(failures.RESTORED)
+            if run.admitted.pauses.decisions or run.admitted.pauses.answers:
+                await self._tell_ledger(run)
             await run.execute()
         finally:
             del self._runs[lease], self._keeper.deadlines[lease]
+
+    async def _tell_ledger(self, run: Run) -> None:
+        """Before a tool starts, so that no restore can reopen its approval. Otherwise stop the run."""
+        deadline = time.monotonic() + conf().lease_seconds
+        with surviving_errors():
+            while time.monotonic() < deadline:
+                with suppress(db.DatabaseUnavailable):
+                    if await self.gate.catch_up():
+                        run.stop(failures.RESTORED)
+                    return
+                await asyncio.sleep(0.2)
+        run.stop(failures.NOT_STORED)
 
     def _stop_lost(self, lost: set[int]) -> None:
         for lease in lost & self._runs.keys():

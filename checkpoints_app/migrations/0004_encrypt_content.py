@@ -44,7 +44,9 @@ class Converter:
         return {
             "uid": uid,
             **self._field(row, "stamp", f"session/stamp/{uid}/{'/'.join(names)}", (*names, "stamp")),
-            **self._field(row, "metadata", f"session/metadata/{uid}"),
+            **self._field(
+                row, "metadata", f"session/metadata/{uid}", is_object=row["kind"] == "conversation"
+            ),
         }
 
     def formermetadata(self, row):
@@ -53,11 +55,12 @@ class Converter:
 
     def turn(self, row):
         where = f"{row['session_id']}/{row['response_id']}"
+        has_state = row["stored"] and not row["expired"] and not row["stale_since"]
         return {
             **self._field(row, "request", f"turn/request/{where}/"),
             **self._field(row, "ending", f"turn/ending/{where}"),
             **self._field(row, "exception", f"turn/exception/{where}"),
-            **self._field(row, "state", f"turn/state/{where}", in_session(row, "state")),
+            **self._field(row, "state", f"turn/state/{where}", in_session(row, "state"), is_object=has_state),
             **self._field(row, "handover", f"turn/handover/{where}", in_session(row, "handover")),
         }
 
@@ -98,7 +101,8 @@ class Converter:
         """The same if a backup of 1.0.0 is migrated again, so that the ledger still finds the row."""
         return keyring.derived_id(self.keys, kind, row["id"], str(row.get("created_at")))
 
-    def _field(self, row, name, place, seal=None, *, compress=True):
+    def _field(self, row, name, place, seal=None, *, compress=True, is_object=False):
+        """With `is_object`, an empty value stands for an empty object, which is now stored as one."""
         owner, data = owner_of(row), as_bytes(row[name])
         if data and not is_converted(data):
             if seal:
@@ -107,6 +111,8 @@ class Converter:
                     # It is kept, under a place at which nothing reads it, so it stays refused.
                     place, self.unverified = f"unverified/{place}", self.unverified + 1
             data = codec.encode(owner, place, data, compress=compress)
+        elif is_object and not data:
+            data = codec.encode(owner, place, b"{}")
         return {f"encrypted_{name}": data}
 
 
@@ -117,7 +123,7 @@ TABLES = {
     "sessions_app.formermetadata": (("metadata",), ("session_id",)),
     "sessions_app.turn": (
         ("request", "ending", "exception", "state", "handover"),
-        ("response_id", *IN_SESSION),
+        ("response_id", "stored", "expired", "stale_since", *IN_SESSION),
     ),
     "sessions_app.item": (("body",), ("turn_id", "source", "public_id")),
     "sessions_app.approval": (("item", "ref", "result"), ("public_id", *IN_SESSION)),

@@ -18,8 +18,10 @@ from sessions_app.ledger.store import Entry, LedgerDown
 from sessions_app.models import AuditEntry
 
 BEHIND = "This database is older than its ledger, as after a restore. Run `agenthost reconcile`."
+# The entry that says that a fact was replayed, and the actor of the entries that replaying it wrote.
+REPLAY, REPLAYER = "ledger.replay", "ledger replay"
 # Of any other entry, the ledger gets only the number and the MAC.
-_REPLAYED = ("approval.", "delete.", "erase.", "hold.", "key.revoke", "policy.", "role.", "user.")
+_REPLAYED = ("approval.", "delete.", "erase.", "hold.", "key.revoke", "policy.", "role.", "user.", REPLAY)
 _BATCH = 500
 Reader = Callable[[Callable[[], Any]], Any]
 
@@ -39,6 +41,18 @@ class Fact(NamedTuple):
     tenant: str
     subject: int | None
     details: dict[str, Any]
+    # Those of the audit entry that first stated it. A replay keeps them, so that no fact is applied twice.
+    number: int
+    mac: str
+
+    def as_details(self) -> dict[str, Any]:
+        """For the audit entry of its replay."""
+        return {
+            "fact": self.action,
+            "at": self.at.isoformat(),
+            "of": self.details,
+            "entry": [self.number, self.mac],
+        }
 
 
 # By database: what the ledger last said, for while it is down.
@@ -99,8 +113,20 @@ def opened(entry: Entry) -> Fact:
         stored = bytes.fromhex(entry.facts)
     except ValueError:
         raise keyring.Tampered from None
-    action, at, *rest = json.loads(keyring.decrypt(("ledger", entry.number, entry.mac), stored))
-    return Fact(action, datetime.fromisoformat(at), *rest)
+    action, at, tenant, subject, details = json.loads(
+        keyring.decrypt(("ledger", entry.number, entry.mac), stored)
+    )
+    origin = entry.number, entry.mac
+    if action == REPLAY:
+        action, at, details, origin = (details[key] for key in ("fact", "at", "of", "entry"))
+    return Fact(action, datetime.fromisoformat(at), tenant, subject, details, *origin)
+
+
+def unapplied(facts: list[Fact]) -> list[Fact]:
+    """Those that this database has neither stated nor replayed."""
+    replays = AuditEntry.objects.filter(action=REPLAY).values_list("details", flat=True)
+    replayed = {details["entry"][1] for details in replays}
+    return [fact for fact in facts if fact.mac not in replayed and not _is_in_chain(fact)]
 
 
 def _following(last: Entry | None) -> list[Entry] | None:
@@ -110,7 +136,7 @@ def _following(last: Entry | None) -> list[Entry] | None:
     return _as_entries(last.number, last.position) if _is_in_chain(last) else None
 
 
-def _is_in_chain(entry: Entry) -> bool:
+def _is_in_chain(entry: Entry | Fact) -> bool:
     return AuditEntry.objects.filter(id=entry.number, mac=entry.mac).exists()
 
 
@@ -124,7 +150,7 @@ def _as_entries(after_number: int, after_position: int) -> list[Entry]:
 
 
 def _facts(keys: keyring.Keys, row: AuditEntry) -> str:
-    if not row.action.startswith(_REPLAYED):
+    if not row.action.startswith(_REPLAYED) or row.actor == REPLAYER:
         return ""
     fact = json.dumps([row.action, row.at.isoformat(), row.tenant, row.subject, row.details])
     return keyring.encrypt(keys, ("ledger", row.id, row.mac), fact.encode()).hex()

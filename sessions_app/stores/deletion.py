@@ -41,14 +41,21 @@ def hide_session(owner: Owner, session_id: int) -> None:
 def hide_turn(owner: Owner, turn: Turn) -> None:
     Turn.objects.of(owner).filter(id=turn.id).update(deleted_at=clock.now())
     Item.objects.of(owner).filter(turn_id=turn.id).update(deleted=True)
-    approvals = Approval.objects.of(owner).filter(session_id=turn.session_id)
-    approvals.filter(turn_id=turn.id).update(item_deleted=True)
-    approvals.filter(decided_by_id=turn.id).update(result_deleted=True)
+    _hide_approvals(owner, turn.session_id, turn.id)
 
 
-def hide_item(owner: Owner, row: Item, item: dict[str, Any]) -> None:
-    """Hide an item, and the copy that an approval keeps of it."""
+def _hide_approvals(owner: Owner, session_id: int, turn_id: int) -> None:
+    approvals = Approval.objects.of(owner).filter(session_id=session_id)
+    approvals.filter(turn_id=turn_id).update(item_deleted=True)
+    approvals.filter(decided_by_id=turn_id).update(result_deleted=True)
+
+
+def hide_item(owner: Owner, session_id: int, row: Item, item: dict[str, Any] | None) -> None:
+    """Hide an item, and the copy that an approval keeps of it. Of an unreadable one, every possible copy."""
     Item.objects.of(owner).filter(id=row.id).update(deleted=True)
+    if item is None:
+        _hide_approvals(owner, session_id, row.turn_id)
+        return
     approvals = Approval.objects.of(owner)
     approvals.filter(turn_id=row.turn_id, public_id__in=[row.public_id, item.get("call_id", "")]).update(
         item_deleted=True

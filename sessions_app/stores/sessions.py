@@ -17,9 +17,10 @@ def visible(owner: Owner) -> QuerySet[Session]:
     return Session.objects.of(owner).filter(deleted_at=None)
 
 
-def create(owner: Owner, agent: str, kind: str, key: str, metadata: bytes = b"") -> Session:
+def create(owner: Owner, agent: str, kind: str, key: str, metadata: bytes = b"{}") -> Session:
     session = Session(end_user_id=owner.id, tenant_id=owner.tenant_id, agent=agent, kind=kind, key=key)
-    session.metadata = codec.stored(owner, session, "metadata", metadata)
+    if kind == Session.Kind.CONVERSATION:
+        session.metadata = codec.stored(owner, session, "metadata", metadata)
     session.stamp = codec.encode(owner, session.place("stamp"), b"")
     sql.insert(session)
     return session

@@ -98,6 +98,21 @@ def test_a_new_time_is_believed_after_a_steady_day_but_not_after_a_second_jump(r
     assert not clock_jumps.check()
 
 
+def test_a_host_that_is_only_ever_up_for_a_short_while_comes_to_believe_the_time(retention):
+    def pass_time(minutes, *fields):
+        ClockMark.objects.update(**{name: F(name) - timedelta(minutes=minutes) for name in fields})
+
+    doubts = []
+    for _ in range(2):
+        pass_time(12 * 60, "at", "doubted_since", "doubted_at")
+        ClockMark.objects.update(boot="an earlier one")
+        doubts.append(bool(clock_jumps.check()))
+        pass_time(25 if len(doubts) == 1 else 40, "at", "doubted_since")
+        doubts.append(bool(clock_jumps.check()))
+
+    assert doubts == [True, True, True, False]
+
+
 @pytest.mark.parametrize("rebooted", [False, True])
 def test_the_machines_uptime_explains_a_host_that_was_stopped(retention, rebooted):
     week = timedelta(days=7)

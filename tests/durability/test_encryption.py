@@ -22,7 +22,7 @@ from tests.behaviour.steps import decide
 from tests.durability.looking import in_the_clear
 from tests.governance.people import BY, PLACES, exported, leave_traces, owner_of
 from tests.support.admin import operator, path_of, words
-from tests.support.agents import gated, recall
+from tests.support.agents import gated, payer, recall
 from tests.support.client import events, ok
 from tests.support.database import change, content, encrypted_fields, everything_stored, raw_values, rows
 
@@ -176,14 +176,35 @@ def test_an_edited_message_is_served_nowhere_and_is_audited(alice, bob, harm):
         (Session, "metadata", "/conversations/c"),
     ],
 )
-def test_other_altered_content_is_refused_too(alice, table, field, path):
+@pytest.mark.parametrize("harm", [flipped, lambda _: b""], ids=["altered", "emptied"])
+def test_other_altered_content_is_refused_too(alice, table, field, path, harm):
     recall()
     response = alice.say(conversation="c")
     ok(alice.http.post("/conversations/c", json={"metadata": {"a": "b"}}))
-    change(table, {field: flipped(getattr(rows(table)[0], field))})
+    change(table, {field: harm(getattr(rows(table)[0], field))})
 
     assert alice.http.get(path.format(**response)).status_code == 403
     assert refusals_of("alice") == [MISMATCH]
+
+
+@pytest.mark.parametrize(("table", "field"), [(Turn, "state"), (Approval, "ref"), (Approval, "item")])
+def test_a_pause_with_an_emptied_value_runs_nothing(alice, table, field):
+    seen = payer()
+    asked = alice.say("pay 5", model="payer")
+    change(table, {field: b""})
+
+    assert alice.refusal(decide(asked), model="payer", previous_response_id=asked["id"]) == (403, MISMATCH)
+    assert seen.paid == []
+
+
+def test_a_user_whose_key_was_altered_can_be_erased_while_a_turn_runs(alice):
+    gate = gated()
+    alice.say(model="gated", background=True)
+    assert gate.entered.acquire(timeout=30)
+    change(EndUser, {"data_key": flipped(owner_of("alice").data_key)})
+
+    assert erase_user(owner_of("alice"), **BY).finished_at
+    assert rows(Turn) == []
 
 
 def test_an_altered_stream_ends_with_an_error(alice):

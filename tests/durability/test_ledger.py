@@ -20,9 +20,9 @@ from agenthost.models import Erasure, Grant
 from agenthost.runtime import queue
 from agenthost.runtime.gate import Gate
 from agenthost.runtime.supervisor import supervisor
-from sessions_app import unfinished
+from sessions_app import db, unfinished
 from sessions_app.ledger import outbox, store
-from sessions_app.models import ApiKey, Approval, EndUser, Session, Tenant
+from sessions_app.models import ApiKey, Approval, EndUser, Item, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys
 from tests.governance.conftest import operator as operator_client  # noqa: F401
@@ -31,7 +31,7 @@ from tests.privacy.looking import delete_item_with
 from tests.support import agents
 from tests.support.admin import account, operator, path_of, visitor, words
 from tests.support.client import decide, ok, text
-from tests.support.database import everything_stored, new_key, rows
+from tests.support.database import change, everything_stored, new_key, rows
 from tests.support.servers import wait_until
 
 MODELS = apps.get_models(include_auto_created=True)
@@ -258,6 +258,83 @@ def test_a_user_who_returns_after_an_erasure_is_someone_else(alice, seen, restor
     reconcile()
 
     assert b"new life" in everything_stored()
+
+
+@pytest.mark.parametrize("ledger", ["kept", "new"])
+def test_a_later_restore_repeats_only_what_its_backup_lacks(
+    api, alice, bob, seen, restore, reconcile, settings, tmp_path, ledger
+):
+    api.user("ann", key=new_key("acme")).say("first life")
+    alice.say("evidence", conversation="c")
+    bob.say("his secret")
+    holds.place(owner_of("alice"), **BY)
+    early = back_up()
+    erasure.erase_tenant(tenant("acme"), **BY)
+    api.user("ann", key=new_key("acme")).say("second life")
+    holds.release(owner_of("alice"), **BY)
+    holds.place(owner_of("alice"), **BY)
+    ok(alice.http.delete("/conversations/c"))
+    late = back_up()
+    erasure.erase_user(owner_of("bob"), **BY)
+    restore(early)
+    reconcile()
+    if ledger == "new":
+        settings.AGENTHOST_LEDGER_URL = f"sqlite:///{tmp_path}/new"
+        outbox.catch_up()
+
+    for _ in range(2):
+        restore(late)
+        assert "1 facts" in reconcile()
+        stored = everything_stored()
+        assert b"second life" in stored and b"evidence" in stored and b"his secret" not in stored
+
+
+@pytest.mark.parametrize("error", [db.DatabaseUnavailable, RuntimeError])
+def test_no_tool_starts_while_the_ledger_cannot_be_told(alice, seen, monkeypatch, settings, error):
+    asked = alice.say("pay 5", model="payer")
+    settings.AGENTHOST_LEASE_SECONDS = 1
+
+    async def fail(_):
+        raise error
+
+    monkeypatch.setattr(Gate, "catch_up", fail)
+
+    assert (alice.say(decide(asked), after=asked)["status"], seen.paid) == ("failed", [])
+
+
+def test_the_deleted_output_of_a_turn_that_ran_during_the_backup_stays_deleted(alice, restore, reconcile):
+    go_on = threading.Event()
+
+    @agenthost.agent("slow", default=True)
+    async def run(turn):
+        yield "regretted"
+        await asyncio.to_thread(go_on.wait, 30)
+
+    started = alice.say(conversation="c", background=True)
+    wait_until(lambda: b"regretted" in everything_stored())
+    backup = back_up()
+    alice.say(conversation="other", background=True)  # Its input takes the next row id.
+    go_on.set()
+    wait_until(lambda: not rows(Turn, lease_expires_at__isnull=False))
+    ok(alice.http.delete(f"/conversations/c/items/{alice.wait(started)['output'][0]['id']}"))
+
+    restore(backup)
+    reconcile()
+
+    assert b"regretted" not in everything_stored()
+
+
+def test_altered_content_does_not_stop_a_replay(alice, seen, restore, reconcile):
+    alice.say("regretted", conversation="c")
+    said = rows(Item)[0]
+    change(Item, {"body": b"\x01" + bytes(40)}, id=said.id)
+    backup = back_up()
+    ok(alice.http.delete(f"/conversations/c/items/{said.public_id}"))
+
+    restore(backup)
+    reconcile()
+
+    assert alice.say(conversation="c")["status"] == "completed"
 
 
 def test_a_run_that_is_cut_off_at_any_step_is_finished_by_the_next(

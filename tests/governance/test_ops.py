@@ -74,7 +74,8 @@ def test_a_key_reaches_nothing_of_another_tenant(api, operator):
     assert census(carol) == before
 
 
-def test_a_hold_refuses_erasure_and_each_step_is_in_the_audit_log(api, operator):
+def test_a_hold_refuses_erasure_and_each_step_is_in_the_audit_log(api, operator, settings):
+    settings.AGENTHOST_LEDGER_URL = "none"  # Or it would notice the cut before the verification does.
     leave_traces(api, "carol"), leave_traces(api, "dave")
     ops = operator()
 
