@@ -15,8 +15,8 @@ from celery.app.amqp import AMQP
 from django.conf import settings
 from kombu.connection import Connection
 
-from agenthost.processes import setting_up
 from sessions_app.conf import conf
+from sessions_app.file_lock import setting_up
 
 logger = logging.getLogger(__name__)
 EMBEDDED = "sqla+sqlite:///"

@@ -17,13 +17,13 @@ from django.http.response import HttpResponseBase
 from django.urls import Resolver404, get_resolver
 from django.utils.http import parse_header_parameters
 
-from agenthost import processes
 from agenthost.api import bodies
 from agenthost.api.bodies import Receive
 from agenthost.api.rendering import error_response
-from agenthost.loading import load_configured_agents
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime.supervisor import supervisor
+from agenthost.server import processes
+from agenthost.server.loading import load_configured_agents
 from sessions_app import db, isolation
 from sessions_app.conf import conf
 

@@ -5,10 +5,10 @@ import threading
 
 from django.db import connection
 
-from agenthost import worker
 from agenthost.celery import celery_app, purge_embedded_broker
 from agenthost.governance import pruning
 from agenthost.protocol.errors import ApiError
+from agenthost.server import worker
 
 logger = logging.getLogger(__name__)
 _pruning = threading.Lock()

@@ -68,14 +68,19 @@ def migrated(django_db_blocker):
         yield
 
 
+@pytest.fixture(scope="session")
+def django_db_setup(migrated):
+    """pytest-django's `db` then uses this run's database, in a transaction that it rolls back."""
+
+
 @pytest.fixture(autouse=True)
-def clean_slate(migrated):
+def clean_slate(migrated, request):
     from agenthost.agents import registry
-    from tests.support.database import empty_database
+    from tests.support.database import empty_database, forget_process_state
 
     yield
     registry.agents.clear()
-    empty_database()
+    forget_process_state() if "db" in request.fixturenames else empty_database()
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from django.template.defaultfilters import filesizeformat
 
 from agenthost.admin import activity, pages, pruning
 from agenthost.admin.access import Visit, chosen_tenant, number
-from agenthost.runtime import readiness
+from agenthost.health import readiness
 from checkpoints_app.models import PruneRun
 from sessions_app import clock
 from sessions_app.models import DailyUsage, Tenant

@@ -9,13 +9,14 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 
-from agenthost.admin import pages, roles
+from agenthost.admin import pages
 from agenthost.admin.access import Role, Visit
 from agenthost.admin.forms import GrantForm
 from agenthost.admin.theme import ThemedForm
+from agenthost.governance import roles
 from agenthost.governance.errors import Refused
-from agenthost.management.base import is_standalone
 from agenthost.models import Grant
+from agenthost.server.startup import is_standalone
 from sessions_app.models import Tenant
 
 

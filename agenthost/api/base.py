@@ -12,8 +12,8 @@ from agenthost.api.rendering import error_response
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.fields import Fields
 from agenthost.protocol.wire import parse_body
+from agenthost.resources.paging import Page
 from agenthost.runtime import threads
-from agenthost.runtime.paging import Page
 from sessions_app.conf import conf
 
 Result = TypeVar("Result")

@@ -10,8 +10,8 @@ from agenthost.protocol.fields import Fields
 from agenthost.protocol.items import Item
 from agenthost.protocol.parse_items import parse_items
 from agenthost.protocol.request import parse_metadata
-from agenthost.runtime import conversations, listing
-from agenthost.runtime.purging import purge
+from agenthost.resources import conversations, listing
+from agenthost.resources.purging import purge
 from agenthost.runtime.supervisor import supervisor
 from sessions_app import db
 

@@ -15,13 +15,13 @@ from agenthost.agents.turn import Identity
 from agenthost.api import headers, local_mode
 from agenthost.api.identity import identify
 from agenthost.api.rendering import error_response
-from agenthost.loading import load_configured_agents
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.ids import new_id
 from agenthost.runtime import refusals
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.supervisor import supervisor
+from agenthost.server.loading import load_configured_agents
 from sessions_app import budget, codec, db
 from sessions_app.conf import conf
 

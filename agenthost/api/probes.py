@@ -7,9 +7,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from agenthost.api import headers, local_mode
 from agenthost.api.rendering import json_response
+from agenthost.health import metrics as exposition
+from agenthost.health.readiness import Check, run_checks
 from agenthost.protocol.errors import ApiError
-from agenthost.runtime import metrics as exposition
-from agenthost.runtime.readiness import Check, run_checks
 from agenthost.runtime.supervisor import supervisor
 from sessions_app.conf import conf
 

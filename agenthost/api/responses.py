@@ -13,10 +13,11 @@ from agenthost.api.rendering import event_stream, json_response
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.request import parse_request
-from agenthost.runtime import responses, stored
+from agenthost.resources import responses
+from agenthost.resources.purging import purge
+from agenthost.runtime import stored
 from agenthost.runtime.direct_callers import shown, shown_stream
 from agenthost.runtime.following import follow
-from agenthost.runtime.purging import purge
 from agenthost.runtime.routing import choose_agent, unknown_agent
 from agenthost.runtime.run import Run
 from agenthost.runtime.supervisor import supervisor

@@ -9,10 +9,9 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from agenthost.admin import roles
-from agenthost.governance import erasure, holds, policy
+from agenthost.governance import erasure, holds, policy, roles
 from agenthost.models import Grant
-from agenthost.runtime import deleting
+from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
 from sessions_app.models import ApiKey, Approval, EndUser, Item, Session, Tenant, Turn
 from sessions_app.scopes import across_users, transaction_of

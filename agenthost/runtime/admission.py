@@ -148,6 +148,12 @@ def agent_gone(agent: str) -> ApiError:
     return ApiError(404, "model_not_found", message, param="model")
 
 
+def ambiguous(found: list[Session], param: str) -> ApiError:
+    names = " or ".join(sorted(session.agent for session in found))
+    message = f"Several agents have a conversation with this id. Add the parameter '{param}' with {names}."
+    return ApiError(400, "ambiguous_conversation", message, param=param)
+
+
 def conversation_locked() -> ApiError:
     message = "This conversation already has a running turn. Try again when it has ended."
     return ApiError(400, "conversation_locked", message, param="conversation")

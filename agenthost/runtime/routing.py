@@ -6,7 +6,7 @@ from agenthost.protocol.errors import ApiError
 from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.items import pause_answered_by
 from agenthost.protocol.request import ResponseRequest
-from agenthost.runtime import admission, callers, conversations
+from agenthost.runtime import admission, callers
 from sessions_app import db
 from sessions_app.stores import approvals, sessions, turns
 
@@ -49,7 +49,7 @@ def _agent_so_far(identity: Identity, request: ResponseRequest) -> str | None:
         if not found or (default and default.name in [session.agent for session in found]):
             return None
         if len(found) > 1:
-            raise conversations.ambiguous(found, "model")
+            raise admission.ambiguous(found, "model")
         return found[0].agent
     if previous := request.previous_response_id:
         parent = turns.by_response_id(owner, previous) if RESPONSE_ID.fullmatch(previous) else None

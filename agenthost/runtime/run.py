@@ -32,9 +32,9 @@ from agenthost.runtime import (
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.flag import Flag
-from agenthost.runtime.lent_stores import TurnCheckpoints, TurnMemory, prepared
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
+from agenthost.runtime.turn_stores import TurnCheckpoints, TurnMemory, prepared
 from agenthost.toolboxes.interruptions import Halted
 from sessions_app import clock, codec, db
 from sessions_app.conf import conf

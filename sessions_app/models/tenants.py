@@ -99,7 +99,7 @@ class EndUser(Metered):
     last_deletion_at = models.DateTimeField(null=True, editable=False)
     # The last activity in the sessions that they have deleted, which retention counts for their memory.
     deleted_active_at = models.DateTimeField(null=True, editable=False)
-    # Where their latest pages of conversations ended. See agenthost/runtime/listing.py.
+    # Where their latest pages of conversations ended. See agenthost/resources/listing.py.
     page_ends = models.JSONField(null=True, editable=False)
     tokens_day = models.DateField(null=True, editable=False)
     tokens_used = models.PositiveBigIntegerField(default=0, editable=False)

@@ -10,7 +10,8 @@ from django.db.models import F
 from django.utils import timezone
 
 from agenthost.governance import policy
-from agenthost.runtime import leases, refusals, workers
+from agenthost.health import workers
+from agenthost.runtime import leases, refusals
 from checkpoints_app.models import PruneRun
 from sessions_app import clock_jumps
 from sessions_app.models import AuditEntry, ClockMark, EndUser, EventBatch, Heartbeat, Session, Turn

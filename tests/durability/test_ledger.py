@@ -14,8 +14,7 @@ from django.core.management.color import no_style
 from django.db import connection
 
 import agenthost
-from agenthost.admin import roles
-from agenthost.governance import audit_log, erasure, holds, policy
+from agenthost.governance import audit_log, erasure, holds, policy, roles
 from agenthost.models import Erasure, Grant
 from agenthost.runtime import queue
 from agenthost.runtime.gate import Gate

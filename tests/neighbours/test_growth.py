@@ -12,7 +12,7 @@ from django.utils import timezone
 
 import agenthost
 from agenthost.governance import audit_log, erasure
-from agenthost.runtime import paging
+from agenthost.resources import paging
 from checkpoints_app.models import Checkpoint
 from sessions_app import audit, codec, driver, keyring
 from sessions_app.models import Approval, AuditEntry, EndUser, Item, Memory, Session, Tenant, Turn

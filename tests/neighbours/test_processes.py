@@ -13,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agenthost.agents import registry
 from agenthost.agents.adapter import Inspection
-from agenthost.runtime import telemetry, workers
+from agenthost.health import workers
+from agenthost.runtime import telemetry
 from sessions_app.models import Heartbeat
 from tests.support import agents
 from tests.support.admin import operator, path_of, words

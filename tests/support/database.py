@@ -26,6 +26,10 @@ def empty_database():
         Tenant.objects.create(name=DEFAULT_TENANT)
         keyring.create_first_key()  # A new one, so the ledger takes this for another database.
     clock_jumps.check()
+    forget_process_state()
+
+
+def forget_process_state():
     refusals.forget()
     budget.forget()
 

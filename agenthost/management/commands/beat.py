@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from agenthost import worker
+from agenthost.server import worker
 
 
 class Command(BaseCommand):

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 
-from agenthost.management.base import is_standalone
+from agenthost.server.startup import is_standalone
 from agenthost.transfer.copy import copy_to, left_out
 from agenthost.transfer.tables import summary
 

@@ -4,8 +4,8 @@ from django.core.management import CommandError
 from django.core.management.commands import migrate
 from django.db import DEFAULT_DB_ALIAS, connection
 
-from agenthost.management.migrating import migrating
 from sessions_app import keyring
+from sessions_app.migrating import migrating
 from sessions_app.models import SealKey
 from sessions_app.rewriting import CannotRewrite
 

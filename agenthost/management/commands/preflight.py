@@ -7,9 +7,10 @@ from django.core.management import BaseCommand, CommandError
 from django.db.models import Q
 
 from agenthost.agents import registry
-from agenthost.management.base import add_agents_argument, prepare_database, use_agents
-from agenthost.runtime.readiness import Check, run_checks
+from agenthost.health.readiness import Check, run_checks
+from agenthost.management.base import add_agents_argument
 from agenthost.runtime.schema import missing_migrations
+from agenthost.server.startup import prepare_database, use_agents
 from sessions_app.models import Approval, Session
 from sessions_app.scopes import across_users
 

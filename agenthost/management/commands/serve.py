@@ -7,18 +7,13 @@ from django.core.management import BaseCommand, CommandError
 from django.db import connection
 from django.urls import reverse
 
-from agenthost import processes, serving
-from agenthost.admin import roles
 from agenthost.agents import registry
 from agenthost.api.local_mode import is_loopback
-from agenthost.management.base import (
-    add_agents_argument,
-    command_actor,
-    is_standalone,
-    prepare_database,
-    use_agents,
-)
+from agenthost.governance import roles
+from agenthost.management.base import add_agents_argument, command_actor
 from agenthost.runtime import gate
+from agenthost.server import processes, serving
+from agenthost.server.startup import is_standalone, prepare_database, use_agents
 from sessions_app import isolation
 from sessions_app.conf import conf
 

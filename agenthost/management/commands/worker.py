@@ -5,10 +5,11 @@ from django.core.management import BaseCommand
 from django.db import connection
 from prometheus_client import start_http_server
 
-from agenthost import worker
-from agenthost.management.base import add_agents_argument, prepare_database, use_agents
-from agenthost.processes import exit_with_parent
-from agenthost.runtime.metrics import process_registry
+from agenthost.health.metrics import process_registry
+from agenthost.management.base import add_agents_argument
+from agenthost.server import worker
+from agenthost.server.processes import exit_with_parent
+from agenthost.server.startup import prepare_database, use_agents
 from sessions_app import isolation
 
 

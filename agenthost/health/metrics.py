@@ -12,7 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from agenthost.runtime import telemetry, threads, workers
+from agenthost.health import workers
+from agenthost.runtime import telemetry, threads
 from agenthost.runtime.supervisor import supervisor
 from checkpoints_app.models import PruneRun
 from sessions_app import clock, db

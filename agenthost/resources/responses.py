@@ -6,8 +6,9 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError, invalid, not_found
 from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.response import Response
-from agenthost.runtime import callers, commit, deleting, direct_callers, failures, stored
-from agenthost.runtime.paging import Branch, Page, page_of
+from agenthost.resources import deleting
+from agenthost.resources.paging import Branch, Page, page_of
+from agenthost.runtime import callers, commit, direct_callers, failures, stored
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import events, turns

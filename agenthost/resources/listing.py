@@ -15,9 +15,9 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.items import text_of
 from agenthost.protocol.response import list_object
+from agenthost.resources.conversations import Conversation, as_object
+from agenthost.resources.paging import Page
 from agenthost.runtime import callers, stored
-from agenthost.runtime.conversations import Conversation, as_object
-from agenthost.runtime.paging import Page
 from sessions_app import budget, clock, codec, db, sql
 from sessions_app.models import EndUser, Session
 from sessions_app.scopes import Owner

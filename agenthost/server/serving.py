@@ -15,8 +15,8 @@ from django.conf import settings
 from django.core.management import CommandError
 from prometheus_client import values
 
-from agenthost import processes
-from agenthost.runtime.metrics import DIRECTORY
+from agenthost.health.metrics import DIRECTORY
+from agenthost.server import processes
 from sessions_app.conf import conf
 
 

@@ -11,7 +11,8 @@ from django.db import DatabaseError, connection
 
 from agenthost.agents import registry
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
-from agenthost.runtime import gate, schema, threads, workers
+from agenthost.health import workers
+from agenthost.runtime import gate, schema, threads
 from agenthost.toolboxes import health
 from sessions_app import db, isolation, keyring, outages
 from sessions_app.ledger import store as ledger

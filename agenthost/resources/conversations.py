@@ -4,23 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from agenthost.agents.turn import Identity
-from agenthost.protocol.errors import ApiError, invalid, not_found
+from agenthost.protocol.errors import invalid, not_found
 from agenthost.protocol.ids import CONVERSATION_ID, new_id
 from agenthost.protocol.items import Item, asked_id, pause_answered_by
 from agenthost.protocol.response import list_object
 from agenthost.protocol.wire import encode
-from agenthost.runtime import (
-    admission,
-    callers,
-    deleting,
-    direct_callers,
-    inputs,
-    pauses,
-    records,
-    stored,
-)
+from agenthost.resources import deleting
+from agenthost.resources.paging import Branch, Page, page_of
+from agenthost.runtime import admission, callers, direct_callers, inputs, pauses, records, stored
 from agenthost.runtime.inheritance import History
-from agenthost.runtime.paging import Branch, Page, page_of
 from sessions_app import budget, clock, models
 from sessions_app.models import EndUser, Session, Turn
 from sessions_app.scopes import Owner
@@ -90,12 +82,6 @@ def delete_item(address: Address, item_id: str) -> Conversation:
     return as_object(owner, session)
 
 
-def ambiguous(found: list[Session], param: str) -> ApiError:
-    names = " or ".join(sorted(session.agent for session in found))
-    message = f"Several agents have a conversation with this id. Add the parameter '{param}' with {names}."
-    return ApiError(400, "ambiguous_conversation", message, param=param)
-
-
 def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]) -> list[Item]:
     """Add items as a turn that runs no agent."""
     items = inputs.resolve_references(owner, sent, "items")
@@ -129,7 +115,7 @@ def _find(address: Address, *, lock: bool = False) -> tuple[EndUser, Session]:
     if user is None or not found:
         raise not_found("conversation")
     if len(found) > 1:
-        raise ambiguous(found, "agent")
+        raise admission.ambiguous(found, "agent")
     return user, found[0]
 
 

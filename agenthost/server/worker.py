@@ -17,11 +17,11 @@ from celery import signals
 from celery.beat import EmbeddedService, Scheduler
 from celery.exceptions import SecurityWarning
 
-from agenthost import processes
 from agenthost.celery import EMBEDDED, broker_url, cause_of, celery_app
-from agenthost.runtime import workers
+from agenthost.health import workers
 from agenthost.runtime.lease_keeper import surviving_errors
 from agenthost.runtime.supervisor import supervisor
+from agenthost.server import processes
 from sessions_app import db
 from sessions_app.conf import conf
 

@@ -1,6 +1,5 @@
-"""How processes on one machine take turns at set-up, are restarted, and end."""
+"""How the processes of one `serve` are started, restarted and ended."""
 
-import fcntl
 import logging
 import os
 import signal
@@ -10,7 +9,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from prometheus_client.multiprocess import mark_process_dead
 
@@ -22,14 +20,6 @@ TIDYING_SECONDS = 3
 _PARENT = "AGENTHOST_PARENT_PID"
 _has_parent = threading.Event()
 _children: set["_Child"] = set()
-
-
-@contextmanager
-def setting_up(file: str | Path) -> Iterator[None]:
-    """Let one process at a time prepare a SQLite file, or those that start together would all try."""
-    with Path(f"{file}.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def adopt_children() -> None:

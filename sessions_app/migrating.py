@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from agenthost.processes import setting_up
+from sessions_app.file_lock import setting_up
 
 _LOCK = 0x61686D696772  # "ahmigr"
 _is_held: ContextVar[bool] = ContextVar("agenthost_migrating", default=False)

@@ -1,0 +1,1 @@
+"""Readiness checks, metrics and workers' heartbeats."""

@@ -1,0 +1,1 @@
+"""Processes: loading agents, preparing the database, serving, working and shutting down."""
