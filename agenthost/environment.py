@@ -118,10 +118,6 @@ def database() -> dict[str, Any]:
     )
 
 
-def broker_url() -> str:
-    return text("CELERY_BROKER_URL") or f"sqla+sqlite:///{private_file('broker.sqlite3')}"
-
-
 def log_level() -> str:
     given = text("AGENTHOST_LOG_LEVEL")
     if (level := given.upper() or "INFO") not in logging.getLevelNamesMapping():

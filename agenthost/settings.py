@@ -13,7 +13,7 @@ SECRET_KEY = environment.secret_key(hosted=_hosted)
 SECRET_KEY_FALLBACKS = list(environment.listed("AGENTHOST_SECRET_KEY_FALLBACKS"))
 ALLOWED_HOSTS = list(environment.listed("AGENTHOST_ALLOWED_HOSTS") or ("localhost", "127.0.0.1", "[::1]"))
 DATABASES = {"default": environment.database()}
-CELERY_BROKER_URL = environment.broker_url()
+CELERY_BROKER_URL = environment.text("CELERY_BROKER_URL")
 ROOT_URLCONF = "agenthost.urls"
 TIME_ZONE = "UTC"
 USE_I18N = False
@@ -33,7 +33,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
 ]
 
-# For the admin and /docs. API requests skip all of it: see agenthost/handler.py.
+# Requests that run or stream a turn skip all of it: see agenthost/api/handler.py.
 MIDDLEWARE = [
     "agenthost.api.local_mode.LocalOnlyMiddleware",
     "django.middleware.security.SecurityMiddleware",

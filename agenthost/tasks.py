@@ -1,35 +1,81 @@
-"""Celery tasks. Neither carries data: what is owed stands in the database."""
+"""Celery tasks. They take ids and check again what is due, so any of them may be lost, late or repeated."""
 
 import logging
 import threading
+from typing import Any
 
+from celery import Task, states
 from django.db import connection
 
-from agenthost.celery import celery_app, purge_embedded_broker
-from agenthost.governance import pruning
+from agenthost.celery import app, has_broker, send_soon
+from agenthost.governance import erasure, pruning
 from agenthost.protocol.errors import ApiError
-from agenthost.server import worker
+from agenthost.runtime import gate, supervisor
 
 logger = logging.getLogger(__name__)
-_pruning = threading.Lock()
 
 
-def nudge() -> None:
-    worker.nudge()
+class DatabaseTask(Task):  # type: ignore[misc]
+    autoretry_for, dont_autoretry_for = (Exception,), (ApiError,)
+    max_retries, retry_backoff = 3, True
+    # Celery would log an exception's text, which may quote a user.
+    throws = (Exception,)
 
+    def on_retry(self, *_: Any) -> None:
+        connection.close()
 
-def prune() -> None:
-    if not _pruning.acquire(blocking=False):
-        return  # The last run is still going.
-    try:
-        pruning.prune(scheduled=True)
-        purge_embedded_broker()
-    except ApiError as refusal:
-        logger.error("Nothing is pruned. %s", refusal.message)
-    finally:
-        _pruning.release()
+    def on_failure(self, error: Exception, *_: Any) -> None:
+        if isinstance(error, ApiError):
+            logger.error("The task %s was refused. %s", self.name, error.message)
+        else:
+            logger.error("The task %s failed. The next prune takes it up.", self.name, exc_info=error)
+
+    def after_return(self, *_: Any) -> None:
         connection.close()
 
 
-celery_app().task(nudge, name="agenthost.nudge", shared=False)
-celery_app().task(prune, name="agenthost.prune", shared=False)
+class BatchTask(DatabaseTask):
+    """One batch of a prune. The last to end finishes the run."""
+
+    def after_return(self, status: str, result: Any, task_id: str, arguments: Any, *_: Any) -> None:
+        try:
+            pruning.end_batch(arguments[0], failed=status != states.SUCCESS)
+        finally:
+            connection.close()
+
+
+def _task(work: Any, name: str, base: type[Task] = DatabaseTask, **options: Any) -> Any:
+    return app.task(work, name=f"agenthost.{name}", base=base, shared=False, **options)
+
+
+def _prune() -> None:
+    if started := pruning.start_scheduled():
+        run, batches = started
+        for batch in batches:
+            _BATCH_TASKS[batch.kind].delay(run.id, batch.ids)
+
+
+def _batch_task(kind: str) -> Any:
+    def work(run_id: int, ids: list[int]) -> None:
+        pruning.do_batch(run_id, kind, ids)
+
+    return _task(work, kind, BatchTask)
+
+
+def _erase(erasure_id: int) -> None:
+    gate.require()
+    erasure.resume(id=erasure_id)
+
+
+def erase_later(erasure_id: int) -> None:
+    """For a web request, which must not wait for the broker or for the erasure."""
+    if has_broker():
+        send_soon(erase.name, erasure_id)
+    else:
+        threading.Thread(target=erase.delay, args=[erasure_id], name="agenthost-erasure", daemon=True).start()
+
+
+nudge = _task(supervisor.nudge_all, "nudge", Task)
+prune = _task(_prune, "prune", max_retries=0)  # The schedule is its retry.
+erase = _task(_erase, "erase")
+_BATCH_TASKS = {kind: _batch_task(kind) for kind in pruning.KINDS}

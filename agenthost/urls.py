@@ -10,3 +10,4 @@ urlpatterns = [
     path("", include("agenthost.openapi.urls")),
     path("admin/", site.urls),
 ]
+handler400 = "agenthost.api.errors.bad_request"

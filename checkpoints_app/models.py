@@ -56,6 +56,24 @@ class PruneRun(models.Model):
     bytes_freed = models.PositiveBigIntegerField(default=0)
     # Why it deleted nothing for its age.
     refusal = models.CharField(max_length=500, blank=True)
+    # How many of its batches failed, and how many of a scheduled one's have not ended.
+    failures = models.PositiveIntegerField(default=0)
+    batches_left = models.PositiveIntegerField(default=0)
+    active_at = models.DateTimeField(null=True)
 
     def __str__(self) -> str:
         return f"Prune run {self.id}"
+
+    @property
+    def is_dry(self) -> bool:
+        """A dry run is never saved."""
+        return self.pk is None
+
+    def add(self, **counts: int) -> None:
+        """Add to its totals, here and in the row, which other workers add to as well."""
+        for name, count in counts.items():
+            setattr(self, name, getattr(self, name) + count)
+        if any(counts.values()) and not self.is_dry:
+            PruneRun.objects.filter(id=self.id).update(
+                **{name: models.F(name) + n for name, n in counts.items()}
+            )

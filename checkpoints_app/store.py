@@ -2,9 +2,11 @@
 
 from checkpoints_app.deltas import Payload
 from checkpoints_app.models import Checkpoint
-from sessions_app import budget, clock, codec, sql
+from sessions_app import budget, clock, codec
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner
+from sessions_app.sql import turn_path
+from sessions_app.sql.rows import insert
 
 # A small difference from a large payload is mostly the headers of its blocks, which compress again.
 _COMPRESS_UP_TO = 2**17
@@ -16,7 +18,7 @@ def save(owner: Owner, turn: Turn, payload: Payload, parent: Payload | None, lab
         end_user_id=owner.id,
         session_id=turn.session_id,
         turn_id=turn.id,
-        position=sql.next_checkpoint_position(owner, turn.session_id, clock.now()),
+        position=turn_path.next_checkpoint_position(owner, turn.session_id, clock.now()),
         parent=parent.position if parent else None,
         version=payload.version,
         bases=[base.position for base in payload.bases],
@@ -27,7 +29,7 @@ def save(owner: Owner, turn: Turn, payload: Payload, parent: Payload | None, lab
     again = payload.base is not None and len(payload.stored) <= _COMPRESS_UP_TO
     row.payload = codec.encode(owner, row.place("payload"), payload.stored, compress=again)
     row.stored_size = len(row.payload)
-    sql.insert(row)
+    insert(row)
     return row.position
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.conf import settings
 
-from sessions_app import driver
+from sessions_app import cursors
 
 READING = "date_part('epoch', clock_timestamp())"
 # How far a clock may move before that counts as a jump, and a stored time as one in the future.
@@ -31,9 +31,9 @@ def note(reading: float) -> None:
 
 def now() -> datetime:
     seconds = time.time()
-    if driver.is_postgresql():
+    if cursors.is_postgresql():
         if not 0 <= seconds - getattr(_thread, "read_at", 0) < 1:
-            note(driver.run(f"SELECT {READING}")[0][0])
+            note(cursors.fetch(f"SELECT {READING}")[0][0])
             seconds = _thread.read_at
         seconds += _thread.offset
     return datetime.fromtimestamp(seconds, UTC if settings.USE_TZ else None)

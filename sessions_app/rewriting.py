@@ -10,7 +10,7 @@ from pathlib import Path
 
 from django.db import OperationalError, connection
 
-from sessions_app import driver
+from sessions_app import cursors
 
 _SPARE_BYTES = 2**20
 
@@ -21,7 +21,7 @@ class CannotRewrite(Exception):
 
 def used_bytes() -> int:
     pages = "(page_count - freelist_count) * page_size"
-    [(size,)] = driver.run(
+    [(size,)] = cursors.fetch(
         f"SELECT {pages} FROM pragma_page_count(), pragma_freelist_count(), pragma_page_size()"
     )
     return int(size)
@@ -44,7 +44,7 @@ def rewrite() -> None:
     """Every writer waits meanwhile."""
     require_room()
     try:
-        driver.run("VACUUM")
+        cursors.fetch("VACUUM")
     except OperationalError as error:
         with suppress(OperationalError):
             _empty_log()  # Or what it had written would keep its space.
@@ -55,12 +55,12 @@ def rewrite() -> None:
 
 def _empty_log() -> bool:
     """It waits for readers while it holds the write lock, so it tries briefly and several times."""
-    [(patience,)] = driver.run("PRAGMA busy_timeout")
-    driver.run("PRAGMA busy_timeout = 500")
+    [(patience,)] = cursors.fetch("PRAGMA busy_timeout")
+    cursors.fetch("PRAGMA busy_timeout = 500")
     try:
-        return any(not driver.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] for _ in range(4))
+        return any(not cursors.fetch("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] for _ in range(4))
     finally:
-        driver.run(f"PRAGMA busy_timeout = {patience}")
+        cursors.fetch(f"PRAGMA busy_timeout = {patience}")
 
 
 def _temporary_folder() -> Path:

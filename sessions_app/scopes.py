@@ -10,7 +10,7 @@ import psycopg
 from django.db import connection, transaction
 from psycopg import IsolationLevel
 
-from sessions_app import clock, driver
+from sessions_app import clock, cursors
 from sessions_app.conf import conf
 
 _across_users: ContextVar[bool] = ContextVar("agenthost_across_users", default=False)
@@ -42,9 +42,9 @@ def set_local(name: str, value: str) -> None:
     Every lock on user data comes after this, so it also has PostgreSQL end the transaction if its process
     freezes, and reads the clock. Doing all in one statement saves round trips.
     """
-    if driver.is_postgresql():
+    if cursors.is_postgresql():
         statement = f"SELECT {clock.READING}, set_config(%s, %s, true), {transaction_settings()}"
-        clock.note(driver.run(statement, f"agenthost.{name}", value)[0][0])
+        clock.note(cursors.fetch(statement, f"agenthost.{name}", value)[0][0])
 
 
 def enter(owner: Owner) -> None:
@@ -76,7 +76,7 @@ def atomic(level: IsolationLevel = IsolationLevel.READ_COMMITTED) -> Iterator[No
     Code here takes a lock and then reads, so it must see what the lock's last holder wrote.
     """
     with ExitStack() as stack:
-        if driver.is_postgresql() and not connection.in_atomic_block:
+        if cursors.is_postgresql() and not connection.in_atomic_block:
             connection.ensure_connection()
             raw = connection.connection
             if raw.isolation_level != level:
@@ -95,14 +95,14 @@ def _set_level(raw: psycopg.Connection, level: IsolationLevel | None) -> None:
 def snapshot() -> Iterator[None]:
     """Read everyone's rows as they were at one moment, without holding up any writer."""
     with ExitStack() as stack:
-        if driver.is_postgresql():
+        if cursors.is_postgresql():
             stack.enter_context(atomic(IsolationLevel.REPEATABLE_READ))
         elif not connection.in_atomic_block:
-            driver.run("BEGIN DEFERRED")  # Django's own transactions take the write lock.
+            cursors.fetch("BEGIN DEFERRED")  # Django's own transactions take the write lock.
             stack.callback(connection.connection.rollback)
         stack.enter_context(across_users())
-        if driver.is_postgresql():
-            driver.run("SELECT set_config('idle_in_transaction_session_timeout', '0', true)")
+        if cursors.is_postgresql():
+            cursors.fetch("SELECT set_config('idle_in_transaction_session_timeout', '0', true)")
         yield
 
 

@@ -23,6 +23,14 @@ def too_large(limit: int) -> ApiError:
     )
 
 
+def buffered(request: Any) -> bytes:
+    """A body that has been received. The limit of `request.body` is the whole project's."""
+    body: bytes = request.read(conf().max_body_bytes + 1)
+    if len(body) > conf().max_body_bytes:
+        raise too_large(conf().max_body_bytes)
+    return body
+
+
 async def read(scope: Any, receive: Receive, limit: int) -> bytearray:
     """One that is too large, or for which there is no room, is refused before it is read."""
     if (reserved := _declared_size(scope)) > limit:

@@ -1,95 +1,111 @@
 """The routes under /conversations."""
 
-from django.http import HttpRequest, HttpResponse
+from functools import partial
+from typing import Any
 
-from agenthost.agents.turn import Identity
-from agenthost.api.base import AsyncView, page_of, parsed_body, query_text
-from agenthost.api.rendering import json_response
-from agenthost.protocol.errors import invalid
-from agenthost.protocol.fields import Fields
-from agenthost.protocol.items import Item
-from agenthost.protocol.parse_items import parse_items
-from agenthost.protocol.request import parse_metadata
-from agenthost.resources import conversations, listing
-from agenthost.resources.purging import purge
-from agenthost.runtime.supervisor import supervisor
-from sessions_app import db
+from asgiref.sync import async_to_sync
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import BaseSerializer
 
-ITEMS_PER_CALL = 20
+from agenthost.api import serializers
+from agenthost.api.queries import AgentQuery
+from agenthost.api.schema import operation
+from agenthost.api.serializers import (
+    ConversationSerializer,
+    ConversationSummarySerializer,
+    DeletedSerializer,
+    ItemSerializer,
+)
+from agenthost.api.viewsets import EndUserViewSet, read, write
+from agenthost.resources import conversations, listing, purging
 
 
-class Conversations(AsyncView):
-    async def get(self, request: HttpRequest, identity: Identity) -> HttpResponse:
+class _InConversation(EndUserViewSet):
+    tag = "Conversations"
+
+    @property
+    def address(self) -> conversations.Address:
+        agent = AgentQuery.of(self.request).get("agent")
+        return conversations.Address(self.identity, self.kwargs["conversation_id"], agent)
+
+    def body(self, serializer_class: type[BaseSerializer[Any]]) -> dict[str, Any]:
+        serializer = serializer_class(data=self.request.data)
+        serializer.is_valid(raise_exception=True)
+        return dict(serializer.validated_data)
+
+
+class ConversationViewSet(_InConversation):
+    lookup_field = "conversation_id"
+
+    def get_serializer_class(self) -> Any:
+        return ConversationSummarySerializer if self.action == "list" else ConversationSerializer
+
+    @operation("listConversations", [AgentQuery])
+    def list(self, request: Request) -> Response:
         """List the caller's conversations by last activity."""
-        agent, page = query_text(request, "agent"), page_of(request)
-        return json_response(await listing.list_own(identity, agent, page))
+        agent = AgentQuery.of(request).get("agent")
+        return self.page(partial(async_to_sync(listing.list_own), self.identity, agent))
 
-    async def post(self, request: HttpRequest, identity: Identity) -> HttpResponse:
-        """Create a conversation. Its first turn chooses its agent."""
-        metadata, items = await parsed_body(request, lambda body: (parse_metadata(body), _items(body)))
-        return json_response(await db.write(conversations.create, identity, metadata, items))
+    @operation(
+        "createConversation",
+        request=serializers.NewConversationSerializer,
+        responses={200: ConversationSerializer},
+    )
+    def create(self, request: Request) -> Response:
+        """Create a conversation.
 
+        Optional, since one is also created when a turn first names it. Its first turn chooses its agent.
+        """
+        return self.answer(
+            write(conversations.create, self.identity, **self.body(serializers.NewConversationSerializer))
+        )
 
-class ConversationDetail(AsyncView):
-    async def get(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
+    @operation("getConversation", [AgentQuery])
+    def retrieve(self, request: Request, **_: str) -> Response:
         """Retrieve a conversation."""
-        return json_response(
-            await db.read(conversations.retrieve, _address(request, identity, conversation_id))
-        )
+        return self.answer(read(conversations.retrieve, self.address))
 
-    async def post(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
+    @operation("updateConversation", [AgentQuery], serializers.NewMetadataSerializer)
+    def update(self, request: Request, **_: str) -> Response:
         """Replace a conversation's metadata."""
-        address, body = (
-            _address(request, identity, conversation_id),
-            await parsed_body(request, lambda body: body),
+        return self.answer(
+            write(conversations.update, self.address, **self.body(serializers.NewMetadataSerializer))
         )
-        if "metadata" not in body.values:
-            body.require("metadata")
-        return json_response(await db.write(conversations.update, address, parse_metadata(body)))
 
-    async def delete(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
-        """Delete a conversation with all of its turns, state and checkpoints."""
-        hidden = await db.write(conversations.delete, _address(request, identity, conversation_id))
-        await supervisor().gate.catch_up()
-        await purge(*hidden)
-        return json_response({"id": conversation_id, "object": "conversation.deleted", "deleted": True})
+    @operation("deleteConversation", [AgentQuery], responses={200: DeletedSerializer})
+    def destroy(self, request: Request, conversation_id: str) -> Response:
+        """Delete a conversation with its turns, state and checkpoints."""
+        purging.finish(write(conversations.delete, self.address))
+        return Response(DeletedSerializer({"id": conversation_id, "object": "conversation.deleted"}).data)
 
 
-class ConversationItems(AsyncView):
-    async def get(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
+class ItemViewSet(_InConversation):
+    lookup_field, lookup_value_converter = "item_id", "path"
+    serializer_class = ItemSerializer
+
+    @operation("listConversationItems", [AgentQuery])
+    def list(self, request: Request, **_: str) -> Response:
         """List a conversation's items."""
-        address = _address(request, identity, conversation_id)
-        return json_response(await db.read(conversations.list_items, address, page_of(request)))
+        return self.page(lambda page: read(conversations.list_items, self.address, page))
 
-    async def post(self, request: HttpRequest, identity: Identity, conversation_id: str) -> HttpResponse:
+    @operation(
+        "addConversationItems", [AgentQuery], serializers.NewItemsSerializer, {200: ItemSerializer(many=True)}
+    )
+    def create(self, request: Request, **_: str) -> Response:
         """Add items without running the agent."""
-        address = _address(request, identity, conversation_id)
-        if not (items := await parsed_body(request, _items)):
-            raise invalid("items", "must hold at least one item")
-        return json_response(await db.write(conversations.add_items, address, items))
+        return self.get_paginated_response(
+            write(conversations.add_items, self.address, **self.body(serializers.NewItemsSerializer))
+        )
 
-
-class ConversationItem(AsyncView):
-    async def get(
-        self, request: HttpRequest, identity: Identity, conversation_id: str, item_id: str
-    ) -> HttpResponse:
+    @operation("getConversationItem", [AgentQuery])
+    def retrieve(self, request: Request, item_id: str, **_: str) -> Response:
         """Retrieve an item."""
-        address = _address(request, identity, conversation_id)
-        return json_response(await db.read(conversations.retrieve_item, address, item_id))
+        return self.answer(read(conversations.retrieve_item, self.address, item_id))
 
-    async def delete(
-        self, request: HttpRequest, identity: Identity, conversation_id: str, item_id: str
-    ) -> HttpResponse:
+    @operation("deleteConversationItem", [AgentQuery], responses={200: ConversationSerializer})
+    def destroy(self, request: Request, item_id: str, **_: str) -> Response:
         """Delete an item, and return its conversation."""
-        address = _address(request, identity, conversation_id)
-        conversation = await db.write(conversations.delete_item, address, item_id)
-        await supervisor().gate.catch_up()
-        return json_response(conversation)
-
-
-def _items(body: Fields) -> list[Item]:
-    return parse_items(body, "items", ITEMS_PER_CALL)
-
-
-def _address(request: HttpRequest, identity: Identity, key: str) -> conversations.Address:
-    return conversations.Address(identity, key, query_text(request, "agent"))
+        conversation = write(conversations.delete_item, self.address, item_id)
+        purging.finish(None)
+        return Response(ConversationSerializer(conversation).data)

@@ -49,7 +49,7 @@ def _why_not_local(request: HttpRequest) -> str | None:
 
 
 class LocalOnlyMiddleware(MiddlewareMixin):
-    """For the admin, the operator API and the docs. The Responses API skips middleware, and calls `check`."""
+    """For the admin, the operator API and the docs. IdentityMiddleware calls `check` for the rest."""
 
     def process_request(self, request: HttpRequest) -> HttpResponse | None:
         try:

@@ -1,11 +1,12 @@
 """HTTP responses: JSON, errors and event streams."""
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 from django.http import HttpResponse, StreamingHttpResponse
 
+from agenthost.protocol import sse
 from agenthost.protocol.errors import ApiError
+from agenthost.protocol.events import Batches
 from agenthost.protocol.wire import encode
 
 
@@ -17,6 +18,8 @@ def json_response(value: Any, status: int = 200) -> HttpResponse:
 
 def error_response(error: ApiError) -> HttpResponse:
     response = json_response(error.body(), error.status)
+    # Django would log the path, which may hold a user's id.
+    response._has_been_logged = True  # type: ignore[attr-defined]
     if error.retry_after:
         response["retry-after"] = error.retry_after
     if error.status == 408:
@@ -26,10 +29,10 @@ def error_response(error: ApiError) -> HttpResponse:
     return response
 
 
-def event_stream(chunks: AsyncIterator[bytes]) -> StreamingHttpResponse:
+def event_stream(batches: Batches) -> StreamingHttpResponse:
     headers = {
         "content-type": "text/event-stream; charset=utf-8",
         "cache-control": "no-cache",
         "x-accel-buffering": "no",
     }
-    return StreamingHttpResponse(chunks, headers=headers)
+    return StreamingHttpResponse(sse.stream(batches), headers=headers)

@@ -17,7 +17,7 @@ from sessions_app.models import AuditEntry
 
 FORMATS = ("jsonl", "csv")
 _HEAD = re.compile(r"([0-9]{1,18}):([0-9a-f]{72})")
-_COLUMNS = (
+COLUMNS = (
     "id",
     "at",
     "action",
@@ -77,7 +77,7 @@ def export(
 def as_dict(entry: AuditEntry) -> dict[str, Any]:
     """`reason` is None once it has been erased."""
     reason = bytes(entry.reason).decode(errors="replace")
-    columns = {name: getattr(entry, name) for name in _COLUMNS}
+    columns = {name: getattr(entry, name) for name in COLUMNS}
     return columns | {"reason": None if entry.reason_digest and not reason else reason}
 
 
@@ -129,7 +129,7 @@ def _pages(entries: QuerySet[AuditEntry]) -> Iterator[list[AuditEntry]]:
 
 def _csv(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:
     # Without the byte-order mark, Excel takes UTF-8 for the local code page.
-    yield ",".join(_COLUMNS).encode("utf-8-sig") + b"\r\n"
+    yield ",".join(COLUMNS).encode("utf-8-sig") + b"\r\n"
     for page in _pages(entries):
         text = io.StringIO()
         csv.writer(text).writerows(map(_cell, as_dict(entry).values()) for entry in page)

@@ -2,12 +2,13 @@
 
 One transaction shuts the data off and records an `Erasure`. Short ones then destroy it, each under
 its owner's lock, so a kill loses nothing: the next prune carries on. A hold placed meanwhile pauses it.
-`replay_of` is the receipt of an erasure that is being repeated after a restore.
+`replay_of` is the receipt of an erasure that is being repeated after a restore. `later` is given the id of
+one that proves long, and has to see to the rest.
 """
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from django.db.models import Q, QuerySet
@@ -24,10 +25,15 @@ from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners
 
 Scope = Erasure.Scope
+Later = Callable[[int], None] | None
+# Yields between its transactions, and returns whether all is destroyed.
+Steps = Generator[None, None, bool]
 USERS_PER_BATCH = 50
+# An erasure that takes more transactions than this is a long one.
+STEPS_AT_ONCE = 20
 
 
-def erase_user(owner: Owner, *, actor: str, reason: str, replay_of: str = "") -> Erasure:
+def erase_user(owner: Owner, *, actor: str, reason: str, replay_of: str = "", later: Later = None) -> Erasure:
     """Erase all that is held on one person, and return the receipt."""
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
@@ -38,10 +44,12 @@ def erase_user(owner: Owner, *, actor: str, reason: str, replay_of: str = "") ->
         erasure = _open(
             Scope.USER, owner.tenant, actor, reason, replay_of, user.uid, held=held, subject=owner.id
         )
-    return _carry_out(erasure, defer=bool(replay_of))
+    return _carry_out(erasure, defer=bool(replay_of), later=later)
 
 
-def erase_session(owner: Owner, session_id: int, *, actor: str, reason: str, replay_of: str = "") -> Erasure:
+def erase_session(
+    owner: Owner, session_id: int, *, actor: str, reason: str, replay_of: str = "", later: Later = None
+) -> Erasure:
     """Erase one session with its turns and checkpoints, and return the receipt."""
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
@@ -62,10 +70,12 @@ def erase_session(owner: Owner, session_id: int, *, actor: str, reason: str, rep
             subject=owner.id,
             session=session_id,
         )
-    return _carry_out(erasure, defer=bool(replay_of))
+    return _carry_out(erasure, defer=bool(replay_of), later=later)
 
 
-def erase_tenant(tenant: Tenant, *, actor: str, reason: str, replay_of: str = "") -> Erasure:
+def erase_tenant(
+    tenant: Tenant, *, actor: str, reason: str, replay_of: str = "", later: Later = None
+) -> Erasure:
     """Erase a tenant with its users, keys and usage. `default` is emptied, and keeps its policy."""
     reason = checked_reason(reason)
     with across_users(write=True):
@@ -75,13 +85,17 @@ def erase_tenant(tenant: Tenant, *, actor: str, reason: str, replay_of: str = ""
         erasure = _open(Scope.TENANT, tenant.name, actor, reason, replay_of, "", held=held)
     if not held:
         commit.cancel_in_tenant(tenant.id)
-    return _carry_out(erasure, defer=bool(replay_of))
+    return _carry_out(erasure, defer=bool(replay_of), later=later)
 
 
-def resume(**which: Any) -> None:
-    """Carry on with the erasures that were cut off or held up, or with those that match `which`."""
-    for erasure in Erasure.objects.filter(finished_at=None, destroyed_at=None, **which).order_by("id"):
-        _carry_out(erasure, defer=not which)
+def owed() -> QuerySet[Erasure]:
+    return Erasure.objects.filter(finished_at=None, destroyed_at=None).order_by("id")
+
+
+def resume(*, defer: bool = False, **which: Any) -> None:
+    """Carry on with erasures that were cut off or held up. With `defer`, the caller finishes receipts."""
+    for erasure in owed().filter(**which):
+        _carry_out(erasure, defer=defer)
 
 
 def _without_user_id(reason: str, owner: Owner) -> str:
@@ -97,9 +111,7 @@ def _open(
     if held:
         audit.record("erase.refused", actor=actor, tenant=tenant, reason=reason, scope=scope, **ids)
         return None
-    if earlier := Erasure.objects.filter(
-        finished_at=None, destroyed_at=None, scope=scope, tenant=tenant, **ids
-    ).first():
+    if earlier := owed().filter(scope=scope, tenant=tenant, **ids).first():
         return earlier
     is_new = replay_of and not Erasure.objects.filter(public_id=replay_of).exists()
     public_id = replay_of if is_new else new_id("era")
@@ -110,25 +122,31 @@ def _open(
     )
 
 
-def _carry_out(erasure: Erasure | None, *, defer: bool) -> Erasure:
+def _carry_out(erasure: Erasure | None, *, defer: bool, later: Later = None) -> Erasure:
     # Raised only now, so that the refusal's audit entry has been committed.
     if erasure is None:
         raise Refused(409, "legal_hold", "A legal hold blocks this erasure. Release the hold first.")
-    destroy = _destroy_tenant if erasure.scope == Scope.TENANT else _destroy_subject
-    if destroy(erasure):
-        Erasure.objects.filter(id=erasure.id, destroyed_at=None).update(destroyed_at=clock.now())
-        receipts.finish_soon(defer=defer)
+    for done, _ in enumerate(_steps(erasure, defer), 1):
+        if later and done >= STEPS_AT_ONCE:
+            later(erasure.id)
+            break
     erasure.refresh_from_db()
     return erasure
 
 
-def _destroy_subject(erasure: Erasure) -> bool:
+def _steps(erasure: Erasure, defer: bool) -> Iterator[None]:
+    if (yield from (_destroy_tenant if erasure.scope == Scope.TENANT else _destroy_subject)(erasure)):
+        Erasure.objects.filter(id=erasure.id, destroyed_at=None).update(destroyed_at=clock.now())
+        receipts.finish_soon(defer=defer)
+
+
+def _destroy_subject(erasure: Erasure) -> Steps:
     with across_users():
         user = EndUser.objects.filter(id=erasure.subject or 0).select_related("tenant").first()
-    return user is None or _destroy(erasure, user.as_owner())
+    return user is None or (yield from _destroy(erasure, user.as_owner()))
 
 
-def _destroy(erasure: Erasure, owner: Owner) -> bool:
+def _destroy(erasure: Erasure, owner: Owner) -> Steps:
     """Destroy the erasure's session, or else the whole owner. False if a hold stops it."""
     while True:
         with transaction_of(owner):
@@ -142,10 +160,11 @@ def _destroy(erasure: Erasure, owner: Owner) -> bool:
             _count(erasure, deleted)
         if not more:
             return True
+        yield
         deletion.pause_between_batches()
 
 
-def _destroy_tenant(erasure: Erasure) -> bool:
+def _destroy_tenant(erasure: Erasure) -> Steps:
     tenants = Tenant.objects.filter(name=erasure.tenant, erasing=True)
     while True:
         with across_users():
@@ -154,7 +173,8 @@ def _destroy_tenant(erasure: Erasure) -> bool:
         if not page:
             break
         for owner in page:
-            _destroy(erasure, owner)
+            yield from _destroy(erasure, owner)
+            yield
         deletion.pause_between_batches()
     with across_users(write=True):
         tenant = tenants.select_for_update().first()

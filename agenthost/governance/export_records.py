@@ -10,6 +10,7 @@ from django.db.models import Model, OuterRef, Subquery
 from msgspec import Raw
 
 from agenthost.governance.scanning import Scan
+from agenthost.protocol import sse
 from agenthost.runtime import states, stored
 from checkpoints_app import store
 from checkpoints_app.models import STATE, Checkpoint
@@ -27,6 +28,7 @@ from sessions_app.models import (
 )
 from sessions_app.scopes import Owner
 from sessions_app.stores import memory
+from sessions_app.stores.events import opened as opened_events
 
 Record = dict[str, Any]
 UNREADABLE = {"unreadable": True}
@@ -65,7 +67,7 @@ class Records:
                     "items": map(self._item, items.under(*key)),
                     "approvals": map(self._approval, approvals.under(*key)),
                     "checkpoints": map(partial(self._checkpoint, newest), checkpoints.under(*key)),
-                    "events": (self._read(_text, batch, "frames") for batch in events.under(*key)),
+                    "events": (self._read(_frames, batch) for batch in events.under(*key)),
                 }
 
         saved = Checkpoint.objects.of(owner).filter(session_id=OuterRef("id")).exclude(codec=STATE)
@@ -174,3 +176,7 @@ def _json(owner: Owner, row: UserData, field: str) -> Raw:
 
 def _text(owner: Owner, row: UserData, field: str) -> str:
     return codec.read(owner, row, field).decode(errors="replace")
+
+
+def _frames(owner: Owner, batch: EventBatch) -> str:
+    return sse.frames(opened_events(owner, batch)).decode()

@@ -56,7 +56,7 @@ def _reconcile(actor: str) -> list[str]:
     else:
         why = "The ledger does not reach this backup" if store.configured() else "There is no ledger"
         notes += [f"{why}, so {_close_approvals(actor)} open approvals were closed.", NOT_REPLAYED]
-    erasure.resume()
+    erasure.resume(defer=True)
     receipts.finish()
     audit.record(mark.command, actor=actor, replayed=len(facts), ledger=is_covered)
     if lacking:

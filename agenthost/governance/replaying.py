@@ -17,7 +17,7 @@ from sessions_app.models import ApiKey, Approval, EndUser, Item, Session, Tenant
 from sessions_app.scopes import across_users, transaction_of
 from sessions_app.stores import approvals, deletion, keys, owners, turns
 
-BY = {"actor": REPLAYER, "reason": "Repeated from the ledger after a restore."}
+BY: dict[str, Any] = {"actor": REPLAYER, "reason": "Repeated from the ledger after a restore."}
 Status = Approval.Status
 
 

@@ -40,29 +40,28 @@ def forget_future_activity() -> None:
             ahead.update(active_at=clock.now())
 
 
-def expire_memories(*, dry_run: bool) -> Iterator[tuple[int, int]]:
-    """Delete idle memory. Yields the count and the size of each batch."""
+def users_with_idle_memory() -> Iterator[int]:
     for tenant in _tenants():
-        for owner in _with_idle_memory(tenant):
-            after = 0
-            while batch := _expire_batch(owner, after, dry_run):
-                yield len(batch), sum(batch.values())
-                after = max(batch)
-                if len(batch) == conf().batch_size:
-                    deletion.pause_between_batches()
+        after = 0
+        while True:
+            with across_users():
+                users = EndUser.objects.filter(tenant=tenant, id__gt=after).order_by("id")
+                if not (ids := list(users.values_list("id", flat=True)[: conf().batch_size])):
+                    break
+                idle = _idle(Memory.objects.filter(end_user_id__in=ids), Session.objects.all(), tenant)
+                found = list(idle.values_list("end_user_id", flat=True).distinct())
+            yield from found
+            after = ids[-1]
 
 
-def _with_idle_memory(tenant: Tenant) -> Iterator[Owner]:
+def expire_memories(owner: Owner, *, dry_run: bool) -> Iterator[tuple[int, int]]:
+    """Delete a user's idle memory. Yields the count and the size of each batch."""
     after = 0
-    while True:
-        with across_users():
-            users = EndUser.objects.filter(tenant=tenant, id__gt=after).order_by("id")
-            if not (ids := list(users.values_list("id", flat=True)[: conf().batch_size])):
-                return
-            idle = _idle(Memory.objects.filter(end_user_id__in=ids), Session.objects.all(), tenant)
-            found = list(EndUser.objects.filter(id__in=idle.values("end_user_id")).select_related("tenant"))
-        yield from (user.as_owner() for user in found)
-        after = ids[-1]
+    while batch := _expire_batch(owner, after, dry_run):
+        yield len(batch), sum(batch.values())
+        after = max(batch)
+        if len(batch) == conf().batch_size:
+            deletion.pause_between_batches()
 
 
 def _expire_batch(owner: Owner, after: int, dry_run: bool) -> dict[int, int]:

@@ -69,7 +69,11 @@ def _from_database() -> list[Metric]:
     age = max((clock.now() - queued["since"]).total_seconds(), 0) if queued["since"] else 0
     totals = ("checkpoints_deleted", "sessions_expired", "memories_expired", "bytes_freed")
     freed = PruneRun.objects.aggregate(*(Sum(total) for total in totals))
-    last = PruneRun.objects.filter(finished_at__lte=clock.now(), refusal="").order_by("-started_at").first()
+    last = (
+        PruneRun.objects.filter(finished_at__lte=clock.now(), refusal="", failures=0)
+        .order_by("-started_at")
+        .first()
+    )
     working = workers.survey()
     silent = math.inf if working.silent_seconds is None else working.silent_seconds
     return [

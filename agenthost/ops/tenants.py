@@ -1,69 +1,83 @@
 """The routes of /ops/v1/ that concern the key's whole tenant."""
 
-from dataclasses import asdict
+from typing import Any, cast
 
-from django.db.models import QuerySet
-from django.http.response import HttpResponseBase
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
-from agenthost.api.base import body_of, query_choice, query_text
-from agenthost.api.rendering import json_response
-from agenthost.governance import audit_log, downloads, erasure, policy
+from agenthost import tasks
+from agenthost.api.schema import operation
+from agenthost.governance import erasure, policy
 from agenthost.models import Erasure
-from agenthost.ops.calls import Call, receipt
+from agenthost.ops import serializers
+from agenthost.ops.serializers import ERASED, NEEDS_REASON, ReasonQuery, SuspensionSerializer
+from agenthost.ops.viewsets import OperatorViewSet
 from agenthost.protocol.errors import invalid, not_found
-from sessions_app.models import AuditEntry
+
+_CONFIRM = OpenApiParameter("confirm", str, required=True, description="The tenant's name.")
 
 
-def erase(call: Call) -> HttpResponseBase:
-    if call.request.GET.get("confirm") != call.tenant.name:
-        raise invalid("confirm", "must be the name of this key's tenant")
-    return receipt(erasure.erase_tenant(call.tenant, **call.audited))
+class TenantViewSet(OperatorViewSet):
+    tag, serializer_class = "Operator: tenant", serializers.PolicySerializer
+
+    @operation("eraseTenant", [_CONFIRM, NEEDS_REASON], responses=ERASED)
+    @action(["delete"], detail=False, url_path="tenant")
+    def erase(self, request: Request) -> Response:
+        """Erase the tenant.
+
+        With all of its users and keys, this one included.
+        """
+        if request.query_params.get("confirm") != self.tenant.name:
+            raise invalid("confirm", "must be the name of this key's tenant")
+        return self.receipt(erasure.erase_tenant(self.tenant, **self.audited, later=tasks.erase_later))
+
+    @operation("getPolicy")
+    @action(["get"], detail=False, url_path="policy")
+    def get_policy(self, request: Request) -> Response:
+        """Retrieve the policy."""
+        return self.answer(self.tenant)
+
+    @operation("changePolicy", [ReasonQuery])
+    @get_policy.mapping.patch
+    def change_policy(self, request: Request) -> Response:
+        """Change the policy, or suspend the tenant.
+
+        A key that is left out stays as it is. `null` lifts a limit.
+        """
+        # Governance checks the values. A serializer would pass over a misspelt key.
+        changes = policy.change(self.tenant, cast(dict[str, Any], request.data), **self.audited)
+        return self.answer(policy.describe(self.tenant) | {name: new for name, (_, new) in changes.items()})
 
 
-def retrieve_erasure(call: Call, erasure_id: str) -> HttpResponseBase:
-    own = Erasure.objects.filter(tenant=call.tenant.name, requested_at__gte=call.tenant.created_at)
-    found = own.filter(public_id=erasure_id).first() if erasure_id.isprintable() else None
-    if found is None:
-        raise not_found("erasure")
-    return json_response(found.receipt())
+class TenantAgentViewSet(OperatorViewSet):
+    tag, lookup_field = "Operator: tenant", "agent"
+    serializer_class = SuspensionSerializer
+
+    @operation("suspendAgent", [ReasonQuery], None)
+    @action(["put"], detail=True)
+    def suspension(self, request: Request, agent: str) -> Response:
+        """Suspend an agent."""
+        changed = policy.suspend_agent(self.tenant, agent, True, **self.audited)
+        return self.answer({"suspended": True, "changed": changed})
+
+    @operation("unsuspendAgent", [ReasonQuery], responses={200: SuspensionSerializer})
+    @suspension.mapping.delete
+    def unsuspend(self, request: Request, agent: str) -> Response:
+        """End an agent's suspension."""
+        changed = policy.suspend_agent(self.tenant, agent, False, **self.audited)
+        return self.answer({"suspended": False, "changed": changed})
 
 
-def retrieve_policy(call: Call) -> HttpResponseBase:
-    return json_response(policy.describe(call.tenant))
+class ErasureViewSet(OperatorViewSet):
+    tag, lookup_field = "Operator: users", "erasure_id"
+    serializer_class = serializers.ErasureSerializer
 
-
-def change_policy(call: Call) -> HttpResponseBase:
-    changes = policy.change(call.tenant, body_of(call.request).values, **call.audited)
-    return json_response(policy.describe(call.tenant) | {name: new for name, (_, new) in changes.items()})
-
-
-def set_agent_suspension(call: Call, agent: str) -> HttpResponseBase:
-    suspended = call.request.method == "PUT"
-    changed = policy.suspend_agent(call.tenant, agent, suspended, **call.audited)
-    return json_response({"object": "suspension", "suspended": suspended, "changed": changed})
-
-
-def list_audit(call: Call) -> HttpResponseBase:
-    entries = _entries(call).filter(id__gt=call.after_id).order_by("id")
-    return call.page([audit_log.as_dict(entry) for entry in entries[: call.limit + 1]])
-
-
-def export_audit(call: Call) -> HttpResponseBase:
-    format = query_choice(call.request, "format", *audit_log.FORMATS)
-    chunks = audit_log.export(_entries(call), format, actor=call.actor, tenant=call.tenant.name)
-    return downloads.attachment(call.request, chunks, f"audit.{format}")
-
-
-def verify_audit(call: Call) -> HttpResponseBase:
-    verdict = audit_log.verify(query_text(call.request, "head") or "")
-    return json_response({"intact": not verdict.problem, **asdict(verdict)})
-
-
-def _entries(call: Call) -> QuerySet[AuditEntry]:
-    # An erased tenant's name can be taken again, and its entries are not the new tenant's.
-    entries = AuditEntry.objects.filter(tenant=call.tenant.name, at__gte=call.tenant.created_at)
-    if action := query_text(call.request, "action"):
-        entries = entries.filter(action=action)
-    if (user_id := call.request.GET.get("user")) is not None:
-        entries = entries.filter(subject=call.owner(user_id).id)
-    return entries
+    @operation("getErasure")
+    def retrieve(self, request: Request, erasure_id: str) -> Response:
+        """Retrieve the receipt of an erasure."""
+        own = Erasure.objects.filter(tenant=self.tenant.name, requested_at__gte=self.tenant.created_at)
+        if not (found := erasure_id.isprintable() and own.filter(public_id=erasure_id).first()):
+            raise not_found("erasure")
+        return self.answer(found)

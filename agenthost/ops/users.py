@@ -3,75 +3,99 @@
 from typing import Any
 
 from django.http.response import HttpResponseBase
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
-from agenthost.api.base import query_choice
-from agenthost.api.rendering import json_response
+from agenthost import tasks
+from agenthost.api.schema import operation
 from agenthost.governance import downloads, erasure, holds, policy, users
 from agenthost.governance.export import export_user
-from agenthost.ops.calls import Call, receipt
-from agenthost.protocol.errors import invalid
+from agenthost.ops import serializers
+from agenthost.ops.serializers import ERASED, NEEDS_REASON, HoldSerializer, ReasonQuery, SuspensionSerializer
+from agenthost.ops.viewsets import OperatorViewSet, UserPagination
 from sessions_app.models import EndUser, Memory, Session, Turn
 from sessions_app.scopes import across_users
 
 
-def list_all(call: Call) -> HttpResponseBase:
-    after = call.request.GET.get("after", "")
-    if "\0" in after:
-        raise invalid("after", "holds a control character")
-    with across_users():
-        rows = EndUser.objects.filter(tenant=call.tenant, user_id__gt=after).order_by("user_id")
-        if query_choice(call.request, "held", "false", "true") == "true":
-            rows = rows.filter(held_since__isnull=False)
-        return call.page([_user(row) for row in rows[: call.limit + 1]])
+class UserViewSet(OperatorViewSet):
+    tag, lookup_field = "Operator: users", "user_id"
+    serializer_class, pagination_class = serializers.UserSerializer, UserPagination
+
+    @operation("listUsers", [serializers.HeldQuery])
+    def list(self, request: Request) -> Response:
+        """List users by id."""
+        with across_users():
+            rows = EndUser.objects.filter(tenant=self.tenant)
+        return self.page(rows.exclude(held_since=None) if serializers.HeldQuery.of(request)["held"] else rows)
+
+    @operation("getUser", responses=serializers.CountedUserSerializer)
+    def retrieve(self, request: Request, user_id: str) -> Response:
+        """Count what is held on a user."""
+        user: Any = users.find(self.tenant, user_id)
+        tables: Any = {"sessions": Session, "turns": Turn, "memories": Memory}
+        with across_users():
+            user.counts = {name: table.objects.of(user.as_owner()).count() for name, table in tables.items()}
+        return Response(serializers.CountedUserSerializer(user).data)
+
+    @operation("eraseUser", [NEEDS_REASON], responses=ERASED)
+    def destroy(self, request: Request, **_: str) -> Response:
+        """Erase a user.
+
+        All that "delete my account" needs. A 404 means that nothing is held on them, and a 409 a legal hold.
+        """
+        return self.receipt(erasure.erase_user(self.owner, **self.audited, later=tasks.erase_later))
+
+    @operation("exportUser", [ReasonQuery], responses={(200, "application/zip"): bytes})
+    @action(["get"], detail=True)
+    def export(self, request: Request, **_: str) -> HttpResponseBase:
+        """Export all that is held on a user, as a zip with one JSON file for each session."""
+        owner = self.owner
+        return downloads.attachment(
+            request._request, export_user(owner, **self.audited), f"export-{owner.id}.zip"
+        )
+
+    @operation("placeHold", [NEEDS_REASON], None)
+    @action(["put"], detail=True, serializer_class=HoldSerializer)
+    def hold(self, request: Request, **_: str) -> Response:
+        """Place a legal hold."""
+        return self.answer({"held": True, "changed": holds.place(self.owner, **self.audited)})
+
+    @operation("releaseHold", [NEEDS_REASON], responses={200: HoldSerializer})
+    @hold.mapping.delete
+    def release(self, request: Request, **_: str) -> Response:
+        """Release a legal hold."""
+        return self.answer({"held": False, "changed": holds.release(self.owner, **self.audited)})
+
+    @operation("suspendUser", [ReasonQuery], None)
+    @action(["put"], detail=True, serializer_class=SuspensionSerializer)
+    def suspension(self, request: Request, **_: str) -> Response:
+        """Suspend a user."""
+        return self.answer(
+            {"suspended": True, "changed": policy.suspend_user(self.owner, True, **self.audited)}
+        )
+
+    @operation("unsuspendUser", [ReasonQuery], responses={200: SuspensionSerializer})
+    @suspension.mapping.delete
+    def unsuspend(self, request: Request, **_: str) -> Response:
+        """End a user's suspension."""
+        return self.answer(
+            {"suspended": False, "changed": policy.suspend_user(self.owner, False, **self.audited)}
+        )
 
 
-def retrieve(call: Call, user_id: str) -> HttpResponseBase:
-    user = users.find(call.tenant, user_id)
-    owner = user.as_owner()
-    with across_users():
-        counts = {
-            "sessions": Session.objects.of(owner).count(),
-            "turns": Turn.objects.of(owner).count(),
-            "memories": Memory.objects.of(owner).count(),
-        }
-    return json_response(_user(user) | counts)
+class SessionViewSet(OperatorViewSet):
+    tag, lookup_field, lookup_value_converter = "Operator: users", "session_id", "int"
+    serializer_class = serializers.SessionSerializer
 
+    @operation("listSessions")
+    def list(self, request: Request, **_: str) -> Response:
+        """List a user's sessions, oldest first, without their content."""
+        return self.page(Session.objects.of(self.owner).defer("metadata"))
 
-def erase(call: Call, user_id: str) -> HttpResponseBase:
-    return receipt(erasure.erase_user(call.owner(user_id), **call.audited))
-
-
-def export(call: Call, user_id: str) -> HttpResponseBase:
-    owner = call.owner(user_id)
-    return downloads.attachment(call.request, export_user(owner, **call.audited), f"export-{owner.id}.zip")
-
-
-def set_hold(call: Call, user_id: str) -> HttpResponseBase:
-    # Not the user's object, since a release may finish their erasure.
-    held = call.request.method == "PUT"
-    changed = (holds.place if held else holds.release)(call.owner(user_id), **call.audited)
-    return json_response({"object": "hold", "held": held, "changed": changed})
-
-
-def set_suspension(call: Call, user_id: str) -> HttpResponseBase:
-    suspended = call.request.method == "PUT"
-    changed = policy.suspend_user(call.owner(user_id), suspended, **call.audited)
-    return json_response({"object": "suspension", "suspended": suspended, "changed": changed})
-
-
-def list_sessions(call: Call, user_id: str) -> HttpResponseBase:
-    rows = Session.objects.of(call.owner(user_id)).filter(id__gt=call.after_id).order_by("id")
-    columns = ("id", "agent", "kind", "key", "created_at", "active_at", "deleted_at")
-    with across_users():
-        return call.page([{"object": "session", **row} for row in rows.values(*columns)[: call.limit + 1]])
-
-
-def erase_session(call: Call, user_id: str, session_id: int) -> HttpResponseBase:
-    return receipt(erasure.erase_session(call.owner(user_id), session_id, **call.audited))
-
-
-def _user(row: EndUser) -> dict[str, Any]:
-    columns = ("created_at", "suspended", "held_since", "erasing")
-    return {"id": row.user_id, "object": "user", "subject": row.id} | {
-        name: getattr(row, name) for name in columns
-    }
+    @operation("eraseSession", [NEEDS_REASON], responses=ERASED)
+    def destroy(self, request: Request, session_id: int, **_: str) -> Response:
+        """Erase one session."""
+        return self.receipt(
+            erasure.erase_session(self.owner, session_id, **self.audited, later=tasks.erase_later)
+        )

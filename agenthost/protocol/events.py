@@ -1,34 +1,28 @@
-"""Builds a response's output items, and the server-sent events that announce them."""
+"""Builds a response's output items, and the events that announce them. Events are plain JSON values."""
 
-import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import Any
 
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Response
-from agenthost.protocol.wire import encode, on_one_line, well_formed
+from agenthost.protocol.wire import well_formed
 
-DONE = b"data: [DONE]\n\n"
-HEARTBEAT = b": keep-alive\n\n"
-_TEXT_DELTA = b"response.output_text.delta"
-_REASONING_DELTA = b"response.reasoning_summary_text.delta"
-
-
-def frame(kind: str, sequence: int, fields: dict[str, Any]) -> bytes:
-    data = on_one_line(encode({"type": kind, "sequence_number": sequence, **fields}))
-    return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
+Event = dict[str, Any]
+# A stream: the events that are ready together, or none after a silence. The reader owns each list.
+Batches = AsyncGenerator[list[Event], None]
 
 
-def split_frames(frames: bytes) -> list[bytes]:
-    # JSON escapes its own line breaks, so a blank line only ever ends a frame.
-    return [part + b"\n\n" for part in frames.split(b"\n\n")[:-1]]
+def error_event(sequence: int, error: dict[str, Any]) -> Event:
+    """Some clients read the error from the event itself, and some from its `error`."""
+    fields = {"code": error["code"], "message": error["message"], "param": None}
+    return {"type": "error", "sequence_number": sequence, **fields, "error": error}
 
 
 class EventWriter:
-    """Takes pieces of output in order. Frames go to `send`; without it, only `output` is built."""
+    """Takes pieces of output in order. Events go to `send`; without it, only `output` is built."""
 
-    def __init__(self, send: Callable[[bytes], None] | None, sequence: int = 0) -> None:
+    def __init__(self, send: Callable[[Event], None] | None, sequence: int = 0) -> None:
         self.output: list[Item] = []
         self.sequence = sequence
         self._send = send
@@ -36,7 +30,6 @@ class EventWriter:
         # Not a list of pieces, each of which would cost ten times its length.
         self._text = bytearray()
         self._half_pair = ""
-        self._delta_frame = b""
 
     def announce(self, step: str, response: Response) -> None:
         self._event(f"response.{step}", response=response)
@@ -45,15 +38,15 @@ class EventWriter:
         """Add text to the open item of `kind`, `message` or `reasoning`, opening one if need be."""
         if not text:
             return
-        if self._open is None or self._open["type"] != kind:
+        if (item := self._open) is None or item["type"] != kind:
             self.close_item()
-            self._open_item(kind)
+            item = self._open_item(kind)
         if self._half_pair or not text.isascii():
             text, self._half_pair = self._half_pair + text, ""
             if "\ud800" <= text[-1] <= "\udbff":  # Its other half may start the next piece.
                 text, self._half_pair = text[:-1], text[-1]
             text = well_formed(text)
-        self._delta(text)
+        self._delta(item, text)
 
     def add_item(self, item: Item) -> None:
         """Add an item that arrives whole."""
@@ -76,7 +69,7 @@ class EventWriter:
         if self._open is None:
             return
         if self._half_pair:
-            self._delta(well_formed(self._half_pair))
+            self._delta(self._open, well_formed(self._half_pair))
         item, place, text = self._open, self._place(self._open), self._text.decode()
         self._open, self._text, self._half_pair = None, bytearray(), ""
         part = _part(item["type"], text)
@@ -89,23 +82,23 @@ class EventWriter:
             self._event("response.reasoning_summary_part.done", **place, part=part)
             self._finish({**item, "summary": [part]})
 
-    def ending(self, response: Response, last_items: Sequence[Item] = ()) -> list[bytes]:
-        """The frames that would end the stream. Nothing is sent, since the commit has to come first."""
-        frames: list[bytes] = []
-        tail = EventWriter(frames.append, self.sequence)
+    def ending(self, response: Response, last_items: Sequence[Item] = ()) -> list[Event]:
+        """The events that would end the stream. Nothing is sent, since the commit has to come first."""
+        events: list[Event] = []
+        tail = EventWriter(events.append, self.sequence)
         tail.output = list(self.output)
         for item in last_items:
             tail.add_item(item)
-        if error := response["error"]:
-            tail._event("error", code=error["code"], message=error["message"], param=None, error=error)
+        if response["error"]:
+            events.append(error_event(tail.sequence, response["error"]))
+            tail.sequence += 1
         # No schema has an event for a cancelled response, and merely closing looks like success.
         tail.announce("failed" if response["status"] == "cancelled" else response["status"], response)
-        return frames
+        return events
 
-    def restore(self, frames: Iterable[bytes]) -> None:
-        """Carry on after the frames of a run that was cut off."""
-        for stored in frames:
-            event = json.loads(stored.partition(b"\ndata: ")[2])
+    def restore(self, events: Iterable[Event]) -> None:
+        """Carry on after the events of a run that was cut off."""
+        for event in events:
             self.sequence = event["sequence_number"] + 1
             if event["type"] == "response.output_item.added":
                 self._open = event["item"]
@@ -116,33 +109,30 @@ class EventWriter:
                 self._text += event["delta"].encode()
         self.close_item("incomplete")
 
-    def _open_item(self, kind: str) -> None:
+    def _open_item(self, kind: str) -> Item:
         item: Item
         if kind == "message":
             item = {"type": kind, "id": new_id("msg"), "role": "assistant"}
             item |= {"status": "in_progress", "content": []}
-            added, delta, extra = "response.content_part.added", _TEXT_DELTA, b',"logprobs":[]'
+            added = "response.content_part.added"
         else:
             item = {"type": kind, "id": new_id("rs"), "summary": []}
-            added, delta, extra = "response.reasoning_summary_part.added", _REASONING_DELTA, b""
-        self._open, place = item, self._place(item)
+            added = "response.reasoning_summary_part.added"
+        self._open = item
         self._event("response.output_item.added", output_index=len(self.output), item=item)
-        self._event(added, **place, part=_part(kind, ""))
-        # Deltas are nearly all of a stream, so their fixed part is encoded once.
-        fixed = (delta, delta, encode(place)[1:-1], extra)
-        self._delta_frame = (
-            b'event: %b\ndata: {"type":"%b","sequence_number":%%d,%b,"delta":%%b%b}\n\n' % fixed
-        )
+        self._event(added, **self._place(item), part=_part(kind, ""))
+        return item
 
     def _place(self, item: Item) -> dict[str, Any]:
         within = "content_index" if item["type"] == "message" else "summary_index"
         return {"item_id": item["id"], "output_index": len(self.output), within: 0}
 
-    def _delta(self, text: str) -> None:
+    def _delta(self, item: Item, text: str) -> None:
         self._text += text.encode()
-        if self._send:
-            self._send(self._delta_frame % (self.sequence, on_one_line(encode(text))))
-        self.sequence += 1
+        if item["type"] == "message":
+            self._event("response.output_text.delta", **self._place(item), delta=text, logprobs=[])
+        else:
+            self._event("response.reasoning_summary_text.delta", **self._place(item), delta=text)
 
     def _finish(self, item: Item) -> None:
         self._event("response.output_item.done", output_index=len(self.output), item=item)
@@ -150,7 +140,7 @@ class EventWriter:
 
     def _event(self, kind: str, /, **fields: Any) -> None:
         if self._send:
-            self._send(frame(kind, self.sequence, fields))
+            self._send({"type": kind, "sequence_number": self.sequence, **fields})
         self.sequence += 1
 
 

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import msgspec
-
-from agenthost.protocol.events import frame, split_frames
+from agenthost.protocol.events import Event
 from agenthost.protocol.items import Item
 
 _NO_ARGUMENTS = "{}"
@@ -18,20 +16,13 @@ def redacted_item(item: Item) -> Item:
 
 
 def redacted(answer: dict[str, Any]) -> dict[str, Any]:
-    """An item, a list of items or a Response."""
-    key = {"list": "data", "response": "output"}.get(answer.get("object", ""))
-    return answer | {key: [redacted_item(item) for item in answer[key]]} if key else redacted_item(answer)
+    """An item or a Response."""
+    if answer.get("object") != "response":
+        return redacted_item(answer)
+    return answer | {"output": [redacted_item(item) for item in answer["output"]]}
 
 
-def redacted_frames(frames: bytes) -> bytes:
-    return b"".join(map(_redacted_frame, split_frames(frames))) if b"mcp_call" in frames else frames
-
-
-def _redacted_frame(one: bytes) -> bytes:
-    if b"mcp_call" not in one:
-        return one
-    event = msgspec.json.decode(one.partition(b"\ndata: ")[2])
-    event |= {key: redacted(event[key]) for key in ("item", "response") if key in event}
+def redacted_event(event: Event) -> Event:
     if event["type"].startswith("response.mcp_call_arguments."):
-        event |= {key: _NO_ARGUMENTS for key in ("delta", "arguments") if key in event}
-    return frame(event["type"], event["sequence_number"], event)
+        return event | {key: _NO_ARGUMENTS for key in ("delta", "arguments") if key in event}
+    return event | {key: redacted(event[key]) for key in ("item", "response") if key in event}

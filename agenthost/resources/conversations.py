@@ -7,10 +7,9 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import invalid, not_found
 from agenthost.protocol.ids import CONVERSATION_ID, new_id
 from agenthost.protocol.items import Item, asked_id, pause_answered_by
-from agenthost.protocol.response import list_object
 from agenthost.protocol.wire import encode
 from agenthost.resources import deleting
-from agenthost.resources.paging import Branch, Page, page_of
+from agenthost.resources.paging import Branch, Listed, Page, read_items
 from agenthost.runtime import admission, callers, direct_callers, inputs, pauses, records, stored
 from agenthost.runtime.inheritance import History
 from sessions_app import budget, clock, models
@@ -55,18 +54,20 @@ def delete(address: Address) -> tuple[Owner, int]:
     return user.as_owner(), deleting.session(user, session).id
 
 
-def list_items(address: Address, page: Page) -> dict[str, Any]:
+def list_items(address: Address, page: Page) -> Listed:
     user, session = _find(address)
-    found = page_of(Branch(user.as_owner(), session.id, session.head_id, is_conversation=True), page)
-    return direct_callers.shown(address.identity, session.agent, found)
+    found = read_items(Branch(user.as_owner(), session.id, session.head_id, is_conversation=True), page)
+    return found._replace(
+        rows=[direct_callers.shown(address.identity, session.agent, one) for one in found.rows]
+    )
 
 
-def add_items(address: Address, items: list[Item]) -> dict[str, Any]:
+def add_items(address: Address, items: list[Item]) -> list[Item]:
     user, session = _find(address, lock=True)
     if turns.unfinished(user.as_owner()).filter(session_id=session.id, moves_head=True).exists():
         raise admission.conversation_locked()
-    added = list_object(_append(address.identity, user.as_owner(), session, items))
-    return direct_callers.shown(address.identity, session.agent, added)
+    added = _append(address.identity, user.as_owner(), session, items)
+    return [direct_callers.shown(address.identity, session.agent, item) for item in added]
 
 
 def retrieve_item(address: Address, item_id: str) -> Item:
@@ -131,8 +132,7 @@ def _find_item(owner: Owner, session: Session, item_id: str) -> models.Item:
 def as_object(owner: Owner, session: Session) -> Conversation:
     return {
         "id": session.key,
-        "object": "conversation",
-        "created_at": int(session.created_at.timestamp()),
+        "created_at": session.created_at,
         "metadata": stored.metadata(owner, session),
         "agent": session.agent or None,
     }

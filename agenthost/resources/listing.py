@@ -7,20 +7,20 @@ user's row remembers for a while where their latest pages ended.
 import hashlib
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.items import text_of
-from agenthost.protocol.response import list_object
 from agenthost.resources.conversations import Conversation, as_object
-from agenthost.resources.paging import Page
+from agenthost.resources.paging import Listed, Page
 from agenthost.runtime import callers, stored
-from sessions_app import budget, clock, codec, db, sql
+from sessions_app import budget, clock, codec, db
 from sessions_app.models import EndUser, Session
 from sessions_app.scopes import Owner
+from sessions_app.sql import pages
 from sessions_app.stores import approvals, sessions, turns
 
 PREVIEW_CHARACTERS = 120
@@ -36,7 +36,7 @@ class PageEnd(NamedTuple):
     until: int
 
 
-async def list_own(identity: Identity, agent: str | None, page: Page) -> dict[str, Any]:
+async def list_own(identity: Identity, agent: str | None, page: Page) -> Listed:
     found, end = await db.read(_read, identity, agent, page)
     if end:
         with suppress(db.DatabaseUnavailable):  # The cursor then stands wherever its conversation does.
@@ -44,12 +44,12 @@ async def list_own(identity: Identity, agent: str | None, page: Page) -> dict[st
     return found
 
 
-def _read(identity: Identity, agent: str | None, page: Page) -> tuple[dict[str, Any], PageEnd | None]:
+def _read(identity: Identity, agent: str | None, page: Page) -> tuple[Listed, PageEnd | None]:
     user = callers.existing(identity)
     if user is None:
         if page.after:
             raise invalid("after", "names no conversation in this list")
-        return list_object([]), None
+        return Listed([], False), None
     owner = user.as_owner()
     rows = sessions.visible(owner).filter(kind=Session.Kind.CONVERSATION)
     rows = rows.filter(agent__in=[agent, ""]) if agent else rows
@@ -64,7 +64,7 @@ def _read(identity: Identity, agent: str | None, page: Page) -> tuple[dict[str, 
     if len(found) > page.limit:
         last, until = shown[-1], int(clock.now().timestamp()) + REMEMBERED_SECONDS
         end = PageEnd(_digest(last.key), last.agent, last.active_at.isoformat(), last.id, until)
-    return list_object(_summaries(owner, shown), has_more=end is not None), end
+    return Listed(_summaries(owner, shown), has_more=end is not None), end
 
 
 def _position(
@@ -99,7 +99,7 @@ def _digest(key: str) -> str:
 
 def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
     ids = [session.id for session in found]
-    running = dict(sql.running_heads(owner, ids))
+    running = dict(pages.running_heads(owner, ids))
     waiting = list(
         approvals.pending(owner).filter(session_id__in=ids).select_related("session").order_by("id")
     )
@@ -107,7 +107,7 @@ def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
     return [
         {
             **as_object(owner, session),
-            "last_active_at": int(session.active_at.timestamp()),
+            "last_active_at": session.active_at,
             "preview": _preview(owner, session),
             "running_response_id": running.get(session.id),
             "pending_approvals": [
@@ -120,5 +120,5 @@ def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
 
 def _preview(owner: Owner, session: Session) -> str:
     """One at a time, since each first message may hold a large file."""
-    item = stored.decode(b"".join(turns.opened(owner, sql.first_input(owner, session.id))) or b"{}")
+    item = stored.decode(b"".join(turns.opened(owner, pages.first_input(owner, session.id))) or b"{}")
     return text_of(item)[:PREVIEW_CHARACTERS] if item.get("type") == "message" else ""

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.ids import ITEM_ID
-from agenthost.protocol.response import list_object
 from agenthost.runtime import stored
-from sessions_app import budget, sql
+from sessions_app import budget
 from sessions_app.models import Item, Turn
 from sessions_app.scopes import Owner
+from sessions_app.sql import pages
 from sessions_app.stores import turns
 
 # A page ends early once it holds this much, and says that there is more.
@@ -26,6 +26,11 @@ class Page:
     limit: int = 20
     ascending: bool = False
     after: str | None = None
+
+
+class Listed(NamedTuple):
+    rows: list[dict[str, Any]]
+    has_more: bool
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Branch:
         return None
 
     def _listed(self, first: int, last: int, ascending: bool) -> Iterator[int]:
-        read = partial(sql.kept_turns, ascending=ascending, branches=not self.is_conversation)
+        read = partial(pages.kept_turns, ascending=ascending, branches=not self.is_conversation)
         while first <= last and (found := read(self.owner, self.session_id, first, last, _TURNS_AT_ONCE)):
             yield from found
             if len(found) < _TURNS_AT_ONCE:
@@ -73,7 +78,7 @@ class Branch:
     def _lines(self, first: int, last: int) -> Iterator[tuple[int, int, bool]]:
         """Ranges of ids, newest first, in which the session has only this branch. True for one kept turn."""
         tip_id, limit = self.tip_id, _TURNS_AT_ONCE
-        while tip_id and tip_id >= first and (found := sql.lines(self.owner, tip_id, limit)):
+        while tip_id and tip_id >= first and (found := pages.lines(self.owner, tip_id, limit)):
             for turn_id, next_id, kept, skips in found:
                 low, high = max(next_id + 1 if skips and next_id else turn_id, first), min(turn_id, last)
                 if low <= high and (skips or kept):
@@ -81,7 +86,7 @@ class Branch:
             tip_id, limit = found[-1][1], 4 * limit
 
 
-def page_of(branch: Branch, page: Page) -> dict[str, Any]:
+def read_items(branch: Branch, page: Page) -> Listed:
     """Deleted items are left out, and still work as a cursor."""
     owner, ascending = branch.owner, page.ascending
     turn_range = item_range = (0, _ANY_ID)
@@ -90,13 +95,13 @@ def page_of(branch: Branch, page: Page) -> dict[str, Any]:
             raise invalid("after", "names no item in this list")
         turn_range = (cursor.turn_id, _ANY_ID) if ascending else (0, cursor.turn_id)
         item_range = (cursor.id + 1, _ANY_ID) if ascending else (0, cursor.id - 1)
-    if branch.own and (output := sql.first_output(owner, branch.own.id)):
+    if branch.own and (output := pages.first_output(owner, branch.own.id)):
         item_range = item_range[0], min(item_range[1], output - 1)
 
     turn_ids, batch = branch.turn_ids(*turn_range, ascending=ascending), 1
     found: list[tuple[int, int]] = []
     while len(found) <= page.limit and (some := list(islice(turn_ids, batch))):
-        found += sql.item_sizes(owner, some, *item_range, page.limit + 1 - len(found), ascending=ascending)
+        found += pages.item_sizes(owner, some, *item_range, page.limit + 1 - len(found), ascending=ascending)
         batch = min(4 * batch, 1024)
 
     ids, size = [], 0
@@ -105,7 +110,5 @@ def page_of(branch: Branch, page: Page) -> dict[str, Any]:
             ids.append(item_id)
             size += its_size
     budget.need(size)
-    bodies = turns.opened(owner, sql.stored_items(owner, ids))
-    return list_object(
-        stored.decode_items(bodies if ascending else bodies[::-1]), has_more=len(found) > len(ids)
-    )
+    bodies = turns.opened(owner, pages.stored_items(owner, ids))
+    return Listed(stored.decode_items(bodies if ascending else bodies[::-1]), len(found) > len(ids))

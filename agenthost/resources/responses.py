@@ -1,13 +1,11 @@
 """What a caller can do to a stored response. Each function is one transaction."""
 
-from typing import Any
-
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError, invalid, not_found
 from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.response import Response
 from agenthost.resources import deleting
-from agenthost.resources.paging import Branch, Page, page_of
+from agenthost.resources.paging import Branch, Listed, Page, read_items
 from agenthost.runtime import callers, commit, direct_callers, failures, stored
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner
@@ -19,10 +17,12 @@ def retrieve(identity: Identity, response_id: str) -> Response:
     return direct_callers.shown(identity, turn.session.agent, stored.response(user.as_owner(), turn))
 
 
-def input_items(identity: Identity, response_id: str, page: Page) -> dict[str, Any]:
+def input_items(identity: Identity, response_id: str, page: Page) -> Listed:
     user, turn = _find(identity, response_id)
-    found = page_of(Branch(user.as_owner(), turn.session_id, turn.parent_id, turn.moves_head, turn), page)
-    return direct_callers.shown(identity, turn.session.agent, found)
+    found = read_items(Branch(user.as_owner(), turn.session_id, turn.parent_id, turn.moves_head, turn), page)
+    return found._replace(
+        rows=[direct_callers.shown(identity, turn.session.agent, one) for one in found.rows]
+    )
 
 
 def find_stream(identity: Identity, response_id: str) -> tuple[Owner, Turn]:

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from django.db import IntegrityError
-
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
 from agenthost.protocol import ids
 from agenthost.protocol.errors import ApiError, invalid
-from agenthost.protocol.events import EventWriter
+from agenthost.protocol.events import Event, EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.wire import encode
@@ -20,7 +18,7 @@ from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pause
 from agenthost.runtime.inheritance import History
 from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app.deltas import Payload
-from sessions_app import budget, clock, codec, sql
+from sessions_app import budget, clock, codec
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
@@ -50,7 +48,7 @@ class Admitted:
     rewind: Rewind | None
     resumed: bool = False
     # What a background turn's followers have been sent so far.
-    frames: list[bytes] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
 
 
 def admit(
@@ -213,15 +211,13 @@ def _insert(
     else:
         turn.status = Turn.Status.IN_PROGRESS
         turn.lease, turn.lease_expires_at = turns.new_lease(), turns.lease_deadline()
-    try:
-        sql.insert(turn)
-    except IntegrityError:
-        raise conversation_locked() from None
+    if not turns.insert(turn):
+        raise conversation_locked()
 
 
 def _announce_queued(owner: Owner, turn: Turn, echo: dict[str, Any]) -> None:
-    frames: list[bytes] = []
-    writer = EventWriter(frames.append)
+    announced: list[Event] = []
+    writer = EventWriter(announced.append)
     for step in ("created", "queued"):
         writer.announce(step, {**stored.bare_response(turn, echo), "status": "queued"})
-    events.append(owner, turn, 0, frames)
+    events.append(owner, turn, announced)

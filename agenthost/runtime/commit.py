@@ -1,21 +1,22 @@
 """Ends a turn, in one transaction: for its own run, or from outside it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from django.db import transaction
 
-from agenthost.protocol.events import EventWriter, split_frames
+from agenthost.protocol.events import Event, EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Failure, Response
 from agenthost.protocol.wire import encode
 from agenthost.runtime import failures, states, stored, telemetry
 from checkpoints_app.deltas import Payload
-from sessions_app import clock, codec, sql
+from sessions_app import clock, codec
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
+from sessions_app.sql import turn_path
 from sessions_app.stores import approvals, events, owners, sessions, turns, usage
 
 _ENDING_KEYS = ("error", "incomplete_details", "usage", "completed_at")
@@ -46,9 +47,8 @@ class Ending:
     response: Response
     kept: Kept | None = None
     exception: str = ""
-    # The frames of a background turn that are not stored yet, and the number of the first.
-    frames: Sequence[bytes] = field(default=())
-    first_frame: int = 0
+    # The events of a background turn that are not stored yet.
+    events: Sequence[Event] = ()
 
 
 def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
@@ -59,22 +59,19 @@ def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
 
 def abort(owner: Owner, turn: Turn, failure: Failure) -> Response:
     """End a turn from outside its run, which can write nothing from now on. Needs the owner's lock."""
-    frames: list[bytes] = []
-    writer = EventWriter(frames.append)
+    closing: list[Event] = []
+    writer = EventWriter(closing.append)
     try:
         echo = stored.request(owner, turn)
-        writer.restore(stored_frames(owner, turn) if turn.background else ())
+        writer.restore(events.read_all(owner, turn.id) if turn.background else ())
     except codec.Tampered:  # That must not keep a turn from ending, or its user from being erased.
         echo, writer.sequence = {}, events.count(owner, turn.id)
-    first = writer.sequence - len(frames)
     response = stored.bare_response(turn, echo)
     response |= {"status": failure.status, "output": writer.output, **failure.ending()}
     if codec.has_key(owner):
-        _end(
-            owner, turn, Ending(response=response, frames=frames + writer.ending(response), first_frame=first)
-        )
+        _end(owner, turn, Ending(response=response, events=closing + writer.ending(response)))
     else:
-        sql.update_turn(
+        turn_path.update_turn(
             owner, turn, status=failure.status, finished_at=clock.now(), lease_expires_at=None, handover=b""
         )
     return response
@@ -97,11 +94,6 @@ def cancel_in_tenant(tenant_id: int, **which: Any) -> None:
         with transaction_of(owner):
             if owners.lock(owner):
                 cancel_running(owner, **which)
-
-
-def stored_frames(owner: Owner, turn: Turn) -> list[bytes]:
-    batches = events.after(owner, turn.id, -1)
-    return [one for batch in batches for one in split_frames(codec.read(owner, batch, "frames"))]
 
 
 def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
@@ -128,9 +120,9 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         approvals.leave_open(owner, turn, kept.waiting)
         for pause in kept.pauses:
             approvals.create(owner, turn, *pause, fingerprint=kept.fingerprint)
-    sql.update_turn(owner, turn, **values)
+    turn_path.update_turn(owner, turn, **values)
     sessions.note_turn(owner, turn, is_head=bool(kept) and turn.moves_head)
     if turn.background:
-        events.append(owner, turn, ending.first_frame, ending.frames, ends=True)
+        events.append(owner, turn, ending.events, ends=True)
     usage.count(owner, turn.session.agent, turns=1, failures=int(response["status"] == "failed"), **tokens)
     transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, response["status"], **tokens))

@@ -1,6 +1,5 @@
 """What an end user who calls the host themselves may send, and may see."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
@@ -9,6 +8,7 @@ from agenthost.agents.adapter import Inspection
 from agenthost.agents.turn import Identity
 from agenthost.protocol import redaction
 from agenthost.protocol.errors import invalid
+from agenthost.protocol.events import Batches
 from agenthost.protocol.items import Item, is_from_agent
 from agenthost.protocol.request import forced_tools
 from agenthost.runtime import inputs, records, stored
@@ -35,17 +35,18 @@ def sees_results(identity: Identity, agent: str) -> bool:
 
 
 def shown(identity: Identity, agent: str, answer: dict[str, Any]) -> dict[str, Any]:
-    """An item, a list of items or a Response, as this caller may see it."""
+    """An item or a Response, as this caller may see it."""
     return answer if sees_results(identity, agent) else redaction.redacted(answer)
 
 
-def shown_stream(identity: Identity, agent: str, chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
-    async def without_results() -> AsyncIterator[bytes]:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                yield redaction.redacted_frames(chunk)
+def shown_stream(identity: Identity, agent: str, batches: Batches) -> Batches:
+    async def without_results() -> Batches:
+        async with aclosing(batches):
+            async for batch in batches:
+                batch[:] = map(redaction.redacted_event, batch)
+                yield batch
 
-    return chunks if sees_results(identity, agent) else without_results()
+    return batches if sees_results(identity, agent) else without_results()
 
 
 def check_options(identity: Identity, agent: str, inspection: Inspection, echo: dict[str, Any]) -> None:

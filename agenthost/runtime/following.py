@@ -3,14 +3,13 @@
 import asyncio
 import contextvars
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import Collection
 from contextlib import suppress
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from django.db.models import OuterRef, Subquery
 
-from agenthost.protocol.events import DONE, HEARTBEAT, frame, split_frames
+from agenthost.protocol.events import Batches, Event, error_event
 from agenthost.runtime import failures, refusals
 from sessions_app import budget, codec, db
 from sessions_app.conf import conf
@@ -22,64 +21,57 @@ POLL_SECONDS = 0.05
 BATCHES_PER_READ = 16
 
 
-class Batch(NamedTuple):
-    first: int
-    last: int
-    frames: bytes
-    ends: bool
-
-
-async def follow(owner: Owner, turn_id: int, after: int) -> AsyncGenerator[bytes, None]:
-    """Every frame numbered above `after`, to the end of the stream."""
+async def follow(owner: Owner, turn_id: int, after: int) -> Batches:
+    """Every event numbered above `after`, to the end of the stream."""
     poll = _polls.setdefault(asyncio.get_running_loop(), _Poll())
     while True:
         try:
-            batches, ended = await db.read(_read, owner, turn_id, after)
+            found, has_more, ended = await db.read(_read, owner, turn_id, after)
         except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):
-            batches, ended = [], False
+            found, has_more, ended = [], False, False
             await asyncio.sleep(1)
         except codec.Tampered:
             await refusals.record_mismatch(owner)
-            yield _error(after, refusals.MISMATCH, failures.TAMPERED.message)
+            found, has_more, ended = (
+                [_error(after, refusals.MISMATCH, failures.TAMPERED.message)],
+                False,
+                True,
+            )
+        if found:
+            after = found[-1]["sequence_number"]
+            yield found
+        if ended:
             return
-        if batches is None:
-            yield _error(after, "not_found", "This stream was deleted or has expired.")
-            return
-        for batch in batches:
-            frames = batch.frames
-            yield frames if batch.first > after else b"".join(split_frames(frames)[after + 1 - batch.first :])
-            after = batch.last
-        if (ended and not batches) or (batches and batches[-1].ends):
-            yield DONE
-            return
-        caught_up, batches = len(batches) < BATCHES_PER_READ, []
         if reservation := budget.current.get():
             reservation.clear()
-        if caught_up and not await poll.more_after(turn_id, after):
-            yield HEARTBEAT
+        if not has_more and not await poll.more_after(turn_id, after):
+            yield []
 
 
-def _error(after: int, code: str, message: str) -> bytes:
-    error = {"code": code, "message": message, "param": None}
-    return frame("error", after + 1, {**error, "error": {**error, "type": "invalid_request_error"}})
+def _error(after: int, code: str, message: str) -> Event:
+    return error_event(
+        after + 1, {"code": code, "message": message, "param": None, "type": "invalid_request_error"}
+    )
 
 
-def _read(owner: Owner, turn_id: int, after: int) -> tuple[list[Batch] | None, bool]:
+def _read(owner: Owner, turn_id: int, after: int) -> tuple[list[Event], bool, bool]:
+    """The next events, whether more may be stored already, and whether the stream ends with them."""
     enter(owner)
+    gone = [_error(after, "not_found", "This stream was deleted or has expired.")], False, True
     # The turn first: if it had ended by then, its last batch is certainly there.
     turn = turns.by_id(owner, turn_id)
     if turn is None or turn.deleted_at or turn.session.deleted_at:
-        return None, True
-    batches = events.after(owner, turn_id, after, BATCHES_PER_READ)
-    budget.need(sum(codec.plain_size(batch.frames) for batch in batches))
-    gap = batches[0].first > after + 1 if batches else turn.ended and not events.exist(owner, turn_id)
-    opened = [
-        Batch(row.first, row.last, codec.read(owner, row, "frames"), bool(row.ended_at)) for row in batches
-    ]
-    return None if gap else opened, turn.ended
+        return gone
+    if not (batches := events.after(owner, turn_id, after, BATCHES_PER_READ)):
+        return gone if turn.ended and not events.exist(owner, turn_id) else ([], False, turn.ended)
+    if batches[0].first > after + 1:
+        return gone
+    budget.need(sum(codec.plain_size(batch.events) for batch in batches))
+    found = [event for batch in batches for event in events.opened(owner, batch)]
+    return found[after + 1 - batches[0].first :], len(batches) == BATCHES_PER_READ, bool(batches[-1].ended_at)
 
 
-def _newest_frames(turn_ids: Collection[int]) -> dict[int, int | None]:
+def _newest_events(turn_ids: Collection[int]) -> dict[int, int | None]:
     with across_users():
         newest = EventBatch.objects.filter(turn_id=OuterRef("id")).order_by("-last").values("last")[:1]
         unfinished = Turn.objects.filter(id__in=turn_ids, lease_expires_at__isnull=False)
@@ -92,7 +84,7 @@ class _Poll:
         self._task: asyncio.Task[None] | None = None
 
     async def more_after(self, turn_id: int, after: int) -> bool:
-        """Wait until the turn has newer frames or has ended. False when it is time for a heartbeat."""
+        """Wait until the turn has newer events or has ended. False when it is time for a heartbeat."""
         woken = asyncio.Event()
         self._waiting[turn_id][woken] = after
         if self._task is None or self._task.done():
@@ -111,7 +103,7 @@ class _Poll:
             await asyncio.sleep(POLL_SECONDS)
             asked = list(self._waiting)
             with suppress(db.DatabaseUnavailable):
-                newest = await db.read(_newest_frames, asked)
+                newest = await db.read(_newest_events, asked)
                 for turn_id in asked:
                     for woken, after in self._waiting.get(turn_id, {}).items():
                         if turn_id not in newest or (newest[turn_id] or 0) > after:

@@ -7,10 +7,11 @@ from datetime import datetime, timedelta
 from django.db.models import QuerySet
 
 from agenthost.runtime import commit, failures
-from sessions_app import clock, clock_jumps, sql
+from sessions_app import clock, clock_jumps
 from sessions_app.conf import conf
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, across_users, enter
+from sessions_app.sql import turn_path
 from sessions_app.stores import owners, turns
 
 REAP_BATCH = 200
@@ -69,7 +70,7 @@ def reap(owner: Owner, turn_id: int) -> None:
         return
     is_queued = turn.status == Turn.Status.QUEUED
     if turn.lease_expires_at > _furthest_deadline():  # A clock that was ahead has set it.
-        sql.update_turn(
+        turn_path.update_turn(
             owner, turn, lease_expires_at=_queue_deadline() if is_queued else turns.lease_deadline()
         )
     elif turn.lease_expires_at > clock.now():
@@ -89,7 +90,7 @@ def give_back(owner: Owner, turn: Turn) -> None:
 
 
 def _requeue(owner: Owner, turn: Turn) -> None:
-    sql.update_turn(owner, turn, status=Turn.Status.QUEUED, lease_expires_at=_queue_deadline())
+    turn_path.update_turn(owner, turn, status=Turn.Status.QUEUED, lease_expires_at=_queue_deadline())
 
 
 def _queue_deadline() -> datetime:

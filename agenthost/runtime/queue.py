@@ -17,7 +17,7 @@ from sessions_app import budget, codec
 from sessions_app.conf import conf
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, enter
-from sessions_app.stores import approvals, owners, sessions, turns
+from sessions_app.stores import approvals, events, owners, sessions, turns
 
 
 def waiting(
@@ -100,5 +100,5 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
         user_key=opaque_ids.user_key(user, session.agent),
         rewind=rewound and rewound.with_told(told),
         resumed=own_checkpoint is not None,
-        frames=commit.stored_frames(owner, turn),
+        events=events.read_all(owner, turn.id),
     )

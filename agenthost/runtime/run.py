@@ -53,9 +53,7 @@ class Run:
         self.owner, self.row = admitted.owner, admitted.turn
         self.result: asyncio.Future[Response] = asyncio.get_running_loop().create_future()
         self.live = LiveStream() if stream else None
-        self._stored = (
-            StoredStream(self.owner, self.row, len(admitted.frames)) if self.row.background else None
-        )
+        self._stored = StoredStream(self.owner, self.row) if self.row.background else None
         self._sink = self.live or self._stored
         self._writer = EventWriter(self._sink.send if self._sink else None)
         self._translation = Translation(self._writer, admitted.pauses.decisions)
@@ -81,7 +79,7 @@ class Run:
     async def execute(self) -> None:
         response = None
         try:
-            with telemetry.observing(self.admitted) as observation:
+            with telemetry.observing(self.row, self.admitted.trace) as observation:
                 await self._run_agent(observation)
                 observation.response = response = await self._commit()
         finally:
@@ -113,11 +111,11 @@ class Run:
 
     def _start_stream(self) -> None:
         if self._stored:
-            self._writer.restore(self.admitted.frames)
+            self._writer.restore(self.admitted.events)
             self._writing = asyncio.create_task(self._stored.keep_writing(self.stop))
         else:
             self._writer.announce("created", self._response)
-        if len(self.admitted.frames) <= 2:  # Followers have seen no more than `created` and `queued`.
+        if len(self.admitted.events) <= 2:  # Followers have seen no more than `created` and `queued`.
             self._writer.announce("in_progress", self._response)
         shown = {item.get("approval_request_id") for item in self._writer.output}
         for result in self.admitted.pauses.results:
@@ -288,17 +286,15 @@ class Run:
             await asyncio.sleep(0.2)
 
     async def _try_commit(self, response: Response, kept: commit.Kept | None, last: list[Item]) -> Response:
-        frames, first = [], 0
+        unstored = []
         if self._stored:
             await self._stored.close()
             if self._failure is failures.SHUTDOWN and self.row.attempts_left:
                 await self._count_late()
                 await db.write(leases.give_back, self.owner, self.row)
                 return {**self._response, "status": "queued"}
-            frames, first = self._stored.frames + self._writer.ending(response, last), self._stored.first
-        ending = commit.Ending(
-            response=response, kept=kept, exception=self.exception, frames=frames, first_frame=first
-        )
+            unstored = self._stored.events + self._writer.ending(response, last)
+        ending = commit.Ending(response=response, kept=kept, exception=self.exception, events=unstored)
         await db.write(commit.finish, self.owner, self.row, ending)
         return response
 

@@ -1,11 +1,12 @@
-"""Where a run's frames go: to the client that is waiting, or into the database for followers."""
+"""Where a run's events go: to the client that is waiting, or into the database for followers."""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 
-from agenthost.protocol.events import DONE, HEARTBEAT
+from agenthost.protocol.events import Batches, Event
+from agenthost.protocol.wire import encode
 from agenthost.runtime.flag import Flag
 from sessions_app import db
 from sessions_app.conf import conf
@@ -22,18 +23,19 @@ FULL_BATCH_BYTES = 32 * 1024
 
 class Buffer:
     def __init__(self) -> None:
-        self.frames: list[bytes] = []
+        self.events: list[Event] = []
+        # About the size of their JSON.
         self.size = 0
         self._filled = Flag()
 
-    def send(self, frame: bytes) -> None:
-        self.frames.append(frame)
-        self.size += len(frame)
+    def send(self, event: Event) -> None:
+        self.events.append(event)
+        self.size += 200 + len(event["delta"]) if "delta" in event else len(encode(event))
         self._filled.set()
 
 
 class LiveStream(Buffer):
-    """Hands frames to one reader, joining those that are ready together."""
+    """Hands events to one reader."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,45 +43,45 @@ class LiveStream(Buffer):
         self._emptied: Flag | None = None
         self._ended = False
 
-    def end(self, frames: list[bytes]) -> None:
-        self.frames += frames
-        self.send(DONE)
+    def end(self, last: list[Event]) -> None:
+        self.events += last
         self._ended = True
+        self._filled.set()
 
     async def make_room(self) -> None:
         self._emptied = Flag()
         await self._emptied.wait()
 
-    async def chunks(self, on_close: Callable[[], None]) -> AsyncGenerator[bytes, None]:
+    async def batches(self, on_close: Callable[[], None]) -> Batches:
         loop = asyncio.get_running_loop()
         try:
             await asyncio.sleep(0)  # What the agent says at once then shares the first write.
-            while self.frames or not self._ended:
-                if not self.frames:
+            while self.events or not self._ended:
+                if not self.events:
                     self._filled.clear()
                     silence = loop.call_later(conf().heartbeat_seconds, self._filled.set)
                     await self._filled.wait()
                     silence.cancel()
-                chunk, self.frames, self.size = b"".join(self.frames), [], 0
+                batch, self.events, self.size = self.events, [], 0
                 self.read_at = time.monotonic()
                 if self._emptied:
                     self._emptied.set()
-                yield chunk or HEARTBEAT
+                yield batch
         finally:
             on_close()
 
 
 class StoredStream(Buffer):
-    """Writes frames in batches, under the run's lease."""
+    """Writes events in batches, under the run's lease."""
 
-    def __init__(self, owner: Owner, turn: Turn, first: int) -> None:
+    def __init__(self, owner: Owner, turn: Turn) -> None:
         super().__init__()
-        # The number of `frames[0]`.
-        self.first = first
         self._owner, self._turn = owner, turn
         self._writing = asyncio.Lock()
-        self._last_batch: list[bytes] = []
-        self._in_doubt = 0
+        self._last_batch: list[Event] = []
+        self._last_size = 0
+        # The count and size of the events in a write that has not been confirmed.
+        self._in_doubt: tuple[int, int] | None = None
         self._closed = False
 
     async def keep_writing(self, on_lost: Callable[[], None]) -> None:
@@ -98,7 +100,7 @@ class StoredStream(Buffer):
         await asyncio.shield(self._write_all())
 
     async def close(self) -> None:
-        """Stop writing. What is left in `frames` is certainly not stored."""
+        """Stop writing. What is left in `events` is certainly not stored."""
         self._closed = True
         self._filled.set()
         async with self._writing:
@@ -109,19 +111,20 @@ class StoredStream(Buffer):
         async with self._writing:
             if self._in_doubt:
                 await self._write_batch()
-            if self.frames and not self._closed:
+            if self.events and not self._closed:
                 await self._write_batch()
 
     async def _write_batch(self) -> None:
         # A batch that failed is sent again exactly as it was, in case it did land.
-        self._in_doubt = self._in_doubt or len(self.frames)
-        batch = self.frames[: self._in_doubt]
-        joined = self._last_batch + batch
-        await db.write(self._append, self.first - len(self._last_batch), joined)
-        self._last_batch = joined if sum(map(len, joined)) < FULL_BATCH_BYTES else []
-        del self.frames[: len(batch)]
-        self.first, self.size, self._in_doubt = self.first + len(batch), self.size - sum(map(len, batch)), 0
+        count, size = self._in_doubt = self._in_doubt or (len(self.events), self.size)
+        joined, joined_size = self._last_batch + self.events[:count], self._last_size + size
+        await db.write(self._append, joined)
+        self._last_batch, self._last_size = (
+            (joined, joined_size) if joined_size < FULL_BATCH_BYTES else ([], 0)
+        )
+        del self.events[:count]
+        self.size, self._in_doubt = self.size - size, None
 
-    def _append(self, first: int, batch: list[bytes]) -> None:
+    def _append(self, batch: list[Event]) -> None:
         turns.hold(self._owner, self._turn)
-        events.append(self._owner, self._turn, first, batch)
+        events.append(self._owner, self._turn, batch)

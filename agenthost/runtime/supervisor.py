@@ -40,6 +40,12 @@ def supervisor() -> "Supervisor":
     return _supervisors[loop]
 
 
+def nudge_all() -> None:
+    """From any thread: have this process's workers look for queued turns."""
+    for loop, one in list(_supervisors.items()):
+        loop.call_soon_threadsafe(one.nudge)
+
+
 class Supervisor:
     def __init__(self) -> None:
         self.draining = False
@@ -81,9 +87,9 @@ class Supervisor:
                 run.stop()
             raise
 
-    def take_background_turns(self) -> None:
+    def take_background_turns(self, poll_seconds: float | None = None) -> None:
         """Make this loop a worker."""
-        self._chores.append(_detached(self._work()))
+        self._chores.append(_detached(self._work(poll_seconds)))
 
     def nudge(self) -> None:
         self._work_waiting.set()
@@ -264,14 +270,16 @@ class Supervisor:
                 await db.write(clock_jumps.check)
             await asyncio.sleep(60)
 
-    async def _work(self) -> None:
+    async def _work(self, poll_seconds: float | None) -> None:
         while not self.draining:
             self._work_waiting.clear()
             with surviving_errors():
                 await self.gate.require()
                 await self._claim_waiting()
             with suppress(TimeoutError):  # The sweep: it finds the turns whose nudge was lost.
-                await asyncio.wait_for(self._work_waiting.wait(), min(1.0, conf().lease_seconds / 6))
+                await asyncio.wait_for(
+                    self._work_waiting.wait(), poll_seconds or min(1.0, conf().lease_seconds / 6)
+                )
 
     async def _claim_waiting(self) -> None:
         room = conf().worker_turns - self._shares.total()

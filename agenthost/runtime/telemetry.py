@@ -5,7 +5,6 @@ import time
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from opentelemetry import context, propagate, trace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -13,9 +12,6 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from agenthost.logs import request_ids
 from agenthost.protocol.response import Response
 from sessions_app.models import Turn
-
-if TYPE_CHECKING:
-    from agenthost.runtime.admission import Admitted
 
 logger = logging.getLogger("agenthost.turns")
 tracer = trace.get_tracer("agenthost")
@@ -58,10 +54,10 @@ class Observation:
 
 
 @contextmanager
-def observing(admitted: "Admitted") -> Iterator[Observation]:
-    """Measure one run, inside a span that continues the caller's trace."""
-    turn, agent, started = admitted.turn, admitted.turn.session.agent, time.monotonic()
-    ids = {"request_id": admitted.trace.get("request_id"), "call_id": admitted.identity.call_id}
+def observing(turn: Turn, carried: Mapping[str, str]) -> Iterator[Observation]:
+    """Measure one run, inside a span that continues the trace that its request `carried`."""
+    agent, started = turn.session.agent, time.monotonic()
+    ids = {"request_id": carried.get("request_id"), "call_id": turn.call_id or None}
     request_ids.set({**ids, "response_id": turn.response_id})
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
@@ -74,7 +70,7 @@ def observing(admitted: "Admitted") -> Iterator[Observation]:
     with harmless():
         span = tracer.start_span(
             f"invoke_agent {agent}",
-            context=propagate.extract(admitted.trace, None) if "traceparent" in admitted.trace else None,
+            context=propagate.extract(carried, None) if "traceparent" in carried else None,
             kind=trace.SpanKind.CONSUMER if turn.background else trace.SpanKind.SERVER,
             attributes=attributes,
         )

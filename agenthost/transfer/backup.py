@@ -43,7 +43,7 @@ def _require_source() -> None:
 def _files_of_the_host() -> set[Path]:
     databases = [sqlite.file_of(connection)] if connection.vendor == "sqlite" else []
     folder = Path(conf().data_dir or (databases[0].parent if databases else ".agenthost"))
-    databases += [folder / name for name in ("agenthost.sqlite3", "broker.sqlite3", ledger.FILE)]
+    databases += [folder / name for name in ("agenthost.sqlite3", ledger.FILE)]
     if (settings := ledger.configured()) and "sqlite" in settings["ENGINE"]:
         databases.append(Path(settings["NAME"]))
     found = {(folder / "secret").resolve()}

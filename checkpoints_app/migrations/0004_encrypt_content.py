@@ -13,7 +13,7 @@ from django.db import connection, migrations
 from django.db.models import Value
 from django.db.models.functions import Length
 
-from sessions_app import codec, driver, keyring, rewriting, wal
+from sessions_app import codec, cursors, keyring, rewriting, wal
 from sessions_app.scopes import Owner, across_users
 
 logger = logging.getLogger("agenthost.migrate")
@@ -84,7 +84,10 @@ class Converter:
         return {"uid": uid, "key_digest": digest, "folder": None, **entry}
 
     def eventbatch(self, row):
-        return self._field(row, "frames", f"events/{row['turn_id']}/{row['first']}/{row['last']}")
+        """1.0.0 stored server-sent events, whose JSON is each on one line."""
+        lines = (line[6:] for line in as_bytes(row["events"]).split(b"\n") if line.startswith(b"data: "))
+        row = {**row, "events": b"[%b]" % b",".join(lines)}
+        return self._field(row, "events", f"events/{row['turn_id']}/{row['first']}/{row['last']}")
 
     def checkpoint(self, row):
         where, decoding = (
@@ -128,7 +131,7 @@ TABLES = {
     "sessions_app.item": (("body",), ("turn_id", "source", "public_id")),
     "sessions_app.approval": (("item", "ref", "result"), ("public_id", *IN_SESSION)),
     "sessions_app.memory": (("entry",), ("agent", "key_digest")),
-    "sessions_app.eventbatch": (("frames",), ("turn_id", "first", "last")),
+    "sessions_app.eventbatch": (("events",), ("turn_id", "first", "last")),
     "checkpoints_app.checkpoint": (
         ("payload", "label"),
         ("position", "version", "codec", "bases", *IN_SESSION),
@@ -189,7 +192,8 @@ def update(table, values_by_id):
     if values_by_id:
         changes = ", ".join(f"{column} = %s" for column in next(iter(values_by_id.values())))
         parameters = [(*values.values(), row_id) for row_id, values in values_by_id.items()]
-        driver.run_many(f"UPDATE {table} SET {changes} WHERE id = %s", parameters)
+        with connection.cursor() as cursor:
+            cursor.executemany(f"UPDATE {table} SET {changes} WHERE id = %s", parameters)
 
 
 def encrypt_content(apps, editor):
@@ -204,8 +208,8 @@ def encrypt_content(apps, editor):
     logger.info("Rewriting the database's files, so that they keep no old value.")
     if connection.vendor == "postgresql":
         for label in TABLES:
-            driver.run(f"VACUUM (FULL, ANALYZE) {apps.get_model(label)._meta.db_table}")
-        driver.run(
+            cursors.fetch(f"VACUUM (FULL, ANALYZE) {apps.get_model(label)._meta.db_table}")
+        cursors.fetch(
             "VACUUM FULL pg_statistic"
         )  # PostgreSQL passes over this unless the role owns the database.
     else:

@@ -54,6 +54,7 @@ class Migration(migrations.Migration):
         encrypted("approval", "result", EncryptedField(default=b"")),
         encrypted("memory", "entry", EncryptedField()),
         encrypted("eventbatch", "frames", EncryptedField()),
+        migrations.RenameField("eventbatch", "frames", "events"),
         add("enduser", "data_key", models.BinaryField(default=b""), "''"),
         add("enduser", "uid", models.CharField(default=new_uid, editable=False, max_length=32), "''"),
         *(

@@ -319,12 +319,12 @@ class Memory(UserData):
 
 
 class EventBatch(UserData):
-    """Consecutive stream frames of a background turn, kept for a while for replay."""
+    """Consecutive events of a background turn, as a JSON array, kept for a while for replay."""
 
     turn = models.ForeignKey(Turn, models.CASCADE, db_index=False, related_name="+")
     first = models.PositiveIntegerField()
     last = models.PositiveIntegerField()
-    frames = EncryptedField()
+    events = EncryptedField()
     # Set on the batch that ends the stream. All of a turn's batches expire with it.
     ended_at = models.DateTimeField(null=True)
 

@@ -1,28 +1,42 @@
 """The stored stream of a background turn."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from sessions_app import clock, codec
 from sessions_app.models import EventBatch, Turn
 from sessions_app.scopes import Owner
 
 
-def append(owner: Owner, turn: Turn, first: int, frames: Sequence[bytes], *, ends: bool = False) -> None:
-    """Store frames numbered from `first`, in place of any that are stored from there on."""
+def append(owner: Owner, turn: Turn, events: Sequence[dict[str, Any]], *, ends: bool = False) -> None:
+    """Store consecutive events, in place of any that are stored under their numbers or later ones."""
     batch = EventBatch(
         end_user_id=owner.id,
         turn_id=turn.id,
-        first=first,
-        last=first + len(frames) - 1,
+        first=events[0]["sequence_number"],
+        last=events[-1]["sequence_number"],
         ended_at=clock.now() if ends else None,
     )
-    batch.frames = codec.stored(owner, batch, "frames", b"".join(frames))
-    EventBatch.objects.of(owner).filter(turn_id=turn.id, last__gte=first).delete()
+    batch.events = codec.stored(owner, batch, "events", msgspec.json.encode(events))
+    EventBatch.objects.of(owner).filter(turn_id=turn.id, last__gte=batch.first).delete()
     batch.save()
 
 
+def opened(owner: Owner, batch: EventBatch) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = msgspec.json.decode(
+        codec.decode(owner, batch.place("events"), batch.events)
+    )
+    return found
+
+
+def read_all(owner: Owner, turn_id: int) -> list[dict[str, Any]]:
+    return [event for batch in after(owner, turn_id, -1) for event in opened(owner, batch)]
+
+
 def after(owner: Owner, turn_id: int, sequence: int, limit: int | None = None) -> list[EventBatch]:
-    """The batches that hold a frame numbered above `sequence`."""
+    """The batches that hold an event numbered above `sequence`."""
     return list(
         EventBatch.objects.of(owner).filter(turn_id=turn_id, last__gt=sequence).order_by("last")[:limit]
     )
@@ -33,7 +47,7 @@ def exist(owner: Owner, turn_id: int) -> bool:
 
 
 def count(owner: Owner, turn_id: int) -> int:
-    """How many frames are stored."""
+    """How many events are stored."""
     last = (
         EventBatch.objects.of(owner)
         .filter(turn_id=turn_id)

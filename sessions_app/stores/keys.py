@@ -3,9 +3,10 @@
 import hashlib
 import secrets
 
-from sessions_app import audit, clock, sql
+from sessions_app import audit, clock
 from sessions_app.models import ApiKey, Tenant
 from sessions_app.scopes import atomic
+from sessions_app.sql import turn_path
 
 MARK = "ahk_"
 PREFIX_LENGTH = 14
@@ -30,12 +31,12 @@ def revoke(key: ApiKey, *, actor: str) -> None:
 
 def tenant_of(key: str) -> str | None:
     """The name of the tenant whose live key for the Responses API this is."""
-    return sql.tenant_of_key(_digest(key))
+    return turn_path.tenant_of_key(_digest(key))
 
 
 def has_any(tenant: str) -> bool:
     """Whether the tenant has a live key for the Responses API."""
-    return sql.has_key(tenant)
+    return turn_path.has_key(tenant)
 
 
 def find(key: str, *, operator: bool) -> ApiKey | None:

@@ -2,9 +2,10 @@
 
 from django.db import IntegrityError, transaction
 
-from sessions_app import codec, keyring, sql
+from sessions_app import codec, keyring
 from sessions_app.models import EndUser, Tenant, UserData
 from sessions_app.scopes import Owner, set_local
+from sessions_app.sql import turn_path
 
 # What `of_row` reads, for `only()`.
 FIELDS = ("end_user__user_id", "end_user__data_key", "end_user__tenant__name")
@@ -16,7 +17,7 @@ def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
     `lock` makes an erasure or a hold wait for this transaction, and the reverse.
     """
     set_local("caller", f"{tenant}/{user_id}")
-    return sql.user_named(tenant, user_id, lock=lock)
+    return turn_path.user_named(tenant, user_id, lock=lock)
 
 
 def find_or_create(tenant: str, user_id: str) -> EndUser:
@@ -30,13 +31,14 @@ def find_or_create(tenant: str, user_id: str) -> EndUser:
                     data_key=codec.new_user_key(keyring.load(), tenant, user_id),
                 ).save()
         except IntegrityError:
-            pass  # Another request has just made it.
+            if find(tenant, user_id) is None:  # Otherwise another request has just made it.
+                raise
     return user
 
 
 def lock(owner: Owner) -> EndUser | None:
     """Lock the owner's row, which comes before any other lock. None once they are erased."""
-    return sql.locked_user(owner)
+    return turn_path.locked_user(owner)
 
 
 def of_row(row: UserData) -> Owner:

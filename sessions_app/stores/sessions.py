@@ -3,9 +3,11 @@
 from django.db.models import QuerySet
 from django.db.models.functions import Coalesce
 
-from sessions_app import clock, codec, sql
+from sessions_app import clock, codec
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
+from sessions_app.sql import turn_path
+from sessions_app.sql.rows import insert
 
 
 def checked(owner: Owner, session: Session) -> Session:
@@ -22,14 +24,16 @@ def create(owner: Owner, agent: str, kind: str, key: str, metadata: bytes = b"{}
     if kind == Session.Kind.CONVERSATION:
         session.metadata = codec.stored(owner, session, "metadata", metadata)
     session.stamp = codec.encode(owner, session.place("stamp"), b"")
-    sql.insert(session)
+    insert(session)
     return session
 
 
 def conversations(owner: Owner, key: str, agent: str | None) -> list[Session]:
     """The caller's conversations under this id: one for each agent, unless `agent` says which."""
     return [
-        checked(owner, row) for row in sql.conversations(owner, key) if not agent or row.agent in (agent, "")
+        checked(owner, row)
+        for row in turn_path.conversations(owner, key)
+        if not agent or row.agent in (agent, "")
     ]
 
 
@@ -47,4 +51,4 @@ def mark_changed(owner: Owner, session_id: int) -> None:
 
 def note_turn(owner: Owner, turn: Turn, *, is_head: bool) -> None:
     """Record that a turn has ended in its session."""
-    sql.note_turn(owner, turn.session_id, turn.id if is_head else None, clock.activity())
+    turn_path.note_turn(owner, turn.session_id, turn.id if is_head else None, clock.activity())

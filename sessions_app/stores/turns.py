@@ -4,12 +4,15 @@ import secrets
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from django.db import IntegrityError
 from django.db.models import QuerySet
 
-from sessions_app import budget, clock, codec, sql
+from sessions_app import budget, clock, codec
 from sessions_app.conf import conf
 from sessions_app.models import Item, Turn, item_place
 from sessions_app.scopes import Owner, enter
+from sessions_app.sql import pages, turn_path
+from sessions_app.sql.rows import insert as insert_row
 from sessions_app.stores import sessions
 
 STORED_ITEM = ("turn_id", "source", "public_id", "body")
@@ -35,19 +38,36 @@ def hold(owner: Owner, turn: Turn) -> bool:
     A lease is only ever taken away under the owner's lock, so it stays good until the commit.
     """
     enter(owner)
-    held = sql.lock_for_writing(owner)
-    if held is None or not sql.is_leased(owner, turn):
+    held = turn_path.lock_for_writing(owner)
+    if held is None or not turn_path.is_leased(owner, turn):
         raise LeaseLost
     return held
 
 
+def insert(turn: Turn) -> bool:
+    """False if its conversation has a running turn. The transaction then has to be rolled back."""
+    try:
+        insert_row(turn)
+    except IntegrityError as error:
+        # PostgreSQL names the constraint, and SQLite its columns.
+        said = getattr(error.__cause__, "diag", None)
+        if (
+            said.constraint_name == "one_running_turn"
+            if said
+            else str(error).endswith(": sessions_app_turn.session_id")
+        ):
+            return False
+        raise
+    return True
+
+
 def by_id(owner: Owner, turn_id: int) -> Turn | None:
-    return sql.turn_by_id(owner, turn_id)
+    return turn_path.turn_by_id(owner, turn_id)
 
 
 def by_response_id(owner: Owner, response_id: str) -> Turn | None:
     """The turn behind a response that the caller may still see, with its session."""
-    turn = sql.visible_turn(owner, response_id)
+    turn = turn_path.visible_turn(owner, response_id)
     if turn:
         sessions.checked(owner, turn.session)
     return turn
@@ -62,7 +82,7 @@ def visible_items(owner: Owner) -> QuerySet[Item]:
 
 
 def kept_on_branch(owner: Owner, tip_id: int) -> QuerySet[Turn]:
-    return Turn.objects.of(owner).filter(id__in=sql.kept_ancestors(owner, tip_id))
+    return Turn.objects.of(owner).filter(id__in=turn_path.kept_ancestors(owner, tip_id))
 
 
 def has_deleted_items(owner: Owner, turn_id: int) -> bool:
@@ -71,12 +91,14 @@ def has_deleted_items(owner: Owner, turn_id: int) -> bool:
 
 def branch_items(owner: Owner, tip_id: int | None) -> QuerySet[Item]:
     """The items that a child of this turn inherits, tombstones included."""
-    return Item.objects.of(owner).filter(turn_id__in=sql.kept_ancestors(owner, tip_id)).order_by("id")
+    return Item.objects.of(owner).filter(turn_id__in=turn_path.kept_ancestors(owner, tip_id)).order_by("id")
 
 
 def input_items(owner: Owner, turn: Turn) -> QuerySet[Item]:
     """What this turn inherited and was sent, tombstones included."""
-    rows = Item.objects.of(owner).filter(turn_id__in=sql.kept_ancestors(owner, turn.parent_id, also=turn.id))
+    rows = Item.objects.of(owner).filter(
+        turn_id__in=turn_path.kept_ancestors(owner, turn.parent_id, also=turn.id)
+    )
     return rows.exclude(turn_id=turn.id, source=Item.Source.AGENT).order_by("id")
 
 
@@ -94,14 +116,14 @@ def add_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, 
         (public_id, encode_item(owner, item_place(turn.id, source, public_id), body), len(body))
         for public_id, body in items
     ]
-    sql.insert_items(owner, turn, source, rows)
+    turn_path.insert_items(owner, turn, source, rows)
 
 
 def encode_item(owner: Owner, place: str, body: bytes) -> bytes:
     return codec.encode(owner, place, body, compress=len(body) >= _COMPRESS_ITEMS_FROM)
 
 
-def opened(owner: Owner, rows: Iterable[sql.StoredItem]) -> list[bytes]:
+def opened(owner: Owner, rows: Iterable[pages.StoredItem]) -> list[bytes]:
     return [
         codec.decode(owner, item_place(turn_id, source, public_id), body)
         for turn_id, source, public_id, body in rows
@@ -123,7 +145,7 @@ def history_bytes(owner: Owner, tip: Turn | None) -> int:
     if tip is None:
         return 0
     return (
-        sql.history_bytes(owner, tip.id)
+        turn_path.history_bytes(owner, tip.id)
         if tip.history_bytes is None or tip.stale_since
         else tip.history_bytes
     )
@@ -131,4 +153,4 @@ def history_bytes(owner: Owner, tip: Turn | None) -> int:
 
 def history(owner: Owner, tip_id: int | None) -> list[bytes]:
     """The items that a child of this turn inherits, as JSON."""
-    return codec.decode_joined(owner, *sql.history(owner, tip_id)) if tip_id else []
+    return codec.decode_joined(owner, *turn_path.history(owner, tip_id)) if tip_id else []

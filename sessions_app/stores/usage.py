@@ -4,10 +4,11 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from django.db.models import F, Sum
 
-from sessions_app import clock, sql
+from sessions_app import clock
 from sessions_app.budget import OverLimit
 from sessions_app.models import DailyUsage, EndUser, Tenant, Turn
 from sessions_app.scopes import Owner, across_users, enter
+from sessions_app.sql import turn_path
 from sessions_app.stores import owners, turns
 
 SHARDS = 16
@@ -39,9 +40,9 @@ def take_turn(user: EndUser) -> None:
 
 def count(owner: Owner, agent: str, **counts: int) -> None:
     """Add to today's totals. The keywords are fields of DailyUsage."""
-    sql.add_usage(owner.tenant_id, _today(), agent, owner.id % SHARDS, **counts)
+    turn_path.add_usage(owner.tenant_id, _today(), agent, owner.id % SHARDS, **counts)
     if tokens := counts.get("input_tokens", 0) + counts.get("output_tokens", 0):
-        sql.add_user_tokens(owner, _today(), tokens)
+        turn_path.add_user_tokens(owner, _today(), tokens)
 
 
 def count_late(owner: Owner, turn: Turn, *, input_tokens: int, output_tokens: int) -> bool:

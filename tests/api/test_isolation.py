@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from agenthost.api.urls import ROUTES
+from agenthost.api.urls import router
 from tests.support import agents
 from tests.support.client import decide, ok
 from tests.support.database import new_key
+from tests.support.routes import served
 
 NOT_FOUND = (404, "not_found")
 OWN = (200, None)
@@ -68,7 +69,7 @@ TABLE = [
         NOT_FOUND,
     ),
     *(
-        ("conversations/<conversation_id>/items/<path:item_id>", method, path, None, NOT_FOUND)
+        ("conversations/<conversation_id>/items/<item_id>", method, path, None, NOT_FOUND)
         for method in ("GET", "DELETE")
         for path in ("/conversations/{conversation}/items/{item}", "/conversations/shared/items/{item}")
     ),
@@ -111,9 +112,7 @@ def view_of(alice, hers):
 
 
 def test_the_table_has_every_route_and_method():
-    methods = ("get", "post", "put", "patch", "delete")
-    served = {(route, m.upper()) for route, view in ROUTES.items() for m in methods if hasattr(view, m)}
-    assert {(route, method) for route, method, *_ in TABLE} == served
+    assert {(method, route) for route, method, *_ in TABLE} == {("POST", "responses"), *served(router)}
 
 
 @pytest.mark.parametrize("known", [True, False], ids=["with data", "new"])

@@ -15,7 +15,7 @@ from django.db import connection
 from django.utils import timezone
 
 from checkpoints_app.models import Checkpoint, PruneRun
-from sessions_app import codec, driver, keyring
+from sessions_app import codec, keyring
 from sessions_app.models import Approval, AuditEntry, DailyUsage, EndUser, Item, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from tests.support.database import write_content
@@ -152,7 +152,7 @@ def _give_keys():
     with across_users(write=True):
         keys, users = keyring.load(), EndUser.objects.values_list("id", "tenant__name", "user_id")
         values = [(codec.new_user_key(keys, *names), user) for user, *names in users]
-        driver.run_many("UPDATE sessions_app_enduser SET data_key = %s WHERE id = %s", values)
+        connection.cursor().executemany("UPDATE sessions_app_enduser SET data_key = %s WHERE id = %s", values)
 
 
 def _roll_up(turns):

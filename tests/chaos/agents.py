@@ -7,10 +7,10 @@ from pathlib import Path
 
 import agenthost
 from agenthost.protocol.items import is_user_message, text_of
-from sessions_app import sql
+from sessions_app.sql import turn_path
 
 if os.environ.get("CHAOS_BREAK_FENCING"):
-    sql.is_leased = lambda owner, turn: True
+    turn_path.is_leased = lambda owner, turn: True
 
 
 @agenthost.agent("subject", default=True, resumable=True)

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kombu.exceptions import OperationalError
 
-from agenthost.celery import cause_of, celery_app
+from agenthost.broker_tls import cause_of
+from agenthost.celery import app
 from checkpoints_app.models import PruneRun
 from tests.support.servers import Redis, wait_until
 
@@ -83,7 +84,7 @@ def outcome(request, certificate):
 
     def connect(template):
         url = template.format(scheme=request.param, port=port, ca=certificate)
-        with celery_app().connection_for_write(url) as broker:
+        with app.connection_for_write(url) as broker:
             first = attempt(broker)
             # A worker makes its further connections as copies.
             with broker.clone() as copy:
@@ -125,7 +126,7 @@ def test_a_private_ca_can_be_named_in_the_environment(outcome, certificate, monk
     ("scheme", "check"), [("rediss", "ssl_check_hostname"), ("amqps", "server_hostname")]
 )
 def test_a_fallback_broker_is_checked_under_its_own_name(scheme, check):
-    broker = celery_app().connection_for_write(f"{scheme}://first.invalid;{scheme}://second.invalid").clone()
+    broker = app.connection_for_write(f"{scheme}://first.invalid;{scheme}://second.invalid").clone()
     broker.maybe_switch_next()
     assert broker.ssl[check] in (True, "second.invalid")
     assert ssl.CERT_REQUIRED in broker.ssl.values()

@@ -6,7 +6,7 @@ import pytest
 from django.db import connection, transaction
 
 from agenthost.governance import audit_log
-from sessions_app import driver, keyring
+from sessions_app import cursors, keyring
 from sessions_app.scopes import across_users
 from tests.release import backups
 from tests.support.client import decide, text
@@ -49,14 +49,14 @@ def test_approvals_succeed_at_once_although_the_default_isolation_is_stricter(de
 @pytest.mark.postgresql_only
 def test_a_projects_own_level_is_left_to_it_and_commits_are_flushed():
     def settings():
-        return driver.run(
+        return cursors.fetch(
             "SELECT current_setting('transaction_isolation'), current_setting('synchronous_commit')"
         )
 
     connection.ensure_connection()
     connection.connection.isolation_level = None
-    driver.run("SET default_transaction_isolation = 'repeatable read'")
-    driver.run("SET synchronous_commit = off")
+    cursors.fetch("SET default_transaction_isolation = 'repeatable read'")
+    cursors.fetch("SET synchronous_commit = off")
     try:
         with across_users():
             assert settings() == [("read committed", "on")]

@@ -211,7 +211,7 @@ def test_an_altered_stream_ends_with_an_error(alice):
     recall()
     response = alice.wait(alice.say(background=True))
     last = rows(EventBatch)[-1]
-    change(EventBatch, {"frames": flipped(last.frames)}, id=last.id)
+    change(EventBatch, {"events": flipped(last.events)}, id=last.id)
 
     replay = alice.http.get(f"/responses/{response['id']}?stream=true").text.split("\n")
 

@@ -11,7 +11,7 @@ from django.db import OperationalError, connection
 import agenthost
 from agenthost.governance.erasure import erase_user
 from agenthost.models import Erasure
-from sessions_app import driver, wal
+from sessions_app import cursors, wal
 from sessions_app.database_urls import WAL_BYTES
 from sessions_app.models import Ballast
 from tests.durability.test_storage import noise
@@ -24,9 +24,9 @@ pytestmark = pytest.mark.sqlite_only
 
 @pytest.fixture
 def rewrites(monkeypatch):
-    found, run = [], driver.run
+    found, run = [], cursors.fetch
     monkeypatch.setattr(
-        driver, "run", lambda *given, **how: found.extend({"VACUUM"} & {given[0]}) or run(*given, **how)
+        cursors, "fetch", lambda *given, **how: found.extend({"VACUUM"} & {given[0]}) or run(*given, **how)
     )
     return found
 
@@ -71,7 +71,7 @@ def test_a_rewrite_does_not_start_without_room(api, monkeypatch, rewrites, caplo
 
 
 def test_a_rewrite_that_fails_gives_its_space_back(api, monkeypatch):
-    carol, run = leave_traces(api, "carol"), driver.run
+    carol, run = leave_traces(api, "carol"), cursors.fetch
 
     def fail_at_the_end(statement, *given, **how):
         found = run(statement, *given, **how)
@@ -80,7 +80,7 @@ def test_a_rewrite_that_fails_gives_its_space_back(api, monkeypatch):
             raise OperationalError("database or disk is full")
         return found
 
-    monkeypatch.setattr(driver, "run", fail_at_the_end)
+    monkeypatch.setattr(cursors, "fetch", fail_at_the_end)
     erase_user(carol, **BY)
 
     assert (statuses(), log_bytes() < 50_000) == (["pending"], True)
@@ -91,7 +91,7 @@ def test_the_log_stays_small_although_no_connection_checkpoints_by_itself(alice)
     for number in range(30):
         alice.say(str(number))
 
-    assert driver.run("PRAGMA wal_autocheckpoint") == [(0,)]
+    assert cursors.fetch("PRAGMA wal_autocheckpoint") == [(0,)]
     assert log_bytes() < 1.5 * WAL_BYTES
 
 

@@ -11,9 +11,9 @@ from tests.support.servers import wait_until
 pytestmark = [pytest.mark.e2e, pytest.mark.sqlite_only]
 
 
-def test_the_schedule_goes_on_whatever_the_clocks_of_beat_and_the_worker_do(deployment, tmp_path):
+def test_the_schedule_goes_on_whatever_the_clocks_of_beat_and_the_worker_do(deployment, tmp_path, redis):
     beats, workers = Clock(tmp_path / "beats"), Clock(tmp_path / "workers")
-    deployment.env["AGENTHOST_PRUNE_INTERVAL_SECONDS"] = "0.2"
+    deployment.env |= {"AGENTHOST_PRUNE_INTERVAL_SECONDS": "0.2", "CELERY_BROKER_URL": redis.url}
     deployment.start("beat", **beats.env)
     deployment.worker(**workers.env)
 

@@ -104,7 +104,7 @@ def test_sigterm_turns_readiness_off_and_lets_running_turns_finish(site, steps):
     assert server.popen.wait(60) == 0
 
 
-@pytest.mark.parametrize("broker", ["embedded", "redis"])
+@pytest.mark.parametrize("broker", ["none", "redis"])
 def test_the_schedule_prunes_through_a_real_worker(site, steps, request, broker):
     site.env |= {"AGENTHOST_PRUNE_GRACE_SECONDS": "0", "AGENTHOST_PRUNE_INTERVAL_SECONDS": "0.5"}
     if broker == "redis":
@@ -113,7 +113,7 @@ def test_the_schedule_prunes_through_a_real_worker(site, steps, request, broker)
         site.worker()
     steps.go()
 
-    site.serve(worker=broker == "embedded").user("alice").say(str(steps))
+    site.serve(worker=broker == "none").user("alice").say(str(steps))
 
     wait_until(lambda: sum(run.checkpoints_deleted for run in PruneRun.objects.filter(scheduled=True)) == 2)
     assert [row.position for row in rows(Checkpoint)] == [3]

@@ -19,7 +19,6 @@ SAYS = 'import agenthost\n\nagenthost.register("mine", lambda turn: "{}", defaul
 @pytest.fixture
 def fresh(deployment, tmp_path):
     deployment.env["AGENTHOST_DATA_DIR"] = str(tmp_path / "data")
-    del deployment.env["CELERY_BROKER_URL"]
     return deployment
 
 

@@ -13,17 +13,18 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from agenthost.api.urls import ROUTES as API_ROUTES
+from agenthost.api.urls import router as api_router
 from agenthost.governance import policy
 from agenthost.governance.erasure import erase_session
 from agenthost.models import Erasure
-from agenthost.openapi.urls import document
-from agenthost.ops.urls import ROUTES as OPS_ROUTES
+from agenthost.openapi.document import document
+from agenthost.ops.urls import router as ops_router
 from sessions_app.models import Session
 from tests.governance.people import BY, leave_traces
 from tests.support import agents
 from tests.support.browser import browser_page
 from tests.support.database import new_key, rows
+from tests.support.routes import served
 
 METHODS = ("get", "post", "put", "patch", "delete")
 DESCRIBED = [
@@ -33,20 +34,20 @@ EXAMPLES = int(os.environ.get("AGENTHOST_TEST_EXAMPLES", "15"))
 
 
 def test_every_route_is_described_and_no_other():
-    served = [(m, f"/v1/{route}") for route, view in API_ROUTES.items() for m in METHODS if hasattr(view, m)]
-    served += [(m.lower(), f"/ops/v1/{route}") for route, handlers in OPS_ROUTES.items() for m in handlers]
+    routes = [(method, f"/v1/{route}") for method, route in [("POST", "responses"), *served(api_router)]]
+    routes += [(method, f"/ops/v1/{route}") for method, route in served(ops_router)]
 
-    assert {(method, re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", route)) for method, route in served} == set(
+    assert {(method.lower(), re.sub(r"<(\w+)>", r"{\1}", route)) for method, route in routes} == set(
         DESCRIBED
     )
     assert list(document()["components"]["schemas"]["Policy"]["properties"])[2:] == list(policy.FIELDS)
 
 
 def test_the_description_is_valid_openapi(api):
-    served = httpx.get(f"{api.url}/docs/openapi.json", trust_env=False).json()
+    described = httpx.get(f"{api.url}/docs/openapi.json", trust_env=False).json()
 
-    schemathesis.openapi.from_dict(served).validate()
-    assert served["servers"] == [{"url": "/"}]
+    schemathesis.openapi.from_dict(described).validate()
+    assert described["servers"] == [{"url": "/"}]
 
 
 @pytest.mark.e2e

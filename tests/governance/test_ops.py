@@ -6,20 +6,21 @@ from urllib.parse import quote
 import pytest
 
 from agenthost.governance import export
-from agenthost.ops.urls import ROUTES
+from agenthost.ops.urls import router
 from sessions_app.models import ApiKey, AuditEntry, Session
 from sessions_app.stores import keys
 from tests.governance.people import actions, census, leave_traces, unzipped
 from tests.support import agents
 from tests.support.client import ok, refusal
 from tests.support.database import everything_stored, new_key, rows
+from tests.support.routes import served
 
 WHY = {"reason": "Ticket 1"}
-CALLS = [(method, route) for route, handlers in ROUTES.items() for method in handlers]
+CALLS = served(router)
 
 
 def path_of(route, **values):
-    return "/" + re.sub(r"<(?:int:)?(\w+)>", lambda name: str(values.get(name[1], 1)), route)
+    return "/" + re.sub(r"<(\w+)>", lambda name: str(values.get(name[1], 1)), route)
 
 
 def test_delete_my_account_is_one_call(api, operator):
@@ -74,8 +75,7 @@ def test_a_key_reaches_nothing_of_another_tenant(api, operator):
     assert census(carol) == before
 
 
-def test_a_hold_refuses_erasure_and_each_step_is_in_the_audit_log(api, operator, settings):
-    settings.AGENTHOST_LEDGER_URL = "none"  # Or it would notice the cut before the verification does.
+def test_a_hold_refuses_erasure_and_each_step_is_in_the_audit_log(api, operator):
     leave_traces(api, "carol"), leave_traces(api, "dave")
     ops = operator()
 
@@ -207,6 +207,7 @@ def test_wrong_routes_and_methods_get_json_errors(operator):
     ops = operator()
 
     assert refusal(ops.delete("/users/")) == (404, "unknown_route")
+    assert refusal(ops.get("/policy", headers={"host": "a b"})) == (400, "invalid_host")
     assert refusal(ops.post("/policy")) == (405, "method_not_allowed")
     assert ops.post("/policy").headers["allow"] == "GET, PATCH"
     assert refusal(ops.delete("/users/a%00b", params=WHY)) == (404, "not_found")

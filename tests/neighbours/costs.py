@@ -7,7 +7,7 @@ from django.db import connection
 from django.db.backends.utils import CursorWrapper
 
 from agenthost.runtime.supervisor import supervisor
-from sessions_app import driver
+from sessions_app import cursors
 
 
 async def stop_upkeep():
@@ -18,7 +18,7 @@ async def stop_upkeep():
 
 def meter(api, monkeypatch):
     """Runs a read, and returns its statements and their work: SQLite's steps, or PostgreSQL's rows."""
-    run, execute, spent = driver.run, CursorWrapper._execute, Counter()
+    execute, spent = CursorWrapper._execute, Counter()
 
     def weigh(statement, parameters):
         if "sessions_app_" not in statement and "checkpoints_app_" not in statement:
@@ -26,19 +26,15 @@ def meter(api, monkeypatch):
         spent["statements"] += 1
         if statement.startswith(("SELECT", "WITH", "UPDATE")):
             writes = statement.startswith("UPDATE")
-            connection.ensure_connection()
+            run = connection.connection.execute
             if writes:
                 run("SAVEPOINT weighing")
-            work = (_rows_visited if driver.is_postgresql() else _steps)(statement, parameters or ())
+            work = (_rows_visited if cursors.is_postgresql() else _steps)(statement, parameters or ())
             if writes:
                 run("ROLLBACK TO weighing")
                 run("RELEASE weighing")
             spent["work"] += work
             print(work, statement[:60], "...", statement[-240:])  # Shown if the test fails.
-
-    def weighed_run(statement, *parameters, **options):
-        weigh(statement, parameters)
-        return run(statement, *parameters, **options)
 
     def weighed_execute(cursor, statement, parameters, *rest):
         weigh(statement, parameters)
@@ -47,7 +43,6 @@ def meter(api, monkeypatch):
     def cost(read):
         spent.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(driver, "run", weighed_run)
             patch.setattr(CursorWrapper, "_execute", weighed_execute)
             read()
         assert spent["work"], "Nothing was measured."

@@ -187,7 +187,7 @@ def test_an_old_sqlite_is_named(api, monkeypatch, caplog):
     assert "SQLite is 3.34.1" in caplog.text
     # What a turn meets there, which must not be taken for a server that does not answer.
     assert "SQLite is 3.34.1" in str(outages.unavailable(OperationalError('near "RETURNING": syntax error')))
-    monkeypatch.setattr(wrapper, "get_database_version", lambda _: (3, 35, 0))
+    monkeypatch.setattr(wrapper, "get_database_version", lambda _: (3, 37, 0))
     assert complaint(api) is None
 
 

@@ -14,7 +14,7 @@ import agenthost
 from agenthost.governance import audit_log, erasure
 from agenthost.resources import paging
 from checkpoints_app.models import Checkpoint
-from sessions_app import audit, codec, driver, keyring
+from sessions_app import audit, codec, cursors, keyring
 from sessions_app.models import Approval, AuditEntry, EndUser, Item, Memory, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from tests.adapters.langgraph.graphs import say, sequence, serve
@@ -38,7 +38,7 @@ def before_and_after(cost, grow, reads):
     costs = []
     for count in (SOME, 9 * SOME):
         grow(count)
-        if driver.is_postgresql():  # As autovacuum would have.
+        if cursors.is_postgresql():  # As autovacuum would have.
             with connection.cursor() as cursor:
                 for model in (Session, Turn, Item, Approval, Memory, Checkpoint):
                     cursor.execute(f"ANALYZE {model._meta.db_table}")
@@ -117,6 +117,7 @@ def add_conversations(count):
     ]
     for session in made:
         session.stamp = codec.encode(owner, session.place("stamp"), b"")
+        session.metadata = codec.stored(owner, session, "metadata", b"{}")
     with across_users(write=True):
         Session.objects.bulk_create(made)
 
@@ -341,7 +342,7 @@ def test_the_admins_page_of_a_session_only_counts_the_branches_that_it_does_not_
         return {"first": show(), "later": show(page=20), "by turn": show(turn=last_id(Turn) - 30)}
 
     # The totals and a turn's number are counted, which takes a few steps for each turn.
-    counting = 5 if driver.is_postgresql() else 20
+    counting = 5 if cursors.is_postgresql() else 20
     for name, (few, many) in before_and_after(cost, grow, reads).items():
         assert many["statements"] == few["statements"], name
         assert many["work"] - few["work"] < counting * 9 * SOME, (name, few, many)

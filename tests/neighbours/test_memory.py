@@ -216,7 +216,7 @@ def test_a_large_body_is_parsed_off_the_loop(api, alice, monkeypatch):
 
     parsed_on = []
     agents.recall()
-    monkeypatch.setattr("agenthost.api.base.parse_body", spy)
+    monkeypatch.setattr("agenthost.api.turns.parse_body", spy)
     alice.say("x" * MB)
 
     assert len(parsed_on) == 1 and parsed_on != [api.call(loops_thread())]

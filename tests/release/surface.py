@@ -29,7 +29,7 @@ MODULES = {
 def surface():
     from django.core.management import get_commands, load_command_class
 
-    from agenthost.openapi.urls import document
+    from agenthost.openapi.document import document
     from sessions_app.conf import Conf, setting_name
 
     lines = [f"setting {setting_name(field.name)}" for field in dataclasses.fields(Conf)]

@@ -5,9 +5,9 @@ from django.db import connection
 from django.db.backends.utils import CursorWrapper
 
 import agenthost
-from sessions_app import driver, sql
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import across_users
+from sessions_app.sql import turn_path
 from tests.neighbours.costs import stop_upkeep
 from tests.support.database import new_key, rows
 
@@ -19,8 +19,7 @@ PER_CHECKPOINT = {"sqlite": 4, "postgresql": 5}
 @pytest.fixture
 def count(api, monkeypatch):
     """Runs a function, and returns how many statements that took on any thread."""
-    statements, run, execute = [], driver.run, CursorWrapper._execute
-    monkeypatch.setattr(driver, "run", lambda *all_, **how: statements.append(all_[0]) or run(*all_, **how))
+    statements, execute = [], CursorWrapper._execute
     monkeypatch.setattr(CursorWrapper, "_execute", lambda *all_: statements.append(all_[1]) or execute(*all_))
 
     api.call(stop_upkeep())
@@ -68,7 +67,10 @@ def test_hand_written_sql_loads_the_same_rows_as_the_orm(alice):
         return [vars(row) | {"_state": (row._state.adding, row._state.db)} for row in loaded]
 
     with across_users():
-        quick_user, quick_turn = sql.locked_user(user.as_owner()), sql.turn_by_id(user.as_owner(), turn.id)
+        quick_user, quick_turn = (
+            turn_path.locked_user(user.as_owner()),
+            turn_path.turn_by_id(user.as_owner(), turn.id),
+        )
         assert attributes(quick_user, quick_user.tenant, quick_turn, quick_turn.session) == attributes(
             user, user.tenant, turn, turn.session
         )

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from sessions_app import db, driver
+from sessions_app import cursors, db
 from sessions_app.scopes import set_local
 
 
@@ -14,6 +14,6 @@ def test_a_transaction_that_the_server_ends_for_idling_is_run_again(api, setting
     def work():
         set_local("end_user", "1")
         time.sleep(pauses.pop(0))
-        return driver.run("SELECT 1")
+        return cursors.fetch("SELECT 1")
 
     assert (api.call(db.write(work)), pauses) == ([(1,)], [])

@@ -8,7 +8,7 @@ from agenthost.governance import pruning
 from agenthost.runtime import refusals
 from checkpoints_app import store as checkpoints
 from checkpoints_app.models import Checkpoint
-from sessions_app import budget, clock_jumps, codec, driver, keyring
+from sessions_app import budget, clock_jumps, codec, keyring
 from sessions_app.models import DEFAULT_TENANT, ClockMark, EncryptedField, EndUser, Tenant
 from sessions_app.scopes import across_users, snapshot
 from sessions_app.stores import keys
@@ -71,7 +71,7 @@ def write_content(model, field, plain, **filters):
             users = EndUser.objects.select_related("tenant").in_bulk({row.end_user_id for row in page})
             owners = {user.id: user.as_owner() for user in users.values()}
             values = [(codec.stored(owners[row.end_user_id], row, field, plain(row)), row.id) for row in page]
-            driver.run_many(statement, values)
+            connection.cursor().executemany(statement, values)
         after = page[-1].id
 
 

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from agenthost.protocol import sse
 from agenthost.protocol.events import EventWriter
 
 # What every reply reports.
@@ -237,7 +238,7 @@ def _responses(model, steps, send):
     response = {"id": f"resp_{next(_numbers)}", "object": "response", "created_at": 1, "model": model}
     response |= {"status": "in_progress", "output": [], "error": None, "incomplete_details": None}
     response |= {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "metadata": {}}
-    writer, ending = EventWriter(send), {"status": "completed"}
+    writer, ending = EventWriter(lambda event: send(sse.frames([event]))), {"status": "completed"}
     writer.announce("created", response)
     writer.announce("in_progress", response)
     for step in steps:
@@ -252,7 +253,7 @@ def _responses(model, steps, send):
             writer.piece(*(("reasoning", step.text) if isinstance(step, Think) else ("message", step)))
     writer.close_item()
     response = {**response, **ending, "output": writer.output, "usage": _usage("input", "output")}
-    send(b"".join(writer.ending(response)))
+    send(sse.frames(writer.ending(response)))
     return response
 
 

@@ -56,7 +56,7 @@ class Deployment:
 
     def __init__(self, folder, **env):
         self.folder, self.processes = Path(folder), []
-        self.env = {**os.environ, "CELERY_BROKER_URL": f"sqla+sqlite:///{folder}/broker.sqlite3", **env}
+        self.env = {**os.environ, **env}
 
     def start(self, *arguments, port=None, cwd=ROOT, **env):
         log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"

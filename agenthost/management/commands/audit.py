@@ -23,6 +23,11 @@ class Command(ActionCommand):
         export.add_argument("--format", choices=audit_log.FORMATS, default="jsonl")
         export.add_argument("--out", type=Path, metavar="FILE", help="Instead of standard output.")
 
+    def execute(self, *args: Any, **options: Any) -> Any:
+        # A log that was cut off also looks like a restored database, and has to be reported as what it is.
+        self.needs_reconciled = options["action"] != "verify"
+        return super().execute(*args, **options)
+
     def handle(self, *, action: str, **options: Any) -> None:
         getattr(self, action)(**options)
 

@@ -21,7 +21,7 @@ class Command(DatabaseCommand):
     def handle(self, *, dry_run: bool, as_json: bool, **options: Any) -> None:
         console = Console(stderr=True)
         with Progress(console=console, disable=not console.is_terminal, redirect_stdout=False) as bar:
-            task = bar.add_task("Sessions", total=None)
+            task = bar.add_task("Batches", total=None)
             run = pruning.prune(
                 actor=command_actor(),
                 dry_run=dry_run,
@@ -36,3 +36,5 @@ class Command(DatabaseCommand):
             f"freeing {run.bytes_freed} bytes."
         )
         self.stdout.write(json.dumps(pruning.totals(run)) if as_json else summary)
+        if run.failures:
+            raise CommandError(f"{run.failures} batches failed, for the causes above. The rest is done.")

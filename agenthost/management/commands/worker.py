@@ -2,15 +2,13 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management import BaseCommand
-from django.db import connection
 from prometheus_client import start_http_server
 
 from agenthost.health.metrics import process_registry
 from agenthost.management.base import add_agents_argument
 from agenthost.server import worker
 from agenthost.server.processes import exit_with_parent
-from agenthost.server.startup import prepare_database, use_agents
-from sessions_app import isolation
+from agenthost.server.startup import use_agents
 
 
 class Command(BaseCommand):
@@ -25,9 +23,6 @@ class Command(BaseCommand):
     def handle(self, *, agents: str | None, beat: bool, metrics_port: int | None, **options: Any) -> None:
         exit_with_parent()
         use_agents(agents)
-        prepare_database(create=True)
-        isolation.require()
-        connection.close()
         if metrics_port:
             start_http_server(metrics_port, options["metrics_host"], process_registry())
         worker.run(beat=beat)

@@ -1,0 +1,28 @@
+"""The routes under /models."""
+
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from agenthost.agents import registry
+from agenthost.api.pagination import WholeList
+from agenthost.api.schema import operation
+from agenthost.api.serializers import ModelSerializer
+from agenthost.api.viewsets import EndUserViewSet
+from agenthost.runtime.routing import unknown_agent
+
+
+class AgentViewSet(EndUserViewSet):
+    tag, lookup_field = "Models", "model"
+    serializer_class, pagination_class = ModelSerializer, WholeList
+
+    @operation("listModels")
+    def list(self, request: Request) -> Response:
+        """List the agents."""
+        return self.page(registry.agents.values())
+
+    @operation("getModel")
+    def retrieve(self, request: Request, model: str) -> Response:
+        """Retrieve an agent."""
+        if model not in registry.agents:
+            raise unknown_agent("model")
+        return self.answer(registry.agents[model])

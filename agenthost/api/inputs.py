@@ -1,0 +1,118 @@
+"""Describes what `protocol/` parses: a turn's request and its items, for which DRF's fields are too slow."""
+
+from functools import partial
+from typing import Any
+
+from drf_spectacular.utils import PolymorphicProxySerializer, extend_schema_field, inline_serializer
+from rest_framework import serializers
+from rest_framework.serializers import (
+    BooleanField,
+    CharField,
+    ChoiceField,
+    DictField,
+    FloatField,
+    IntegerField,
+)
+
+from agenthost.protocol.ids import CONVERSATION_ID, ITEM_ID
+
+Text = partial(CharField, required=False)
+ItemId = partial(serializers.RegexField, f"^{ITEM_ID.pattern}$")
+
+
+class Metadata(DictField):
+    child = CharField(max_length=512)
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_null=True, help_text="Up to 16 keys.", **options)
+
+
+def _one_of(name: str, *kinds: Any) -> Any:
+    return PolymorphicProxySerializer(name, list(kinds), resource_type_field_name=None, many=False)
+
+
+def _typed(name: str, /, *types: str, **fields: Any) -> Any:
+    return inline_serializer(name, {"type": ChoiceField(types), **fields})
+
+
+def _field(schema: Any, **options: Any) -> Any:
+    return extend_schema_field(schema)(type("Described", (serializers.JSONField,), {}))(**options)
+
+
+_PART = _one_of(
+    "ContentPart",
+    _typed("TextPart", "input_text", "output_text", text=CharField()),
+    _typed("ImagePart", "input_image", image_url=Text(), file_id=Text()),
+    _typed("FilePart", "input_file", filename=Text(), file_data=Text(), file_url=Text(), file_id=Text()),
+)
+_Content = partial(_field, _one_of("Content", CharField(), serializers.ListField(child=_field(_PART))))
+_ITEM = _one_of(
+    "InputItem",
+    inline_serializer(
+        "Message",
+        {
+            "type": ChoiceField(["message"], required=False),
+            "role": ChoiceField(["user", "assistant", "system", "developer"]),
+            "content": _Content(),
+        },
+    ),
+    _typed("FunctionCall", "function_call", call_id=ItemId(), name=CharField(), arguments=Text()),
+    _typed("FunctionOutput", "function_call_output", call_id=ItemId(), output=_Content()),
+    _typed(
+        "Decision",
+        "mcp_approval_response",
+        approval_request_id=ItemId(),
+        approve=BooleanField(),
+        reason=Text(),
+    ),
+    _typed("Reference", "item_reference", id=ItemId()),
+    _typed("ReplayedOutput", "reasoning", "mcp_call", "mcp_approval_request", "oauth_consent_request"),
+)
+_FUNCTION = {"name": CharField(), "description": Text(), "parameters": DictField(required=False)}
+
+
+class InputItems(serializers.ListField):
+    child = _field(_ITEM)
+
+
+class ResponseRequestSerializer(serializers.Serializer[Any]):
+    """Unknown keys are ignored, and `null` counts as absent."""
+
+    model = Text(
+        help_text="An agent's name. An unknown one is a 404 unless the default agent is the only one."
+    )
+    agent_reference = inline_serializer("AgentReference", {"name": Text()}, required=False)
+    input = _field(_one_of("Input", CharField(), InputItems(max_length=10_000)), required=False)
+    instructions = Text()
+    previous_response_id = Text(help_text="Not together with `conversation`.")
+    conversation = serializers.RegexField(f"^{CONVERSATION_ID.pattern}$", required=False)
+    stream = BooleanField(default=False)
+    store = BooleanField(default=True)
+    background = BooleanField(default=False)
+    metadata = Metadata(required=False)
+    tools = serializers.ListField(
+        child=_typed("Function", "function", **_FUNCTION),
+        required=False,
+        help_text="Functions that the client runs. Tools of other types are skipped.",
+    )
+    tool_choice = _field(
+        _one_of(
+            "ToolChoice",
+            ChoiceField(["none", "auto", "required"]),
+            _typed("ForcedTools", "function", "allowed_tools", name=Text()),
+        ),
+        required=False,
+    )
+    text = DictField(required=False, help_text="`format` and `verbosity`.")
+    reasoning = DictField(required=False, help_text="`effort` and `summary`.")
+    temperature = FloatField(min_value=0, max_value=2, required=False)
+    top_p = FloatField(min_value=0, max_value=1, required=False)
+    presence_penalty = FloatField(min_value=-2, max_value=2, required=False)
+    frequency_penalty = FloatField(min_value=-2, max_value=2, required=False)
+    top_logprobs = IntegerField(min_value=0, max_value=20, required=False)
+    max_output_tokens = IntegerField(min_value=1, max_value=2**31 - 1, required=False)
+    max_tool_calls = IntegerField(min_value=0, max_value=2**31 - 1, required=False)
+    parallel_tool_calls = BooleanField(required=False)
+    truncation = ChoiceField(["auto", "disabled"], required=False)
+    safety_identifier = Text(help_text="Never taken for the user's identity.")
+    prompt_cache_key = Text()

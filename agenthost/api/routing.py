@@ -1,0 +1,59 @@
+"""Puts views behind the API's middleware, and gives viewsets the protocol's URLs."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, sync_to_async
+from django.db import transaction
+from django.http import HttpRequest
+from django.urls import URLPattern
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework.routers import SimpleRouter
+
+from agenthost.api import turns
+from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
+
+View = Callable[..., Any]
+
+
+def enveloped(view: View, *, identify: bool = False) -> View:
+    in_loop: View = view if iscoroutinefunction(view) else sync_to_async(view)
+
+    async def call(request: Any) -> Any:
+        chosen: Any = turns.stream if turns.asks_for_stream(request) else in_loop
+        return await chosen(request, **request.resolver_match.kwargs)
+
+    chain = EnvelopeMiddleware(IdentityMiddleware(call) if identify else call)
+
+    @wraps(view)
+    async def wrapper(request: HttpRequest, **_: Any) -> Any:
+        # ApiHandler runs the middleware itself, before a request costs a thread.
+        return await (call if hasattr(request, "identity") else chain)(request)
+
+    return csrf_exempt(transaction.non_atomic_requests(wrapper))
+
+
+def identified(view: View) -> View:
+    return enveloped(view, identify=True)
+
+
+class Router(SimpleRouter):
+    """No URL ends in a slash, and an update is a POST."""
+
+    routes = [
+        route._replace(mapping={"get": "retrieve", "post": "update", "delete": "destroy"})  # type: ignore[call-arg]
+        if route.name == "{basename}-detail"
+        else route
+        for route in SimpleRouter.routes
+    ]
+
+    def __init__(self, wrap: Callable[[View], View], viewsets: dict[str, Any]) -> None:
+        super().__init__(trailing_slash=False, use_regex_path=False)
+        self._wrap = wrap
+        for prefix, viewset in viewsets.items():
+            self.register(prefix, viewset, f"agenthost-{viewset.__name__.removesuffix('ViewSet').lower()}")
+
+    def get_urls(self) -> list[Any]:
+        found: list[Any] = super().get_urls()
+        return [URLPattern(url.pattern, self._wrap(url.callback), name=url.name) for url in found]

@@ -1,0 +1,151 @@
+"""The kinds of work in a prune. Each takes ids, and checks under the owner's lock that they are still due."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.db.models import F, QuerySet, Sum
+from django.db.models.functions import Length
+
+from agenthost.governance import erasure, retention
+from checkpoints_app import pruning
+from checkpoints_app.models import Checkpoint, PruneRun
+from sessions_app import clock
+from sessions_app.conf import conf
+from sessions_app.models import EndUser, EventBatch, Item, Session, Turn
+from sessions_app.scopes import Owner, across_users, transaction_of
+from sessions_app.stores import deletion, owners
+
+# A session or a turn has many rows, so a batch of them is this much smaller than one of rows.
+_ROWS_FOR_EACH = 40
+
+
+class Batch(NamedTuple):
+    kind: str
+    ids: list[int]
+
+
+def owed_erasures() -> list[Batch]:
+    """Each is a batch of its own, so that one that fails stops no other."""
+    return [Batch("resume_erasures", [one]) for one in erasure.owed().values_list("id", flat=True)]
+
+
+def due_by_age() -> list[Batch]:
+    with across_users():
+        idle, changed = retention.idle_sessions(), pruning.due(pruning.grace_cutoff())
+        deleted, old_events = _deleted_sessions(), _old_events()
+    due = {
+        "expire_sessions": [one for rows in idle for one in _ids(rows, "active_at")],
+        "purge_sessions": list(_ids(deleted, "deleted_at")),
+        "prune_checkpoints": list(_ids(changed, "changed_at")),
+        "expire_memories": list(retention.users_with_idle_memory()),
+        "expire_events": list(_ids(old_events, "ended_at", "turn_id")),
+    }
+    size = max(conf().batch_size // _ROWS_FOR_EACH, 1)
+    return [Batch(kind, ids[at : at + size]) for kind, ids in due.items() for at in range(0, len(ids), size)]
+
+
+def resume_erasures(run: PruneRun, ids: list[int]) -> None:
+    erasure.resume(id__in=ids, defer=True)
+
+
+def expire_sessions(run: PruneRun, ids: list[int]) -> None:
+    for owner, session_id in _with_owners(ids):
+        if retention.expire_session(owner, session_id, dry_run=run.is_dry):
+            run.add(sessions_expired=1)
+            _purge(run, owner, session_id)
+
+
+def purge_sessions(run: PruneRun, ids: list[int]) -> None:
+    with across_users():
+        still_due = list(_deleted_sessions().filter(id__in=ids).values_list("id", flat=True))
+    for owner, session_id in _with_owners(still_due):
+        _purge(run, owner, session_id)
+
+
+def prune_checkpoints(run: PruneRun, ids: list[int]) -> None:
+    cutoff = pruning.grace_cutoff()
+    for owner, session_id in _with_owners(ids):
+        while True:
+            with transaction_of(owner):
+                step = pruning.prune_step(owner, session_id, cutoff, dry_run=run.is_dry)
+                run.add(checkpoints_deleted=step.checkpoints, bytes_freed=step.size)
+            if not step.more:
+                break
+            deletion.pause_between_batches()
+
+
+def expire_memories(run: PruneRun, ids: list[int]) -> None:
+    with across_users():
+        users = list(EndUser.objects.filter(id__in=ids).select_related("tenant"))
+    for user in users:
+        for count, size in retention.expire_memories(user.as_owner(), dry_run=run.is_dry):
+            run.add(memories_expired=count, bytes_freed=size)
+
+
+def expire_events(run: PruneRun, ids: list[int]) -> None:
+    if not run.is_dry:
+        with across_users(write=True):
+            ended = list(_old_events().filter(turn_id__in=ids).values_list("turn_id", flat=True))
+            expired = EventBatch.objects.filter(turn_id__in=ended)
+            size = _total(expired, Length("events"))
+            expired.delete()
+            run.add(bytes_freed=size)
+
+
+WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
+    work.__name__: work
+    for work in (
+        resume_erasures,
+        expire_sessions,
+        purge_sessions,
+        prune_checkpoints,
+        expire_memories,
+        expire_events,
+    )
+}
+
+
+def _deleted_sessions() -> QuerySet[Session]:
+    return Session.objects.filter(deleted_at__isnull=False, end_user__held_since=None)
+
+
+def _old_events() -> QuerySet[EventBatch]:
+    cutoff = clock.now() - timedelta(seconds=conf().event_seconds)
+    return EventBatch.objects.filter(ended_at__lte=cutoff, end_user__held_since=None)
+
+
+def _ids(rows: QuerySet[Any], order: str, column: str = "id") -> Iterator[int]:
+    """Walk `rows` along the index on `order`, holding no transaction between pages."""
+    rest = rows = rows.order_by(order, "id")
+    while True:
+        with across_users():
+            page = list(rest.values_list(order, "id", F(column))[: conf().batch_size])
+        yield from (wanted for *_, wanted in page)
+        if len(page) < conf().batch_size:
+            return
+        mark, last_id, _ = page[-1]
+        rest = rows.filter(**{f"{order}__gte": mark}).exclude(**{order: mark}, id__lte=last_id)
+
+
+def _with_owners(session_ids: list[int]) -> Iterable[tuple[Owner, int]]:
+    with across_users():
+        rows = Session.objects.filter(id__in=session_ids).select_related("end_user__tenant")
+        return [(owners.of_row(row), row.id) for row in rows.only(*owners.FIELDS).order_by("id")]
+
+
+def _purge(run: PruneRun, owner: Owner, session_id: int) -> None:
+    with transaction_of(owner):
+        checkpoints = Checkpoint.objects.of(owner).filter(session_id=session_id)
+        count, size = checkpoints.count(), _total(checkpoints, F("stored_size"))
+        size += _total(Item.objects.of(owner).filter(turn__session_id=session_id), Length("body"))
+        size += _total(
+            Turn.objects.of(owner).filter(session_id=session_id), Length("state") + Length("request")
+        )
+    if not run.is_dry:
+        deletion.purge_session(owner, session_id)
+    run.add(checkpoints_deleted=count, bytes_freed=size)
+
+
+def _total(rows: QuerySet[Any], size: Any) -> int:
+    return int(rows.aggregate(total=Sum(size, default=0))["total"])

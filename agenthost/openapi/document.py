@@ -1,0 +1,81 @@
+"""The description that drf-spectacular writes from the viewsets."""
+
+import threading
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from django.urls import include, path
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.settings import SPECTACULAR_DEFAULTS, patched_settings
+from drf_spectacular.utils import OpenApiExample, OpenApiParameter
+from rest_framework.request import Request
+
+from agenthost.api import headers
+from agenthost.api import urls as api
+from agenthost.api.inputs import ResponseRequestSerializer
+from agenthost.api.responses import RESPONSE_OR_STREAM
+from agenthost.api.schema import operation
+from agenthost.api.viewsets import EndUserViewSet
+from agenthost.ops import urls as ops
+
+_ABOUT = (
+    "The Responses API under `/v1/` runs agents for end users, and is also served without that prefix. The "
+    "operator API under `/ops/v1/` governs one tenant, and needs a key from `keys create --operator`."
+)
+_CREDENTIALS = {
+    "ApiKey": {"type": "http", "scheme": "bearer", "description": "The tenant's API key, or the user's JWT."},
+    "UserId": {"type": "apiKey", "in": "header", "name": headers.USER_HEADER, "description": "The end user."},
+    "OperatorKey": {"type": "http", "scheme": "bearer", "description": "It is bound to one tenant."},
+}
+_CALL_ID = "Shown to the agent, recorded on the turn, and sent on to registered toolboxes."
+_patching = threading.Lock()
+
+
+class _Turns(EndUserViewSet):
+    """Stands in for `api.turns.create`, which is no DRF view."""
+
+    tag = "Responses"
+
+    @operation(
+        "createResponse",
+        [
+            OpenApiParameter(
+                headers.CALL_HEADER, str, "header", description=_CALL_ID, pattern="^[ -~]{1,1024}$"
+            )
+        ],
+        ResponseRequestSerializer,
+        RESPONSE_OR_STREAM,
+        examples=[OpenApiExample("Hello", {"input": "Hello"}, request_only=True)],
+    )
+    def create(self, request: Request) -> None:
+        """Run a turn.
+
+        Once the agent has started, the answer is a 200, even if its `status` is `failed`.
+        """
+
+
+@cache
+def document() -> dict[str, Any]:
+    patterns = [
+        path("v1/responses", _Turns.as_view({"post": "create"})),
+        path("v1/", include(api.router.urls)),
+        path("ops/v1/", include(ops.router.urls)),
+    ]
+    # Over the defaults, since a project may have set drf-spectacular up for an API of its own.
+    settings = {
+        name: value
+        for name, value in SPECTACULAR_DEFAULTS.items()
+        if not name.startswith(("SERVE_", "DEFAULT_"))
+    }
+    settings |= {
+        "TITLE": "agenthost",
+        "DESCRIPTION": _ABOUT,
+        "VERSION": metadata.version("agenthost"),
+        "OAS_VERSION": "3.1.0",
+        "APPEND_COMPONENTS": {"securitySchemes": _CREDENTIALS},
+        "POSTPROCESSING_HOOKS": [],
+        "SORT_OPERATIONS": False,
+    }
+    with _patching, patched_settings(settings):
+        return dict(SchemaGenerator(patterns=patterns).get_schema(public=True))

@@ -1,0 +1,212 @@
+"""The statements that every turn runs. With the ORM in their place a turn takes 11.4 ms, and not 4.2."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from typing import Any
+
+from django.db.models.expressions import RawSQL
+
+from sessions_app.cursors import fetch, is_postgresql
+from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn
+from sessions_app.scopes import Owner
+from sessions_app.sql import rows
+
+_LIVE_KEYS = (
+    "sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
+    " WHERE NOT k.operator AND k.revoked_at IS NULL"
+)
+
+
+def tenant_of_key(digest: str) -> str | None:
+    """The tenant of a live key for the Responses API."""
+    found = fetch(f"SELECT t.name FROM {_LIVE_KEYS} AND k.digest = %s", digest)
+    return found[0][0] if found else None
+
+
+def has_key(tenant: str) -> bool:
+    return bool(fetch(f"SELECT 1 FROM {_LIVE_KEYS} AND t.name = %s LIMIT 1", tenant))
+
+
+def user_named(tenant: str, user_id: str, *, lock: bool) -> EndUser | None:
+    """The transaction enters the user that this finds, as with `scopes.enter`."""
+    entering = ", set_config('agenthost.end_user', a.id::text, true)" if is_postgresql() else ""
+    where = "b.name = %s AND a.user_id = %s"
+    return rows.one_with(EndUser, "tenant", where, tenant, user_id, lock=lock, also=entering)
+
+
+def locked_user(owner: Owner) -> EndUser | None:
+    return rows.one_with(EndUser, "tenant", "a.id = %s", owner.id, lock=True)
+
+
+def lock_for_writing(owner: Owner) -> bool | None:
+    """Lock the owner's row, and return whether a legal hold applies. None once their erasure has begun."""
+    found = fetch(
+        "SELECT held_since IS NOT NULL FROM sessions_app_enduser WHERE id = %s AND NOT erasing"
+        + (" FOR NO KEY UPDATE" if is_postgresql() else ""),
+        owner.id,
+    )
+    return bool(found[0][0]) if found else None
+
+
+def turn_by_id(owner: Owner, turn_id: int) -> Turn | None:
+    return rows.one_with(Turn, "session", "a.id = %s AND a.end_user_id = %s", turn_id, owner.id)
+
+
+def visible_turn(owner: Owner, response_id: str) -> Turn | None:
+    visible = "a.ran AND a.stored AND a.deleted_at IS NULL AND b.deleted_at IS NULL"
+    where = f"a.response_id = %s AND a.end_user_id = %s AND {visible}"
+    return rows.one_with(Turn, "session", where, response_id, owner.id)
+
+
+def conversations(owner: Owner, key: str) -> list[Session]:
+    found = fetch(
+        f"SELECT {rows.columns(Session, 'a')} FROM sessions_app_session a"
+        " WHERE key = %s AND end_user_id = %s AND kind = 'conversation' AND deleted_at IS NULL",
+        key,
+        owner.id,
+    )
+    return [rows.instance(Session, values) for values in found]
+
+
+def is_leased(owner: Owner, turn: Turn) -> bool:
+    where = "id = %s AND end_user_id = %s AND lease = %s AND status = 'in_progress'"
+    return bool(fetch(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))
+
+
+def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) -> RawSQL:
+    """A subquery for the ids of the turns whose items a child of `tip_id` inherits."""
+    return RawSQL(
+        f"{_branch()} SELECT id FROM branch WHERE kept UNION SELECT %s", [tip_id, owner.id, also or 0]
+    )
+
+
+def history(owner: Owner, tip_id: int) -> tuple[bytes, Iterable[tuple[bytes, int]]]:
+    """A branch's stored items, joined, with the place and length of each.
+
+    The drivers give up the GIL for each row, so this is one row.
+    """
+    columns = (
+        "encrypted_body AS body,"
+        " 'item/' || turn_id || '/' || source || '/' || public_id || ' ' || length(encrypted_body) AS about"
+    )
+    if is_postgresql():
+        joined = (
+            "SELECT string_agg(body, ''), string_agg(about, ' ') FROM (SELECT i.* FROM branch,"
+            f" LATERAL (SELECT id, {columns} FROM sessions_app_item"
+            " WHERE turn_id = branch.id AND NOT deleted OFFSET 0) i WHERE kept ORDER BY i.id) ordered"
+        )
+    else:  # SQLite joins in the order written, and keeps the order of a subquery that feeds an aggregate.
+        # Only the ids are sorted, since a sort of long bodies spills to a temporary file.
+        ids = "SELECT i.id FROM branch CROSS JOIN sessions_app_item i WHERE kept AND turn_id = branch.id"
+        joined = (
+            "SELECT CAST(group_concat(body, '') AS BLOB), group_concat(about, ' ') FROM"
+            f" (SELECT {columns} FROM sessions_app_item WHERE id IN ({ids}) AND NOT deleted ORDER BY id)"
+        )
+    [(bodies, about)] = fetch(f"{_branch()} {joined}", tip_id, owner.id)
+    words = (about or "").encode().split()
+    return bodies or b"", zip(words[::2], map(int, words[1::2]), strict=True)
+
+
+def history_bytes(owner: Owner, tip_id: int) -> int:
+    size = "SELECT sum(size) FROM sessions_app_item WHERE turn_id = branch.id AND NOT deleted"
+    [(total,)] = fetch(f"{_branch()} SELECT sum(({size})) FROM branch WHERE kept", tip_id, owner.id)
+    return int(total or 0)
+
+
+def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes, int]]) -> None:
+    """Each item is a public id, a stored body and its plain size."""
+    common = rows.prepared(Item, end_user=owner.id, turn=turn.id, source=source, deleted=False)
+    for start in range(0, len(items), 1000):
+        batch = [
+            common | rows.prepared(Item, public_id=public_id, body=body, size=size)
+            for public_id, body, size in items[start : start + 1000]
+        ]
+        marks = ", ".join([f"({', '.join(['%s'] * len(batch[0]))})"] * len(batch))
+        fetch(
+            f"INSERT INTO sessions_app_item ({', '.join(batch[0])}) VALUES {marks}",
+            *(value for row in batch for value in row.values()),
+        )
+
+
+def update_turn(owner: Owner, turn: Turn, **values: Any) -> None:
+    new = rows.prepared(Turn, **values)
+    changes = ", ".join(f'"{column}" = %s' for column in new)
+    if "finished_at" in values and turn.parent_id:
+        changes += f", line_start = {_line_start()}"
+    fetch(
+        f"UPDATE sessions_app_turn SET {changes} WHERE id = %s AND end_user_id = %s",
+        *new.values(),
+        turn.id,
+        owner.id,
+    )
+
+
+def note_turn(owner: Owner, session_id: int, head_id: int | None, now: datetime) -> None:
+    """Move a session's activity and head on, and flag it for pruning if it could have anything to prune."""
+    fetch(
+        "UPDATE sessions_app_session SET active_at = %s, head_id = COALESCE(%s, head_id), changed_at = CASE"
+        " WHEN changed_at IS NULL AND (checkpoint_count > 0 OR EXISTS ("
+        "   SELECT 1 FROM sessions_app_tenant t WHERE t.id = tenant_id AND t.resumable_turns IS NOT NULL"
+        " )) THEN %s ELSE changed_at END WHERE id = %s AND end_user_id = %s",
+        *rows.prepared(Session, active_at=now, head=head_id, changed_at=now).values(),
+        *(session_id, owner.id),
+    )
+
+
+def next_checkpoint_position(owner: Owner, session_id: int, now: datetime) -> int:
+    [(position,)] = fetch(
+        "UPDATE sessions_app_session SET checkpoint_count = checkpoint_count + 1,"
+        " changed_at = COALESCE(changed_at, %s) WHERE id = %s AND end_user_id = %s"
+        " RETURNING checkpoint_count",
+        *(*rows.prepared(Session, changed_at=now).values(), session_id, owner.id),
+    )
+    return int(position)
+
+
+def add_usage(tenant_id: int, day: date, agent: str, shard: int, **counts: int) -> None:
+    """Add to a row of DailyUsage, which is created on first use."""
+    counts = dict.fromkeys(("turns", "failures", "denials", "input_tokens", "output_tokens"), 0) | counts
+    new = rows.prepared(DailyUsage, tenant=tenant_id, day=day, agent=agent, shard=shard, **counts)
+    fetch(
+        f"INSERT INTO sessions_app_dailyusage AS used ({', '.join(new)})"
+        f" VALUES ({', '.join(['%s'] * len(new))})"
+        " ON CONFLICT (tenant_id, day, agent, shard) DO UPDATE SET "
+        + ", ".join(f"{name} = used.{name} + excluded.{name}" for name in counts),
+        *new.values(),
+    )
+
+
+def add_user_tokens(owner: Owner, day: date, tokens: int) -> None:
+    today, more = rows.prepared(EndUser, tokens_day=day, tokens_used=tokens).values()
+    fetch(
+        "UPDATE sessions_app_enduser SET tokens_day = %s,"
+        " tokens_used = CASE WHEN tokens_day = %s THEN tokens_used ELSE 0 END + %s WHERE id = %s",
+        *(today, today, more, owner.id),
+    )
+
+
+def _line_start() -> str:
+    """In an update of a turn: its parent's line goes on if the session had no turn between the two."""
+    this = "sessions_app_turn"
+    before = (
+        f"(t.session_id, t.id) < ({this}.session_id, {this}.id) ORDER BY t.session_id DESC, t.id DESC"
+        if is_postgresql()
+        else f"t.session_id = {this}.session_id AND t.id < {this}.id ORDER BY t.id DESC"
+    )
+    return (
+        f"(SELECT CASE WHEN t.id = {this}.parent_id THEN COALESCE(t.line_start, t.id) END"
+        f" FROM sessions_app_turn t WHERE {before} LIMIT 1)"
+    )
+
+
+def _branch() -> str:
+    """The table `branch`: a turn and its ancestors, given its id and its end user's."""
+    # Unfenced, PostgreSQL may scan all of the user's turns at each step.
+    fenced = "LATERAL (SELECT * FROM sessions_app_turn WHERE id = branch.parent_id OFFSET 0)"
+    return (
+        "WITH RECURSIVE branch(id, parent_id, kept, end_user_id) AS ("
+        " SELECT id, parent_id, kept, end_user_id FROM sessions_app_turn WHERE id = %s AND end_user_id = %s"
+        " UNION ALL SELECT t.id, t.parent_id, t.kept, t.end_user_id"
+        f" FROM branch, {fenced if is_postgresql() else 'sessions_app_turn'} t"
+        " WHERE t.id = branch.parent_id AND t.end_user_id = branch.end_user_id)"
+    )
