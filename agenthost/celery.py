@@ -65,7 +65,7 @@ def _send_nudge() -> None:
 def _configuration() -> dict[str, Any]:
     interval = conf().prune_interval_seconds
     return {
-        "broker_url": settings.CELERY_BROKER_URL if has_broker() else "memory://",
+        "broker_url": settings.CELERY_BROKER_URL if has_broker() else "memory://localhost",
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "task_always_eager": not has_broker(),

@@ -29,7 +29,7 @@ from agenthost.admin import (
 )
 from agenthost.admin.access import Role, Visit, operator_of
 from agenthost.admin.theme import ThemedSite
-from agenthost.runtime.gate import standing
+from agenthost.runtime.gate import state
 from sessions_app.conf import conf
 
 View = Callable[..., HttpResponseBase]
@@ -157,7 +157,7 @@ def _if_serving(view: View) -> View:
     @wraps(view)
     def checked(request: Any, **ids: int) -> HttpResponseBase:
         # Not one of the admin's pages, whose menu would go by roles that may have been revoked.
-        if problem := standing().problem:
+        if problem := state().problem:
             return HttpResponse(problem, "text/plain; charset=utf-8", status=503)
         return view(request, **ids)
 

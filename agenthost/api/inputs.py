@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from drf_spectacular.utils import PolymorphicProxySerializer, extend_schema_field, inline_serializer
+from drf_spectacular.extensions import OpenApiSerializerFieldExtension
+from drf_spectacular.utils import inline_serializer
 from rest_framework import serializers
 from rest_framework.serializers import (
     BooleanField,
@@ -27,27 +28,30 @@ class Metadata(DictField):
         super().__init__(allow_null=True, help_text="Up to 16 keys.", **options)
 
 
-def _one_of(name: str, *kinds: Any) -> Any:
-    return PolymorphicProxySerializer(name, list(kinds), resource_type_field_name=None, many=False)
+class AnyOf(serializers.JSONField):
+    def __init__(self, *kinds: Any, **options: Any) -> None:
+        super().__init__(**options)
+        self.kinds = kinds
+
+
+class _AnyOfSchema(OpenApiSerializerFieldExtension):
+    target_class = AnyOf
+
+    def map_serializer_field(self, auto_schema: Any, direction: Any) -> dict[str, Any]:
+        return {"anyOf": [auto_schema._map_serializer_field(kind, direction) for kind in self.target.kinds]}
 
 
 def _typed(name: str, /, *types: str, **fields: Any) -> Any:
     return inline_serializer(name, {"type": ChoiceField(types), **fields})
 
 
-def _field(schema: Any, **options: Any) -> Any:
-    return extend_schema_field(schema)(type("Described", (serializers.JSONField,), {}))(**options)
-
-
-_PART = _one_of(
-    "ContentPart",
+_PART = AnyOf(
     _typed("TextPart", "input_text", "output_text", text=CharField()),
     _typed("ImagePart", "input_image", image_url=Text(), file_id=Text()),
     _typed("FilePart", "input_file", filename=Text(), file_data=Text(), file_url=Text(), file_id=Text()),
 )
-_Content = partial(_field, _one_of("Content", CharField(), serializers.ListField(child=_field(_PART))))
-_ITEM = _one_of(
-    "InputItem",
+_Content = partial(AnyOf, CharField(), serializers.ListField(child=_PART))
+_ITEM = AnyOf(
     inline_serializer(
         "Message",
         {
@@ -72,7 +76,7 @@ _FUNCTION = {"name": CharField(), "description": Text(), "parameters": DictField
 
 
 class InputItems(serializers.ListField):
-    child = _field(_ITEM)
+    child = _ITEM
 
 
 class ResponseRequestSerializer(serializers.Serializer[Any]):
@@ -82,7 +86,7 @@ class ResponseRequestSerializer(serializers.Serializer[Any]):
         help_text="An agent's name. An unknown one is a 404 unless the default agent is the only one."
     )
     agent_reference = inline_serializer("AgentReference", {"name": Text()}, required=False)
-    input = _field(_one_of("Input", CharField(), InputItems(max_length=10_000)), required=False)
+    input = AnyOf(CharField(), InputItems(max_length=10_000), required=False)
     instructions = Text()
     previous_response_id = Text(help_text="Not together with `conversation`.")
     conversation = serializers.RegexField(f"^{CONVERSATION_ID.pattern}$", required=False)
@@ -95,12 +99,9 @@ class ResponseRequestSerializer(serializers.Serializer[Any]):
         required=False,
         help_text="Functions that the client runs. Tools of other types are skipped.",
     )
-    tool_choice = _field(
-        _one_of(
-            "ToolChoice",
-            ChoiceField(["none", "auto", "required"]),
-            _typed("ForcedTools", "function", "allowed_tools", name=Text()),
-        ),
+    tool_choice = AnyOf(
+        ChoiceField(["none", "auto", "required"]),
+        _typed("ForcedTools", "function", "allowed_tools", name=Text()),
         required=False,
     )
     text = DictField(required=False, help_text="`format` and `verbosity`.")

@@ -10,7 +10,7 @@ from agenthost.api.serializers import DeletedSerializer, ItemSerializer, Respons
 from agenthost.api.viewsets import EndUserViewSet, read, write
 from agenthost.resources import purging, responses
 
-RESPONSE_OR_STREAM = {(200, "application/json"): ResponseSerializer, (200, "text/event-stream"): str}
+RESPONSE_OR_STREAM = {(200, "application/json"): ResponseSerializer, (200, "text/event-stream"): dict}
 
 
 class ResponseViewSet(EndUserViewSet):

@@ -12,7 +12,7 @@ router = Router(
     {
         "responses": responses.ResponseViewSet,
         "conversations": conversations.ConversationViewSet,
-        "conversations/<conversation_id>/items": conversations.ItemViewSet,
+        "conversations/<str:conversation_id>/items": conversations.ItemViewSet,
         "models": agents.AgentViewSet,
     },
 )

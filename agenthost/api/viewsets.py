@@ -9,7 +9,7 @@ from django.contrib.auth.models import AnonymousUser
 from django.http import HttpRequest
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.negotiation import BaseContentNegotiation
-from rest_framework.parsers import JSONParser
+from rest_framework.parsers import BaseParser
 from rest_framework.permissions import BasePermission
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
@@ -37,7 +37,11 @@ def write(work: Callable[Params, Result], *args: Params.args, **kwargs: Params.k
     return async_to_sync(db.write)(partial(work, *args, **kwargs))
 
 
-class Parser(JSONParser):
+class Parser(BaseParser):
+    """No JSONParser, to which DRF applies the project's limit on bodies in place of ours."""
+
+    media_type = "application/json"
+
     def parse(self, stream: Any, *_: Any) -> dict[str, Any]:
         return parse_body(bodies.buffered(stream), conf().max_body_values)
 

@@ -50,12 +50,10 @@ class _Fixed(Collector):
 
 
 async def _of_ledger() -> list[Metric]:
-    standing = await supervisor().gate.latest()
+    state = await supervisor().gate.latest()
     return [
-        GaugeMetricFamily(
-            "agenthost_ledger_lag_entries", "Audit entries that the ledger lacks.", standing.lag
-        ),
-        GaugeMetricFamily("agenthost_ledger_down", "1 while the ledger does not answer.", standing.is_down),
+        GaugeMetricFamily("agenthost_ledger_lag_entries", "Audit entries that the ledger lacks.", state.lag),
+        GaugeMetricFamily("agenthost_ledger_down", "1 while the ledger does not answer.", state.is_down),
     ]
 
 

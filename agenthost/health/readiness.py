@@ -85,12 +85,12 @@ async def _ledger_check(*, can_read: bool) -> Check:
             notes = ["There is none, so a restore would undo later erasures and revocations."]
         else:
             notes = []
-        standing = await gate.fresh_standing()
+        state = await gate.fresh_state()
     except (db.DatabaseUnavailable, ImproperlyConfigured) as error:
         return Check("ledger", [str(error)])
-    if standing.is_down:
-        notes.append(f"{ledger.LedgerDown()} It lacks up to {standing.lag} audit entries.")
-    return Check("ledger", [standing.problem] if standing.problem else [], notes, bool(notes))
+    if state.is_down:
+        notes.append(f"{ledger.LedgerDown()} It lacks up to {state.lag} audit entries.")
+    return Check("ledger", [state.problem] if state.problem else [], notes, bool(notes))
 
 
 def _try_writing() -> None:

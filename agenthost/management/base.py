@@ -22,7 +22,7 @@ class DatabaseCommand(BaseCommand):
         super().check()
         if not prepare_database(create=self.creates_database):
             raise CommandError(gate.NOT_MIGRATED)
-        if self.needs_reconciled and (problem := gate.standing().problem):
+        if self.needs_reconciled and (problem := gate.state().problem):
             raise CommandError(problem)
 
 

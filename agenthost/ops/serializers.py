@@ -72,6 +72,7 @@ class RowSerializer(serializers.ModelSerializer[Any]):
     serializer_field_mapping = {
         **serializers.ModelSerializer.serializer_field_mapping,
         models.DateTimeField: Moment,
+        models.BigAutoField: IntegerField,
         models.BigIntegerField: IntegerField,
     }
 

@@ -9,7 +9,7 @@ router = Router(
     enveloped,
     {
         "users": users.UserViewSet,
-        "users/<user_id>/sessions": users.SessionViewSet,
+        "users/<str:user_id>/sessions": users.SessionViewSet,
         "erasures": tenants.ErasureViewSet,
         "": tenants.TenantViewSet,
         "agents": tenants.TenantAgentViewSet,

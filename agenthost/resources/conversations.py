@@ -11,7 +11,7 @@ from agenthost.protocol.wire import encode
 from agenthost.resources import deleting
 from agenthost.resources.paging import Branch, Listed, Page, read_items
 from agenthost.runtime import admission, callers, direct_callers, inputs, pauses, records, stored
-from agenthost.runtime.inheritance import History
+from agenthost.runtime.history import History
 from sessions_app import budget, clock, models
 from sessions_app.models import EndUser, Session, Turn
 from sessions_app.scopes import Owner

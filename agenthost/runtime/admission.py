@@ -15,7 +15,7 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, states, stored
-from agenthost.runtime.inheritance import History
+from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app.deltas import Payload
 from sessions_app import budget, clock, codec
@@ -36,7 +36,7 @@ class Admitted:
     input: list[Item]
     history: History
     # What the host adds to it.
-    told: list[bytes]
+    host_items: list[bytes]
     state: dict[str, Any]
     large_state: Payload | None
     checkpoint: Payload | None
@@ -96,7 +96,7 @@ def admit(
         raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
 
     _insert(owner, turn, identity, agent, request, trace)
-    history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.told)
+    history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.host_items)
     history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
     if request.background:
         _announce_queued(owner, turn, request.echo)
@@ -112,13 +112,13 @@ def admit(
         echo=request.echo,
         input=items,
         history=history,
-        told=[encode(item) for item in plan.told],
+        host_items=[encode(item) for item in plan.host_items],
         **loaded._asdict(),
-        pauses=pauses.sort_out(owner, turn, items, first_attempt=True),
+        pauses=pauses.classify(owner, turn, items, first_attempt=True),
         trace=trace,
         history_bytes=history_bytes,
         user_key=opaque_ids.user_key(user, agent.name),
-        rewind=rewound and rewound.with_told(plan.told),
+        rewind=rewound and rewound.with_host_items(plan.host_items),
     )
 
 

@@ -29,7 +29,7 @@ class Pause(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kept:
+class Inheritance:
     """What a turn hands down to its children. A turn that failed has none."""
 
     state: bytes | Payload
@@ -45,7 +45,7 @@ class Kept:
 @dataclass(frozen=True, kw_only=True)
 class Ending:
     response: Response
-    kept: Kept | None = None
+    inheritance: Inheritance | None = None
     exception: str = ""
     # The events of a background turn that are not stored yet.
     events: Sequence[Event] = ()
@@ -53,7 +53,7 @@ class Ending:
 
 def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
     """Commit a run's result, or raise LeaseLost."""
-    turns.hold(owner, turn)
+    turns.check_lease(owner, turn)
     _end(owner, turn, ending)
 
 
@@ -97,7 +97,7 @@ def cancel_in_tenant(tenant_id: int, **which: Any) -> None:
 
 
 def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
-    response, kept = ending.response, ending.kept if turn.stored else None
+    response, inheritance = ending.response, ending.inheritance if turn.stored else None
     used = response["usage"] or {}
     tokens = {key: used.get(key, 0) for key in ("input_tokens", "output_tokens")}
     how = encode({key: response[key] for key in _ENDING_KEYS if response[key] is not None})
@@ -111,17 +111,17 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         **tokens,
     }
     output_bytes = stored.add_items(owner, turn, stored.Source.AGENT, response["output"])
-    if kept:
-        values["history_bytes"] = kept.history_bytes + output_bytes
-        still_open = kept.waiting + [pause.public_id for pause in kept.pauses]
-        values |= {"kept": True, "checkpoint": kept.checkpoint, "open_approvals": still_open or None}
-        values |= {"stale_since": None, "notes": kept.notes or None}
-        values |= states.save(owner, turn, kept.state)
-        approvals.leave_open(owner, turn, kept.waiting)
-        for pause in kept.pauses:
-            approvals.create(owner, turn, *pause, fingerprint=kept.fingerprint)
+    if inheritance:
+        values["history_bytes"] = inheritance.history_bytes + output_bytes
+        still_open = inheritance.waiting + [pause.public_id for pause in inheritance.pauses]
+        values |= {"kept": True, "checkpoint": inheritance.checkpoint, "open_approvals": still_open or None}
+        values |= {"stale_since": None, "notes": inheritance.notes or None}
+        values |= states.save(owner, turn, inheritance.state)
+        approvals.leave_open(owner, turn, inheritance.waiting)
+        for pause in inheritance.pauses:
+            approvals.create(owner, turn, *pause, fingerprint=inheritance.fingerprint)
     turn_path.update_turn(owner, turn, **values)
-    sessions.note_turn(owner, turn, is_head=bool(kept) and turn.moves_head)
+    sessions.note_turn(owner, turn, is_head=bool(inheritance) and turn.moves_head)
     if turn.background:
         events.append(owner, turn, ending.events, ends=True)
     usage.count(owner, turn.session.agent, turns=1, failures=int(response["status"] == "failed"), **tokens)

@@ -12,7 +12,7 @@ from agenthost.protocol.events import Batches
 from agenthost.protocol.items import Item, is_from_agent
 from agenthost.protocol.request import forced_tools
 from agenthost.runtime import inputs, records, stored
-from agenthost.runtime.inheritance import History
+from agenthost.runtime.history import History
 from sessions_app.models import Approval
 from sessions_app.scopes import Owner
 from sessions_app.stores import approvals

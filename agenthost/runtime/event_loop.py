@@ -53,7 +53,7 @@ async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
         raise RuntimeError(f"A task of the agent raised {type(error).__name__}.") from error
 
 
-class Pulse:
+class BlockingMonitor:
     """Tells another thread whether the loop runs. Make it on the loop's thread."""
 
     def __init__(self) -> None:

@@ -11,26 +11,26 @@ from agenthost.protocol.errors import ApiError
 from agenthost.runtime import schema, threads
 from sessions_app import db
 from sessions_app.ledger import outbox
-from sessions_app.ledger.outbox import Reader, Standing
+from sessions_app.ledger.outbox import LedgerState, Reader
 
 logger = logging.getLogger(__name__)
 ROUND_SECONDS = 1
 NOT_MIGRATED = "The database is not migrated. Run `agenthost migrate` first."
 
 
-def standing(read: Reader = lambda work: work()) -> Standing:
+def state(read: Reader = lambda work: work()) -> LedgerState:
     if read(partial(schema.missing_migrations, own=True)):
-        return Standing(NOT_MIGRATED)
+        return LedgerState(NOT_MIGRATED)
     return outbox.catch_up(read)
 
 
-async def fresh_standing() -> Standing:
-    return await threads.for_host(standing, _ahead)
+async def fresh_state() -> LedgerState:
+    return await threads.for_host(state, _ahead)
 
 
 def require() -> None:
     """For an operator's request or command, which may block."""
-    _refuse_at(standing())
+    _refuse_at(state())
 
 
 class Gate:
@@ -38,17 +38,17 @@ class Gate:
 
     def __init__(self) -> None:
         # None until the first round, and after an outage, in which the database may have been replaced.
-        self._standing: Standing | None = None
+        self._state: LedgerState | None = None
         self._asked = asyncio.Event()
-        self._this_round: asyncio.Future[Standing | Exception] | None = None
-        self._next_round: asyncio.Future[Standing | Exception] = asyncio.Future()
+        self._this_round: asyncio.Future[LedgerState | Exception] | None = None
+        self._next_round: asyncio.Future[LedgerState | Exception] = asyncio.Future()
 
     async def require(self) -> None:
         if (await self.latest()).problem:  # It may have been mended since.
             _refuse_at(await self._result(None))
 
-    async def latest(self) -> Standing:
-        return self._standing or await self._result(self._this_round)
+    async def latest(self) -> LedgerState:
+        return self._state or await self._result(self._this_round)
 
     async def catch_up(self) -> str:
         """Return once the ledger has what is committed, or cannot take it. Gives the problem, if any."""
@@ -67,18 +67,18 @@ class Gate:
             for waited_for in filter(None, (self._this_round, self._next_round)):
                 waited_for.set_result(db.DatabaseUnavailable())
 
-    async def _round(self) -> Standing | Exception:
+    async def _round(self) -> LedgerState | Exception:
         try:
-            found = await fresh_standing()
+            found = await fresh_state()
         except Exception as error:
-            self._standing = None
+            self._state = None
             return error
-        if found.problem and found.problem != (self._standing or Standing()).problem:
+        if found.problem and found.problem != (self._state or LedgerState()).problem:
             logger.error(found.problem)
-        self._standing = found
+        self._state = found
         return found
 
-    async def _result(self, running: "asyncio.Future[Standing | Exception] | None") -> Standing:
+    async def _result(self, running: "asyncio.Future[LedgerState | Exception] | None") -> LedgerState:
         if running is None:
             self._asked.set()
         if isinstance(found := await asyncio.shield(running or self._next_round), Exception):
@@ -90,6 +90,6 @@ def _ahead(work: Callable[[], Any]) -> Any:
     return db.ahead(work, writing=False).result()
 
 
-def _refuse_at(found: Standing) -> None:
+def _refuse_at(found: LedgerState) -> None:
     if found.problem:
         raise ApiError(503, "not_ready", found.problem, retry_after=5)

@@ -6,7 +6,7 @@ from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item, is_from_agent, is_user_message, pause_answered_by
 from agenthost.runtime import stored
-from agenthost.runtime.inheritance import History
+from agenthost.runtime.history import History
 from sessions_app import budget
 from sessions_app.conf import conf
 from sessions_app.scopes import Owner

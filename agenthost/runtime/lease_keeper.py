@@ -53,8 +53,7 @@ class LeaseKeeper:
 
 @contextmanager
 def surviving_errors() -> Iterator[None]:
-    """A chore has to outlive an outage or a closed gate, which are logged where they are met,
-    or any other error in a round."""
+    """Keeps a periodic job going after any error. Outages and refusals have been logged already."""
     try:
         yield
     except (db.DatabaseUnavailable, ApiError):

@@ -85,7 +85,7 @@ def reap(owner: Owner, turn_id: int) -> None:
 
 def give_back(owner: Owner, turn: Turn) -> None:
     """Hand a running background turn to the next worker, without waiting for its lease to run out."""
-    turns.hold(owner, turn)
+    turns.check_lease(owner, turn)
     _requeue(owner, turn)
 
 

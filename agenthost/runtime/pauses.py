@@ -152,7 +152,7 @@ class Plan:
     """The statuses to claim, and the items that tell the turn what was decided without the client."""
 
     claims: dict[str, str] = field(default_factory=dict)
-    told: list[Item] = field(default_factory=list)
+    host_items: list[Item] = field(default_factory=list)
 
     def give_up(self, row: Approval) -> None:
         self.claims[row.public_id] = Status.ABANDONED if row.is_question else Status.DENIED
@@ -184,11 +184,11 @@ def plan(owner: Owner, parent: Turn | None, items: list[Item], replies: Replies,
         if row.status != Status.PENDING:
             approved = row.status == Status.APPROVED
             reason = CLOSED if row.closed_by_deletion else RESTORED if row.status == Status.UNKNOWN else None
-            result.told += [_decision_item(public_id, approved, reason)] if visible else []
-            result.told += [_result(owner, row)] if visible and approved else []
+            result.host_items += [_decision_item(public_id, approved, reason)] if visible else []
+            result.host_items += [_result(owner, row)] if visible and approved else []
         elif moves_on or row.item_deleted:
             result.give_up(row)
-            result.told += [_decision_item(public_id, False, SUPERSEDED)] if visible else []
+            result.host_items += [_decision_item(public_id, False, SUPERSEDED)] if visible else []
         elif agent.answers_together:
             message = f"This agent needs all of its open approvals decided at once. {public_id} is missing."
             raise ApiError(400, "approvals_incomplete", message, param="input")
@@ -212,7 +212,7 @@ class Pauses:
         return [one.id for one in self.decisions if one.approved] + [one.id for one in self.answers]
 
 
-def sort_out(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool) -> Pauses:
+def classify(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool) -> Pauses:
     """What the agent is given. Only a turn's first attempt gets what the turn has claimed."""
     replies = {pause_answered_by(item): item for item in items}
     pauses = Pauses()

@@ -10,7 +10,7 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, states, stored
 from agenthost.runtime.admission import Admitted
-from agenthost.runtime.inheritance import History
+from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import rewind
 from checkpoints_app import store as checkpoints
 from sessions_app import budget, codec
@@ -75,8 +75,8 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
     budget.need(codec.plain_size(turn.state))
     sent = turns.counted_bodies(owner, turns.own_items(owner, turn, stored.Source.CLIENT))
     items = stored.decode_items(sent)
-    sorted_out = pauses.sort_out(owner, turn, items, first_attempt=turn.lease is None)
-    told = stored.own_items(owner, turn, stored.Source.HOST) + sorted_out.results
+    open_pauses = pauses.classify(owner, turn, items, first_attempt=turn.lease is None)
+    host_items = stored.own_items(owner, turn, stored.Source.HOST) + open_pauses.results
     own_checkpoint = checkpoints.newest_of(owner, turn)
     rewound = rewind(owner, parent) if turn.stale_since else None
     return Admitted(
@@ -92,13 +92,13 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
         echo=stored.request(owner, turn, counted=True),
         input=items,
         history=history,
-        told=[encode(item) for item in told],
+        host_items=[encode(item) for item in host_items],
         **states.load(owner, turn, own_checkpoint or turn.checkpoint)._asdict(),
-        pauses=sorted_out,
+        pauses=open_pauses,
         trace=handover["trace"],
         history_bytes=history.size + sum(map(len, sent)),
         user_key=opaque_ids.user_key(user, session.agent),
-        rewind=rewound and rewound.with_told(told),
+        rewind=rewound and rewound.with_host_items(host_items),
         resumed=own_checkpoint is not None,
         events=events.read_all(owner, turn.id),
     )

@@ -28,9 +28,9 @@ class Rewind:
     # The notes of the turns after `base`, oldest first.
     notes: list[dict[str, Any]]
 
-    def with_told(self, told: Sized) -> "Rewind":
+    def with_host_items(self, host_items: Sized) -> "Rewind":
         """The host adds these items to the history as a turn starts."""
-        return replace(self, missed=self.missed + len(told))
+        return replace(self, missed=self.missed + len(host_items))
 
 
 def after_deletion(user: EndUser, session_id: int, turn_id: int) -> None:

@@ -44,7 +44,7 @@ from sessions_app.stores import approvals, owners, turns, usage
 # How long a cancelled agent may take to clean up before its turn ends without it.
 CLEAN_UP_SECONDS = 2
 # An agent that yields without awaiting gives the event loop a turn this often.
-BREATH_SECONDS = 0.005
+YIELD_SECONDS = 0.005
 
 
 class Run:
@@ -63,7 +63,7 @@ class Run:
         self._over = Flag()
         self._failure: Failure | None = None
         self.exception = ""
-        self._kept: commit.Kept | None = None
+        self._inheritance: commit.Inheritance | None = None
         self._counted = False
 
     @property
@@ -136,16 +136,16 @@ class Run:
             threads.current.set(its_threads)
             await its_threads.take_sync_calls()
             async with aclosing(self.agent.adapter.run(turn)) as outputs:
-                breathe_at = 0.0
+                yield_at = 0.0
                 async for output in outputs:
                     await self._take(output)
                     if self._failure:
                         return None
                     if observation.first_text_at is None and isinstance(output, str):
-                        observation.first_text_at, breathe_at = time.monotonic(), 0.0
-                    if time.monotonic() > breathe_at:
+                        observation.first_text_at, yield_at = time.monotonic(), 0.0
+                    if time.monotonic() > yield_at:
                         await asyncio.sleep(0)
-                        breathe_at = time.monotonic() + BREATH_SECONDS
+                        yield_at = time.monotonic() + YIELD_SECONDS
                 await self._keep(turn)
                 self._close_item()  # Now, so that it shares a write with the last text.
                 self._over.set()
@@ -219,7 +219,7 @@ class Run:
             _missed=rewind.missed if rewind else 0,
             _missed_notes=rewind.notes if rewind else None,
             _load_history=partial(
-                _history, [*admitted.history, *admitted.told], admitted.input, self.agent.history_limit
+                _history, [*admitted.history, *admitted.host_items], admitted.input, self.agent.history_limit
             ),
             _output=self._translation.items,
             agent=name,
@@ -250,7 +250,7 @@ class Run:
             self.stop(failures.STATE_LIMIT)
             return
         is_large = self.row.stored and len(state) >= states.LARGE_BYTES
-        self._kept = commit.Kept(
+        self._inheritance = commit.Inheritance(
             state=await prepared(states.prepare, self.admitted.large_state, state) if is_large else state,
             checkpoint=self._checkpoints.newest.position if self._checkpoints.newest else None,
             waiting=list(self.admitted.pauses.waiting),
@@ -270,14 +270,14 @@ class Run:
         return response | {"status": "completed", "completed_at": int(clock.estimate())}
 
     async def _commit(self) -> Response:
-        kept = None if self._failure else self._kept
-        last_items = [pause.item for pause in kept.pauses] if kept else []
+        inheritance = None if self._failure else self._inheritance
+        last_items = [pause.item for pause in inheritance.pauses] if inheritance else []
         response = self._final_response(last_items)
         deadline = time.monotonic() + conf().lease_seconds
         while True:
             with suppress(db.DatabaseUnavailable):
                 try:
-                    return await self._try_commit(response, kept, last_items)
+                    return await self._try_commit(response, inheritance, last_items)
                 except turns.LeaseLost:
                     await self._count_late()
                     return await db.read(self._as_stored)
@@ -285,7 +285,9 @@ class Run:
                 return self._failed_with(failures.NOT_STORED)
             await asyncio.sleep(0.2)
 
-    async def _try_commit(self, response: Response, kept: commit.Kept | None, last: list[Item]) -> Response:
+    async def _try_commit(
+        self, response: Response, inheritance: commit.Inheritance | None, last: list[Item]
+    ) -> Response:
         unstored = []
         if self._stored:
             await self._stored.close()
@@ -294,7 +296,9 @@ class Run:
                 await db.write(leases.give_back, self.owner, self.row)
                 return {**self._response, "status": "queued"}
             unstored = self._stored.events + self._writer.ending(response, last)
-        ending = commit.Ending(response=response, kept=kept, exception=self.exception, events=unstored)
+        ending = commit.Ending(
+            response=response, inheritance=inheritance, exception=self.exception, events=unstored
+        )
         await db.write(commit.finish, self.owner, self.row, ending)
         return response
 

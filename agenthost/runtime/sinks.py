@@ -126,5 +126,5 @@ class StoredStream(Buffer):
         self.size, self._in_doubt = self.size - size, None
 
     def _append(self, batch: list[Event]) -> None:
-        turns.hold(self._owner, self._turn)
+        turns.check_lease(self._owner, self._turn)
         events.append(self._owner, self._turn, batch)

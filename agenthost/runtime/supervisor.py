@@ -64,9 +64,7 @@ class Supervisor:
         self._reaping: set[int] = set()
         event_loop.protect(self._loop)
         self.gate = Gate()
-        self._chores = [
-            _detached(chore()) for chore in (self.gate.run, self._watch, self._reap, self._note_time)
-        ]
+        self._upkeep = [_detached(job()) for job in (self.gate.run, self._watch, self._reap, self._note_time)]
 
     async def start(
         self, identity: Identity, agent: Agent, request: ResponseRequest, trace: dict[str, str]
@@ -89,7 +87,7 @@ class Supervisor:
 
     def take_background_turns(self, poll_seconds: float | None = None) -> None:
         """Make this loop a worker."""
-        self._chores.append(_detached(self._work(poll_seconds)))
+        self._upkeep.append(_detached(self._work(poll_seconds)))
 
     def nudge(self) -> None:
         self._work_waiting.set()
@@ -105,8 +103,8 @@ class Supervisor:
 
     async def close(self) -> None:
         await self.drain(0)
-        for chore in self._chores:
-            chore.cancel()
+        for job in self._upkeep:
+            job.cancel()
         _supervisors.pop(asyncio.get_running_loop(), None)
 
     def _check_room(self, identity: Identity, agent: Agent) -> None:
@@ -211,7 +209,10 @@ class Supervisor:
     async def _watch(self) -> None:
         """Run the threads that must not depend on this loop, and cancel the streams that nobody reads."""
         stopped = threading.Event()
-        for name, watch in (("leases", self._keeper.run), ("pulse", partial(self._feel, event_loop.Pulse()))):
+        for name, watch in (
+            ("leases", self._keeper.run),
+            ("monitor", partial(self._watch_for_blocking, event_loop.BlockingMonitor())),
+        ):
             threading.Thread(target=watch, args=[stopped], name=f"agenthost-{name}", daemon=True).start()
         try:
             running_since = woke_at = time.monotonic()
@@ -227,10 +228,10 @@ class Supervisor:
         finally:
             stopped.set()
 
-    def _feel(self, pulse: event_loop.Pulse, stopped: threading.Event) -> None:
+    def _watch_for_blocking(self, monitor: event_loop.BlockingMonitor, stopped: threading.Event) -> None:
         while not stopped.wait(tick() / 2) and not self._loop.is_closed():
             with surviving_errors():
-                blocked = pulse.blocked_seconds()
+                blocked = monitor.blocked_seconds()
                 telemetry.show_stuck(threads.stuck())
                 last = (
                     max(dict(self._keeper.deadlines).values(), default=0)
@@ -253,8 +254,8 @@ class Supervisor:
                         and turn_id not in self._reaping
                     ):
                         self._reaping.add(turn_id)
-                        self._chores.append(_detached(self._reap_one(owner, turn_id)))
-                self._chores = [chore for chore in self._chores if not chore.done()]
+                        self._upkeep.append(_detached(self._reap_one(owner, turn_id)))
+                self._upkeep = [job for job in self._upkeep if not job.done()]
 
     async def _reap_one(self, owner: Owner, turn_id: int) -> None:
         """In its user's place in the queue, so that a locked user holds up nobody else's."""
@@ -276,7 +277,7 @@ class Supervisor:
             with surviving_errors():
                 await self.gate.require()
                 await self._claim_waiting()
-            with suppress(TimeoutError):  # The sweep: it finds the turns whose nudge was lost.
+            with suppress(TimeoutError):  # Polling finds the turns whose nudge was lost.
                 await asyncio.wait_for(
                     self._work_waiting.wait(), poll_seconds or min(1.0, conf().lease_seconds / 6)
                 )
@@ -314,6 +315,6 @@ class Supervisor:
             self._shares -= Counter([owner.id])
 
 
-def _detached(chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+def _detached(job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     """A task that inherits nothing from the request that happened to start it."""
-    return asyncio.create_task(chore, context=contextvars.Context())
+    return asyncio.create_task(job, context=contextvars.Context())

@@ -70,7 +70,7 @@ class TurnCheckpoints(Checkpoints):
         return payload
 
     def _write(self, payload: deltas.Payload, parent: deltas.Payload | None, label: str) -> int:
-        turns.hold(self._owner, self._turn)
+        turns.check_lease(self._owner, self._turn)
         return store.save(self._owner, self._turn, payload, parent, label)
 
 
@@ -135,5 +135,5 @@ class TurnMemory:
             raise
 
     def _write(self, key: str, entry: bytes | None, folder: Sequence[str]) -> None:
-        held = turns.hold(self._owner, self._turn)
+        held = turns.check_lease(self._owner, self._turn)
         memory.replace(self._owner, self._turn.session.agent, key, entry, folder, held=held)

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 def thread() -> threading.Thread:
     """Celery beat, as a thread that is not started yet."""
     app.loader.import_default_modules()
-    service: threading.Thread = EmbeddedService(app, thread=True)
+    service: threading.Thread = EmbeddedService(app, thread=True, scheduler_cls=MonotonicScheduler)
     return service
 
 

@@ -30,6 +30,8 @@ def run(*, beat: bool) -> None:
     """What `celery -A agenthost worker` does, quietly and under a name of its own."""
     if beat:
         signals.worker_ready.connect(lambda **_: schedule.thread().start(), weak=False)
+    # It concerns pickled messages, which this app does not accept.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
     app.set_current()
     quiet = {"quiet": True, "without_mingle": True, "without_gossip": True, "without_heartbeat": True}
     worker = app.Worker(hostname=workers.own_name(), loglevel=logging.getLogger().level, **quiet)
@@ -44,8 +46,6 @@ class TakeTurns(bootsteps.StartStopStep):  # type: ignore[misc]
         startup.prepare_database(create=True)
         isolation.require()
         connection.close()
-        # It concerns pickled messages, which this app does not accept.
-        warnings.filterwarnings("ignore", category=SecurityWarning)
         self._draining: Future[None] | None = None
         signals.worker_shutting_down.connect(self._start_draining)
 

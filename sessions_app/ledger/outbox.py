@@ -27,7 +27,7 @@ Reader = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(frozen=True)
-class Standing:
+class LedgerState:
     # Why the database may serve nothing.
     problem: str = ""
     is_down: bool = False
@@ -59,28 +59,28 @@ class Fact(NamedTuple):
 _last_seen: dict[str, Entry | None] = {}
 
 
-def catch_up(read: Reader = lambda work: work()) -> Standing:
+def catch_up(read: Reader = lambda work: work()) -> LedgerState:
     """Append what the ledger lacks. `read` runs a query of the main database."""
     mark, database_id = read(lambda: (unfinished.find(connection), own_id()))
     if mark:
-        return Standing(
+        return LedgerState(
             f"`agenthost {mark.command}` has not finished on this database. If it was cut off, run it again."
         )
     if store.configured() is None:
-        return Standing()
+        return LedgerState()
     try:
         while True:
             last = _last_seen[database_id] = next(iter(store.newest(database_id, 1)), None)
             if (entries := read(partial(_following, last))) is None:
-                return Standing(BEHIND)
+                return LedgerState(BEHIND)
             if entries:
                 store.append(database_id, entries)
                 _last_seen[database_id] = entries[-1]
             if len(entries) < _BATCH:
-                return Standing()
+                return LedgerState()
     except LedgerDown:
-        standing: Standing = read(partial(_while_down, _last_seen.get(database_id)))
-        return standing
+        state: LedgerState = read(partial(_while_down, _last_seen.get(database_id)))
+        return state
 
 
 def own_id() -> str:
@@ -156,7 +156,7 @@ def _facts(keys: keyring.Keys, row: AuditEntry) -> str:
     return keyring.encrypt(keys, ("ledger", row.id, row.mac), fact.encode()).hex()
 
 
-def _while_down(last: Entry | None) -> Standing:
+def _while_down(last: Entry | None) -> LedgerState:
     head = AuditEntry.objects.order_by("-id").values_list("id", flat=True).first() or 0
     problem = BEHIND if last and not _is_in_chain(last) else ""
-    return Standing(problem, is_down=True, lag=max(head - (last.number if last else 0), 0))
+    return LedgerState(problem, is_down=True, lag=max(head - (last.number if last else 0), 0))

@@ -32,7 +32,7 @@ def lease_deadline() -> datetime:
     return clock.now() + timedelta(seconds=conf().lease_seconds)
 
 
-def hold(owner: Owner, turn: Turn) -> bool:
+def check_lease(owner: Owner, turn: Turn) -> bool:
     """Begin a write on behalf of a run, or raise LeaseLost. Returns whether a legal hold applies.
 
     A lease is only ever taken away under the owner's lock, so it stays good until the commit.

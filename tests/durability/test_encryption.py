@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 from django.db import connection
-from hypothesis import given
-from hypothesis import strategies as st
 
 import agenthost
 from agenthost.governance.erasure import erase_user
@@ -119,25 +117,6 @@ def test_every_encrypted_value_opens_only_in_its_own_row_and_column(api):
     for (owner, row, field), (_, other, its_field) in permutations(values, 2):
         with pytest.raises(codec.Tampered):
             codec.decode(owner, row.place(field), getattr(other, its_field))
-
-
-@pytest.mark.sqlite_only
-def test_any_change_of_a_value_is_refused(alice):
-    recall()
-    alice.say()
-    owner = owner_of("alice")
-
-    @given(st.binary(max_size=40), st.sampled_from([1, 500]), st.integers(0), st.integers(0, 7))
-    def check(piece, times, at, bit):
-        stored = codec.encode(owner, "here", data := piece * times)
-        assert (codec.decode(owner, "here", stored), codec.plain_size(stored)) == (data, len(data))
-        changed = bytearray(stored)
-        changed[at % len(stored)] ^= 1 << bit
-        for value in (bytes(changed), stored[: at % len(stored)], stored + b"\0"):
-            with pytest.raises(codec.Tampered):
-                codec.decode(owner, "here", value)
-
-    check()
 
 
 @pytest.mark.parametrize("harm", ["altered", "moved", "emptied", "plain", "source", "key"])

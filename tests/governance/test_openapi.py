@@ -6,6 +6,7 @@ from contextlib import suppress
 import httpx
 import pytest
 import schemathesis
+from drf_spectacular.drainage import GENERATOR_STATS
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
@@ -41,6 +42,13 @@ def test_every_route_is_described_and_no_other():
         DESCRIBED
     )
     assert list(document()["components"]["schemas"]["Policy"]["properties"])[2:] == list(policy.FIELDS)
+
+
+def test_drf_spectacular_has_no_complaint(capsys):
+    GENERATOR_STATS.reset()
+    document.__wrapped__()
+
+    assert capsys.readouterr().err == ""
 
 
 def test_the_description_is_valid_openapi(api):

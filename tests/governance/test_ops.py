@@ -211,3 +211,9 @@ def test_wrong_routes_and_methods_get_json_errors(operator):
     assert refusal(ops.post("/policy")) == (405, "method_not_allowed")
     assert ops.post("/policy").headers["allow"] == "GET, PATCH"
     assert refusal(ops.delete("/users/a%00b", params=WHY)) == (404, "not_found")
+
+
+def test_a_body_of_no_stated_length_is_read(operator):
+    changed = ok(operator().patch("/policy", content=iter([b'{"retention_days"', b": 9}"])))
+
+    assert changed["retention_days"] == 9

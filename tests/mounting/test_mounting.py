@@ -60,12 +60,14 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
         pages = ("", "users/", "users/1/", "sessions/1/", "operators/", "audit/")
         assert {browser.get(f"/agents/admin/{page}").status_code for page in pages} == {200}
         assert "alice" in browser.get("/agents/admin/users/").text
-        assert browser.get("/agents/docs/openapi.json").json()["servers"] == [{"url": "/agents"}]
+        described = browser.get("/agents/docs/openapi.json").json()
+        assert (described["servers"], "/v1/responses" in described["paths"]) == ([{"url": "/agents"}], True)
+        as_operator = {"authorization": f"Bearer {operator_key}"}
+        [session] = browser.get("/agents/ops/v1/users/alice/sessions", headers=as_operator).json()["data"]
+        assert (session["id"], session["created_at"][-1]) == (1, "Z")
         wait_until(lambda: "<td>The schedule" in browser.get("/agents/admin/pruning/").text, what="a prune")
         browser.cookies.clear()
         log_in(browser, "/agents/admin/login/")
-        erased = browser.delete(
-            "/agents/ops/v1/users/alice?reason=Asked", headers={"authorization": f"Bearer {operator_key}"}
-        )
+        erased = browser.delete("/agents/ops/v1/users/alice?reason=Asked", headers=as_operator)
     assert erased.json()["status"] == "completed"
     assert alice.http.get(f"/responses/{first['id']}").status_code == 404

@@ -12,7 +12,7 @@ from sessions_app import cursors
 
 async def stop_upkeep():
     await supervisor().gate.require()
-    for chore in supervisor()._chores:
+    for chore in supervisor()._upkeep:
         chore.cancel()
 
 

@@ -148,7 +148,7 @@ def test_a_users_large_requests_are_spread_out_in_time_and_small_ones_are_not(ap
 
 @pytest.mark.parametrize("background", [False, True])
 def test_a_large_history_is_read_outside_the_admission_and_is_whole(alice, monkeypatch, background):
-    monkeypatch.setattr("agenthost.runtime.inheritance.READ_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr("agenthost.runtime.history.READ_AT_ONCE_BYTES", 0)
     agents.recall()
     once = {"id": "msg_once", "role": "user", "content": "two"}
     response = alice.say("one")
@@ -276,3 +276,10 @@ def test_a_body_survives_an_offer_of_h2c(api, alice, framing):
         assert status_of(connection) == 200
 
     assert [one["metadata"] for one in alice.get("/conversations")["data"]] == [{"topic": "tea"}]
+
+
+def test_items_may_be_as_large_as_a_turns_input(alice):
+    """Django's own limit on a body is 2.5 MB."""
+    large = {"items": [{"role": "user", "content": "x" * 3_000_000}]}
+
+    assert alice.http.post("/conversations", json=large).status_code == 200

@@ -73,6 +73,13 @@ class Deployment:
     def worker(self, *arguments, **env):
         return self.start("worker", *arguments, **env)
 
+    def celery(self, *arguments):
+        """Celery's own command, with nothing in the environment to say where the settings are."""
+        log = self.folder / f"celery-{len(self.processes)}.log"
+        command = [sys.executable, "-m", "celery", "-A", "agenthost", *arguments]
+        self.processes.append(Process(command, self.env, log))
+        return self.processes[-1]
+
     def run(self, *arguments, cwd=ROOT, **env):
         """Run a command to its end."""
         command = [sys.executable, "-m", "agenthost", *map(str, arguments)]

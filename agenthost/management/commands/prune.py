@@ -37,4 +37,6 @@ class Command(DatabaseCommand):
         )
         self.stdout.write(json.dumps(pruning.totals(run)) if as_json else summary)
         if run.failures:
-            raise CommandError(f"{run.failures} batches failed, for the causes above. The rest is done.")
+            raise CommandError(
+                f"{run.failures} of its batches failed, for the causes above. The rest is done."
+            )

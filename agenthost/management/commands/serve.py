@@ -50,7 +50,7 @@ class Command(BaseCommand):
             self.stderr.write(
                 "The database is not migrated. /readiness fails until you run `agenthost migrate`."
             )
-        may_serve = migrated and not gate.standing().problem
+        may_serve = migrated and not gate.state().problem
         self._greet(
             host, port, _first_admin() if may_serve and is_standalone() and not conf().hosted else None
         )

@@ -55,4 +55,17 @@ TEMPLATES = [
     }
 ]
 
+# Those of the shop's own API, none of which may reach agenthost's.
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["rest_framework.authentication.SessionAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAdminUser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.BrowsableAPIRenderer"],
+    "DEFAULT_THROTTLE_CLASSES": ["rest_framework.throttling.AnonRateThrottle"],
+    "DEFAULT_THROTTLE_RATES": {"anon": "1/day"},
+    "DEFAULT_VERSIONING_CLASS": "rest_framework.versioning.URLPathVersioning",
+    "COERCE_BIGINT_TO_STRING": True,
+    "DATETIME_FORMAT": "%d.%m.%Y",
+}
+SPECTACULAR_SETTINGS = {"TITLE": "Shop", "SCHEMA_PATH_PREFIX_INSERT": "/shop"}
+
 AGENTHOST_AGENTS = "tests.mounting.shop.agents"
