@@ -12,10 +12,11 @@ from agenthost.agents.outputs import (
     ToolCall,
     Usage,
 )
-from agenthost.agents.registry import RegistrationError, agent, register
+from agenthost.agents.registry import RegistrationError
 from agenthost.agents.stores import AnonymousUserError
+from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, current_turn
-from agenthost.toolboxes.toolbox import Toolbox
+from agenthost.registration import agent, register
 
 __all__ = [
     "AnonymousUserError",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agenthost.agents.turn import denial
 from agenthost.protocol.items import Item
 
 # A tool's result: text, or the content parts that a client sent.
@@ -48,11 +49,6 @@ def steps_in(items: Sequence[Item]) -> list[Step]:
             case "mcp_call":
                 steps.append(_exchange(item["id"], item, _result_of(item)))
     return [step for step in steps if not isinstance(step, Exchange) or step.result is not None]
-
-
-def denial(reason: str | None) -> str:
-    """What a model is told in place of a denied tool's result."""
-    return f"The user denied this call. {reason or ''}".strip()
 
 
 def _exchange(call_id: str, item: Item, result: str | None = None) -> Exchange:

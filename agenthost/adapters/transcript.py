@@ -15,9 +15,9 @@ from dataclasses import asdict
 from typing import Any
 
 from agenthost.adapters import withheld
-from agenthost.adapters.replay import Result, Step, denial, steps_in
+from agenthost.adapters.replay import Result, Step, steps_in
 from agenthost.agents.outputs import ApprovalRequest, FunctionCall, Incomplete, MessageBreak, Output, Question
-from agenthost.agents.turn import Turn
+from agenthost.agents.turn import Turn, denial
 from agenthost.protocol.items import Item, text_of
 
 # One of a framework's messages, as JSON.

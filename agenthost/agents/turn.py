@@ -153,6 +153,11 @@ class Turn:
             )
 
 
+def denial(reason: str | None) -> str:
+    """What a model is told in place of a denied tool's result."""
+    return f"The user denied this call. {reason or ''}".strip()
+
+
 running_turn: ContextVar[Turn] = ContextVar("agenthost_turn")
 
 

@@ -16,9 +16,9 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from agenthost.agents.toolbox import Toolbox, is_token
 from agenthost.protocol.wire import json_text
 from agenthost.toolboxes.interruptions import CONSENT_CODE, ConsentNeeded
-from agenthost.toolboxes.toolbox import Toolbox, is_token
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from agenthost.toolboxes.toolbox import Toolbox
+from agenthost.agents.toolbox import Toolbox
 
 # Anyone can ask for readiness, and each asking must not become a request to a toolbox.
 FRESH_SECONDS = 10

@@ -8,9 +8,10 @@ from typing import Self
 
 from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.outputs import ApprovalRequest, Output, ToolCall
+from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Turn
+from agenthost.toolboxes.connection import Connection
 from agenthost.toolboxes.interruptions import Halted
-from agenthost.toolboxes.toolbox import Toolbox
 from agenthost.toolboxes.tools import Kit, open_kits
 
 
@@ -25,8 +26,6 @@ class WithToolboxes:
         return await self.adapter.inspect()
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
-        from agenthost.toolboxes.connection import Connection
-
         outputs = self.adapter.run(turn)
         brake = _Brake(outputs)
         kit = open_kits[turn] = Kit(

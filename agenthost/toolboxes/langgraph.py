@@ -10,10 +10,8 @@ from langgraph.prebuilt.tool_node import AsyncToolCallWrapper, ToolCallRequest, 
 from langgraph.types import interrupt
 
 from agenthost import toolboxes
-from agenthost.adapters.langgraph.interrupts import ref_of
-from agenthost.adapters.replay import denial
 from agenthost.agents.outputs import ApprovalRequest
-from agenthost.agents.turn import Turn, current_turn
+from agenthost.agents.turn import Turn, current_turn, denial
 
 Execute = Callable[[ToolCallRequest], Awaitable[Any]]
 
@@ -70,6 +68,8 @@ async def _run(request: ToolCallRequest, run_own_tool: Execute) -> Any:
 async def _answer(call: messages.ToolCall, tool: toolboxes.Tool) -> messages.ToolMessage:
     message = partial(messages.ToolMessage, name=tool.name, tool_call_id=call["id"])
     if tool.needs_approval and not interrupt(ApprovalRequest(tool.name, call["args"], ref=call["id"])):
-        reasons = (d.reason for d in current_turn().approvals if ref_of(d.ref).call_id == call["id"])
+        # The LangGraph adapter records the tool call's id in the ref of its approval.
+        decisions = [one for one in current_turn().approvals if isinstance(one.ref, dict)]
+        reasons = (one.reason for one in decisions if one.ref.get("call_id") == call["id"])
         return message(denial(next(reasons, None)), status="error")
     return message(await tool.reply(call["args"]))

@@ -25,10 +25,10 @@ from agenthost.adapters.agent_framework import batches, options, sessions
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.messages import history_and_input
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, approval_request, arguments_of
+from agenthost.adapters.agent_framework.toolboxes import tools_for
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
 from agenthost.agents.outputs import FunctionCall, Output
 from agenthost.agents.turn import Turn
-from agenthost.toolboxes.agent_framework import tools_for
 
 logger = logging.getLogger(__name__)
 

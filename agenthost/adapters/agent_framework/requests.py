@@ -17,9 +17,8 @@ from pydantic import PydanticSchemaGenerationError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from agenthost.adapters.agent_framework.replies import approval_request, arguments_of
-from agenthost.adapters.replay import denial
 from agenthost.agents.outputs import ConsentRequest, Output, Question
-from agenthost.agents.turn import Turn
+from agenthost.agents.turn import Turn, denial
 
 Pending = dict[str, WorkflowEvent[Any]]
 

@@ -19,11 +19,11 @@ from agenthost.adapters.agent_framework import graphs, requests, sessions
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
 from agenthost.adapters.agent_framework.speakers import Speakers
+from agenthost.adapters.agent_framework.toolboxes import tools_for
 from agenthost.adapters.replay import steps_in
 from agenthost.agents.outputs import MessageBreak, Output
 from agenthost.agents.turn import Turn
 from agenthost.protocol.items import Item, is_from_agent
-from agenthost.toolboxes.agent_framework import tools_for
 
 logger = logging.getLogger(__name__)
 

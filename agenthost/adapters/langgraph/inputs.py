@@ -13,8 +13,7 @@ from agenthost.adapters import withheld
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
 from agenthost.adapters.options import value_for
-from agenthost.adapters.replay import denial
-from agenthost.agents.turn import Turn
+from agenthost.agents.turn import Turn, denial
 from agenthost.protocol.items import Item, is_user_message
 
 NO_RESULT = "This call was interrupted, and no result was recorded."

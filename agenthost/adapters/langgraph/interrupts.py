@@ -15,9 +15,8 @@ from langgraph.types import Interrupt, interrupt
 
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Call, Ref, Reply
-from agenthost.adapters.replay import denial
 from agenthost.agents.outputs import ApprovalRequest, Question
-from agenthost.agents.turn import Turn, current_turn
+from agenthost.agents.turn import Turn, current_turn, denial
 from agenthost.protocol.wire import json_text
 
 

@@ -22,9 +22,8 @@ from agenthost.adapters.langgraph.snapshot import Breakpoint, Reply
 from agenthost.adapters.langgraph.store import Store
 from agenthost.adapters.langgraph.translation import Translation
 from agenthost.adapters.options import value_for
-from agenthost.adapters.replay import denial
 from agenthost.agents.outputs import FunctionCall, MessageBreak, Output, ToolCall
-from agenthost.agents.turn import Turn
+from agenthost.agents.turn import Turn, denial
 from agenthost.protocol.wire import json_text
 
 Outputs = AsyncGenerator[Output, None]

@@ -38,8 +38,8 @@ class Toolbox:
         if problem := self._problem():
             raise ValueError(f"The toolbox {self.label!r} needs {problem}.")
         try:
-            # Now, since loading the SDK would hold up every running turn.
-            import_module("agenthost.toolboxes.connection")
+            import_module("mcp")
+            import_module("mcp_types")
         except ModuleNotFoundError as error:
             raise ImportError("Toolboxes need MCP. Install agenthost with the extra [mcp].") from error
 

@@ -1,0 +1,97 @@
+"""`register` and `agent`, which check an author's options and put an agent into the registry."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from agenthost import guards
+from agenthost.agents.objects import note_authors
+from agenthost.agents.recognition import adapt
+from agenthost.agents.registry import NAME, Agent, RegistrationError, agents, default_agent
+from agenthost.agents.toolbox import Toolbox
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def register(
+    name: str,
+    thing: Any = None,
+    /,
+    *,
+    default: bool = False,
+    resumable: bool = False,
+    history_limit: int | None = None,
+    time_limit: float | None = None,
+    allow_user_instructions: bool = False,
+    show_tool_results: bool = False,
+    allow_stored_output: bool = False,
+    tracing: bool = False,
+    toolboxes: Sequence[Toolbox] = (),
+    **options: Any,
+) -> None:
+    """Serve `thing` under `name`. Other keywords go to its framework's adapter."""
+    _check_name(name)
+    if name in agents:
+        raise RegistrationError(f"The agent {name!r} is registered twice. Give each agent its own name.")
+    if default and (other := default_agent()):
+        raise RegistrationError(f"Both {other.name!r} and {name!r} are the default agent. Choose one.")
+    if history_limit is not None and (not isinstance(history_limit, int) or history_limit < 0):
+        raise RegistrationError(f"The history_limit of {name!r} must be a whole number from 0 up.")
+    if time_limit is not None and (not isinstance(time_limit, int | float) or time_limit <= 0):
+        raise RegistrationError(f"The time_limit of {name!r} must be a positive number of seconds.")
+    if not isinstance(toolboxes, Sequence) or not all(isinstance(box, Toolbox) for box in toolboxes):
+        raise RegistrationError(f"The toolboxes of {name!r} must be a list of agenthost.Toolbox.")
+    if len({box.label for box in toolboxes}) < len(toolboxes):
+        raise RegistrationError(f"Two toolboxes of {name!r} have the same label. Give each its own.")
+    permissions: dict[str, Any] = {
+        "allow_user_instructions": allow_user_instructions,
+        "show_tool_results": show_tool_results,
+        "allow_stored_output": allow_stored_output,
+        "tracing": tracing,
+    }
+    for option, value in permissions.items():
+        if not isinstance(value, bool):  # The text "false" would be true.
+            raise RegistrationError(f"Cannot register {name!r}: {option} must be of type bool.")
+    guards.install()
+    note_authors()
+    try:
+        adapter = adapt(thing, allow_stored_output, **options)
+    except TypeError as error:
+        raise RegistrationError(f"Cannot register {name!r}: {error}") from error
+    if toolboxes:
+        from agenthost.toolboxes.hosting import WithToolboxes  # It needs the extra [mcp].
+
+        adapter = WithToolboxes(adapter, tuple(toolboxes))
+    agents[name] = Agent(
+        name=name,
+        adapter=adapter,
+        default=default,
+        resumable=resumable,
+        history_limit=history_limit,
+        time_limit=time_limit,
+        toolboxes=tuple(toolboxes),
+        **permissions,
+    )
+
+
+def agent(name: str = "", /, **settings: Any) -> Callable[[Function], Function]:
+    """A decorator form of `register`."""
+    _check_name(name)
+
+    def decorate(function: Function) -> Function:
+        register(name, function, **settings)
+        return function
+
+    return decorate
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise RegistrationError(
+            'An agent needs a name, since its sessions are stored under it: @agenthost.agent("support") '
+            'or agenthost.register("support", thing).'
+        )
+    if not NAME.fullmatch(name):
+        raise RegistrationError(
+            f"{name!r} cannot name an agent. Use up to 64 letters, digits, dots, dashes and underscores, "
+            "starting with a letter or digit."
+        )
