@@ -1,5 +1,6 @@
 """Serve any Python agent over the OpenAI Responses protocol."""
 
+from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.outputs import (
     ApprovalRequest,
     ConsentRequest,
@@ -19,6 +20,7 @@ from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, cur
 from agenthost.registration import agent, register
 
 __all__ = [
+    "Adapter",
     "AnonymousUserError",
     "Answer",
     "ApprovalRequest",
@@ -27,6 +29,7 @@ __all__ = [
     "FunctionCall",
     "Identity",
     "Incomplete",
+    "Inspection",
     "MessageBreak",
     "Outcome",
     "Output",

@@ -1,1 +1,56 @@
-"""One adapter per framework, each imported only when an agent of its kind is registered."""
+"""The public helpers for adapters, which docs/adapters.md describes. Each subpackage is one adapter."""
+
+from agenthost.adapters.options import (
+    UsageMeter,
+    check_options,
+    client_functions,
+    requested_schema,
+    tool_choice,
+    value_for,
+    value_problems,
+)
+from agenthost.adapters.replay import Exchange, Step, steps_in
+from agenthost.adapters.transcript import Transcript, transcribed
+from agenthost.adapters.withheld import note_withheld, withheld_before_deletion, without_ids
+from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
+from agenthost.agents.copying import copy_problem, mark_shared
+from agenthost.agents.objects import reachable
+from agenthost.agents.outputs import HOST_LABEL
+from agenthost.agents.stores import Checkpoints, Memory
+from agenthost.agents.turn import denial
+from agenthost.protocol.fields import present
+from agenthost.protocol.items import Item, is_user_message, text_of
+from agenthost.protocol.wire import json_text, well_formed
+
+__all__ = [
+    "HOST_LABEL",
+    "STORED_OUTPUT",
+    "WORKFLOW_CHECKPOINTING",
+    "Checkpoints",
+    "Exchange",
+    "Item",
+    "Memory",
+    "Step",
+    "Transcript",
+    "UsageMeter",
+    "check_options",
+    "client_functions",
+    "copy_problem",
+    "denial",
+    "is_user_message",
+    "json_text",
+    "mark_shared",
+    "note_withheld",
+    "present",
+    "reachable",
+    "requested_schema",
+    "steps_in",
+    "text_of",
+    "tool_choice",
+    "transcribed",
+    "value_for",
+    "value_problems",
+    "well_formed",
+    "withheld_before_deletion",
+    "without_ids",
+]

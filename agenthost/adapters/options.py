@@ -70,7 +70,7 @@ def requested_schema(turn: Turn) -> dict[str, Any] | None:
     return None if wanted["type"] == "text" else any_object | wanted
 
 
-class Meter:
+class UsageMeter:
     """Turns a framework's running total into the increments that the host adds up.
 
     Reporting as the run goes means that a turn that fails or is cancelled still counts what it used.

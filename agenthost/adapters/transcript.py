@@ -14,8 +14,8 @@ from contextlib import aclosing
 from dataclasses import asdict
 from typing import Any
 
-from agenthost.adapters import withheld
 from agenthost.adapters.replay import Result, Step, steps_in
+from agenthost.adapters.withheld import note_withheld, withheld_before_deletion, without_ids
 from agenthost.agents.outputs import ApprovalRequest, FunctionCall, Incomplete, MessageBreak, Output, Question
 from agenthost.agents.turn import Turn, denial
 from agenthost.protocol.items import Item, text_of
@@ -46,7 +46,7 @@ class Transcript:
         self.past: list[Message] = []
         # Any JSON that the adapter wants back in every later turn.
         self.notes: dict[str, Any] = saved.get("notes", {})
-        since = withheld.before_deletion(turn)
+        since = withheld_before_deletion(turn)
         self._withheld: list[str] = saved.get("withheld", []) + since
         self._filtered: Any = None
 
@@ -55,16 +55,14 @@ class Transcript:
         self._paused_marks: list[str] = resumed.get("marks", [])
         self._call_ids: dict[str, str] = resumed.get("call_ids", {})
         # A deletion has gone back to entries from before those items were withheld.
-        outdated = (
-            self._history.keys() - map(_mark, withheld.without(turn.history, since)) if since else set()
-        )
+        outdated = self._history.keys() - map(_mark, without_ids(turn.history, since)) if since else set()
         unread = self._read_history(
             [one for one in saved.get("entries", []) if outdated.isdisjoint(one["marks"])]
         )
         self._new_items = unread + turn.input
         # A resumed run is given its outcomes as the results of its own calls.
         told = {outcome.id for outcome in turn.outcomes if resumed}
-        shown = withheld.without(unread, self._withheld) + turn.input
+        shown = without_ids(unread, self._withheld) + turn.input
         untold = [item for item in shown if item.get("approval_request_id") not in told]
         self.news = convert(steps_in(untold))
 
@@ -99,7 +97,7 @@ class Transcript:
     def snapshot(self, **about_pause: Any) -> Stored:
         """What to store, once the turn has produced all of its items."""
         entries, pause = self._entries, None
-        marks = self._paused_marks + [_mark(item) for item in self._new_items + self._turn._output()]
+        marks = self._paused_marks + [_mark(item) for item in self._new_items + self._turn.output]
         if self._replaces_past:
             entries, marks = [], list(dict.fromkeys([*self._history, *marks]))
         if "run" in self._kept:
@@ -107,10 +105,8 @@ class Transcript:
         elif self._kept and marks:
             entries = [*entries, {"marks": marks, **self._kept}]
         if self._filtered is not None:
-            items = [*self._history.values(), *self._turn.input, *self._turn._output()]
-            self._withheld += withheld.note(
-                self._turn, withheld.without(items, self._withheld), self._filtered
-            )
+            items = [*self._history.values(), *self._turn.input, *self._turn.output]
+            self._withheld += note_withheld(self._turn, without_ids(items, self._withheld), self._filtered)
         return {"entries": entries, "pause": pause, "notes": self.notes, "withheld": self._withheld}
 
     def _resumes(self, pause: Stored | None) -> bool:
@@ -139,7 +135,7 @@ class Transcript:
                 unread.append(self._history[marks[index]])
                 index += 1
                 continue
-            shown = withheld.without(unread, self._withheld) if unread else []
+            shown = without_ids(unread, self._withheld) if unread else []
             self.past += (self._convert(steps_in(shown)) if shown else []) + messages
             unread, index = [], index + length
         return unread
@@ -166,7 +162,7 @@ async def transcribed(
                     asks.append(asdict(output))
                 case FunctionCall():
                     # The host replaces an id that a client could not send back.
-                    shown = [item for item in turn._output() if item["type"] == "function_call"]
+                    shown = [item for item in turn.output if item["type"] == "function_call"]
                     call_ids[output.call_id] = shown[-1]["call_id"]
                 case Incomplete():
                     cut_short = True

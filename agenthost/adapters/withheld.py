@@ -3,22 +3,22 @@
 They must stay out when that history has to be built from the host's items again.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from agenthost.agents.turn import Turn
-from agenthost.protocol.items import Item, text_of
+from agenthost.protocol.items import Item
 
-_NOTE, _REDACTED = "withheld", "redacted"
+_NOTE = "withheld"
 _CONTENT_KEYS = ("text", "refusal", "image_url", "file_data", "file_url", "file_id")
 
 
-def before_deletion(turn: Turn) -> list[str]:
+def withheld_before_deletion(turn: Turn) -> list[str]:
     """The ids that were withheld in the turns whose checkpoints a deletion took."""
-    return [item_id for notes in turn._missed_notes or () for item_id in notes.get(_NOTE, ())]
+    return [item_id for notes in turn.missed_notes or () for item_id in notes.get(_NOTE, ())]
 
 
-def note(turn: Turn, items: Sequence[Item], messages: Any) -> list[str]:
+def note_withheld(turn: Turn, items: Sequence[Item], messages: Any) -> list[str]:
     """Record and return the ids of the `items` that `messages`, as JSON values, do not hold word for word."""
     strings = set(_strings(messages))
     joined = "\0".join(strings)
@@ -26,38 +26,11 @@ def note(turn: Turn, items: Sequence[Item], messages: Any) -> list[str]:
         item["id"] for item in items if not all(text in strings or text in joined for text in _content(item))
     ]
     if ids:
-        turn._notes.setdefault(_NOTE, []).extend(ids)
+        turn.notes.setdefault(_NOTE, []).extend(ids)
     return ids
 
 
-def note_redactions(turn: Turn, items: Iterable[Item], texts: Mapping[str, str]) -> None:
-    """Record the words of these messages that are missing from the agent's own text under their id."""
-    for item in items:
-        if item["id"] in texts and item["type"] == "message":
-            kept = set(texts[item["id"]].split())
-            gone = [index for index, word in enumerate(text_of(item).split()) if word not in kept]
-            turn._notes.setdefault(_REDACTED, {})[item["id"]] = gone
-
-
-def redacted(turn: Turn, items: Iterable[Item], ids: Iterable[str]) -> list[Item]:
-    """Like `without`, but after a deletion a message that was only changed keeps its other words."""
-    withheld = set(ids)
-    gone = {
-        key: set(its) for notes in turn._missed_notes or () for key, its in notes.get(_REDACTED, {}).items()
-    }
-
-    def rest_of(item: Item) -> Item:
-        words = (
-            "[REDACTED]" if index in gone[item["id"]] else word
-            for index, word in enumerate(text_of(item).split())
-        )
-        return item | {"content": [{"type": "input_text", "text": " ".join(words)}]}
-
-    shown = (item for item in items if item["id"] not in withheld or item["id"] in gone)
-    return [rest_of(item) if item["id"] in gone else item for item in shown]
-
-
-def without(items: Iterable[Item], ids: Iterable[str]) -> list[Item]:
+def without_ids(items: Iterable[Item], ids: Iterable[str]) -> list[Item]:
     withheld = set(ids)
     return [item for item in items if item["id"] not in withheld]
 

@@ -1,9 +1,9 @@
 """What the host needs from any kind of agent."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from agenthost.agents.outputs import Output
 from agenthost.agents.turn import Turn
@@ -32,11 +32,13 @@ class Inspection:
         return hashlib.sha256(ascii(sorted(self.shape)).encode()).hexdigest()[:32]
 
 
-class Adapter(Protocol):
+class Adapter(ABC):
     """Runs one registered agent. Many turns use it at once."""
 
     async def inspect(self) -> Inspection:
         """Look at the agent without calling a model, running a provider or writing anything."""
+        return Inspection()
 
+    @abstractmethod
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         """Run one turn. It is stopped by cancelling its task, and must leave no task behind."""

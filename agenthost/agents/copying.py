@@ -27,7 +27,7 @@ _MANAGING = {"close", "aclose", "dispose", "disconnect", "shutdown", "acquire", 
 
 def own_copy(value: Any, memo: Memo | None = None) -> Any:
     memo = {} if memo is None else memo
-    plan([value], memo)
+    mark_shared([value], memo)
     return copy.deepcopy(value, memo)
 
 
@@ -53,11 +53,11 @@ def copy_problem(make_copy: Callable[[Memo], object], what: str, cure: str) -> s
 def is_shared_whole(value: Any) -> bool:
     """Whether this is an object of the author's that turns would share, though its class did not say so."""
     memo: Memo = {}
-    plan([value], memo)
+    mark_shared([value], memo)
     return id(value) in memo and not is_library(type(value).__module__)
 
 
-def plan(
+def mark_shared(
     roots: Iterable[Any],
     memo: Memo,
     is_shared: Callable[[Any], bool] = lambda _: False,

@@ -17,21 +17,18 @@ _END: Any = object()
 
 
 @dataclass(frozen=True)
-class PlainAgent:
+class PlainAgent(Adapter):
     """A function of one `Turn` that yields outputs or returns one. A sync one gets a thread."""
 
     function: Callable[[Turn], Any]
-
-    async def inspect(self) -> Inspection:
-        return Inspection()
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         if inspect.isasyncgenfunction(self.function):
             outputs: AsyncGenerator[Output, None] = self.function(turn)
             return outputs
-        return self._run_other_kind(turn)
+        return self._run_and_iterate(turn)
 
-    async def _run_other_kind(self, turn: Turn) -> AsyncGenerator[Any, None]:
+    async def _run_and_iterate(self, turn: Turn) -> AsyncGenerator[Any, None]:
         if inspect.iscoroutinefunction(self.function):
             result = await self.function(turn)
         else:
@@ -50,7 +47,7 @@ class PlainAgent:
 
 
 @dataclass(frozen=True)
-class Factory:
+class Factory(Adapter):
     """A function without arguments that builds a new agent for each turn."""
 
     build: Callable[[], Any]

@@ -1,4 +1,4 @@
-"""The two stores that a turn lends to its agent."""
+"""`turn.checkpoints` and `turn.memory`."""
 
 import json
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ class AnonymousUserError(RuntimeError):
 
 
 class Checkpoints(ABC):
-    """A line of saved states. Each save is whole, and replaces the one before it as the latest."""
+    """A sequence of saved states. Each save is whole, and replaces the one before it as the latest."""
 
     @abstractmethod
     async def save_bytes(self, codec: str, data: bytes, *, label: str = "") -> None:
@@ -38,12 +38,12 @@ class Memory(Protocol):
 
     async def get(self, key: str, default: Any = None) -> Any: ...
 
-    async def put(self, key: str, value: Any, *, _folder: Sequence[str] = ()) -> None: ...
+    async def put(self, key: str, value: Any, *, folder: Sequence[str] = ()) -> None: ...
 
     async def delete(self, key: str) -> None: ...
 
     async def items(self) -> list[tuple[str, Any]]:
         """Every key and value, sorted by key."""
 
-    def _newest(self, folder: Sequence[str], batch: int) -> AsyncGenerator[list[tuple[str, Any]], None]:
+    def newest(self, folder: Sequence[str], batch: int) -> AsyncGenerator[list[tuple[str, Any]], None]:
         """The entries that may have been put in `folder` or below it, newest first, in growing batches."""

@@ -80,18 +80,8 @@ class Turn:
     """The request, its history, and the caller's own stores."""
 
     _identity: Identity
-    _caller: Caller
     _load_history: Callable[[], list[Item]]
-    # For adapters that keep a native history: the items that this turn has finished, with their ids.
-    _output: Callable[[], list[Item]]
-    # The agent's `allow_stored_output` and `tracing`.
-    _may_store: bool
-    _may_trace: bool
-    _missed: int = 0
-    # What an adapter must know if a deletion takes this turn's checkpoint: ids and names, never content.
-    _notes: dict[str, Any] = field(default_factory=dict)
-    # After a deletion, the notes of the turns whose checkpoints it took, oldest first. Otherwise None.
-    _missed_notes: Sequence[Mapping[str, Any]] | None = None
+    _load_output: Callable[[], list[Item]]
     agent: str
     response_id: str
     session_key: str
@@ -111,6 +101,16 @@ class Turn:
     resumed: bool = False
     # True when a crash would make this turn run again from its latest checkpoint.
     resumable: bool = False
+    # The rest is for adapters.
+    caller: Caller
+    # The agent's `allow_stored_output` and `tracing`.
+    may_store: bool
+    may_trace: bool
+    missed_count: int = 0
+    # What an adapter must know if a deletion takes this turn's checkpoint: ids and names, never content.
+    notes: dict[str, Any] = field(default_factory=dict)
+    # After a deletion, the notes of the turns whose checkpoints it took, oldest first. Otherwise None.
+    missed_notes: Sequence[Mapping[str, Any]] | None = None
 
     @property
     def tenant(self) -> str:
@@ -141,11 +141,16 @@ class Turn:
     @property
     def missed(self) -> list[Item]:
         """The end of `history` that `state` and `checkpoints` lack, since a deletion has set them back."""
-        return self.history[-self._missed :] if self._missed else []
+        return self.history[-self.missed_count :] if self.missed_count else []
 
-    def _refuse_forcing(self, own_tools: Iterable[str]) -> None:
-        """For tools whose names are known only once the turn runs."""
-        if self._caller.restricted and (
+    @property
+    def output(self) -> list[Item]:
+        """The items that this turn has finished so far, with their ids."""
+        return self._load_output()
+
+    def refuse_forcing(self, own_tools: Iterable[str]) -> None:
+        """Raise if a restricted caller forces one of these tools, which `Inspection.tools` could not list."""
+        if self.caller.restricted and (
             forced := set(own_tools).intersection(forced_tools(self.options) or ())
         ):
             raise PermissionError(

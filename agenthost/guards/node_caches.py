@@ -17,7 +17,7 @@ def guard(pregel: Any) -> None:
     def with_own_cache(*arguments: Any, **keywords: Any) -> tuple[Any, ...]:
         turn, chosen = running_turn.get(None), defaults(*arguments, **keywords)
         return tuple(
-            _Partition(one, turn._caller.key) if turn and isinstance(one, pregel.BaseCache) else one
+            _Partition(one, turn.caller.key) if turn and isinstance(one, pregel.BaseCache) else one
             for one in chosen
         )
 

@@ -50,7 +50,7 @@ def guard_agent_framework(chat_client: Any) -> None:
 
 def _forbidden() -> bool:
     turn = running_turn.get(None)
-    return turn is not None and not turn._may_store
+    return turn is not None and not turn.may_store
 
 
 def _unstored(options: Any, merge: Any) -> Any:

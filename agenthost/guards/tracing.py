@@ -12,6 +12,6 @@ def guard(provider: Any) -> None:
     @wraps(create)
     def create_if_allowed(*arguments: Any, **keywords: Any) -> Any:
         turn = running_turn.get(None)
-        return provider.NoOpTrace() if turn and not turn._may_trace else create(*arguments, **keywords)
+        return provider.NoOpTrace() if turn and not turn.may_trace else create(*arguments, **keywords)
 
     provider.DefaultTraceProvider.create_trace = create_if_allowed

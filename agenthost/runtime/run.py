@@ -211,19 +211,19 @@ class Run:
         identity, name, rewind = admitted.identity, self.agent.name, admitted.rewind
         return Turn(
             _identity=identity,
-            _caller=Caller(
+            caller=Caller(
                 key=admitted.user_key,
                 restricted=direct_callers.is_restricted(identity, name),
                 sees_results=direct_callers.sees_results(identity, name),
             ),
-            _may_store=self.agent.allow_stored_output,
-            _may_trace=self.agent.tracing,
-            _missed=rewind.missed if rewind else 0,
-            _missed_notes=rewind.notes if rewind else None,
+            may_store=self.agent.allow_stored_output,
+            may_trace=self.agent.tracing,
+            missed_count=rewind.missed if rewind else 0,
+            missed_notes=rewind.notes if rewind else None,
             _load_history=partial(
                 _history, [*admitted.history, *admitted.told], admitted.input, self.agent.history_limit
             ),
-            _output=self._translation.items,
+            _load_output=self._translation.items,
             agent=name,
             response_id=self.row.response_id,
             session_key=opaque_ids.session_key(self.row.session),
@@ -257,7 +257,7 @@ class Run:
             checkpoint=self._checkpoints.newest.position if self._checkpoints.newest else None,
             waiting=list(self.admitted.pauses.waiting),
             pauses=self._translation.pauses,
-            notes=turn._notes,
+            notes=turn.notes,
             history_bytes=self.admitted.history_bytes,
             fingerprint=(await self.agent.inspection()).fingerprint,
         )

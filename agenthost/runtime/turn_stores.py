@@ -95,12 +95,12 @@ class TurnMemory:
         found = await self._read(memory.entries, key)
         return found[0][1] if found else default
 
-    async def put(self, key: str, value: Any, *, _folder: Sequence[str] = ()) -> None:
+    async def put(self, key: str, value: Any, *, folder: Sequence[str] = ()) -> None:
         self._check(key)
         entry = lossless_json([key, value], "A memory")
         if len(entry) > conf().max_state_bytes:
             raise ValueError(f"A memory of {len(entry)} bytes is over AGENTHOST_MAX_STATE_BYTES.")
-        await db.write(self._write, key, entry, _folder)
+        await db.write(self._write, key, entry, folder)
 
     async def delete(self, key: str) -> None:
         self._check(key)
@@ -110,7 +110,7 @@ class TurnMemory:
         self._check("")
         return await self._read(memory.entries, None)
 
-    async def _newest(self, folder: Sequence[str], batch: int) -> AsyncGenerator[list[tuple[str, Any]], None]:
+    async def newest(self, folder: Sequence[str], batch: int) -> AsyncGenerator[list[tuple[str, Any]], None]:
         self._check("")
         before = None
         while found := await self._read(memory.newest, folder, before, batch):

@@ -8,11 +8,10 @@ from pathlib import Path
 from django.core.exceptions import ImproperlyConfigured
 
 from agenthost.agents import registry
-from agenthost.agents.recognition import FRAMEWORKS
+from agenthost.agents.recognition import missing_extra
 from sessions_app.conf import conf
 
 DEMO = "agenthost.demo"
-_EXTRAS = {package: extra for package, (_, extra) in FRAMEWORKS.items()} | {"mcp": "mcp"}
 
 
 @cache
@@ -38,8 +37,7 @@ def load_agents(target: str) -> None:
         raise ImproperlyConfigured(str(error)) from error
     except ModuleNotFoundError as error:
         missing = error.name or ""
-        if extra := _EXTRAS.get(missing.partition(".")[0].removesuffix("_openai")):
-            cure = f"Install agenthost with the extra [{extra}]."
+        if cure := missing_extra(error):
             raise ImproperlyConfigured(f"{target} needs {missing}, which is missing. {cure}") from error
         if f"{name}.".startswith(f"{missing}."):
             cure = "Name a file that ends in .py, or a module that Python can import from here."

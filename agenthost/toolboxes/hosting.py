@@ -16,7 +16,7 @@ from agenthost.toolboxes.tools import Kit, open_kits
 
 
 @dataclass(frozen=True)
-class WithToolboxes:
+class WithToolboxes(Adapter):
     """Lends each turn its tools, and ends the turn when a toolbox fails or asks for consent."""
 
     adapter: Adapter

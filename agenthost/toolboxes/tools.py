@@ -79,7 +79,7 @@ class Kit:
         await asyncio.shield(self._listing)
         if self.halted:
             await self._halt()
-        self._turn._refuse_forcing(self.tools)
+        self._turn.refuse_forcing(self.tools)
         return dict(self.tools)
 
     async def close(self) -> None:

@@ -5,12 +5,12 @@ from typing import Any
 
 from agent_framework import FunctionalWorkflow, RawAgent, Workflow
 
+from agenthost import Adapter
+from agenthost.adapters import check_options
 from agenthost.adapters.agent_framework.agents import AgentAdapter
 from agenthost.adapters.agent_framework.discovery import discover, is_agent
 from agenthost.adapters.agent_framework.options import forbid_storing
 from agenthost.adapters.agent_framework.workflows import WorkflowAdapter
-from agenthost.adapters.options import check_options
-from agenthost.agents.adapter import Adapter
 
 __all__ = ["adapt"]
 

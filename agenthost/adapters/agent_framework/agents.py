@@ -21,19 +21,18 @@ from agent_framework import (
     function_middleware,
 )
 
+from agenthost import Adapter, FunctionCall, Inspection, Output, Turn
+from agenthost.adapters import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.adapters.agent_framework import batches, options, sessions
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.messages import history_and_input
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, approval_request, arguments_of
-from agenthost.adapters.agent_framework.toolboxes import tools_for
-from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
-from agenthost.agents.outputs import FunctionCall, Output
-from agenthost.agents.turn import Turn
+from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
 
 logger = logging.getLogger(__name__)
 
 
-class AgentAdapter:
+class AgentAdapter(Adapter):
     """Serves a chat agent, or anything else with `run` and `create_session`, such as a wrapper."""
 
     def __init__(self, agent: Any, parts: Parts, *, may_store: bool) -> None:
@@ -98,7 +97,7 @@ class AgentAdapter:
     ) -> tuple[set[str], Any]:
         """The names of the functions that the client runs, and the agent's stream."""
         own = [tool for agent in self._parts.agents for tool in agent.default_options.get("tools", ())]
-        tools = await tools_for(turn)
+        tools = await toolbox_tools(turn)
         declared = [tool for tool in own + tools if isinstance(tool, FunctionTool)]
         from_client = options.client_tools(turn, {tool.name for tool in declared})
         given = {

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from agent_framework import AgentResponse, AgentSession, Content, Message
 
+from agenthost import Decision, Turn
 from agenthost.adapters.agent_framework.sessions import APPROVAL_STATE
-from agenthost.agents.turn import Decision, Turn
 
 CODEC = "agent-framework.batch/1"
 # In `turn.state` while the latest checkpoint is a batch that is still open.

@@ -15,8 +15,8 @@ from agent_framework import (
     WorkflowExecutor,
 )
 
+from agenthost.adapters import copy_problem, mark_shared
 from agenthost.adapters.agent_framework.discovery import Parts, is_agent
-from agenthost.agents import copying
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 # Marks an executor that outlives a turn. What a factory has just built has no mark, and needs no copying.
@@ -68,7 +68,7 @@ def problem_with(workflow: Workflow, parts: Parts) -> str | None:
                 "Give the executor a fixed id, or its agent a name."
             )
     cure = "Register a function that builds the workflow."
-    return copying.copy_problem(partial(for_one_turn, workflow), "workflow", cure)
+    return copy_problem(partial(for_one_turn, workflow), "workflow", cure)
 
 
 def mark_as_template(workflow: Workflow) -> None:
@@ -76,7 +76,7 @@ def mark_as_template(workflow: Workflow) -> None:
         setattr(executor, _TEMPLATE, True)
 
 
-def for_one_turn(workflow: Workflow, memo: copying.Memo) -> Workflow:
+def for_one_turn(workflow: Workflow, memo: dict[int, Any]) -> Workflow:
     """A workflow that shares no executor with any other turn. Agents, tools and clients stay shared."""
     executors = executors_in(workflow)
     templates = [executor for executor in executors if hasattr(executor, _TEMPLATE)]
@@ -92,7 +92,7 @@ def for_one_turn(workflow: Workflow, memo: copying.Memo) -> Workflow:
         memo |= {id(value): value for name, value in vars(executor).items() if name.endswith("handler_specs")}
     # A sub-workflow's own parts are copied as they are, and its executors are among the templates.
     held = [value for one in templates for value in vars(one).values() if not isinstance(value, Workflow)]
-    copying.plan(held, memo, _is_service, also_copied=templates)
+    mark_shared(held, memo, _is_service, also_copied=templates)
     own = copy.deepcopy(workflow, memo)
     for executor in executors_in(own):
         executor._execution_lock = None

@@ -8,8 +8,8 @@ from typing import Any
 
 from agent_framework import Content, Message
 
-from agenthost.adapters.replay import Exchange, Step, steps_in
-from agenthost.agents.turn import Turn
+from agenthost import Turn
+from agenthost.adapters import Exchange, Step, steps_in
 
 
 def history_and_input(turn: Turn) -> tuple[list[Message], list[Message]]:

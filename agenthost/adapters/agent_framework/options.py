@@ -7,10 +7,8 @@ from typing import Any
 
 from agent_framework import ChatOptions, FunctionTool, RawAgent
 
-from agenthost.adapters.options import client_functions
-from agenthost.agents.adapter import STORED_OUTPUT
-from agenthost.agents.turn import Turn
-from agenthost.protocol.fields import present
+from agenthost import Turn
+from agenthost.adapters import STORED_OUTPUT, client_functions, present
 
 _RENAMED = {"max_output_tokens": "max_tokens", "parallel_tool_calls": "allow_multiple_tool_calls"}
 # These describe the host's response. Chat Completions also refuses metadata on what it does not store.

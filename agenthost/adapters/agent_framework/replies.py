@@ -6,10 +6,10 @@ from typing import Any
 
 from agent_framework import AgentResponseUpdate, Content
 
-from agenthost.agents.outputs import (
-    HOST_LABEL,
+from agenthost import (
     ApprovalRequest,
     ConsentRequest,
+    Decision,
     Incomplete,
     MessageBreak,
     Output,
@@ -17,7 +17,7 @@ from agenthost.agents.outputs import (
     ToolCall,
     Usage,
 )
-from agenthost.agents.turn import Decision
+from agenthost.adapters import HOST_LABEL
 
 TOOL_FAILED = "Error: Function failed."
 _TOKEN_COUNTS = {

@@ -16,9 +16,9 @@ from agent_framework._workflows._typing_utils import is_instance_of, try_coerce_
 from pydantic import PydanticSchemaGenerationError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from agenthost import ConsentRequest, Output, Question, Turn
+from agenthost.adapters import denial
 from agenthost.adapters.agent_framework.replies import approval_request, arguments_of
-from agenthost.agents.outputs import ConsentRequest, Output, Question
-from agenthost.agents.turn import Turn, denial
 
 Pending = dict[str, WorkflowEvent[Any]]
 

@@ -15,15 +15,13 @@ from agent_framework import (
     WorkflowEvent,
 )
 
+from agenthost import MessageBreak, Output, Turn
+from agenthost.adapters import Item, steps_in
 from agenthost.adapters.agent_framework import graphs, requests, sessions
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
 from agenthost.adapters.agent_framework.speakers import Speakers
-from agenthost.adapters.agent_framework.toolboxes import tools_for
-from agenthost.adapters.replay import steps_in
-from agenthost.agents.outputs import MessageBreak, Output
-from agenthost.agents.turn import Turn
-from agenthost.protocol.items import Item, is_from_agent
+from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
 
 logger = logging.getLogger(__name__)
 
@@ -98,7 +96,7 @@ class WorkflowRun:
 
     async def outputs(self, messages: list[Message], **keywords: Any) -> AsyncGenerator[Output, None]:
         """Run with `messages`, which are `self.messages` unless a wrapper has changed them."""
-        keywords["tools"] = [*(keywords.get("tools") or ()), *await tools_for(self.turn)] or None
+        keywords["tools"] = [*(keywords.get("tools") or ()), *await toolbox_tools(self.turn)] or None
         if self.responses or self.under_way:
             async with aclosing(self._follow(**await self._way_to_resume(), **keywords)) as outputs:
                 async for output in outputs:
@@ -180,6 +178,6 @@ def _after(seen: str | None, turn: Turn) -> list[Item]:
     # The item may be beyond the history limit.
     later = items[ids.index(seen) + 1 :] if seen in ids else turn.missed + turn.input
     starts = (
-        index for index, item in enumerate(later) if item["type"] == "message" and not is_from_agent(item)
+        index for index, item in enumerate(later) if item["type"] == "message" and item["role"] != "assistant"
     )
     return later[next(starts, len(later)) :]

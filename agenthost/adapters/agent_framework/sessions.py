@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from agent_framework import AgentSession, HistoryProvider, InMemoryHistoryProvider, Message
 
-from agenthost.agents.turn import Turn
+from agenthost import Turn
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def loads_history(provider: object) -> bool:
 
 def renewed(session: AgentSession, turn: Turn) -> AgentSession:
     """After a deletion, under a new id. A provider may have kept what was deleted under the old one."""
-    if turn._missed_notes is None:
+    if turn.missed_notes is None:
         return session
     return AgentSession.from_dict(session.to_dict() | {"session_id": str(uuid4())})
 

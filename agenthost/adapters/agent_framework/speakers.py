@@ -14,9 +14,9 @@ from agent_framework import (
     WorkflowEvent,
 )
 
+from agenthost import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 from agenthost.adapters.agent_framework.replies import Reply
 from agenthost.adapters.agent_framework.requests import as_json
-from agenthost.agents.outputs import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 
 
 class Speakers:

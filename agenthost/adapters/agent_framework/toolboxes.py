@@ -4,15 +4,15 @@ from typing import Any
 
 from agent_framework import FunctionTool
 
-from agenthost import toolboxes
-from agenthost.agents.turn import Turn
+from agenthost import Turn
+from agenthost.toolboxes import Tool, tools_for
 
 
-async def tools_for(turn: Turn) -> list[FunctionTool]:
-    return [_function_tool(tool) for tool in (await toolboxes.tools_for(turn)).values()]
+async def toolbox_tools(turn: Turn) -> list[FunctionTool]:
+    return [_function_tool(tool) for tool in (await tools_for(turn)).values()]
 
 
-def _function_tool(tool: toolboxes.Tool) -> FunctionTool:
+def _function_tool(tool: Tool) -> FunctionTool:
     async def run(**arguments: Any) -> str:
         return await tool.reply(arguments)
 

@@ -22,6 +22,8 @@ from agent_framework import (
     function_middleware,
 )
 
+from agenthost import Adapter, Inspection, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
+from agenthost.adapters import WORKFLOW_CHECKPOINTING
 from agenthost.adapters.agent_framework import graphs, sessions
 from agenthost.adapters.agent_framework.agents import closing, started
 from agenthost.adapters.agent_framework.discovery import Parts
@@ -29,16 +31,13 @@ from agenthost.adapters.agent_framework.options import storage_problems
 from agenthost.adapters.agent_framework.pickling import Codec
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, token_counts, tool_call
 from agenthost.adapters.agent_framework.runs import WorkflowRun
-from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Inspection
-from agenthost.agents.outputs import MessageBreak, Output, Reasoning, ToolCall, Usage
-from agenthost.agents.turn import Turn
 
 # The author's agents are shared by all turns, and find the running one here.
 _run: ContextVar[WorkflowRun] = ContextVar("agenthost_workflow_run")
 _relay: ContextVar["_Relay"] = ContextVar("agenthost_workflow_relay")
 
 
-class WorkflowAdapter:
+class WorkflowAdapter(Adapter):
     """`front` is the registered agent that holds the workflow, if there is one."""
 
     def __init__(

@@ -13,18 +13,17 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
+from agenthost import Adapter, Inspection, Turn
+from agenthost.adapters import WORKFLOW_CHECKPOINTING, value_problems
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.audience import audience_of
 from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.serde import StrictSerializer, type_name
-from agenthost.adapters.options import value_problems
-from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
-from agenthost.agents.turn import Turn
 
 
 @dataclass(frozen=True)
-class GraphAgent:
+class GraphAgent(Adapter):
     # The graph under "", and each subgraph under the path of its node.
     graphs: dict[str, Graph]
     options: Options

@@ -7,7 +7,7 @@ from typing import Any
 
 from langgraph.pregel import Pregel
 
-from agenthost.agents.objects import reachable
+from agenthost.adapters import reachable
 
 HOOKS = (".after_model", ".after_agent", "post_model_hook")
 # These change a request or a tool call, and neither call a model nor change the text of a reply.

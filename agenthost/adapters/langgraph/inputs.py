@@ -9,12 +9,18 @@ from uuid import uuid4
 from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage
 from langgraph.types import Overwrite
 
-from agenthost.adapters import withheld
+from agenthost import Turn
+from agenthost.adapters import (
+    Item,
+    denial,
+    is_user_message,
+    value_for,
+    withheld_before_deletion,
+    without_ids,
+)
 from agenthost.adapters.langgraph import messages
+from agenthost.adapters.langgraph.redactions import redacted
 from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
-from agenthost.adapters.options import value_for
-from agenthost.agents.turn import Turn, denial
-from agenthost.protocol.items import Item, is_user_message
 
 NO_RESULT = "This call was interrupted, and no result was recorded."
 RESULT_HIDDEN = "This call was approved before, and does not run again."
@@ -25,16 +31,12 @@ def unseen(turn: Turn, notes: Notes) -> list[Item]:
     known = set(notes.items)
     # What became of the graph's own approvals reaches it through `results`.
     earlier = [item for item in turn.history if item.get("approval_request_id") not in known]
-    return [
-        item
-        for item in withheld.redacted(turn, earlier, notes.withheld) + turn.input
-        if item["id"] not in known
-    ]
+    return [item for item in redacted(turn, earlier, notes.withheld) + turn.input if item["id"] not in known]
 
 
 async def mapped(turn: Turn, mapper: Callable[[Turn], Any], unseen: Sequence[Item]) -> Any:
     """The author's input, after the messages that a deletion made the graph miss, each mapped again."""
-    view = replace(turn, _missed=0) if turn.missed else turn
+    view = replace(turn, missed_count=0) if turn.missed else turn
     given = await value_for(view, mapper)
     # A function that reads the history has caught up by itself.
     if view is turn or "history" in vars(view) or not isinstance(given, dict) or messages.KEY not in given:
@@ -50,7 +52,7 @@ async def mapped(turn: Turn, mapper: Callable[[Turn], Any], unseen: Sequence[Ite
 
 def vanished(turn: Turn, notes: Notes) -> set[str]:
     """The items that the graph must forget: beyond `history_limit`, or withheld in a turn that it missed."""
-    allowed = withheld.without(turn.history, withheld.before_deletion(turn)) + turn.input
+    allowed = without_ids(turn.history, withheld_before_deletion(turn)) + turn.input
     return set(notes.items) - {item["id"] for item in allowed}
 
 
@@ -82,15 +84,13 @@ def outcome(reply: Reply) -> str:
 
 def told_to_user(turn: Turn, reply: Reply) -> str:
     return (
-        RESULT_HIDDEN
-        if reply.used_up and reply.approved and not turn._caller.sees_results
-        else outcome(reply)
+        RESULT_HIDDEN if reply.used_up and reply.approved and not turn.caller.sees_results else outcome(reply)
     )
 
 
 def anew(turn: Turn, notes: Notes) -> Any:
     """All of the messages, for a reducer that cannot remove some."""
-    items = withheld.without(turn.history, notes.withheld) + turn.input
+    items = without_ids(turn.history, notes.withheld) + turn.input
     notes.items = [item["id"] for item in items]
     return Overwrite(messages.from_items(items))
 

@@ -13,11 +13,10 @@ from langgraph.prebuilt.tool_node import AsyncToolCallWrapper, ToolCallRequest
 from langgraph.pregel._task_status import read_task_statuses
 from langgraph.types import Interrupt, interrupt
 
+from agenthost import ApprovalRequest, Question, Turn, current_turn
+from agenthost.adapters import denial, json_text
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Call, Ref, Reply
-from agenthost.agents.outputs import ApprovalRequest, Question
-from agenthost.agents.turn import Turn, current_turn, denial
-from agenthost.protocol.wire import json_text
 
 
 def needs_approval(*names: str) -> AsyncToolCallWrapper:

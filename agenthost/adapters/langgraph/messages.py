@@ -19,8 +19,7 @@ from langchain_core.messages.tool import ToolCall
 from langgraph.channels import BaseChannel
 from langgraph.types import Overwrite
 
-from agenthost.adapters.replay import Exchange, steps_in
-from agenthost.protocol.items import Item
+from agenthost.adapters import Exchange, Item, steps_in
 
 KEY = "messages"
 _ROLES = {"user": HumanMessage, "assistant": AIMessage, "system": SystemMessage, "developer": SystemMessage}

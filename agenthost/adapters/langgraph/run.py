@@ -13,18 +13,23 @@ from langgraph.graph import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from agenthost.adapters import withheld
+from agenthost import FunctionCall, MessageBreak, Output, ToolCall, Turn
+from agenthost.adapters import (
+    denial,
+    json_text,
+    note_withheld,
+    value_for,
+    withheld_before_deletion,
+    without_ids,
+)
 from agenthost.adapters.langgraph import inputs, interrupts, messages
 from agenthost.adapters.langgraph.audience import Audience
 from agenthost.adapters.langgraph.interrupts import Pause
+from agenthost.adapters.langgraph.redactions import note_redactions
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Breakpoint, Reply
 from agenthost.adapters.langgraph.store import Store
 from agenthost.adapters.langgraph.translation import Translation
-from agenthost.adapters.options import value_for
-from agenthost.agents.outputs import FunctionCall, MessageBreak, Output, ToolCall
-from agenthost.agents.turn import Turn, denial
-from agenthost.protocol.wire import json_text
 
 Outputs = AsyncGenerator[Output, None]
 Graph = Pregel[Any, Any, Any, Any]
@@ -47,7 +52,7 @@ class GraphRun:
         self.options, self.turn, self.saver, self.notes = options, turn, saver, saver.notes
         self.config: RunnableConfig = {"configurable": {"thread_id": turn.session_key, "checkpoint_ns": ""}}
         saver.rename_main_thread(turn.session_key)
-        self.notes.withheld += [] if turn.resumed else withheld.before_deletion(turn)
+        self.notes.withheld += [] if turn.resumed else withheld_before_deletion(turn)
         self.translation = Translation(options.audience, self.notes)
         # Tasks that finished before a pause or a crash have spoken already.
         for _, _, written in saver.open_writes(
@@ -65,7 +70,7 @@ class GraphRun:
             async with aclosing(phase()) as outputs:
                 async for output in outputs:
                     yield output
-        self.notes.items += [item["id"] for item in self.turn._output()]
+        self.notes.items += [item["id"] for item in self.turn.output]
         if self.translation.rewrote:
             await self._note_withheld()
         self.saver.compact()
@@ -73,13 +78,13 @@ class GraphRun:
 
     async def _note_withheld(self) -> None:
         turn, notes, known = self.turn, self.notes, set(self.notes.items)
-        given = [item for item in turn.history + turn.input + turn._output() if item["id"] in known]
+        given = [item for item in turn.history + turn.input + turn.output if item["id"] in known]
         kept = list(messages.understood(messages.in_state(await self._values())))
-        given = withheld.without(given, notes.withheld)
-        gone = withheld.note(turn, given, [message.content for message in kept])
+        given = without_ids(given, notes.withheld)
+        gone = note_withheld(turn, given, [message.content for message in kept])
         texts = {message.id: str(message.text) for message in kept}
         changed = {key: texts[messages.id_for(key)] for key in gone if messages.id_for(key) in texts}
-        withheld.note_redactions(turn, given, changed)
+        note_redactions(turn, given, changed)
         notes.withheld += gone
 
     async def _go_on_after_crash(self) -> Outputs:

@@ -22,8 +22,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef, _TranscriptWrite
 
+from agenthost.adapters import Checkpoints
 from agenthost.adapters.langgraph.snapshot import CODEC, Line, Snapshot, Step, Transcript, Value, Write
-from agenthost.agents.stores import Checkpoints
 
 
 class Saver(BaseCheckpointSaver[int]):

@@ -7,7 +7,7 @@ import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
 
-from agenthost.agents.outputs import ApprovalRequest
+from agenthost import ApprovalRequest
 
 TypeName = tuple[str, ...]
 _NAMELESS = (jsonplus.EXT_NUMPY_ARRAY, jsonplus.EXT_DELTA_SNAPSHOT, jsonplus.EXT_TRANSCRIPT_REF)

@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, SearchItem, SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from agenthost.agents.stores import Memory
+from agenthost.adapters import Memory
 
 # Marks the keys, and the format, of this store's entries among the user's other memories.
 PREFIX = "langgraph-1:"
@@ -49,7 +49,7 @@ class Store(BaseStore):
         first = {"namespace": op.namespace, "key": op.key, "created_at": now}
         entry = await self._memory.get(_key(op), first)
         await self._memory.put(
-            _key(op), entry | {"value": dict(op.value), "updated_at": now}, _folder=op.namespace
+            _key(op), entry | {"value": dict(op.value), "updated_at": now}, folder=op.namespace
         )
 
     async def _query(self, op: Op) -> Result:
@@ -57,7 +57,7 @@ class Store(BaseStore):
             return _holding(_items_in(await self._memory.items())).batch([op])[0]
         found: list[SearchItem] = []
         wanted = op.offset + op.limit
-        async with aclosing(self._memory._newest(op.namespace_prefix, max(wanted, 1))) as batches:
+        async with aclosing(self._memory.newest(op.namespace_prefix, max(wanted, 1))) as batches:
             async for entries in batches:
                 items = _items_in(entries)
                 matches: Any = _holding(items).batch([op._replace(offset=0, limit=len(items))])[0]

@@ -10,13 +10,13 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Remo
 from langchain_core.messages.ai import add_ai_message_chunks
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from agenthost import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost.adapters import json_text, well_formed
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.audience import HOOKS, Audience
 from agenthost.adapters.langgraph.interrupts import as_json
 from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
 from agenthost.adapters.langgraph.watcher import Watcher
-from agenthost.agents.outputs import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
-from agenthost.protocol.wire import json_text, well_formed
 
 _CUT_SHORT = {
     "length": Incomplete(),

@@ -7,7 +7,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
-from agenthost.agents.outputs import Usage
+from agenthost import Usage
 
 
 class Watcher(BaseCallbackHandler):

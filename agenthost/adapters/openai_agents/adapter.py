@@ -20,16 +20,23 @@ from agents import (
 )
 from agents.run_config import DEFAULT_MAX_TURNS
 
+from agenthost import Adapter, ApprovalRequest, FunctionCall, Inspection, Output, Turn
+from agenthost.adapters import (
+    HOST_LABEL,
+    STORED_OUTPUT,
+    WORKFLOW_CHECKPOINTING,
+    Transcript,
+    check_options,
+    client_functions,
+    text_of,
+    tool_choice,
+    transcribed,
+    value_for,
+    value_problems,
+)
 from agenthost.adapters.openai_agents import team
 from agenthost.adapters.openai_agents.items import arguments_of, fields_of, input_items, name_of, plain
 from agenthost.adapters.openai_agents.stream import Stream
-from agenthost.adapters.options import check_options, client_functions, value_for, value_problems
-from agenthost.adapters.transcript import Transcript, transcribed
-from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
-from agenthost.agents.outputs import HOST_LABEL, ApprovalRequest, FunctionCall, Output
-from agenthost.agents.turn import Turn
-from agenthost.protocol.items import text_of
-from agenthost.protocol.request import forced_tools
 
 CODEC = "openai-agents/1"
 
@@ -42,7 +49,7 @@ def adapt(thing: Any, may_store: bool, /, **options: Any) -> "SdkAgent":
 
 
 @dataclass(frozen=True)
-class SdkAgent:
+class SdkAgent(Adapter):
     agent: Agent[Any]
     may_store: bool
     context: Any = None
@@ -77,12 +84,12 @@ class SdkAgent:
         # A paused run cannot be restored without the functions that it was waiting for.
         offered = [*(paused["functions"] if paused else ()), *client_functions(turn)]
         functions = list({function["name"]: function for function in offered}.values())
-        for notes in turn._missed_notes or ():
+        for notes in turn.missed_notes or ():
             transcript.notes["agent"] = notes.get("agent")
         name = paused["start"] if paused else transcript.notes.get("agent")
         start = team.start_for(turn, self.agent, name, functions)
-        if start.mcp_servers and turn._caller.restricted and forced_tools(turn.options):
-            turn._refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
+        if start.mcp_servers and turn.caller.restricted and tool_choice(turn)[0] == "required":
+            turn.refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
 
         given: Any = transcript.past + transcript.news
         if paused:
@@ -96,7 +103,7 @@ class SdkAgent:
             async for output in outputs:
                 yield output
 
-        transcript.notes["agent"] = turn._notes["agent"] = result.last_agent.name
+        transcript.notes["agent"] = turn.notes["agent"] = result.last_agent.name
         if stream.filtered:
             transcript.note_filter(plain(result.to_input_list(mode="normalized")))
         if result.interruptions:
@@ -117,7 +124,7 @@ class SdkAgent:
         return replace(
             own,
             model_settings=settings if self.may_store else replace(settings, store=False),
-            tracing_disabled=own.tracing_disabled or not turn._may_trace,
+            tracing_disabled=own.tracing_disabled or not turn.may_trace,
             call_model_input_filter=stream.watch_model_input,
         )
 

@@ -5,10 +5,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agenthost.adapters.replay import Exchange, Step
-from agenthost.adapters.transcript import Message
-from agenthost.agents.outputs import HOST_LABEL, ToolCall
-from agenthost.protocol.items import text_of
+from agenthost import ToolCall
+from agenthost.adapters import HOST_LABEL, Exchange, Step, text_of
 
 # For each kind of tool that the model service runs, the keys of its arguments and the key of its result.
 _HOSTED = {
@@ -22,9 +20,9 @@ _LOCAL_ARGUMENTS = ("action", "actions", "operation", "input")
 _DOWNLOADING = ("litellm/", "any-llm/", "agents.extensions.models.")
 
 
-def input_items(steps: list[Step]) -> list[Message]:
+def input_items(steps: list[Step]) -> list[dict[str, Any]]:
     """The host's ids are left out, since the model service would look them up."""
-    items: list[Message] = []
+    items: list[dict[str, Any]] = []
     for step in steps:
         if isinstance(step, Exchange):
             call = {"call_id": step.call_id, "name": step.name, "arguments": step.arguments}

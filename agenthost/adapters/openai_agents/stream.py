@@ -27,6 +27,8 @@ from agents import (
 )
 from agents.run_config import CallModelData, ModelInputData
 
+from agenthost import Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost.adapters import UsageMeter, json_text
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
     fields_of,
@@ -36,10 +38,6 @@ from agenthost.adapters.openai_agents.items import (
     without_downloads,
 )
 from agenthost.adapters.openai_agents.team import RequestedSchema
-from agenthost.adapters.options import Meter
-from agenthost.agents.outputs import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
-from agenthost.agents.turn import Decision
-from agenthost.protocol.wire import json_text
 
 
 class _Checked:
@@ -89,7 +87,7 @@ class Stream(RunHooks[Any]):
 
     async def outputs(self, result: RunResultStreaming) -> AsyncGenerator[Output, None]:
         """Follow the run to its end. Closing this stops the run."""
-        meter = Meter(_usage(result))
+        meter = UsageMeter(_usage(result))
         self._follow(result.current_agent)
         for item in result.new_items:
             self._remember(item)

@@ -8,9 +8,8 @@ from typing import Any
 
 from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, RunContextWrapper
 
-from agenthost.adapters.options import requested_schema, tool_choice
-from agenthost.agents.turn import Turn
-from agenthost.protocol.fields import present
+from agenthost import Turn
+from agenthost.adapters import present, requested_schema, tool_choice
 
 _SAME_NAMES = (
     "temperature",

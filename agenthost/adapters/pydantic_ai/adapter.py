@@ -18,14 +18,19 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
 
-from agenthost.adapters.options import Meter, check_options, value_for, value_problems
+from agenthost import Adapter, Incomplete, Inspection, Output, Turn, Usage
+from agenthost.adapters import (
+    STORED_OUTPUT,
+    Transcript,
+    UsageMeter,
+    check_options,
+    transcribed,
+    value_for,
+    value_problems,
+)
 from agenthost.adapters.pydantic_ai import messages
 from agenthost.adapters.pydantic_ai.request import Hosting, model_settings, reply_for, unwrapped
 from agenthost.adapters.pydantic_ai.stream import Stream, usage_of
-from agenthost.adapters.transcript import Transcript, transcribed
-from agenthost.agents.adapter import STORED_OUTPUT, Inspection
-from agenthost.agents.outputs import Incomplete, Output, Usage
-from agenthost.agents.turn import Turn
 
 CODEC = "pydantic-ai/1"
 # The settings with which a model service keeps the conversation.
@@ -48,7 +53,7 @@ def adapt(thing: Any, may_store: bool, /, **options: Any) -> "PydanticAgent":
 
 
 @dataclass(frozen=True)
-class PydanticAgent:
+class PydanticAgent(Adapter):
     agent: AbstractAgent[Any, Any]
     may_store: bool
     deps: Any = None
@@ -90,7 +95,7 @@ class PydanticAgent:
         reply, total = reply_for(turn, self.agent), RunUsage()
         stream, meter = (
             Stream(turn.approvals, streams_text=reply.streams, guarded=reply.guarded),
-            Meter(Usage()),
+            UsageMeter(Usage()),
         )
 
         try:

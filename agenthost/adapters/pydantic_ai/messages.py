@@ -25,9 +25,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import Model
 
-from agenthost.adapters.replay import Exchange, Result, Step
-from agenthost.adapters.transcript import Message
-from agenthost.protocol.items import text_of
+from agenthost.adapters import Exchange, Step, text_of
 
 # Marks a URL that a request named, as opposed to one that the author's own code gave.
 _FROM_CLIENT = "client-url"
@@ -39,16 +37,16 @@ _PASSED_ON: dict[str, tuple[type[FileUrl], ...]] = {
 }
 
 
-def dump(messages: list[ModelMessage]) -> list[Message]:
-    dumped: list[Message] = json.loads(ModelMessagesTypeAdapter.dump_json(messages))
+def dump(messages: list[ModelMessage]) -> list[dict[str, Any]]:
+    dumped: list[dict[str, Any]] = json.loads(ModelMessagesTypeAdapter.dump_json(messages))
     return dumped
 
 
-def load(messages: list[Message]) -> list[ModelMessage]:
+def load(messages: list[dict[str, Any]]) -> list[ModelMessage]:
     return ModelMessagesTypeAdapter.validate_json(json.dumps(messages))
 
 
-def convert(steps: list[Step]) -> list[Message]:
+def convert(steps: list[Step]) -> list[dict[str, Any]]:
     messages: list[ModelMessage] = []
     for step in steps:
         if isinstance(step, Exchange):
@@ -66,7 +64,7 @@ def convert(steps: list[Step]) -> list[Message]:
     return dump(messages)
 
 
-def tool_result(result: Result) -> str | list[UserContent]:
+def tool_result(result: str | list[dict[str, Any]]) -> str | list[UserContent]:
     if isinstance(result, str) or all("text" in part for part in result):
         return text_of({"type": "function_call_output", "output": result})
     # Models differ even more in what they download for a tool's result than for a prompt.

@@ -20,11 +20,9 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from agenthost.adapters.options import client_functions, requested_schema, tool_choice
+from agenthost import Turn
+from agenthost.adapters import client_functions, present, requested_schema, tool_choice
 from agenthost.adapters.pydantic_ai.messages import without_downloads
-from agenthost.agents.objects import package_of
-from agenthost.agents.turn import Turn
-from agenthost.protocol.fields import present
 
 _SAME_NAMES = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "parallel_tool_calls")
 _REPLACING_HOOKS = [
@@ -69,7 +67,8 @@ def reply_for(turn: Turn, agent: AbstractAgent[Any, Any]) -> Reply:
 
 def _has_hook(capability: Any, hook: str) -> bool:
     registered = isinstance(capability, Hooks) and capability._get(hook)
-    return bool(registered) or package_of(getattr(capability, hook)) != "pydantic_ai"
+    module = str(getattr(getattr(capability, hook), "__module__", ""))
+    return bool(registered) or module.partition(".")[0] != "pydantic_ai"
 
 
 def model_settings(turn: Turn, context: RunContext[Any], *, may_store: bool) -> ModelSettings:
@@ -135,7 +134,7 @@ class _WithClientFunctions(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         own = await super().get_tools(ctx)
-        self.turn._refuse_forcing(name for name, tool in own.items() if tool.tool_def.kind != "external")
+        self.turn.refuse_forcing(name for name, tool in own.items() if tool.tool_def.kind != "external")
         return await ExternalToolset(self.definitions).get_tools(ctx) | own
 
 

@@ -20,8 +20,9 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_json
 
-from agenthost.agents.outputs import (
+from agenthost import (
     ApprovalRequest,
+    Decision,
     FunctionCall,
     MessageBreak,
     Output,
@@ -30,7 +31,6 @@ from agenthost.agents.outputs import (
     ToolCall,
     Usage,
 )
-from agenthost.agents.turn import Decision
 
 
 class Stream:
