@@ -14,7 +14,7 @@ def check_options(owner: str, options: dict[str, Any], **kinds: type) -> None:
     """Raise TypeError for an option that is not among `kinds`, or not of its kind."""
     for name, value in options.items():
         if name not in kinds:
-            raise TypeError(f"{owner} has no option {name!r}. It has {', '.join(kinds)}.")
+            raise TypeError(f"{owner} has no option {name!r}. It has {', '.join(kinds) or 'none'}.")
         if not isinstance(value, kinds[name]):
             raise TypeError(f"{name} must be of type {kinds[name].__name__}, not {type(value).__name__}.")
 

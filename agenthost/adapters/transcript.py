@@ -33,7 +33,7 @@ _NO_RESULT = "The client gave no result for this call."
 class Transcript:
     """What one turn's run starts from, and what it leaves for the next.
 
-    The model is to see `past`, then the run that is `paused` if there is one, then `news`. A run that
+    The model is to see `past`, then the run that is `paused` if there is one, then `new`. A run that
     keeps nothing is remembered by its items.
     """
 
@@ -64,7 +64,7 @@ class Transcript:
         told = {outcome.id for outcome in turn.outcomes if resumed}
         shown = without_ids(unread, self._withheld) + turn.input
         untold = [item for item in shown if item.get("approval_request_id") not in told]
-        self.news = convert(steps_in(untold))
+        self.new = convert(steps_in(untold))
 
     def result_for(self, call_id: str) -> Result:
         """What the paused run is told of a call that is not to run."""
@@ -78,15 +78,15 @@ class Transcript:
         ]
         return next(iter(results), _NO_RESULT)
 
-    def postpone_news(self) -> None:
-        """Record that the resumed run could not take `news`, so later turns must read the items."""
+    def postpone_new(self) -> None:
+        """Record that the resumed run could not take `new`, so later turns must read the items."""
         self._paused_marks = [*self._paused_marks, _NO_ITEM]
 
-    def keep(self, messages: list[Message], *, replaces_past: bool) -> None:
+    def keep(self, messages: list[Message], *, replaces_past: bool = False) -> None:
         """Record what a finished run added to `past`, or all of its messages if it rewrote that."""
         self._kept, self._replaces_past = {"messages": messages}, replaces_past
 
-    def keep_paused(self, run: Any, *, replaces_past: bool) -> None:
+    def keep_paused(self, run: Any, *, replaces_past: bool = False) -> None:
         """Record a paused run, as the JSON that the next turn will find in `paused`."""
         self._kept, self._replaces_past = {"run": run}, replaces_past
 

@@ -25,6 +25,7 @@ from agenthost import Adapter, FunctionCall, Inspection, Output, Turn
 from agenthost.adapters import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.adapters.agent_framework import batches, options, sessions
 from agenthost.adapters.agent_framework.discovery import Parts
+from agenthost.adapters.agent_framework.guard import WorkflowGuard
 from agenthost.adapters.agent_framework.messages import history_and_input
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, approval_request, arguments_of
 from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
@@ -69,6 +70,7 @@ class AgentAdapter(Adapter):
         approved = [(batches.recorded_request(one), one) for one in turn.approvals if one.approved]
         if turn.waiting and not approved:
             return
+        guard = WorkflowGuard()
         session = await sessions.restore(self._agent, turn)
         history, new = history_and_input(turn)
         batch = await batches.Batch.reopen(turn)
@@ -81,6 +83,7 @@ class AgentAdapter(Adapter):
             async for update in stream:
                 for output in reply.take(update):
                     yield output
+        guard.finish()
 
         asked: list[Output] = [approval_request(request, request.to_dict()) for request in reply.requests]
         for call in reply.calls.values():

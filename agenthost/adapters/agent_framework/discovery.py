@@ -1,4 +1,7 @@
-"""Finds the agents and workflows behind whatever was registered, without running any of it."""
+"""Finds the agents and workflows behind whatever was registered, without running any of it.
+
+The search is bounded. A workflow that it does not reach is stopped by `guard` when it starts.
+"""
 
 import inspect
 from collections.abc import Iterable, Mapping
@@ -19,7 +22,7 @@ from agent_framework import (
 )
 
 # The search runs for every agent that a factory builds, so it does not wander far into other data.
-_REACH, _BREADTH = 5, 1000
+_DEPTH, _BREADTH = 5, 1000
 _LEAVES = (str, bytes, int, float, type(None), type, ModuleType, BaseChatClient)
 
 
@@ -51,7 +54,7 @@ def discover(thing: object) -> Parts:
         if isinstance(value, _LEAVES):
             return
         if is_agent(value) or isinstance(value, Workflow | FunctionalWorkflow | Executor | FunctionTool):
-            reach = _REACH
+            reach = _DEPTH
         if searched.get(id(value), 0) >= reach:
             return
         searched[id(value)] = reach
@@ -64,7 +67,7 @@ def discover(thing: object) -> Parts:
         for held in islice(_held_by(value), _BREADTH):
             visit(held, reach - 1, in_tool or isinstance(value, FunctionTool))
 
-    visit(thing, _REACH, False)
+    visit(thing, _DEPTH, False)
     return parts
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from agent_framework import (
     AgentExecutor,
+    AgentSession,
     BaseChatClient,
     Executor,
     FunctionTool,
@@ -16,6 +17,7 @@ from agent_framework import (
 )
 
 from agenthost.adapters import copy_problem, mark_shared
+from agenthost.adapters.agent_framework import private
 from agenthost.adapters.agent_framework.discovery import Parts, is_agent
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
@@ -42,7 +44,7 @@ def shape_of(workflow: Workflow) -> frozenset[str]:
         shape.add(f"The start {path}{graph.start_executor_id}")
         for executor in graph.executors.values():
             shape.add(f"Executor {path}{executor.id} ({type(executor).__name__})")
-            for types in getattr(executor, "_response_handlers", ()):
+            for types in private.request_types(executor):
                 names = " -> ".join(getattr(kind, "__name__", "union") for kind in types)
                 shape.add(f"The request {names} of {path}{executor.id}")
         for group in graph.edge_groups:
@@ -54,7 +56,7 @@ def shape_of(workflow: Workflow) -> frozenset[str]:
 def problem_with(workflow: Workflow, parts: Parts) -> str | None:
     """Why the host cannot keep this workflow's checkpoints, and the cure."""
     graphs = [graph for _, graph in nested(workflow)]
-    if any(graph._runner_context.has_checkpointing() for graph in graphs):
+    if any(map(private.has_storage, graphs)):
         return "Its workflow brings its own checkpoint storage. Build it without checkpoint_storage."
     if any(found not in graphs for found in parts.workflows):
         return (
@@ -84,23 +86,23 @@ def for_one_turn(workflow: Workflow, memo: dict[int, Any]) -> Workflow:
         return workflow
     # To deepcopy, these are already copied.
     memo |= {id(executor): executor for executor in executors if _is_fresh(executor)}
-    for _, graph in nested(workflow):
-        context: Any = graph._runner_context
-        memo |= {id(part): part for part in (*graph.edge_groups, graph.graph_signature)}
-        memo |= {id(part): None for part in (context._event_queue, context._event_queue_loop) if part}
-    for executor in templates:
-        memo |= {id(value): value for name, value in vars(executor).items() if name.endswith("handler_specs")}
+    memo |= private.copy_memo((graph for _, graph in nested(workflow)), templates)
     # A sub-workflow's own parts are copied as they are, and its executors are among the templates.
     held = [value for one in templates for value in vars(one).values() if not isinstance(value, Workflow)]
     mark_shared(held, memo, _is_service, also_copied=templates)
     own = copy.deepcopy(workflow, memo)
     for executor in executors_in(own):
-        executor._execution_lock = None
+        private.drop_lock(executor)
         if isinstance(executor, AgentExecutor):
-            # Providers key their stores by session id, which would otherwise be the same for all users.
-            state, executor._session = executor._session.state, executor.agent.create_session()
-            executor._session.state = state
+            private.replace_session(executor, partial(_with_new_id, executor.agent))
     return own
+
+
+def _with_new_id(agent: Any, session: AgentSession) -> AgentSession:
+    """Providers key their stores by session id, which would otherwise be the same for all users."""
+    new: AgentSession = agent.create_session()
+    new.state = session.state
+    return new
 
 
 def _is_fresh(executor: Executor) -> bool:

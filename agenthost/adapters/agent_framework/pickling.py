@@ -12,12 +12,9 @@ from types import UnionType
 from typing import Any
 
 from agent_framework import Workflow, WorkflowCheckpoint
-from agent_framework._workflows._checkpoint_encoding import (
-    _REGISTERED_CHECKPOINT_TYPE_KEYS,
-    _RestrictedUnpickler,
-)
 from pydantic import BaseModel
 
+from agenthost.adapters.agent_framework import private
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.graphs import executors_in
 
@@ -50,7 +47,7 @@ class Codec:
         declared = [*types, *(agent.default_options.get("response_format") for agent in parts.agents)]
         for executor in executors_in(workflow):
             declared += [*executor.input_types, *executor.output_types, *executor.workflow_output_types]
-            declared += [kind for pair in getattr(executor, "_response_handlers", ()) for kind in pair]
+            declared += [kind for pair in private.request_types(executor) for kind in pair]
         classes: set[type] = set()
         _collect(declared, classes)
         uses = Counter(kind.__qualname__ for kind in classes)
@@ -67,7 +64,7 @@ class Codec:
         return data
 
     def decode(self, data: bytes) -> WorkflowCheckpoint:
-        reader = _Reader(data, self._allowed | _REGISTERED_CHECKPOINT_TYPE_KEYS)
+        reader = _Reader(data, self._allowed | private.REGISTERED_TYPES)
         reader.by_name = self._by_name
         checkpoint: WorkflowCheckpoint = reader.load()
         return checkpoint
@@ -90,7 +87,7 @@ class _Writer(pickle.Pickler):
         return NotImplemented
 
 
-class _Reader(_RestrictedUnpickler):
+class _Reader(private.RestrictedUnpickler):
     by_name: dict[str, type]
 
     def find_class(self, module: str, name: str) -> Any:

@@ -12,12 +12,12 @@ from agent_framework import (
     WorkflowEvent,
     WorkflowMessage,
 )
-from agent_framework._workflows._typing_utils import is_instance_of, try_coerce_to_type
 from pydantic import PydanticSchemaGenerationError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from agenthost import ConsentRequest, Output, Question, Turn
 from agenthost.adapters import denial
+from agenthost.adapters.agent_framework import private
 from agenthost.adapters.agent_framework.replies import approval_request, arguments_of
 
 Pending = dict[str, WorkflowEvent[Any]]
@@ -103,7 +103,7 @@ def _read(text: str, kinds: list[Any]) -> Any:
         if kind in (Message, list[Message]):
             return Message("user", [text]) if kind is Message else [Message("user", [text])]
         for value in values:
-            if is_instance_of(coerced := try_coerce_to_type(value, kind), kind):
+            if private.is_instance_of(coerced := private.try_coerce_to_type(value, kind), kind):
                 return coerced
         for value in values:
             # Pydantic also knows enums, dates, and that "yes" is true.

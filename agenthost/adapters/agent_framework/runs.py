@@ -17,7 +17,7 @@ from agent_framework import (
 
 from agenthost import MessageBreak, Output, Turn
 from agenthost.adapters import Item, steps_in
-from agenthost.adapters.agent_framework import graphs, requests, sessions
+from agenthost.adapters.agent_framework import graphs, guard, private, requests, sessions
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
 from agenthost.adapters.agent_framework.speakers import Speakers
@@ -42,7 +42,7 @@ class WorkflowRun:
 
     def __init__(self, workflow: Workflow, shape: str, codec: Codec, turn: Turn) -> None:
         self._workflow, self._shape, self._codec, self.turn = workflow, shape, codec, turn
-        self._context = workflow._runner_context
+        self._context = private.context_of(workflow)
         # The messages with which the workflow is to start, once any pause has been resumed.
         self.messages: list[Message] = []
         self.responses: dict[str, Any] = {}
@@ -51,7 +51,7 @@ class WorkflowRun:
         self._newest_message: str | None = None
         for _, graph in graphs.nested(workflow):
             # The framework refuses a checkpoint once a module is renamed. The host's shape decides instead.
-            graph._runner._graph_signature_hash = shape
+            private.set_signature(graph, shape)
 
     async def load(self) -> None:
         turn = self.turn
@@ -87,10 +87,10 @@ class WorkflowRun:
                 logger.warning("%s starts from its history: its saved state no longer fits", self.turn.agent)
             else:
                 self._at = latest
-                await self._workflow._runner.restore_checkpoint(checkpoint)
+                await private.restore_checkpoint(self._workflow, checkpoint)
                 for executor in graphs.executors_in(self._workflow) if not self.turn.resumed else ():
                     if isinstance(executor, AgentExecutor):
-                        executor._session = sessions.renewed(executor._session, self.turn)
+                        private.replace_session(executor, lambda old: sessions.renewed(old, self.turn))
                 return
         self._at = await self._snapshot(seen=None, before=None)
 
@@ -110,7 +110,7 @@ class WorkflowRun:
             return
         idle = self._at.before or self._at
         if self._at.before:
-            await self._workflow._runner.restore_checkpoint(self._codec.decode(idle.state))
+            await private.restore_checkpoint(self._workflow, self._codec.decode(idle.state))
         self._at = msgspec.structs.replace(idle, seen=self._newest_message, before=idle)
         async with aclosing(self._follow(message=message, **keywords)) as outputs:
             async for output in outputs:
@@ -133,15 +133,16 @@ class WorkflowRun:
 
     async def _follow(self, **keywords: Any) -> AsyncGenerator[Output, None]:
         speakers = Speakers()
-        async with self._workflow.run(stream=True, **keywords) as events:
-            async for event in events:
-                for output in speakers.take(event):
-                    yield output
-                # The runner waits here. Given a storage, it would carry on after a failed save, and would
-                # also save an answer before acting on it, so that a crash could act on it twice.
-                if event.type == "superstep_completed":
-                    yield MessageBreak()
-                    await self._save()
+        with guard.hosting(graph for _, graph in graphs.nested(self._workflow)):
+            async with self._workflow.run(stream=True, **keywords) as events:
+                async for event in events:
+                    for output in speakers.take(event):
+                        yield output
+                    # The runner waits here. Given a storage, it would carry on after a failed save, and
+                    # would save an answer before acting on it, so that a crash could act on it twice.
+                    if event.type == "superstep_completed":
+                        yield MessageBreak()
+                        await self._save()
 
     async def _save(self) -> None:
         pending = await self._context.get_pending_request_info_events()
@@ -151,7 +152,7 @@ class WorkflowRun:
         await self.turn.checkpoints.save_bytes(CODEC, msgspec.msgpack.encode(self._at), label=label)
 
     async def _snapshot(self, *, seen: str | None, before: Snapshot | None) -> Snapshot:
-        state = self._codec.encode(await self._workflow._runner.build_checkpoint())
+        state = self._codec.encode(await private.build_checkpoint(self._workflow))
         return Snapshot(shape=self._shape, seen=seen, before=before, state=state)
 
 

@@ -9,6 +9,7 @@ from uuid import uuid4
 from agent_framework import AgentSession, HistoryProvider, InMemoryHistoryProvider, Message
 
 from agenthost import Turn
+from agenthost.adapters.agent_framework import private
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ def keep(session: AgentSession, turn: Turn, agents: Iterable[Any], *, may_store:
     # Continuing the service's conversation would show the model its history twice.
     session.service_session_id = None
     state = session.state
-    state.pop("_function_invocation_budget_state", None)
+    state.pop(private.BUDGET_STATE, None)
     state.pop(InMemoryHistoryProvider.DEFAULT_SOURCE_ID, None)
     for agent in agents:
         for provider in agent.context_providers:

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from agent_framework import (
@@ -17,16 +16,16 @@ from agent_framework import (
     Message,
     SessionContext,
     Workflow,
-    WorkflowAgent,
     WorkflowEvent,
     function_middleware,
 )
 
 from agenthost import Adapter, Inspection, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
 from agenthost.adapters import WORKFLOW_CHECKPOINTING
-from agenthost.adapters.agent_framework import graphs, sessions
+from agenthost.adapters.agent_framework import graphs, private, sessions
 from agenthost.adapters.agent_framework.agents import closing, started
 from agenthost.adapters.agent_framework.discovery import Parts
+from agenthost.adapters.agent_framework.guard import WorkflowGuard
 from agenthost.adapters.agent_framework.options import storage_problems
 from agenthost.adapters.agent_framework.pickling import Codec
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, token_counts, tool_call
@@ -49,8 +48,6 @@ class WorkflowAdapter(Adapter):
         for agent in parts.agents:
             if _OBSERVER not in agent.context_providers:
                 agent.context_providers.append(_OBSERVER)
-        for holder in parts.workflow_agents if front else ():
-            vars(holder)["_run_core"] = partial(_redirected, holder)
 
     async def inspect(self) -> Inspection:
         graphs.mark_as_template(self._workflow)
@@ -67,6 +64,7 @@ class WorkflowAdapter(Adapter):
         )
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        guard = WorkflowGuard()
         run = WorkflowRun(graphs.for_one_turn(self._workflow, {}), self._shape.fingerprint, self._codec, turn)
         _run.set(run)
         await run.load()
@@ -79,11 +77,12 @@ class WorkflowAdapter(Adapter):
             ) as outputs:
                 async for output in outputs:
                     yield output
+        guard.finish()
         for ask in await run.asks():
             yield ask
 
     async def _through_front(self, run: WorkflowRun) -> AsyncGenerator[Output, None]:
-        _relay.set(relay := _Relay(run))
+        _relay.set(relay := _Relay(self._workflow, run))
         session, reply = await sessions.restore(self._front, run.turn), Reply()
         messages = run.messages or [_as_message(ref, response) for ref, response in run.responses.items()]
         stream = await started(self._front.run(messages, stream=True, session=session))
@@ -106,7 +105,8 @@ def _as_message(request_id: str, response: Any) -> Message:
 class _Relay:
     """Sends a run's text out through the wrappers, which may change it, and the rest around them."""
 
-    def __init__(self, run: WorkflowRun) -> None:
+    def __init__(self, registered: Workflow, run: WorkflowRun) -> None:
+        self.registered = registered
         self._used = False
         self._run = run
         self._aside: deque[Output] = deque()
@@ -141,18 +141,9 @@ class _Relay:
             yield WorkflowEvent("output", data=AgentResponse.from_updates(whole))
 
 
-def _redirected(
-    holder: WorkflowAgent,
-    messages: list[Message],
-    checkpoint_id: Any,
-    checkpoint_storage: Any,
-    streaming: bool,
-    **keywords: Any,
-) -> Any:
-    """Takes the place of the one method through which a WorkflowAgent runs its workflow."""
-    if relay := _relay.get(None):
-        return relay.events(messages, streaming, **keywords)
-    return type(holder)._run_core(holder, messages, checkpoint_id, checkpoint_storage, streaming, **keywords)
+def _relay_for(workflow: Workflow) -> Callable[..., Any] | None:
+    relay = _relay.get(None)
+    return relay.events if relay and relay.registered is workflow else None
 
 
 class _Observer(ContextProvider):
@@ -187,3 +178,4 @@ async def _report_approved_call(
 
 
 _OBSERVER = _Observer("agenthost")
+private.redirect_workflow_agents(_relay_for)

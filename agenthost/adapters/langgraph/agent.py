@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from inspect import iscoroutinefunction
 from typing import Any
 
-from langgraph._internal._serde import collect_allowlist_from_schemas
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -17,6 +16,7 @@ from agenthost import Adapter, Inspection, Turn
 from agenthost.adapters import WORKFLOW_CHECKPOINTING, value_problems
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.audience import audience_of
+from agenthost.adapters.langgraph.private import collect_allowlist_from_schemas
 from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.serde import StrictSerializer, type_name

@@ -10,11 +10,11 @@ from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.func import task
 from langgraph.prebuilt.tool_node import AsyncToolCallWrapper, ToolCallRequest
-from langgraph.pregel._task_status import read_task_statuses
 from langgraph.types import Interrupt, interrupt
 
 from agenthost import ApprovalRequest, Question, Turn, current_turn
 from agenthost.adapters import denial, json_text
+from agenthost.adapters.langgraph.private import read_task_statuses
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Call, Ref, Reply
 

@@ -20,9 +20,9 @@ from langgraph.checkpoint.base import (
     PendingWrite,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef, _TranscriptWrite
 
 from agenthost.adapters import Checkpoints
+from agenthost.adapters.langgraph import private
 from agenthost.adapters.langgraph.snapshot import CODEC, Line, Snapshot, Step, Transcript, Value, Write
 
 
@@ -159,15 +159,15 @@ class Saver(BaseCheckpointSaver[int]):
             }
             stored[:] = slots.values()
 
-    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+    def get_transcript(self, *, config: RunnableConfig, ref: private.TranscriptRef) -> private.Transcript:
         with self._lock:
             line, step = self._find(config)
             stored = line.transcript(step.id if step else None, *ref)
         entries = [
-            _TranscriptEntry(seq, message_id, self.serde.loads_typed(blob))
+            private.TranscriptEntry(seq, message_id, self.serde.loads_typed(blob))
             for seq, (message_id, blob) in enumerate(stored, 1)
         ]
-        return _Transcript(ref.transcript_id, entries, has_later_entries=False)
+        return private.Transcript(ref.transcript_id, entries, has_later_entries=False)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -224,7 +224,7 @@ class Saver(BaseCheckpointSaver[int]):
     ) -> None:
         self.put_writes(config, writes, task_id, task_path)
 
-    async def aget_transcript(self, **arguments: Any) -> _Transcript:
+    async def aget_transcript(self, **arguments: Any) -> private.Transcript:
         return self.get_transcript(**arguments)
 
     async def aget_delta_channel_history(self, **arguments: Any) -> Mapping[str, DeltaChannelHistory]:
@@ -264,9 +264,9 @@ class Saver(BaseCheckpointSaver[int]):
         )
 
     def _encode(self, line: Line, parent_id: str | None, value: Any) -> Value | Transcript:
-        if isinstance(value, _TranscriptRef):
+        if isinstance(value, private.TranscriptRef):
             return Transcript(value.transcript_id, line.transcript(parent_id, *value))
-        if not isinstance(value, _TranscriptWrite):
+        if not isinstance(value, private.TranscriptWrite):
             return Value(self.serde.dumps_typed(value))
         source = value.parent_transcript_id or value.transcript_id
         earlier = line.transcript(parent_id, source, value.base) if value.base else []
@@ -275,7 +275,7 @@ class Saver(BaseCheckpointSaver[int]):
 
     def _decode(self, value: Value | Transcript) -> Any:
         if isinstance(value, Transcript):
-            return _TranscriptRef(value.id, len(value.entries))
+            return private.TranscriptRef(value.id, len(value.entries))
         return self.serde.loads_typed(value.blob)
 
     def _decode_writes(self, writes: Sequence[Write]) -> builtins.list[PendingWrite]:

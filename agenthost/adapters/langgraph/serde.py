@@ -5,9 +5,9 @@ from typing import Any
 
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
-from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
 
 from agenthost import ApprovalRequest
+from agenthost.adapters.langgraph.private import SAFE_MSGPACK_TYPES
 
 TypeName = tuple[str, ...]
 _NAMELESS = (jsonplus.EXT_NUMPY_ARRAY, jsonplus.EXT_DELTA_SNAPSHOT, jsonplus.EXT_TRANSCRIPT_REF)

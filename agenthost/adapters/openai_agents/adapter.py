@@ -91,11 +91,11 @@ class SdkAgent(Adapter):
         if start.mcp_servers and turn.caller.restricted and tool_choice(turn)[0] == "required":
             turn.refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
 
-        given: Any = transcript.past + transcript.news
+        given: Any = transcript.past + transcript.new
         if paused:
             given = await self._restore(start, transcript, context)
             _decide(given, turn, transcript, stream)
-            _add_news(given, transcript)
+            _add_new_messages(given, transcript)
         result = Runner.run_streamed(
             start, given, context, self.max_turns, hooks=stream, run_config=self._config(turn, stream)
         )
@@ -165,12 +165,12 @@ def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: St
             state.reject(item, rejection_message=told)
 
 
-def _add_news(state: RunState[Any], transcript: Transcript) -> None:
+def _add_new_messages(state: RunState[Any], transcript: Transcript) -> None:
     try:
-        if transcript.news:
-            state.add_input(cast(Any, transcript.news))
+        if transcript.new:
+            state.add_input(cast(Any, transcript.new))
     except UserError:  # The approved tool may end the run before the model is asked again.
-        transcript.postpone_news()
+        transcript.postpone_new()
 
 
 def _ask(item: ToolApprovalItem) -> ApprovalRequest | FunctionCall:

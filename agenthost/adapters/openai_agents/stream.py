@@ -29,6 +29,7 @@ from agents.run_config import CallModelData, ModelInputData
 
 from agenthost import Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 from agenthost.adapters import UsageMeter, json_text
+from agenthost.adapters.openai_agents import private
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
     fields_of,
@@ -131,12 +132,12 @@ class Stream(RunHooks[Any]):
                 self._thoughts.append(output)
             else:
                 self._held.append(output)
-        if not result._initial_input_guardrails_pending:
+        if not private.input_guardrails_pending(result):
             ready, self._held = self._held, []
             return ready
-        if result._input_guardrails_task and not self._watching:
+        if (task := private.input_guardrails_task(result)) and not self._watching:
             self._watching = True
-            result._input_guardrails_task.add_done_callback(lambda _: self._queue.put_nowait(_Checked()))
+            task.add_done_callback(lambda _: self._queue.put_nowait(_Checked()))
         return []
 
     async def _pump(self, result: RunResultStreaming) -> None:

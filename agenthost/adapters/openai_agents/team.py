@@ -1,7 +1,6 @@
 """The agents that handoffs connect, and copies of them that follow one request's options."""
 
 import copy
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, RunConte
 
 from agenthost import Turn
 from agenthost.adapters import present, requested_schema, tool_choice
+from agenthost.adapters.openai_agents import private
 
 _SAME_NAMES = (
     "temperature",
@@ -42,8 +42,7 @@ def members(first: Agent[Any]) -> list[Agent[Any]]:
 
 def targets(agent: Agent[Any]) -> Iterator[Agent[Any]]:
     for handoff in agent.handoffs:
-        # RunState follows the same private reference. A Handoff built by hand has none.
-        target = handoff._agent_ref and handoff._agent_ref() if isinstance(handoff, Handoff) else handoff
+        target = private.target_of(handoff) if isinstance(handoff, Handoff) else handoff
         if isinstance(target, Agent):
             yield target
 
@@ -137,8 +136,8 @@ def _redirected(handoff: Any, copies: dict[int, Agent[Any]]) -> Any:
 
     twin = copy.copy(handoff)
     twin.on_invoke_handoff = invoke
-    if handoff._agent_ref:
-        twin._agent_ref = weakref.ref(copies[id(handoff._agent_ref())])
+    if original := private.target_of(handoff):
+        private.set_target(twin, copies[id(original)])
     return twin
 
 

@@ -83,15 +83,15 @@ class PydanticAgent(Adapter):
 
     async def _run(self, turn: Turn, transcript: Transcript) -> AsyncGenerator[Output, None]:
         paused, deps = transcript.paused, await value_for(turn, self.deps)
-        past, news = messages.load(transcript.past), messages.load(transcript.news)
-        prompt = None if paused else _take_prompt(news)
-        history = past + (messages.load(paused["messages"]) if paused else news)
+        past, new = messages.load(transcript.past), messages.load(transcript.new)
+        prompt = None if paused else _take_prompt(new)
+        history = past + (messages.load(paused["messages"]) if paused else new)
         # Pydantic AI would add these only to an empty history, and then keep them as they were.
         system = await self.agent.system_prompt_parts(deps=deps, message_history=history, prompt=prompt)
-        if paused and news and isinstance(news[-1], ModelResponse):
+        if paused and new and isinstance(new[-1], ModelResponse):
             # It can add messages to a resumed run only if they end in a request.
-            transcript.postpone_news()
-            news = []
+            transcript.postpone_new()
+            new = []
         reply, total = reply_for(turn, self.agent), RunUsage()
         stream, meter = (
             Stream(turn.approvals, streams_text=reply.streams, guarded=reply.guarded),
@@ -110,7 +110,7 @@ class PydanticAgent(Adapter):
                 model_settings=partial(model_settings, turn, may_store=self.may_store),
                 usage=total,
                 usage_limits=self.usage_limits,
-                capabilities=[Hosting(turn, reply.can_pause, news if paused else [])],
+                capabilities=[Hosting(turn, reply.can_pause, new if paused else [])],
                 infer_name=False,
             ) as events:
                 async for event in events:
@@ -136,10 +136,10 @@ class PydanticAgent(Adapter):
             transcript.keep(messages.dump(added), replaces_past=rewritten)
 
 
-def _take_prompt(news: list[ModelMessage]) -> Any:
+def _take_prompt(new: list[ModelMessage]) -> Any:
     """Remove and return the closing user message, so that the author's code finds it in `ctx.prompt`."""
-    if news and isinstance(last := news[-1].parts[0], UserPromptPart):
-        news.pop()
+    if new and isinstance(last := new[-1].parts[0], UserPromptPart):
+        new.pop()
         return last.content
     return None
 

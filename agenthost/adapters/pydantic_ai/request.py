@@ -14,7 +14,7 @@ from pydantic_ai import (
     ToolDefinition,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
-from pydantic_ai.capabilities import AbstractCapability, Hooks
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessage
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.settings import ModelSettings
@@ -22,6 +22,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from agenthost import Turn
 from agenthost.adapters import client_functions, present, requested_schema, tool_choice
+from agenthost.adapters.pydantic_ai import private
 from agenthost.adapters.pydantic_ai.messages import without_downloads
 
 _SAME_NAMES = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "parallel_tool_calls")
@@ -52,8 +53,8 @@ class Reply:
 def reply_for(turn: Turn, agent: AbstractAgent[Any, Any]) -> Reply:
     own = _flattened(agent.output_type)
     types = [kind for kind in own if kind is not DeferredToolRequests]
-    # Pydantic AI refuses another output type for an agent with validators, and has no public way to ask.
-    if getattr(unwrapped(agent), "_output_validators", None):
+    # Pydantic AI refuses another output type for an agent with validators.
+    if private.has_output_validators(unwrapped(agent)):
         return Reply(None, streams=False, guarded=True, can_pause=DeferredToolRequests in own)
     if types == [str] and (wanted := requested_schema(turn)):
         types = [_requested_type(wanted, agent.model)]
@@ -66,9 +67,8 @@ def reply_for(turn: Turn, agent: AbstractAgent[Any, Any]) -> Reply:
 
 
 def _has_hook(capability: Any, hook: str) -> bool:
-    registered = isinstance(capability, Hooks) and capability._get(hook)
     module = str(getattr(getattr(capability, hook), "__module__", ""))
-    return bool(registered) or module.partition(".")[0] != "pydantic_ai"
+    return private.has_registered_hook(capability, hook) or module.partition(".")[0] != "pydantic_ai"
 
 
 def model_settings(turn: Turn, context: RunContext[Any], *, may_store: bool) -> ModelSettings:
