@@ -1,4 +1,7 @@
+import os
 import runpy
+import subprocess
+import sys
 
 import pytest
 
@@ -8,8 +11,22 @@ from tests.support.model_server import ModelServer
 from tests.support.processes import ROOT
 
 
-@pytest.fixture(params=kinds.KINDS)
-def kind(request):
+@pytest.fixture(scope="session")
+def toy_package(tmp_path_factory):
+    """The folder into which pip has installed tests/toy."""
+    folder = tmp_path_factory.mktemp("toy")
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *offline, "--target", folder, ROOT / "tests/toy"], check=True
+    )
+    return folder
+
+
+@pytest.fixture(params=[*kinds.KINDS, "toy"])
+def kind(request, monkeypatch):
+    if request.param == "toy":
+        monkeypatch.syspath_prepend(folder := request.getfixturevalue("toy_package"))
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     if reason := getattr(kinds.load(request.param), "UNSUPPORTED", {}).get(request.node.originalname):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     return request.param

@@ -17,6 +17,7 @@ MODULES = {
     "agenthost": None,
     "agenthost.testing": None,
     "agenthost.toolboxes": None,
+    "agenthost.adapters": None,
     "agenthost.adapters.langgraph": ["needs_approval"],
     "agenthost.agents.stores": ["Checkpoints", "Memory"],
     "agenthost.handler": ["with_agenthost"],

@@ -1,0 +1,9 @@
+"""A framework that agenthost knows only through the entry point of the package in tests/toy."""
+
+from toybots import Bot
+
+import agenthost
+
+
+def register(name, model_url, pay, **options):
+    agenthost.register(name, Bot(model_url, [pay]), **options)
