@@ -1,4 +1,4 @@
-"""Ways to trim a history that keep each tool call with its result."""
+"""Trims a history, and keeps each tool call with its result."""
 
 from collections.abc import Sequence
 
@@ -15,15 +15,3 @@ def newest(items: list[Item], limit: int, upcoming: Sequence[Item] = ()) -> list
     dropped = {asked_id(item) for item in items[:cut]} - needed - {None}
     rescued = [item for item in items[:cut] if asked_id(item) in needed]
     return rescued + [item for item in items[cut:] if answered_id(item) not in dropped]
-
-
-def paired(items: Sequence[Item]) -> list[Item]:
-    """`items` without unanswered function calls or orphaned outputs, both of which models refuse."""
-    calls = {item["call_id"] for item in items if item["type"] == "function_call"}
-    outputs = {item["call_id"] for item in items if item["type"] == "function_call_output"}
-    whole = calls & outputs
-    return [
-        item
-        for item in items
-        if item["type"] not in ("function_call", "function_call_output") or item["call_id"] in whole
-    ]

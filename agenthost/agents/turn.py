@@ -159,7 +159,7 @@ class Turn:
 
 
 def denial(reason: str | None) -> str:
-    """What a model is told in place of a denied tool's result."""
+    """The text that a model gets in place of a denied tool's result."""
     return f"The user denied this call. {reason or ''}".strip()
 
 

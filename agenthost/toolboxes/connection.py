@@ -53,10 +53,10 @@ class Connection:
         self._status = 0
         self._closing = asyncio.Event()
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._keeper: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     async def list_tools(self) -> list[types.Tool]:
-        async with self._exchange() as client:
+        async with self._request() as client:
             page = await client.list_tools()
             tools = list(page.tools)
             while page.next_cursor:
@@ -66,7 +66,7 @@ class Connection:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """The result's text, and whether it reports an error. Raises if there is no result."""
-        async with self._exchange() as client:
+        async with self._request() as client:
             try:
                 result = await client.call_tool(name, arguments)
             except MCPError as error:
@@ -92,15 +92,15 @@ class Connection:
 
     async def close(self) -> None:
         self._closing.set()
-        if self._keeper:
+        if self._task:
             try:
-                await asyncio.wait([self._keeper], timeout=CLOSE_SECONDS if self._client.done() else 0)
+                await asyncio.wait([self._task], timeout=CLOSE_SECONDS if self._client.done() else 0)
             finally:
-                self._keeper.cancel()
+                self._task.cancel()
 
     @asynccontextmanager
-    async def _exchange(self) -> AsyncIterator[Client]:
-        self._keeper = self._keeper or asyncio.create_task(self._keep_open())
+    async def _request(self) -> AsyncIterator[Client]:
+        self._task = self._task or asyncio.create_task(self._keep_open())
         try:
             async with asyncio.timeout(self.toolbox.timeout):
                 yield await self._client

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from agenthost.agents.toolbox import Toolbox
 
-# Anyone can ask for readiness, and each asking must not become a request to a toolbox.
+# Anyone can ask for readiness, so probes are cached to spare the toolboxes.
 FRESH_SECONDS = 10
 PROBE_SECONDS = 5
 # Kubernetes gives a readiness probe one second, and a slow toolbox must not use that up.

@@ -11,10 +11,10 @@ from agenthost.agents.turn import current_turn
 
 def toolset() -> AbstractToolset[Any]:
     """Offers each run the tools of its own turn."""
-    return DynamicToolset(_turns_tools, per_run_step=False, id="agenthost-toolboxes")
+    return DynamicToolset(_current_tools, per_run_step=False, id="agenthost-toolboxes")
 
 
-async def _turns_tools(_: RunContext[Any]) -> AbstractToolset[Any]:
+async def _current_tools(_: RunContext[Any]) -> AbstractToolset[Any]:
     return FunctionToolset(
         [_function_tool(tool) for tool in (await toolboxes.tools_for(current_turn())).values()]
     )

@@ -42,24 +42,24 @@ class Tool:
         return await self._run(self, arguments)
 
     async def reply(self, arguments: dict[str, Any]) -> str:
-        """Run the tool, and return what a model is told."""
+        """Run the tool, and return the text for a model."""
         result = await self.call(arguments)
         return str(result.output) if result.error is None else f"Error: {result.error}"
 
 
 async def tools_for(turn: Turn) -> Mapping[str, Tool]:
     """The tools of the agent's toolboxes, by name, as this turn's caller is offered them."""
-    kit = open_kits.get(turn)
-    return await kit.list_tools() if kit else {}
+    turn_tools = tools_by_turn.get(turn)
+    return await turn_tools.list_tools() if turn_tools else {}
 
 
-class Kit:
+class TurnTools:
     """A turn's connections, and what has happened on them."""
 
     def __init__(self, turn: Turn, connections: Sequence["Connection"], stop: Callable[[], None]) -> None:
         self.tools: dict[str, Tool] = {}
         # The results that the agent has not yielded yet.
-        self.unshown: list[ToolCall] = []
+        self.unreported: list[ToolCall] = []
         labels = {connection.toolbox.label for connection in connections}
         self.unspent = [d for d in turn.approvals if d.approved and d.server_label in labels]
         self.consents: list[ConsentRequest] = []
@@ -133,10 +133,10 @@ class Kit:
             self.unspent.remove(approval)
             arguments = approval.arguments
         elif tool.needs_approval:
-            self.unshown.append(
+            self.unreported.append(
                 ToolCall(tool.name, arguments, error=NOT_APPROVED, server_label=tool.server_label)
             )
-            return self.unshown[-1]
+            return self.unreported[-1]
         task = asyncio.create_task(self._send(connection, name, tool, arguments, approval))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
@@ -175,7 +175,7 @@ class Kit:
                 server_label=tool.server_label,
                 approval_id=approval.id if approval else None,
             )
-            self.unshown.append(result)
+            self.unreported.append(result)
             return result
         self.unspent += [approval] if approval else []
         return None
@@ -193,11 +193,15 @@ class Kit:
         raise RuntimeError("A toolbox has ended this turn.")
 
 
-open_kits: dict[Turn, Kit] = {}
+tools_by_turn: dict[Turn, TurnTools] = {}
 
 
 def _free_name(name: str, label: str, taken: Mapping[str, Tool]) -> str:
     """A name that models accept. When two toolboxes have the same, the later one's gets its label."""
-    fit = _UNFIT_FOR_MODELS.sub("_", name)
-    candidates = (f"{label}{number or ''}_{fit}"[:MAX_NAME] for number in range(len(taken) + 1))
-    return fit[:MAX_NAME] if fit[:MAX_NAME] not in taken else next(c for c in candidates if c not in taken)
+    safe_name = _UNFIT_FOR_MODELS.sub("_", name)
+    candidates = (f"{label}{number or ''}_{safe_name}"[:MAX_NAME] for number in range(len(taken) + 1))
+    return (
+        safe_name[:MAX_NAME]
+        if safe_name[:MAX_NAME] not in taken
+        else next(c for c in candidates if c not in taken)
+    )

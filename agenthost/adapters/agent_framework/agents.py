@@ -135,7 +135,7 @@ def closing(stream: Any) -> AbstractAsyncContextManager[Any]:
 async def _stop_before_the_model(
     context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
 ) -> None:
-    """The model hears nothing until the rest of the batch has been decided."""
+    """The model is not called until the rest of the batch has been decided."""
     try:
         await call_next()
     except (MiddlewareTermination, MiddlewareFailure):

@@ -18,7 +18,7 @@ _OPEN = "agent_framework.batch/1"
 class Batch:
     """What the host's items do not say about the batch."""
 
-    # Calls that need nobody, which the framework holds back until the rest of their batch is settled.
+    # Calls that need no approval, which the framework holds back until their batch is settled.
     held: list[Content] = field(default_factory=list)
     # Some models continue a tool call only when given back the signed reasoning that led to it.
     reasoning: list[Content] = field(default_factory=list)

@@ -50,14 +50,14 @@ def discover(thing: object) -> Parts:
     parts = Parts()
     searched: dict[int, int] = {}
 
-    def visit(value: Any, reach: int, in_tool: bool) -> None:
+    def visit(value: Any, depth: int, in_tool: bool) -> None:
         if isinstance(value, _LEAVES):
             return
         if is_agent(value) or isinstance(value, Workflow | FunctionalWorkflow | Executor | FunctionTool):
-            reach = _DEPTH
-        if searched.get(id(value), 0) >= reach:
+            depth = _DEPTH
+        if searched.get(id(value), 0) >= depth:
             return
-        searched[id(value)] = reach
+        searched[id(value)] = depth
         if isinstance(value, RawAgent):
             parts.agents.append(value)
         elif isinstance(value, Workflow | FunctionalWorkflow):
@@ -65,7 +65,7 @@ def discover(thing: object) -> Parts:
         elif isinstance(value, WorkflowAgent) and not in_tool:
             parts.workflow_agents.append(value)
         for held in islice(_held_by(value), _BREADTH):
-            visit(held, reach - 1, in_tool or isinstance(value, FunctionTool))
+            visit(held, depth - 1, in_tool or isinstance(value, FunctionTool))
 
     visit(thing, _DEPTH, False)
     return parts

@@ -50,22 +50,22 @@ def approval_request(request: Content, ref: Any) -> ApprovalRequest:
     return ApprovalRequest(call.name or "", arguments_of(call), server_label=label, ref=ref)
 
 
-class Pieces:
+class TextDeltas:
     """Turns a text that arrives as additions, as whole versions or as both into additions alone."""
 
     def __init__(self) -> None:
-        self._said: list[str] = []
+        self._sent: list[str] = []
         self._whole = False
 
     def add(self, text: str) -> None:
         if self._whole:
-            self._said, self._whole = [], False
-        self._said.append(text)
+            self._sent, self._whole = [], False
+        self._sent.append(text)
 
     def replace(self, text: str) -> str | None:
         """What `text` adds, or None if it is another text. What was sent cannot be taken back."""
-        said, self._said, self._whole = "".join(self._said), [text], True
-        return text[len(said) :] if text.startswith(said) else None
+        sent, self._sent, self._whole = "".join(self._sent), [text], True
+        return text[len(sent) :] if text.startswith(sent) else None
 
 
 class Reply:
@@ -77,7 +77,7 @@ class Reply:
         self.requests: list[Content] = []
         self._approved = dict(approved or {})
         self._message_id: str | None = None
-        self._text, self._reasoning = Pieces(), Pieces()
+        self._text, self._reasoning = TextDeltas(), TextDeltas()
         self._usage: Counter[str] = Counter()
 
     def take(self, update: AgentResponseUpdate) -> list[Output]:
@@ -85,7 +85,7 @@ class Reply:
         for content in update.contents:
             if content.type == "text" or content.type == "text_reasoning":
                 if content.text and update.role in ("assistant", None):
-                    self._say(content, content.text, update, outputs)
+                    self._add_text(content, content.text, update, outputs)
             else:
                 outputs += self._other(content)
         # The Responses client passes this event on as if the reply had simply ended.
@@ -96,21 +96,23 @@ class Reply:
             outputs.append(_CUT_SHORT[update.finish_reason])
         return outputs
 
-    def _say(self, content: Content, text: str, update: AgentResponseUpdate, outputs: list[Output]) -> None:
+    def _add_text(
+        self, content: Content, text: str, update: AgentResponseUpdate, outputs: list[Output]
+    ) -> None:
         if update.message_id != self._message_id and update.message_id:
             if self._message_id:
                 outputs.append(MessageBreak())
-                self._text, self._reasoning = Pieces(), Pieces()
+                self._text, self._reasoning = TextDeltas(), TextDeltas()
             self._message_id = update.message_id
-        pieces = self._text if content.type == "text" else self._reasoning
+        deltas = self._text if content.type == "text" else self._reasoning
         if content.merge_mode != "replace" and update.merge_mode != "replace":
-            pieces.add(text)
-        elif (added := pieces.replace(text)) is None:
+            deltas.add(text)
+        elif (added := deltas.replace(text)) is None:
             outputs.append(MessageBreak())
         else:
             text = added
         if text:
-            outputs.append(text if pieces is self._text else Reasoning(text))
+            outputs.append(text if deltas is self._text else Reasoning(text))
 
     def _other(self, content: Content) -> Sequence[Output]:
         match content.type:

@@ -62,12 +62,12 @@ def ask(event: WorkflowEvent[Any]) -> Output:
 def responses_to(pending: Pending, turn: Turn) -> tuple[dict[str, Any], list[str]]:
     """This turn's responses by request id, and what to tell the user of each answer that does not fit."""
     responses: dict[str, Any] = {}
-    complaints = []
+    answer_errors = []
     for answer in turn.answers:
         try:
             responses[answer.ref] = _answer(pending[answer.ref], answer.output)
         except Unreadable as error:
-            complaints.append(str(error))
+            answer_errors.append(str(error))
     for decision in turn.approvals:
         request = pending[decision.ref].data
         # The framework cannot take results for part of a batch and decisions for the rest.
@@ -80,7 +80,7 @@ def responses_to(pending: Pending, turn: Turn) -> tuple[dict[str, Any], list[str
         match pending[outcome.ref].data if outcome.ref in pending else None:
             case Content(type="function_approval_request", function_call=Content() as call):
                 responses[outcome.ref] = _result(call, outcome.output)
-    return responses, complaints
+    return responses, answer_errors
 
 
 def _result(call: Content, output: str) -> Content:

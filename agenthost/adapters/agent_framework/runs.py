@@ -18,9 +18,9 @@ from agent_framework import (
 from agenthost import MessageBreak, Output, Turn
 from agenthost.adapters import Item, steps_in
 from agenthost.adapters.agent_framework import graphs, guard, private, requests, sessions
+from agenthost.adapters.agent_framework.executor_outputs import ExecutorOutputs
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
-from agenthost.adapters.agent_framework.speakers import Speakers
 from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
 
 logger = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ class WorkflowRun:
         # The messages with which the workflow is to start, once any pause has been resumed.
         self.messages: list[Message] = []
         self.responses: dict[str, Any] = {}
-        self.complaints: list[str] = []
-        self.under_way = False
+        self.answer_errors: list[str] = []
+        self.in_progress = False
         self._newest_message: str | None = None
         for _, graph in graphs.nested(workflow):
             # The framework refuses a checkpoint once a module is renamed. The host's shape decides instead.
@@ -59,9 +59,9 @@ class WorkflowRun:
         is_answered = bool(turn.answers) or any(decision.approved for decision in turn.approvals)
         await self._restore_latest(abandon=has_message and not is_answered and not turn.resumed)
         pending = await self._context.get_pending_request_info_events()
-        self.under_way = await self._context.has_messages()
+        self.in_progress = await self._context.has_messages()
         if pending and not turn.resumed:
-            self.responses, self.complaints = requests.responses_to(pending, turn)
+            self.responses, self.answer_errors = requests.responses_to(pending, turn)
             # The rest were used up by a run that failed or by another branch, and are never asked again.
             still_open = {*turn.waiting, *self.responses, *(answer.ref for answer in turn.answers)}
             await self._context.cancel_request_info_events(pending.keys() - still_open)
@@ -69,8 +69,8 @@ class WorkflowRun:
                 raise RuntimeError(
                     "This pause was answered in a run that did not finish. Send a new message."
                 )
-        if has_message or not self._at.before:
-            unseen = _after(self._at.seen, turn)
+        if has_message or not self._current.before:
+            unseen = _after(self._current.seen, turn)
             self.messages = messages_of(steps_in(unseen))
             self._newest_message = next((i["id"] for i in reversed(unseen) if i["type"] == "message"), None)
 
@@ -86,19 +86,19 @@ class WorkflowRun:
                     raise
                 logger.warning("%s starts from its history: its saved state no longer fits", self.turn.agent)
             else:
-                self._at = latest
+                self._current = latest
                 await private.restore_checkpoint(self._workflow, checkpoint)
                 for executor in graphs.executors_in(self._workflow) if not self.turn.resumed else ():
                     if isinstance(executor, AgentExecutor):
                         private.replace_session(executor, lambda old: sessions.renewed(old, self.turn))
                 return
-        self._at = await self._snapshot(seen=None, before=None)
+        self._current = await self._snapshot(seen=None, before=None)
 
     async def outputs(self, messages: list[Message], **keywords: Any) -> AsyncGenerator[Output, None]:
         """Run with `messages`, which are `self.messages` unless a wrapper has changed them."""
         keywords["tools"] = [*(keywords.get("tools") or ()), *await toolbox_tools(self.turn)] or None
-        if self.responses or self.under_way:
-            async with aclosing(self._follow(**await self._way_to_resume(), **keywords)) as outputs:
+        if self.responses or self.in_progress:
+            async with aclosing(self._follow(**await self._resume_arguments(), **keywords)) as outputs:
                 async for output in outputs:
                     yield output
         if not self.messages or not messages:
@@ -108,10 +108,10 @@ class WorkflowRun:
         except requests.Unreadable as error:
             yield str(error)
             return
-        idle = self._at.before or self._at
-        if self._at.before:
+        idle = self._current.before or self._current
+        if self._current.before:
             await private.restore_checkpoint(self._workflow, self._codec.decode(idle.state))
-        self._at = msgspec.structs.replace(idle, seen=self._newest_message, before=idle)
+        self._current = msgspec.structs.replace(idle, seen=self._newest_message, before=idle)
         async with aclosing(self._follow(message=message, **keywords)) as outputs:
             async for output in outputs:
                 yield output
@@ -125,18 +125,18 @@ class WorkflowRun:
         """Lets an inner agent, however deep, put an output among the workflow's events."""
         await self._context.add_event(WorkflowEvent("data", data=output))
 
-    async def _way_to_resume(self) -> dict[str, Any]:
+    async def _resume_arguments(self) -> dict[str, Any]:
         if self.responses:
             return {"responses": self.responses}
-        storage = _Handover(self._codec.decode(self._at.state))
+        storage = _OneCheckpoint(self._codec.decode(self._current.state))
         return {"checkpoint_id": "latest", "checkpoint_storage": storage}
 
     async def _follow(self, **keywords: Any) -> AsyncGenerator[Output, None]:
-        speakers = Speakers()
+        executor_outputs = ExecutorOutputs()
         with guard.hosting(graph for _, graph in graphs.nested(self._workflow)):
             async with self._workflow.run(stream=True, **keywords) as events:
                 async for event in events:
-                    for output in speakers.take(event):
+                    for output in executor_outputs.take(event):
                         yield output
                     # The runner waits here. Given a storage, it would carry on after a failed save, and
                     # would save an answer before acting on it, so that a crash could act on it twice.
@@ -147,17 +147,19 @@ class WorkflowRun:
     async def _save(self) -> None:
         pending = await self._context.get_pending_request_info_events()
         is_idle = not pending and not await self._context.has_messages()
-        self._at = await self._snapshot(seen=self._at.seen, before=None if is_idle else self._at.before)
+        self._current = await self._snapshot(
+            seen=self._current.seen, before=None if is_idle else self._current.before
+        )
         label = "finished" if is_idle else "paused" if pending else "step"
-        await self.turn.checkpoints.save_bytes(CODEC, msgspec.msgpack.encode(self._at), label=label)
+        await self.turn.checkpoints.save_bytes(CODEC, msgspec.msgpack.encode(self._current), label=label)
 
     async def _snapshot(self, *, seen: str | None, before: Snapshot | None) -> Snapshot:
         state = self._codec.encode(await private.build_checkpoint(self._workflow))
         return Snapshot(shape=self._shape, seen=seen, before=before, state=state)
 
 
-class _Handover(InMemoryCheckpointStorage):
-    """Only a run from a storage continues between two steps. This one has a checkpoint, and keeps none."""
+class _OneCheckpoint(InMemoryCheckpointStorage):
+    """The framework resumes between two steps only from a storage. This one saves nothing."""
 
     def __init__(self, checkpoint: WorkflowCheckpoint) -> None:
         super().__init__()

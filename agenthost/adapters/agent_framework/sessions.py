@@ -1,4 +1,4 @@
-"""The AgentSession that a turn inherits and hands down. It never holds history or a pending call."""
+"""The AgentSession that is stored with each turn. It never holds history or a pending call."""
 
 import inspect
 import logging
@@ -44,7 +44,7 @@ def loads_history(provider: object) -> bool:
 
 
 def renewed(session: AgentSession, turn: Turn) -> AgentSession:
-    """After a deletion, under a new id. A provider may have kept what was deleted under the old one."""
+    """Gives the session a new id after a deletion. A provider may hold deleted text under the old one."""
     if turn.missed_notes is None:
         return session
     return AgentSession.from_dict(session.to_dict() | {"session_id": str(uuid4())})

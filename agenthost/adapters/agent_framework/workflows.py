@@ -37,12 +37,12 @@ _relay: ContextVar["_Relay"] = ContextVar("agenthost_workflow_relay")
 
 
 class WorkflowAdapter(Adapter):
-    """`front` is the registered agent that holds the workflow, if there is one."""
+    """`wrapper` is the registered agent that holds the workflow, if there is one."""
 
     def __init__(
-        self, workflow: Workflow, front: Any, parts: Parts, *, may_store: bool, types: Collection[type]
+        self, workflow: Workflow, wrapper: Any, parts: Parts, *, may_store: bool, types: Collection[type]
     ) -> None:
-        self._workflow, self._front, self._parts, self._may_store = workflow, front, parts, may_store
+        self._workflow, self._wrapper, self._parts, self._may_store = workflow, wrapper, parts, may_store
         self._shape = Inspection(shape=graphs.shape_of(workflow))
         self._codec = Codec(workflow, parts, types)
         for agent in parts.agents:
@@ -68,12 +68,12 @@ class WorkflowAdapter(Adapter):
         run = WorkflowRun(graphs.for_one_turn(self._workflow, {}), self._shape.fingerprint, self._codec, turn)
         _run.set(run)
         await run.load()
-        for complaint in run.complaints:
-            yield complaint
+        for error in run.answer_errors:
+            yield error
             yield MessageBreak()
-        if run.messages or run.responses or run.under_way:
+        if run.messages or run.responses or run.in_progress:
             async with aclosing(
-                self._through_front(run) if self._front else run.outputs(run.messages)
+                self._through_wrapper(run) if self._wrapper else run.outputs(run.messages)
             ) as outputs:
                 async for output in outputs:
                     yield output
@@ -81,11 +81,11 @@ class WorkflowAdapter(Adapter):
         for ask in await run.asks():
             yield ask
 
-    async def _through_front(self, run: WorkflowRun) -> AsyncGenerator[Output, None]:
+    async def _through_wrapper(self, run: WorkflowRun) -> AsyncGenerator[Output, None]:
         _relay.set(relay := _Relay(self._workflow, run))
-        session, reply = await sessions.restore(self._front, run.turn), Reply()
+        session, reply = await sessions.restore(self._wrapper, run.turn), Reply()
         messages = run.messages or [_as_message(ref, response) for ref, response in run.responses.items()]
-        stream = await started(self._front.run(messages, stream=True, session=session))
+        stream = await started(self._wrapper.run(messages, stream=True, session=session))
         async with closing(stream):
             async for update in stream:
                 for output in [*relay.drain(), *reply.take(update)]:
@@ -103,16 +103,16 @@ def _as_message(request_id: str, response: Any) -> Message:
 
 
 class _Relay:
-    """Sends a run's text out through the wrappers, which may change it, and the rest around them."""
+    """Sends a run's text through the wrappers, which may change it. Other outputs bypass them."""
 
     def __init__(self, registered: Workflow, run: WorkflowRun) -> None:
         self.registered = registered
         self._used = False
         self._run = run
-        self._aside: deque[Output] = deque()
+        self._bypassing: deque[Output] = deque()
 
     def drain(self) -> list[Output]:
-        return [self._aside.popleft() for _ in range(len(self._aside))]
+        return [self._bypassing.popleft() for _ in range(len(self._bypassing))]
 
     async def events(
         self, messages: list[Message], streaming: bool, **keywords: Any
@@ -131,7 +131,7 @@ class _Relay:
                     case MessageBreak():
                         number += 1
                     case _:
-                        self._aside.append(output)
+                        self._bypassing.append(output)
                 update = AgentResponseUpdate(role="assistant", contents=contents, message_id=str(number))
                 if streaming:
                     yield WorkflowEvent("output", data=update)
@@ -147,7 +147,7 @@ def _relay_for(workflow: Workflow) -> Callable[..., Any] | None:
 
 
 class _Observer(ContextProvider):
-    """Reports for every inner agent, since a workflow's events tell only of those that give its output."""
+    """Reports each inner agent's usage and approved calls. A workflow's events cover only its output."""
 
     async def before_run(self, *, context: SessionContext, **_: Any) -> None:
         if (run := _run.get(None)) and run.turn.approvals:

@@ -15,11 +15,11 @@ from langgraph.pregel import Pregel
 from agenthost import Adapter, Inspection, Turn
 from agenthost.adapters import WORKFLOW_CHECKPOINTING, value_problems
 from agenthost.adapters.langgraph import messages
-from agenthost.adapters.langgraph.audience import audience_of
 from agenthost.adapters.langgraph.private import collect_allowlist_from_schemas
 from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.serde import StrictSerializer, type_name
+from agenthost.adapters.langgraph.visibility import visibility_of
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def adapt(
         input=input,
         output=output,
         context=context,
-        audience=audience_of(graph, () if output and nodes is None else nodes),
+        visibility=visibility_of(graph, () if output and nodes is None else nodes),
         has_breakpoints=any(
             one.interrupt_before_nodes or one.interrupt_after_nodes for one in graphs.values()
         ),

@@ -50,7 +50,7 @@ async def mapped(turn: Turn, mapper: Callable[[Turn], Any], unseen: Sequence[Ite
     return given | {messages.KEY: earlier + messages.in_state(given)}
 
 
-def vanished(turn: Turn, notes: Notes) -> set[str]:
+def items_to_forget(turn: Turn, notes: Notes) -> set[str]:
     """The items that the graph must forget: beyond `history_limit`, or withheld in a turn that it missed."""
     allowed = without_ids(turn.history, withheld_before_deletion(turn)) + turn.input
     return set(notes.items) - {item["id"] for item in allowed}
@@ -82,13 +82,13 @@ def outcome(reply: Reply) -> str:
     return denial(reply.text) if reply.approval_id and not reply.approved else NO_RESULT
 
 
-def told_to_user(turn: Turn, reply: Reply) -> str:
+def outcome_for_user(turn: Turn, reply: Reply) -> str:
     return (
         RESULT_HIDDEN if reply.used_up and reply.approved and not turn.caller.sees_results else outcome(reply)
     )
 
 
-def anew(turn: Turn, notes: Notes) -> Any:
+def all_messages(turn: Turn, notes: Notes) -> Any:
     """All of the messages, for a reducer that cannot remove some."""
     items = without_ids(turn.history, notes.withheld) + turn.input
     notes.items = [item["id"] for item in items]
@@ -97,7 +97,7 @@ def anew(turn: Turn, notes: Notes) -> Any:
 
 def removals(state: Any, notes: Notes, gone: set[str]) -> list[BaseMessage]:
     """Takes out the last request's instructions, and the messages of the items that are `gone`."""
-    present = [message.id for message in messages.understood(messages.in_state(state)) if message.id]
+    present = [message.id for message in messages.parse(messages.in_state(state)) if message.id]
     stale = {notes.instructions, *_messages_of(gone, notes.items, present)}
     notes.instructions, notes.items = None, [item_id for item_id in notes.items if item_id not in gone]
     return [RemoveMessage(id=message_id) for message_id in present if message_id in stale]
@@ -112,17 +112,17 @@ def instructions(turn: Turn, notes: Notes) -> list[BaseMessage]:
 
 def _messages_of(gone: set[str], items: list[str], present: list[str]) -> Iterator[str]:
     """What the graph wrote between two given messages goes as one, so that calls keep their results."""
-    given, spoiled, after = set(present) & set(map(messages.id_for, items)), set(), None
+    given, dropped_after, after = set(present) & set(map(messages.id_for, items)), set(), None
     for item_id in items:
         if messages.id_for(item_id) in given:
             after = messages.id_for(item_id)
             if item_id in gone:
                 yield after
         elif item_id in gone and after:
-            spoiled.add(after)
+            dropped_after.add(after)
     after = None
     for message_id in present:
         if message_id in given:
             after = message_id
-        elif after in spoiled:
+        elif after in dropped_after:
             yield message_id

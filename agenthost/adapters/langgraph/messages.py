@@ -67,7 +67,7 @@ def in_state(state: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def understood(values: Sequence[Any]) -> Iterator[BaseMessage]:
+def parse(values: Sequence[Any]) -> Iterator[BaseMessage]:
     """Those of `values` that are messages. A graph with mappers may keep anything under `messages`."""
     for value in values:
         try:
@@ -79,7 +79,7 @@ def understood(values: Sequence[Any]) -> Iterator[BaseMessage]:
 def unanswered(state: Any) -> list[ToolCall]:
     """The calls that the messages end on and that have no result. A model refuses to go on from these."""
     answered = set()
-    for message in understood(in_state(state)[::-1]):
+    for message in parse(in_state(state)[::-1]):
         if not isinstance(message, ToolMessage):
             return [call for call in getattr(message, "tool_calls", []) if call["id"] not in answered]
         answered.add(message.tool_call_id)
@@ -87,12 +87,12 @@ def unanswered(state: Any) -> list[ToolCall]:
 
 
 def answered_in(values: Sequence[Any]) -> set[str]:
-    return {message.tool_call_id for message in understood(values) if isinstance(message, ToolMessage)}
+    return {message.tool_call_id for message in parse(values) if isinstance(message, ToolMessage)}
 
 
 def may_withhold(update: Any, known: Mapping[object, object]) -> bool:
     """Whether an update may remove or change a message that is `known`, with no summary in its place."""
-    written = list(understood(in_state(update)))
+    written = list(parse(in_state(update)))
     if not any(isinstance(one, RemoveMessage) for one in written) and not isinstance(
         update.get(KEY), Overwrite
     ):

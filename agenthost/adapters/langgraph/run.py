@@ -23,13 +23,13 @@ from agenthost.adapters import (
     without_ids,
 )
 from agenthost.adapters.langgraph import inputs, interrupts, messages
-from agenthost.adapters.langgraph.audience import Audience
 from agenthost.adapters.langgraph.interrupts import Pause
 from agenthost.adapters.langgraph.redactions import note_redactions
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Breakpoint, Reply
 from agenthost.adapters.langgraph.store import Store
 from agenthost.adapters.langgraph.translation import Translation
+from agenthost.adapters.langgraph.visibility import Visibility
 
 Outputs = AsyncGenerator[Output, None]
 Graph = Pregel[Any, Any, Any, Any]
@@ -41,7 +41,7 @@ class Options:
     input: Callable[[Turn], Any] | None
     output: Callable[[Any], Any] | None
     context: Any
-    audience: Audience
+    visibility: Visibility
     # A run that goes on from a saved step passes any breakpoint that comes next.
     has_breakpoints: bool
 
@@ -53,15 +53,15 @@ class GraphRun:
         self.config: RunnableConfig = {"configurable": {"thread_id": turn.session_key, "checkpoint_ns": ""}}
         saver.rename_main_thread(turn.session_key)
         self.notes.withheld += [] if turn.resumed else withheld_before_deletion(turn)
-        self.translation = Translation(options.audience, self.notes)
-        # Tasks that finished before a pause or a crash have spoken already.
+        self.translation = Translation(options.visibility, self.notes)
+        # Tasks that finished before a pause or a crash have been shown already.
         for _, _, written in saver.open_writes(
-            turn.session_key, messages.KEY, within=options.audience.has_heard
+            turn.session_key, messages.KEY, within=options.visibility.has_shown
         ):
-            self.translation.overlook(messages.in_state({messages.KEY: written}))
+            self.translation.mark_seen(messages.in_state({messages.KEY: written}))
         self.replies = self.notes.held + interrupts.replies_in(turn)
         self.waiting = {interrupts.ref_of(ref).interrupt for ref in turn.waiting}
-        self.moves_on = any(item["type"] == "message" for item in turn.input)
+        self.has_message = any(item["type"] == "message" for item in turn.input)
         self.ran = False
 
     async def outputs(self) -> Outputs:
@@ -79,7 +79,7 @@ class GraphRun:
     async def _note_withheld(self) -> None:
         turn, notes, known = self.turn, self.notes, set(self.notes.items)
         given = [item for item in turn.history + turn.input + turn.output if item["id"] in known]
-        kept = list(messages.understood(messages.in_state(await self._values())))
+        kept = list(messages.parse(messages.in_state(await self._values())))
         given = without_ids(given, notes.withheld)
         gone = note_withheld(turn, given, [message.content for message in kept])
         texts = {message.id: str(message.text) for message in kept}
@@ -98,7 +98,7 @@ class GraphRun:
         """Go on from the interrupts that this turn has replies for."""
         pauses = self._pauses()
         # A turn that only answers a pause has no input for the graph.
-        self.notes.input_given, self.notes.concluded = bool(pauses) and not self.moves_on, False
+        self.notes.input_given, self.notes.concluded = bool(pauses) and not self.has_message, False
         if not (ready := self._ready(pauses)):
             return
         for reply in (reply for replies in ready.values() for reply in replies):
@@ -125,8 +125,8 @@ class GraphRun:
         replies = {key: [reply for reply in self.replies if reply.ref.interrupt == key] for key in pauses}
         ready = {key: its for key, its in replies.items() if pauses[key].can_resume(its)}
         only_denials = all(r.approval_id and not r.approved for its in ready.values() for r in its)
-        # The model then hears of the denials together with the new message, and replies once.
-        return {} if only_denials and self.moves_on else ready
+        # The model then gets the denials together with the new message, and replies once.
+        return {} if only_denials and self.has_message else ready
 
     async def _start_over(self) -> Outputs:
         """Run the graph from its start, for new input or from a pause that nothing can resume any more."""
@@ -135,12 +135,12 @@ class GraphRun:
         if notes.input_given and not stuck:
             return
         abandoned = [reply for reply in self.replies if reply.ref.interrupt in pauses]
-        gone = set() if self.options.input else inputs.vanished(self.turn, notes)
+        gone = set() if self.options.input else inputs.items_to_forget(self.turn, notes)
         # Reading the state decodes all of it, which the usual turn is spared.
         state = await self._values() if pauses or gone or notes.calls or notes.instructions else {}
         if notes.input_given and (self.options.input or not messages.unanswered(state)):
-            # No model waits to be told, so the user is. The pause lasts until the next message.
-            yield "\n".join(dict.fromkeys(inputs.told_to_user(self.turn, reply) for reply in abandoned))
+            # No tool call awaits the outcome, so it goes to the user. The pause lasts until the next message.
+            yield "\n".join(dict.fromkeys(inputs.outcome_for_user(self.turn, reply) for reply in abandoned))
             yield MessageBreak()
             return
         if pauses:
@@ -164,7 +164,7 @@ class GraphRun:
             if update and channel and isinstance(given, dict):
                 given = given | {messages.KEY: update + messages.in_state(given)}
         elif gone and not update and not messages.can_remove(channel):
-            return {messages.KEY: inputs.anew(turn, notes)}
+            return {messages.KEY: inputs.all_messages(turn, notes)}
         else:
             if (gone or notes.instructions or turn.instructions) and messages.can_remove(channel):
                 # While results are owed, their calls have to stay.
@@ -224,7 +224,7 @@ class GraphRun:
         notes.concluded = True
 
     async def _last_outputs(self) -> list[Output]:
-        """What is left to say when the graph has reached its end."""
+        """The last outputs, once the graph has reached its end."""
         outputs: list[Output] = [
             ToolCall(reply.name, reply.arguments, approval_id=reply.approval_id)
             for reply in self.translation.awaiting_result

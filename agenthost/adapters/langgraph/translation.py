@@ -13,9 +13,9 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from agenthost import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 from agenthost.adapters import json_text, well_formed
 from agenthost.adapters.langgraph import messages
-from agenthost.adapters.langgraph.audience import HOOKS, Audience
 from agenthost.adapters.langgraph.interrupts import as_json
 from agenthost.adapters.langgraph.snapshot import Call, Notes, Reply
+from agenthost.adapters.langgraph.visibility import HOOKS, Visibility
 from agenthost.adapters.langgraph.watcher import Watcher
 
 _CUT_SHORT = {
@@ -27,7 +27,7 @@ _CUT_SHORT = {
 
 
 @dataclass(eq=False)
-class _Speech:
+class _Outgoing:
     """One message on its way to the user."""
 
     # The task that it comes from, after those around it: "node:task id|inner node:task id".
@@ -44,31 +44,31 @@ class _Speech:
 class Translation:
     """One turn's output. Messages that nodes write at the same time are sent one after another."""
 
-    def __init__(self, audience: Audience, notes: Notes) -> None:
+    def __init__(self, visibility: Visibility, notes: Notes) -> None:
         self.watcher = Watcher()
         # The approvals that the graph was resumed with, until each has its result.
         self.awaiting_result: list[Reply] = []
         self.cut_short: Incomplete | None = None
         # True once a node may have removed or changed one of the conversation's messages.
         self.rewrote = False
-        self._audience, self._notes, self._calls = audience, notes, notes.calls
-        self._speeches: list[_Speech] = []
-        self._said: list[tuple[str, str]] = []
-        # What was streamed by models that may not be speaking to the user, by text.
-        self._overheard: dict[str, list[AIMessageChunk]] = {}
+        self._visibility, self._notes, self._calls = visibility, notes, notes.calls
+        self._outgoing: list[_Outgoing] = []
+        self._sent: list[tuple[str, str]] = []
+        # What was streamed by models whose text may not be for the user, by text.
+        self._held_chunks: dict[str, list[AIMessageChunk]] = {}
         # The conversation's messages. This holds on to each, since one without an id is known by its address.
         self._seen: dict[object, object] = {}
         # New messages that a hook may yet replace, with their tasks, and the hooks that have not run since.
-        self._entering: dict[object, tuple[str, BaseMessage]] = {}
+        self._before_hooks: dict[object, tuple[str, BaseMessage]] = {}
         self._hooks_to_come: set[str] = set()
 
     @property
     def settled(self) -> bool:
         """True if going on from here after a crash would lose no text and repeat no approved tool."""
-        waiting = self._entering or any(speech.ended for speech in self._speeches)
+        waiting = self._before_hooks or any(outgoing.ended for outgoing in self._outgoing)
         return not self.awaiting_result and not waiting
 
-    def overlook(self, earlier: Iterable[Any]) -> None:
+    def mark_seen(self, earlier: Iterable[Any]) -> None:
         """These messages are not new, even if a node or subgraph returns them."""
         self._seen |= {_identity(message): message for message in earlier}
 
@@ -101,80 +101,80 @@ class Translation:
 
     def finish(self, *, paused: bool = False, failed: bool = False) -> Iterator[Output]:
         yield from self._caught()
-        for speech in self._speeches:
-            self._end(speech)
+        for outgoing in self._outgoing:
+            self._end(outgoing)
         if not failed and not (paused and self._hooks_to_come):
-            self._show_entering()
-        self._notes.unsent = [message.id for _, message in self._entering.values() if message.id]
-        self._entering.clear()
+            self._show_after_hooks()
+        self._notes.unsent = [message.id for _, message in self._before_hooks.values() if message.id]
+        self._before_hooks.clear()
         yield from self._ready()
 
     def _start_task(self, task: str, name: str, given: list[Any]) -> None:
-        if self._audience.named is None and not self._audience.hears(task):
+        if self._visibility.named is None and not self._visibility.shows(task):
             return
-        self.overlook(given)
+        self.mark_seen(given)
         is_hook = name.endswith(HOOKS)
-        for message in messages.understood(given) if self._notes.unsent and is_hook else ():
+        for message in messages.parse(given) if self._notes.unsent and is_hook else ():
             if message.id in self._notes.unsent:
-                self._entering[message.id] = task, message
+                self._before_hooks[message.id] = task, message
         if is_hook:
             self._notes.unsent = []
         else:
-            self._show_entering(task.rpartition("|")[0])
+            self._show_after_hooks(task.rpartition("|")[0])
 
     def _take_message(self, message: BaseMessage, metadata: Mapping[str, Any]) -> None:
         task = metadata["langgraph_checkpoint_ns"]
         if not isinstance(message, AIMessageChunk):
             # LangGraph reports here whatever message a model or a node returns, under any key.
-            if self._audience.named is not None:
+            if self._visibility.named is not None:
                 self._take_update(task, {messages.KEY: message})
             else:
                 self._note_inner(message)
             return
-        speech = next((one for one in self._speeches if one.source is metadata and not one.ended), None)
-        if speech is None:
-            self._speeches.append(speech := _Speech(task, metadata))
-        speech.chunks.append(message)
-        if self._audience.streams(task):
-            self.overlook([message])
-            speech.unsent += _pieces(message, speech.chunks)
+        outgoing = next((one for one in self._outgoing if one.source is metadata and not one.ended), None)
+        if outgoing is None:
+            self._outgoing.append(outgoing := _Outgoing(task, metadata))
+        outgoing.chunks.append(message)
+        if self._visibility.streams(task):
+            self.mark_seen([message])
+            outgoing.unsent += _pieces(message, outgoing.chunks)
         if message.chunk_position == "last":
-            self._end(speech)
+            self._end(outgoing)
 
     def _take_update(self, task: str, update: Any) -> None:
-        heard = self._audience.hears(task)
-        if isinstance(update, Mapping) and self._audience.in_conversation(task):
+        is_shown = self._visibility.shows(task)
+        if isinstance(update, Mapping) and self._visibility.in_conversation(task):
             self.rewrote = self.rewrote or messages.may_withhold(update, self._seen)
         for value in messages.in_state(update):
             key = _identity(value)
-            if key in self._seen and key not in self._entering and not isinstance(value, RemoveMessage):
+            if key in self._seen and key not in self._before_hooks and not isinstance(value, RemoveMessage):
                 continue
-            for message in messages.understood([value]):
-                if not heard:
+            for message in messages.parse([value]):
+                if not is_shown:
                     self._note_inner(message)
                 elif isinstance(message, RemoveMessage):
-                    for gone in [*self._entering] if key == REMOVE_ALL_MESSAGES else [key]:
-                        if self._entering.pop(gone, None):
+                    for gone in [*self._before_hooks] if key == REMOVE_ALL_MESSAGES else [key]:
+                        if self._before_hooks.pop(gone, None):
                             del self._seen[gone]  # The same update may write it again.
                 else:
-                    self.overlook([value])
+                    self.mark_seen([value])
                     self._enter(task, key, message)
 
     def _enter(self, task: str, key: object, message: BaseMessage) -> None:
-        if isinstance(message, AIMessage) and (hooks := self._audience.hooks_after(task)):
-            if not self._entering:
+        if isinstance(message, AIMessage) and (hooks := self._visibility.hooks_after(task)):
+            if not self._before_hooks:
                 self._hooks_to_come = {name for name in hooks if not name.endswith("after_agent")}
-            self._entering[key] = task, message
+            self._before_hooks[key] = task, message
             self._note_calls(message, shown=True)
         else:
-            self._entering.pop(key, None)
+            self._before_hooks.pop(key, None)
             self._show(task, message)
 
-    def _show_entering(self, namespace: str | None = None) -> None:
+    def _show_after_hooks(self, namespace: str | None = None) -> None:
         """Send the messages whose hooks have run: those of one graph, or all."""
-        for key, (task, message) in [*self._entering.items()]:
+        for key, (task, message) in [*self._before_hooks.items()]:
             if namespace in (None, task.rpartition("|")[0]):
-                del self._entering[key]
+                del self._before_hooks[key]
                 self._show(task, message)
 
     def _show(self, task: str, message: BaseMessage) -> None:
@@ -182,14 +182,14 @@ class Translation:
             self._queue(*self._tool_result(message))
         elif isinstance(message, AIMessage):
             # A node often wraps what its model has just streamed in a message of its own.
-            if message.text not in self._said_within(task):
+            if message.text not in self._sent_within(task):
                 self._queue(*self._as_streamed(message))
             self._note(task, message)
 
     def _as_streamed(self, message: AIMessage) -> list[Output]:
         """The message, in the pieces in which its model sent it if it is just that."""
         whole = list(_pieces(message, []))
-        chunks = self._overheard.pop(message.text, [])
+        chunks = self._held_chunks.pop(message.text, [])
         pieces = [piece for chunk in chunks for piece in _pieces(chunk, chunks)]
         return pieces if pieces and all(isinstance(piece, str) for piece in whole + pieces) else whole
 
@@ -200,24 +200,24 @@ class Translation:
         self._queue(output, ends_message=False)
 
     def _end_task(self, task: str, task_id: str, update: Mapping[str, Any]) -> None:
-        for speech in self._speeches:
-            if task_id in speech.task:
-                self._end(speech)
+        for outgoing in self._outgoing:
+            if task_id in outgoing.task:
+                self._end(outgoing)
         self._take_update(task, update)
-        if (structured := update.get("structured_response")) is not None and self._audience.hears(task):
+        if (structured := update.get("structured_response")) is not None and self._visibility.shows(task):
             value = as_json(structured)
-            texts = [*self._said_within(task), *(message.text for _, message in self._entering.values())]
+            texts = [*self._sent_within(task), *(message.text for _, message in self._before_hooks.values())]
             if not any(_is_json_of(text, value) for text in texts):
                 self._take_update(task, {messages.KEY: AIMessage(json_text(value))})
 
-    def _end(self, speech: _Speech) -> None:
-        if speech.ended:
+    def _end(self, outgoing: _Outgoing) -> None:
+        if outgoing.ended:
             return
-        speech.ended, message = True, add_ai_message_chunks(*speech.chunks)
-        if self._audience.streams(speech.task):
-            self._note(speech.task, message)
+        outgoing.ended, message = True, add_ai_message_chunks(*outgoing.chunks)
+        if self._visibility.streams(outgoing.task):
+            self._note(outgoing.task, message)
         else:
-            self._overheard[message.text] = speech.chunks
+            self._held_chunks[message.text] = outgoing.chunks
             self._note_calls(message, shown=False)
 
     def _note_inner(self, message: BaseMessage) -> None:
@@ -239,7 +239,7 @@ class Translation:
     def _note(self, task: str, message: AIMessage) -> None:
         self._note_calls(message, shown=True)
         if message.text:
-            self._said.append((task, message.text))
+            self._sent.append((task, message.text))
         if about := message.response_metadata:
             details = about.get("incomplete_details") or {}
             reason = details.get("reason") or about.get("finish_reason") or about.get("stop_reason")
@@ -263,27 +263,27 @@ class Translation:
             yield ToolCall(call.name, call.arguments, output, error=error)
 
     def _queue(self, *outputs: Output, ends_message: bool = True) -> None:
-        self._speeches.append(_Speech("", unsent=deque(outputs), ends_message=ends_message, ended=True))
+        self._outgoing.append(_Outgoing("", unsent=deque(outputs), ends_message=ends_message, ended=True))
 
     def _ready(self) -> Iterator[Output]:
         while True:
-            self._speeches = [one for one in self._speeches if one.unsent or one.begun or not one.ended]
-            waiting = (one for one in self._speeches if one.unsent)
-            speech = next((one for one in self._speeches if one.begun), None) or next(waiting, None)
-            if speech is None:
+            self._outgoing = [one for one in self._outgoing if one.unsent or one.begun or not one.ended]
+            waiting = (one for one in self._outgoing if one.unsent)
+            outgoing = next((one for one in self._outgoing if one.begun), None) or next(waiting, None)
+            if outgoing is None:
                 return
-            speech.begun = True
-            while speech.unsent:
-                yield speech.unsent.popleft()
-            if not speech.ended:
+            outgoing.begun = True
+            while outgoing.unsent:
+                yield outgoing.unsent.popleft()
+            if not outgoing.ended:
                 return
-            self._speeches.remove(speech)
-            if speech.ends_message:
+            self._outgoing.remove(outgoing)
+            if outgoing.ends_message:
                 yield MessageBreak()
 
-    def _said_within(self, task: str) -> list[str]:
+    def _sent_within(self, task: str) -> list[str]:
         task_id = task.rpartition(":")[2]
-        return [text for source, text in self._said if task_id in source]
+        return [text for source, text in self._sent if task_id in source]
 
 
 def _pieces(message: AIMessage, chunks: list[AIMessageChunk]) -> Iterator[Output]:

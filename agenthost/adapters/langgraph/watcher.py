@@ -11,7 +11,7 @@ from agenthost import Usage
 
 
 class Watcher(BaseCallbackHandler):
-    """Catches what the stream lacks: the usage of untold model calls, and results before their node ends."""
+    """Catches what the stream lacks: the usage of hidden model calls, and results before their node ends."""
 
     run_inline = True
 

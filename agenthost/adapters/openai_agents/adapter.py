@@ -34,7 +34,7 @@ from agenthost.adapters import (
     value_for,
     value_problems,
 )
-from agenthost.adapters.openai_agents import team
+from agenthost.adapters.openai_agents import handoffs
 from agenthost.adapters.openai_agents.items import arguments_of, fields_of, input_items, name_of, plain
 from agenthost.adapters.openai_agents.stream import Stream
 
@@ -57,7 +57,7 @@ class SdkAgent(Adapter):
     max_turns: int = DEFAULT_MAX_TURNS
 
     async def inspect(self) -> Inspection:
-        members, problems = team.members(self.agent), value_problems("context", self.context)
+        members, problems = handoffs.members(self.agent), value_problems("context", self.context)
         [(name, count)] = Counter(agent.name for agent in members).most_common(1)
         if count > 1:
             problems[WORKFLOW_CHECKPOINTING] = (
@@ -72,7 +72,7 @@ class SdkAgent(Adapter):
                 f"{storing[0]} has the model service store the conversation, out of reach of erasure. "
                 "Take `store` out of its model_settings, or register with allow_stored_output=True."
             )
-        tools = frozenset(name for agent in members for name in team.tool_names(agent))
+        tools = frozenset(name for agent in members for name in handoffs.tool_names(agent))
         return Inspection(problems=problems, shape=frozenset(_shape(members)), tools=tools)
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
@@ -87,7 +87,7 @@ class SdkAgent(Adapter):
         for notes in turn.missed_notes or ():
             transcript.notes["agent"] = notes.get("agent")
         name = paused["start"] if paused else transcript.notes.get("agent")
-        start = team.start_for(turn, self.agent, name, functions)
+        start = handoffs.start_for(turn, self.agent, name, functions)
         if start.mcp_servers and turn.caller.restricted and tool_choice(turn)[0] == "required":
             turn.refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
 
@@ -144,7 +144,7 @@ def _stores(settings: ModelSettings) -> bool:
 def _shape(members: list[Agent[Any]]) -> Iterator[str]:
     for agent in members:
         yield f"agent {agent.name}"
-        yield from (f"handoff {agent.name} > {target.name}" for target in team.targets(agent))
+        yield from (f"handoff {agent.name} > {target.name}" for target in handoffs.targets(agent))
         pausing = (tool for tool in agent.tools if getattr(tool, "needs_approval", False))
         yield from (f"tool {agent.name} > {tool.name}" for tool in pausing)
 
@@ -161,8 +161,8 @@ def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: St
             state.approve(item)
         elif call_id not in turn.waiting:
             stream.settled.add(call_id)
-            told = text_of({"type": "function_call_output", "output": transcript.result_for(call_id)})
-            state.reject(item, rejection_message=told)
+            result_text = text_of({"type": "function_call_output", "output": transcript.result_for(call_id)})
+            state.reject(item, rejection_message=result_text)
 
 
 def _add_new_messages(state: RunState[Any], transcript: Transcript) -> None:
@@ -176,7 +176,7 @@ def _add_new_messages(state: RunState[Any], transcript: Transcript) -> None:
 def _ask(item: ToolApprovalItem) -> ApprovalRequest | FunctionCall:
     call = fields_of(item.raw_item)
     name, arguments = item.name or name_of(call), arguments_of(call)
-    if any(isinstance(tool, team.ClientFunction) and tool.name == name for tool in item.agent.tools):
+    if any(isinstance(tool, handoffs.ClientFunction) and tool.name == name for tool in item.agent.tools):
         return FunctionCall(name, arguments, call_id=item.call_id)
     return ApprovalRequest(
         name, arguments, server_label=call.get("server_label", HOST_LABEL), ref=item.call_id

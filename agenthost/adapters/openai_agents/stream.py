@@ -30,6 +30,7 @@ from agents.run_config import CallModelData, ModelInputData
 from agenthost import Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 from agenthost.adapters import UsageMeter, json_text
 from agenthost.adapters.openai_agents import private
+from agenthost.adapters.openai_agents.handoffs import RequestedSchema
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
     fields_of,
@@ -38,14 +39,13 @@ from agenthost.adapters.openai_agents.items import (
     plain,
     without_downloads,
 )
-from agenthost.adapters.openai_agents.team import RequestedSchema
 
 
-class _Checked:
+class _GuardrailsDone:
     """The input guardrails have ended, for which the SDK has no event."""
 
 
-Event = StreamEvent | ToolCall | _Checked
+Event = StreamEvent | ToolCall | _GuardrailsDone
 
 
 class Stream(RunHooks[Any]):
@@ -59,11 +59,11 @@ class Stream(RunHooks[Any]):
         self._config = config
         self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
         self._calls: dict[str, dict[str, Any]] = {}
-        self._streams = self._said = False
+        self._streams = self._sent_deltas = False
         self.filtered = False
         # What waits for the input guardrails, and the reasoning that waits for the output guardrails.
         self._held: list[Output] = []
-        self._thoughts: list[Reasoning] = []
+        self._held_reasoning: list[Reasoning] = []
         self._output_guarded = self._watching = False
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
@@ -95,7 +95,7 @@ class Stream(RunHooks[Any]):
         pump = asyncio.create_task(self._pump(result))
         try:
             while (event := await self._queue.get()) is not None:
-                for output in self._let_through(result, self._translate(event)):
+                for output in self._release(result, self._translate(event)):
                     yield output
                 if not isinstance(event, RawResponsesStreamEvent):
                     for usage in meter.read(_usage(result)):
@@ -103,10 +103,10 @@ class Stream(RunHooks[Any]):
             for usage in meter.read(_usage(result)):
                 yield usage
             await pump
-            for output in self._held + self._thoughts:
+            for output in self._held + self._held_reasoning:
                 yield output
         except Exception as error:
-            # No text outlasts a guardrail that tripped or never ended, but a tool that ran is on record.
+            # Held text is dropped, since its guardrail tripped or never ended. Tools that ran are reported.
             for output in self._held:
                 if isinstance(output, ToolCall):
                     yield output
@@ -125,11 +125,11 @@ class Stream(RunHooks[Any]):
             final = result.final_output
             yield final if isinstance(final, str) else json_text(plain(final))
 
-    def _let_through(self, result: RunResultStreaming, outputs: Iterator[Output]) -> list[Output]:
-        """Input guardrails run beside the model by default, so they can trip after it has spoken."""
+    def _release(self, result: RunResultStreaming, outputs: Iterator[Output]) -> list[Output]:
+        """Input guardrails run beside the model by default, so they can trip after it has replied."""
         for output in outputs:
             if self._output_guarded and isinstance(output, Reasoning):
-                self._thoughts.append(output)
+                self._held_reasoning.append(output)
             else:
                 self._held.append(output)
         if not private.input_guardrails_pending(result):
@@ -137,7 +137,7 @@ class Stream(RunHooks[Any]):
             return ready
         if (task := private.input_guardrails_task(result)) and not self._watching:
             self._watching = True
-            task.add_done_callback(lambda _: self._queue.put_nowait(_Checked()))
+            task.add_done_callback(lambda _: self._queue.put_nowait(_GuardrailsDone()))
         return []
 
     async def _pump(self, result: RunResultStreaming) -> None:
@@ -155,7 +155,7 @@ class Stream(RunHooks[Any]):
 
     def _translate(self, event: Event) -> Iterator[Output]:
         match event:
-            case _Checked():
+            case _GuardrailsDone():
                 pass
             case ToolCall():
                 yield event
@@ -170,7 +170,7 @@ class Stream(RunHooks[Any]):
     def _model_event(self, event: Any) -> Iterator[Output]:
         match event.type:
             case "response.output_text.delta" | "response.refusal.delta" if self._streams:
-                self._said = True
+                self._sent_deltas = True
                 yield event.delta
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 yield Reasoning(event.delta)
@@ -182,7 +182,7 @@ class Stream(RunHooks[Any]):
                 decision = self.approved.pop(fields.get("approval_request_id", ""), None)
                 yield replace(call, approval_id=decision.id) if decision else call
             case "response.created":
-                self._said = False
+                self._sent_deltas = False
             case "response.incomplete":
                 filtered = getattr(event.response.incomplete_details, "reason", None) == "content_filter"
                 self.cut_short = Incomplete("content_filter" if filtered else "max_output_tokens")
@@ -193,7 +193,7 @@ class Stream(RunHooks[Any]):
             self._calls[call.get("call_id", "")] = call
 
     def _item(self, item: RunItem) -> Iterator[Output]:
-        if isinstance(item, MessageOutputItem) and self._streams and not self._said:
+        if isinstance(item, MessageOutputItem) and self._streams and not self._sent_deltas:
             # A model may send whole messages and no deltas.
             yield from (MessageBreak(), ItemHelpers.text_message_output(item))
         elif isinstance(item, ToolCallOutputItem | HandoffOutputItem):
@@ -217,8 +217,8 @@ class Stream(RunHooks[Any]):
 
 def _ends_in_message(result: RunResultStreaming) -> bool:
     """Otherwise `tool_use_behavior` made a tool's result the reply."""
-    spoken = [item for item in result.new_items if isinstance(item, MessageOutputItem | ToolCallOutputItem)]
-    return not spoken or isinstance(spoken[-1], MessageOutputItem)
+    replies = [item for item in result.new_items if isinstance(item, MessageOutputItem | ToolCallOutputItem)]
+    return not replies or isinstance(replies[-1], MessageOutputItem)
 
 
 def _usage(result: RunResultStreaming) -> Usage:

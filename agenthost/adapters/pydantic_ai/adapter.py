@@ -29,7 +29,7 @@ from agenthost.adapters import (
     value_problems,
 )
 from agenthost.adapters.pydantic_ai import messages
-from agenthost.adapters.pydantic_ai.request import Hosting, model_settings, reply_for, unwrapped
+from agenthost.adapters.pydantic_ai.request import HostCapability, model_settings, reply_for, unwrapped
 from agenthost.adapters.pydantic_ai.stream import Stream, usage_of
 
 CODEC = "pydantic-ai/1"
@@ -110,7 +110,7 @@ class PydanticAgent(Adapter):
                 model_settings=partial(model_settings, turn, may_store=self.may_store),
                 usage=total,
                 usage_limits=self.usage_limits,
-                capabilities=[Hosting(turn, reply.can_pause, new if paused else [])],
+                capabilities=[HostCapability(turn, reply.can_pause, new if paused else [])],
                 infer_name=False,
             ) as events:
                 async for event in events:
@@ -122,12 +122,12 @@ class PydanticAgent(Adapter):
             raise
 
         assert events.result is not None
-        ending, kept = events.result.output, _without(system, events.result.all_messages())
-        for output in stream.ending(ending):
+        final_output, kept = events.result.output, _without(system, events.result.all_messages())
+        for output in stream.final_output(final_output):
             yield output
         added, rewritten = _without_past(kept, past)
-        if isinstance(ending, DeferredToolRequests):
-            waiting = {"calls": ending.calls, "approvals": ending.approvals}
+        if isinstance(final_output, DeferredToolRequests):
+            waiting = {"calls": final_output.calls, "approvals": final_output.approvals}
             ids = {kind: [call.tool_call_id for call in calls] for kind, calls in waiting.items()}
             transcript.keep_paused({"messages": messages.dump(added), **ids}, replaces_past=rewritten)
         elif cut_short := _CUT_SHORT.get(events.result.response.finish_reason or ""):
@@ -149,13 +149,13 @@ def _results(turn: Turn, transcript: Transcript) -> DeferredToolResults:
     claimed = {decision.ref: decision for decision in turn.approvals if decision.approved}
     ran = {outcome.ref for outcome in turn.outcomes if outcome.approved}
     for call_id in transcript.paused["calls"] + transcript.paused["approvals"]:
-        told = messages.tool_result(transcript.result_for(call_id))
+        result = messages.tool_result(transcript.result_for(call_id))
         if call_id in claimed:
             results.approvals[call_id] = ToolApproved(override_args=claimed[call_id].arguments)
         elif call_id in transcript.paused["calls"] or call_id in ran:
-            results.calls[call_id] = told
+            results.calls[call_id] = result
         else:
-            results.approvals[call_id] = ToolDenied(str(told))
+            results.approvals[call_id] = ToolDenied(str(result))
     return results
 
 

@@ -92,7 +92,7 @@ def model_settings(turn: Turn, context: RunContext[Any], *, may_store: bool) -> 
 
 
 @dataclass
-class Hosting(AbstractCapability[Any]):
+class HostCapability(AbstractCapability[Any]):
     """The parts of hosting that have to happen inside the run."""
 
     turn: Turn

@@ -37,13 +37,13 @@ class Stream:
     def __init__(self, approvals: Sequence[Decision], *, streams_text: bool, guarded: bool) -> None:
         self._approved = {decision.ref: decision for decision in approvals if decision.approved}
         self._streams_text, self._guarded = streams_text, guarded
-        self._thoughts: list[Reasoning] = []
+        self._held_reasoning: list[Reasoning] = []
         self._calls: dict[str, BaseToolCallPart] = {}
 
     def translate(self, event: object) -> Iterator[Output]:
         for output in self._outputs_of(event):
             if self._guarded and isinstance(output, Reasoning):
-                self._thoughts.append(output)  # It may give away a reply that is then refused.
+                self._held_reasoning.append(output)  # It may give away a reply that is then refused.
             else:
                 yield output
 
@@ -58,7 +58,7 @@ class Stream:
             case PartDeltaEvent(delta=ThinkingPartDelta(content_delta=str(text))):
                 yield Reasoning(text)
             case PartEndEvent(part=call) if isinstance(call, BaseToolCallPart):
-                # Only calls that the model makes in this turn, so not those that a resumed run is told of.
+                # Only calls that the model makes in this turn, and not those of the paused run.
                 self._calls[call.tool_call_id] = call
             case PartStartEvent(part=NativeToolReturnPart() as result):
                 yield from self._finished(result)
@@ -73,9 +73,9 @@ class Stream:
         elif call := self._calls.pop(result.tool_call_id, None):
             yield ToolCall(call.tool_name, call.args_as_dict(), output, error=error)
 
-    def ending(self, output: Any) -> Iterator[Output]:
-        """What is still to be said of the run's output."""
-        yield from self._thoughts
+    def final_output(self, output: Any) -> Iterator[Output]:
+        """The outputs that were held back, and the run's result unless it was streamed."""
+        yield from self._held_reasoning
         if isinstance(output, DeferredToolRequests):
             yield from _asks(output)
         elif output is not None and not (isinstance(output, str) and self._streams_text):

@@ -18,22 +18,22 @@ Path = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audience:
+class Visibility:
     """A task is "node:task id|inner node:task id", and its path is the names in that."""
 
     # The author's `nodes`. All inside them is shown as it comes, and nothing else is.
     named: Collection[str] | None
     # The graphs whose messages are the conversation, each with its nodes that may replace a model's reply.
     graphs: dict[Path, frozenset[str]]
-    # The node whose model certainly speaks to the user.
-    speaker: Path | None
+    # The node whose model's text is certainly for the user.
+    streaming_node: Path | None
 
     def streams(self, task: str) -> bool:
         if self.named is not None:
             return any(name in self.named for name in _path(task))
-        return _path(task) == self.speaker
+        return _path(task) == self.streaming_node
 
-    def hears(self, task: str) -> bool:
+    def shows(self, task: str) -> bool:
         """Whether the messages that this task returns are shown."""
         return self.streams(task) if self.named is not None else self.in_conversation(task)
 
@@ -44,13 +44,13 @@ class Audience:
     def hooks_after(self, task: str) -> frozenset[str]:
         return frozenset() if self.named is not None else self.graphs[_path(task)[:-1]]
 
-    def has_heard(self, namespace: str) -> bool:
-        """Whether the finished tasks of the graph in this namespace have had their say."""
+    def has_shown(self, namespace: str) -> bool:
+        """Whether the finished tasks of the graph in this namespace have been shown."""
         return self.named is not None or (_path(namespace) if namespace else ()) in self.graphs
 
 
-def audience_of(graph: Any, named: Collection[str] | None) -> Audience:
-    return Audience(named=named, graphs=dict(_graphs(graph, ())), speaker=_speaker(graph, ()))
+def visibility_of(graph: Any, named: Collection[str] | None) -> Visibility:
+    return Visibility(named=named, graphs=dict(_graphs(graph, ())), streaming_node=_streaming_node(graph, ()))
 
 
 def _nodes(graph: Any) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def _graphs(graph: Any, path: Path) -> Iterator[tuple[Path, frozenset[str]]]:
         yield from _graphs(node, (*path, name)) if _shares_messages(node) else ()
 
 
-def _speaker(graph: Any, path: Path) -> Path | None:
+def _streaming_node(graph: Any, path: Path) -> Path | None:
     nodes = _nodes(graph)
     call = getattr(nodes.get("model"), "afunc", None)
     if getattr(call, "__module__", None) == "langchain.agents.factory":
@@ -81,7 +81,7 @@ def _speaker(graph: Any, path: Path) -> Path | None:
         return None
     [(name, only)] = nodes.items()
     if isinstance(only, Pregel):
-        return _speaker(only, (*path, name)) if _shares_messages(only) else None
+        return _streaming_node(only, (*path, name)) if _shares_messages(only) else None
     return (*path, name)
 
 

@@ -19,7 +19,7 @@ from agenthost.adapters.agent_framework.replies import Reply
 from agenthost.adapters.agent_framework.requests import as_json
 
 
-class Speakers:
+class ExecutorOutputs:
     """Executors may run side by side. One streams, and the others are held until it has finished."""
 
     def __init__(self) -> None:
@@ -28,29 +28,29 @@ class Speakers:
         self._held: dict[str | None, list[Output]] = {}
 
     def take(self, event: WorkflowEvent[Any]) -> list[Output]:
-        speaker = event.executor_id
+        executor_id = event.executor_id
         if event.type == "data" and isinstance(event.data, Usage | ToolCall):
             return [event.data]
         if event.type in ("output", "intermediate"):
-            self._held.setdefault(speaker, []).extend(self._said(speaker, event.data))
-        elif event.type == "executor_completed" and speaker in self._held:
-            self._replies.pop(speaker, None)
-            self._held[speaker].append(_FINISHED)
+            self._held.setdefault(executor_id, []).extend(self._outputs_of(executor_id, event.data))
+        elif event.type == "executor_completed" and executor_id in self._held:
+            self._replies.pop(executor_id, None)
+            self._held[executor_id].append(_FINISHED)
         return list(self._release())
 
     def _release(self) -> Iterator[Output]:
-        for speaker, outputs in list(self._held.items()):
+        for executor_id, outputs in list(self._held.items()):
             yield from outputs
             if not outputs or outputs[-1] is not _FINISHED:
                 outputs.clear()
                 return
-            del self._held[speaker]
+            del self._held[executor_id]
 
-    def _said(self, speaker: str | None, data: Any) -> list[Output]:
+    def _outputs_of(self, executor_id: str | None, data: Any) -> list[Output]:
         if isinstance(data, AgentResponseUpdate):
-            # An inner agent's tools are its own business, and its usage is reported wherever it runs.
+            # An inner agent's tool calls are not shown, and its usage is reported separately.
             shown = str | Reasoning | MessageBreak | Incomplete
-            return [output for output in self._replies[speaker].take(data) if isinstance(output, shown)]
+            return [output for output in self._replies[executor_id].take(data) if isinstance(output, shown)]
         return [output for text in _texts(data) if text for output in (text, MessageBreak())]
 
 

@@ -61,20 +61,20 @@ def start_for(turn: Turn, first: Agent[Any], name: str | None, functions: list[d
 
     The changes go on copies rather than in the RunConfig, which agents that are used as tools inherit.
     """
-    team = members(first)
-    start = next((agent for agent in team if agent.name == name), first)
-    changes = {id(agent): _changes(turn, agent, functions, starts=agent is start) for agent in team}
+    agents = members(first)
+    start = next((agent for agent in agents if agent.name == name), first)
+    changes = {id(agent): _changes(turn, agent, functions, starts=agent is start) for agent in agents}
     if start is not first and first.input_guardrails:
         # The SDK guards only the agent that a run starts with, so a handoff would end the guarding.
         own = [guardrail for guardrail in start.input_guardrails if guardrail not in first.input_guardrails]
         changes[id(start)]["input_guardrails"] = first.input_guardrails + own
     if not any(changes.values()):
         return start
-    copies = {id(agent): copy.copy(agent) for agent in team}
-    for original, twin in copies.items():
+    copies = {id(agent): copy.copy(agent) for agent in agents}
+    for original, clone in copies.items():
         for field, value in changes[original].items():
-            setattr(twin, field, value)
-        twin.handoffs = [_redirected(handoff, copies) for handoff in twin.handoffs]
+            setattr(clone, field, value)
+        clone.handoffs = [_redirected(handoff, copies) for handoff in clone.handoffs]
     return copies[id(start)]
 
 
@@ -134,11 +134,11 @@ def _redirected(handoff: Any, copies: dict[int, Agent[Any]]) -> Any:
         target = await handoff.on_invoke_handoff(context, arguments)
         return copies.get(id(target), target)
 
-    twin = copy.copy(handoff)
-    twin.on_invoke_handoff = invoke
+    clone = copy.copy(handoff)
+    clone.on_invoke_handoff = invoke
     if original := private.target_of(handoff):
-        private.set_target(twin, copies[id(original)])
-    return twin
+        private.set_target(clone, copies[id(original)])
+    return clone
 
 
 @dataclass
