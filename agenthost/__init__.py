@@ -1,5 +1,6 @@
 """Serve any Python agent over the OpenAI Responses protocol."""
 
+from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.outputs import (
     ApprovalRequest,
     ConsentRequest,
@@ -12,12 +13,14 @@ from agenthost.agents.outputs import (
     ToolCall,
     Usage,
 )
-from agenthost.agents.registry import RegistrationError, agent, register
+from agenthost.agents.registry import RegistrationError
 from agenthost.agents.stores import AnonymousUserError
+from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, current_turn
-from agenthost.toolboxes.toolbox import Toolbox
+from agenthost.registration import agent, register
 
 __all__ = [
+    "Adapter",
     "AnonymousUserError",
     "Answer",
     "ApprovalRequest",
@@ -26,6 +29,7 @@ __all__ = [
     "FunctionCall",
     "Identity",
     "Incomplete",
+    "Inspection",
     "MessageBreak",
     "Outcome",
     "Output",

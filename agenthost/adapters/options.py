@@ -14,7 +14,7 @@ def check_options(owner: str, options: dict[str, Any], **kinds: type) -> None:
     """Raise TypeError for an option that is not among `kinds`, or not of its kind."""
     for name, value in options.items():
         if name not in kinds:
-            raise TypeError(f"{owner} has no option {name!r}. It has {', '.join(kinds)}.")
+            raise TypeError(f"{owner} has no option {name!r}. It has {', '.join(kinds) or 'none'}.")
         if not isinstance(value, kinds[name]):
             raise TypeError(f"{name} must be of type {kinds[name].__name__}, not {type(value).__name__}.")
 
@@ -70,7 +70,7 @@ def requested_schema(turn: Turn) -> dict[str, Any] | None:
     return None if wanted["type"] == "text" else any_object | wanted
 
 
-class Meter:
+class UsageMeter:
     """Turns a framework's running total into the increments that the host adds up.
 
     Reporting as the run goes means that a turn that fails or is cancelled still counts what it used.

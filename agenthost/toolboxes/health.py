@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from agenthost.toolboxes.toolbox import Toolbox
+from agenthost.agents.toolbox import Toolbox
 
-# Anyone can ask for readiness, and each asking must not become a request to a toolbox.
+# Anyone can ask for readiness, so probes are cached to spare the toolboxes.
 FRESH_SECONDS = 10
 PROBE_SECONDS = 5
 # Kubernetes gives a readiness probe one second, and a slow toolbox must not use that up.

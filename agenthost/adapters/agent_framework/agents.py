@@ -21,19 +21,19 @@ from agent_framework import (
     function_middleware,
 )
 
+from agenthost import Adapter, FunctionCall, Inspection, Output, Turn
+from agenthost.adapters import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.adapters.agent_framework import batches, options, sessions
 from agenthost.adapters.agent_framework.discovery import Parts
+from agenthost.adapters.agent_framework.guard import WorkflowGuard
 from agenthost.adapters.agent_framework.messages import history_and_input
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, approval_request, arguments_of
-from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
-from agenthost.agents.outputs import FunctionCall, Output
-from agenthost.agents.turn import Turn
-from agenthost.toolboxes.agent_framework import tools_for
+from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
 
 logger = logging.getLogger(__name__)
 
 
-class AgentAdapter:
+class AgentAdapter(Adapter):
     """Serves a chat agent, or anything else with `run` and `create_session`, such as a wrapper."""
 
     def __init__(self, agent: Any, parts: Parts, *, may_store: bool) -> None:
@@ -70,6 +70,7 @@ class AgentAdapter:
         approved = [(batches.recorded_request(one), one) for one in turn.approvals if one.approved]
         if turn.waiting and not approved:
             return
+        guard = WorkflowGuard()
         session = await sessions.restore(self._agent, turn)
         history, new = history_and_input(turn)
         batch = await batches.Batch.reopen(turn)
@@ -82,6 +83,7 @@ class AgentAdapter:
             async for update in stream:
                 for output in reply.take(update):
                     yield output
+        guard.finish()
 
         asked: list[Output] = [approval_request(request, request.to_dict()) for request in reply.requests]
         for call in reply.calls.values():
@@ -98,7 +100,7 @@ class AgentAdapter:
     ) -> tuple[set[str], Any]:
         """The names of the functions that the client runs, and the agent's stream."""
         own = [tool for agent in self._parts.agents for tool in agent.default_options.get("tools", ())]
-        tools = await tools_for(turn)
+        tools = await toolbox_tools(turn)
         declared = [tool for tool in own + tools if isinstance(tool, FunctionTool)]
         from_client = options.client_tools(turn, {tool.name for tool in declared})
         given = {
@@ -133,7 +135,7 @@ def closing(stream: Any) -> AbstractAsyncContextManager[Any]:
 async def _stop_before_the_model(
     context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
 ) -> None:
-    """The model hears nothing until the rest of the batch has been decided."""
+    """The model is not called until the rest of the batch has been decided."""
     try:
         await call_next()
     except (MiddlewareTermination, MiddlewareFailure):

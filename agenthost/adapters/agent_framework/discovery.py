@@ -1,4 +1,7 @@
-"""Finds the agents and workflows behind whatever was registered, without running any of it."""
+"""Finds the agents and workflows behind whatever was registered, without running any of it.
+
+The search is bounded. A workflow that it does not reach is stopped by `guard` when it starts.
+"""
 
 import inspect
 from collections.abc import Iterable, Mapping
@@ -19,7 +22,7 @@ from agent_framework import (
 )
 
 # The search runs for every agent that a factory builds, so it does not wander far into other data.
-_REACH, _BREADTH = 5, 1000
+_DEPTH, _BREADTH = 5, 1000
 _LEAVES = (str, bytes, int, float, type(None), type, ModuleType, BaseChatClient)
 
 
@@ -47,14 +50,14 @@ def discover(thing: object) -> Parts:
     parts = Parts()
     searched: dict[int, int] = {}
 
-    def visit(value: Any, reach: int, in_tool: bool) -> None:
+    def visit(value: Any, depth: int, in_tool: bool) -> None:
         if isinstance(value, _LEAVES):
             return
         if is_agent(value) or isinstance(value, Workflow | FunctionalWorkflow | Executor | FunctionTool):
-            reach = _REACH
-        if searched.get(id(value), 0) >= reach:
+            depth = _DEPTH
+        if searched.get(id(value), 0) >= depth:
             return
-        searched[id(value)] = reach
+        searched[id(value)] = depth
         if isinstance(value, RawAgent):
             parts.agents.append(value)
         elif isinstance(value, Workflow | FunctionalWorkflow):
@@ -62,9 +65,9 @@ def discover(thing: object) -> Parts:
         elif isinstance(value, WorkflowAgent) and not in_tool:
             parts.workflow_agents.append(value)
         for held in islice(_held_by(value), _BREADTH):
-            visit(held, reach - 1, in_tool or isinstance(value, FunctionTool))
+            visit(held, depth - 1, in_tool or isinstance(value, FunctionTool))
 
-    visit(thing, _REACH, False)
+    visit(thing, _DEPTH, False)
     return parts
 
 

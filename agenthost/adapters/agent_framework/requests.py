@@ -12,14 +12,13 @@ from agent_framework import (
     WorkflowEvent,
     WorkflowMessage,
 )
-from agent_framework._workflows._typing_utils import is_instance_of, try_coerce_to_type
 from pydantic import PydanticSchemaGenerationError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from agenthost import ConsentRequest, Output, Question, Turn
+from agenthost.adapters import denial
+from agenthost.adapters.agent_framework import private
 from agenthost.adapters.agent_framework.replies import approval_request, arguments_of
-from agenthost.adapters.replay import denial
-from agenthost.agents.outputs import ConsentRequest, Output, Question
-from agenthost.agents.turn import Turn
 
 Pending = dict[str, WorkflowEvent[Any]]
 
@@ -63,12 +62,12 @@ def ask(event: WorkflowEvent[Any]) -> Output:
 def responses_to(pending: Pending, turn: Turn) -> tuple[dict[str, Any], list[str]]:
     """This turn's responses by request id, and what to tell the user of each answer that does not fit."""
     responses: dict[str, Any] = {}
-    complaints = []
+    answer_errors = []
     for answer in turn.answers:
         try:
             responses[answer.ref] = _answer(pending[answer.ref], answer.output)
         except Unreadable as error:
-            complaints.append(str(error))
+            answer_errors.append(str(error))
     for decision in turn.approvals:
         request = pending[decision.ref].data
         # The framework cannot take results for part of a batch and decisions for the rest.
@@ -81,7 +80,7 @@ def responses_to(pending: Pending, turn: Turn) -> tuple[dict[str, Any], list[str
         match pending[outcome.ref].data if outcome.ref in pending else None:
             case Content(type="function_approval_request", function_call=Content() as call):
                 responses[outcome.ref] = _result(call, outcome.output)
-    return responses, complaints
+    return responses, answer_errors
 
 
 def _result(call: Content, output: str) -> Content:
@@ -104,7 +103,7 @@ def _read(text: str, kinds: list[Any]) -> Any:
         if kind in (Message, list[Message]):
             return Message("user", [text]) if kind is Message else [Message("user", [text])]
         for value in values:
-            if is_instance_of(coerced := try_coerce_to_type(value, kind), kind):
+            if private.is_instance_of(coerced := private.try_coerce_to_type(value, kind), kind):
                 return coerced
         for value in values:
             # Pydantic also knows enums, dates, and that "yes" is true.

@@ -1,4 +1,4 @@
-"""The AgentSession that a turn inherits and hands down. It never holds history or a pending call."""
+"""The AgentSession that is stored with each turn. It never holds history or a pending call."""
 
 import inspect
 import logging
@@ -8,7 +8,8 @@ from uuid import uuid4
 
 from agent_framework import AgentSession, HistoryProvider, InMemoryHistoryProvider, Message
 
-from agenthost.agents.turn import Turn
+from agenthost import Turn
+from agenthost.adapters.agent_framework import private
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +44,8 @@ def loads_history(provider: object) -> bool:
 
 
 def renewed(session: AgentSession, turn: Turn) -> AgentSession:
-    """After a deletion, under a new id. A provider may have kept what was deleted under the old one."""
-    if turn._missed_notes is None:
+    """Gives the session a new id after a deletion. A provider may hold deleted text under the old one."""
+    if turn.missed_notes is None:
         return session
     return AgentSession.from_dict(session.to_dict() | {"session_id": str(uuid4())})
 
@@ -63,7 +64,7 @@ def keep(session: AgentSession, turn: Turn, agents: Iterable[Any], *, may_store:
     # Continuing the service's conversation would show the model its history twice.
     session.service_session_id = None
     state = session.state
-    state.pop("_function_invocation_budget_state", None)
+    state.pop(private.BUDGET_STATE, None)
     state.pop(InMemoryHistoryProvider.DEFAULT_SOURCE_ID, None)
     for agent in agents:
         for provider in agent.context_providers:

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from agent_framework import (
@@ -17,41 +16,38 @@ from agent_framework import (
     Message,
     SessionContext,
     Workflow,
-    WorkflowAgent,
     WorkflowEvent,
     function_middleware,
 )
 
-from agenthost.adapters.agent_framework import graphs, sessions
+from agenthost import Adapter, Inspection, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
+from agenthost.adapters import WORKFLOW_CHECKPOINTING
+from agenthost.adapters.agent_framework import graphs, private, sessions
 from agenthost.adapters.agent_framework.agents import closing, started
 from agenthost.adapters.agent_framework.discovery import Parts
+from agenthost.adapters.agent_framework.guard import WorkflowGuard
 from agenthost.adapters.agent_framework.options import storage_problems
 from agenthost.adapters.agent_framework.pickling import Codec
 from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, token_counts, tool_call
 from agenthost.adapters.agent_framework.runs import WorkflowRun
-from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Inspection
-from agenthost.agents.outputs import MessageBreak, Output, Reasoning, ToolCall, Usage
-from agenthost.agents.turn import Turn
 
 # The author's agents are shared by all turns, and find the running one here.
 _run: ContextVar[WorkflowRun] = ContextVar("agenthost_workflow_run")
 _relay: ContextVar["_Relay"] = ContextVar("agenthost_workflow_relay")
 
 
-class WorkflowAdapter:
-    """`front` is the registered agent that holds the workflow, if there is one."""
+class WorkflowAdapter(Adapter):
+    """`wrapper` is the registered agent that holds the workflow, if there is one."""
 
     def __init__(
-        self, workflow: Workflow, front: Any, parts: Parts, *, may_store: bool, types: Collection[type]
+        self, workflow: Workflow, wrapper: Any, parts: Parts, *, may_store: bool, types: Collection[type]
     ) -> None:
-        self._workflow, self._front, self._parts, self._may_store = workflow, front, parts, may_store
+        self._workflow, self._wrapper, self._parts, self._may_store = workflow, wrapper, parts, may_store
         self._shape = Inspection(shape=graphs.shape_of(workflow))
         self._codec = Codec(workflow, parts, types)
         for agent in parts.agents:
             if _OBSERVER not in agent.context_providers:
                 agent.context_providers.append(_OBSERVER)
-        for holder in parts.workflow_agents if front else ():
-            vars(holder)["_run_core"] = partial(_redirected, holder)
 
     async def inspect(self) -> Inspection:
         graphs.mark_as_template(self._workflow)
@@ -68,26 +64,28 @@ class WorkflowAdapter:
         )
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        guard = WorkflowGuard()
         run = WorkflowRun(graphs.for_one_turn(self._workflow, {}), self._shape.fingerprint, self._codec, turn)
         _run.set(run)
         await run.load()
-        for complaint in run.complaints:
-            yield complaint
+        for error in run.answer_errors:
+            yield error
             yield MessageBreak()
-        if run.messages or run.responses or run.under_way:
+        if run.messages or run.responses or run.in_progress:
             async with aclosing(
-                self._through_front(run) if self._front else run.outputs(run.messages)
+                self._through_wrapper(run) if self._wrapper else run.outputs(run.messages)
             ) as outputs:
                 async for output in outputs:
                     yield output
+        guard.finish()
         for ask in await run.asks():
             yield ask
 
-    async def _through_front(self, run: WorkflowRun) -> AsyncGenerator[Output, None]:
-        _relay.set(relay := _Relay(run))
-        session, reply = await sessions.restore(self._front, run.turn), Reply()
+    async def _through_wrapper(self, run: WorkflowRun) -> AsyncGenerator[Output, None]:
+        _relay.set(relay := _Relay(self._workflow, run))
+        session, reply = await sessions.restore(self._wrapper, run.turn), Reply()
         messages = run.messages or [_as_message(ref, response) for ref, response in run.responses.items()]
-        stream = await started(self._front.run(messages, stream=True, session=session))
+        stream = await started(self._wrapper.run(messages, stream=True, session=session))
         async with closing(stream):
             async for update in stream:
                 for output in [*relay.drain(), *reply.take(update)]:
@@ -105,15 +103,16 @@ def _as_message(request_id: str, response: Any) -> Message:
 
 
 class _Relay:
-    """Sends a run's text out through the wrappers, which may change it, and the rest around them."""
+    """Sends a run's text through the wrappers, which may change it. Other outputs bypass them."""
 
-    def __init__(self, run: WorkflowRun) -> None:
+    def __init__(self, registered: Workflow, run: WorkflowRun) -> None:
+        self.registered = registered
         self._used = False
         self._run = run
-        self._aside: deque[Output] = deque()
+        self._bypassing: deque[Output] = deque()
 
     def drain(self) -> list[Output]:
-        return [self._aside.popleft() for _ in range(len(self._aside))]
+        return [self._bypassing.popleft() for _ in range(len(self._bypassing))]
 
     async def events(
         self, messages: list[Message], streaming: bool, **keywords: Any
@@ -132,7 +131,7 @@ class _Relay:
                     case MessageBreak():
                         number += 1
                     case _:
-                        self._aside.append(output)
+                        self._bypassing.append(output)
                 update = AgentResponseUpdate(role="assistant", contents=contents, message_id=str(number))
                 if streaming:
                     yield WorkflowEvent("output", data=update)
@@ -142,22 +141,13 @@ class _Relay:
             yield WorkflowEvent("output", data=AgentResponse.from_updates(whole))
 
 
-def _redirected(
-    holder: WorkflowAgent,
-    messages: list[Message],
-    checkpoint_id: Any,
-    checkpoint_storage: Any,
-    streaming: bool,
-    **keywords: Any,
-) -> Any:
-    """Takes the place of the one method through which a WorkflowAgent runs its workflow."""
-    if relay := _relay.get(None):
-        return relay.events(messages, streaming, **keywords)
-    return type(holder)._run_core(holder, messages, checkpoint_id, checkpoint_storage, streaming, **keywords)
+def _relay_for(workflow: Workflow) -> Callable[..., Any] | None:
+    relay = _relay.get(None)
+    return relay.events if relay and relay.registered is workflow else None
 
 
 class _Observer(ContextProvider):
-    """Reports for every inner agent, since a workflow's events tell only of those that give its output."""
+    """Reports each inner agent's usage and approved calls. A workflow's events cover only its output."""
 
     async def before_run(self, *, context: SessionContext, **_: Any) -> None:
         if (run := _run.get(None)) and run.turn.approvals:
@@ -188,3 +178,4 @@ async def _report_approved_call(
 
 
 _OBSERVER = _Observer("agenthost")
+private.redirect_workflow_agents(_relay_for)

@@ -7,11 +7,11 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
-from agenthost.agents.outputs import Usage
+from agenthost import Usage
 
 
 class Watcher(BaseCallbackHandler):
-    """Catches what the stream lacks: the usage of untold model calls, and results before their node ends."""
+    """Catches what the stream lacks: the usage of hidden model calls, and results before their node ends."""
 
     run_inline = True
 

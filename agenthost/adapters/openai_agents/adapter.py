@@ -20,16 +20,23 @@ from agents import (
 )
 from agents.run_config import DEFAULT_MAX_TURNS
 
-from agenthost.adapters.openai_agents import team
+from agenthost import Adapter, ApprovalRequest, FunctionCall, Inspection, Output, Turn
+from agenthost.adapters import (
+    HOST_LABEL,
+    STORED_OUTPUT,
+    WORKFLOW_CHECKPOINTING,
+    Transcript,
+    check_options,
+    client_functions,
+    text_of,
+    tool_choice,
+    transcribed,
+    value_for,
+    value_problems,
+)
+from agenthost.adapters.openai_agents import handoffs
 from agenthost.adapters.openai_agents.items import arguments_of, fields_of, input_items, name_of, plain
 from agenthost.adapters.openai_agents.stream import Stream
-from agenthost.adapters.options import check_options, client_functions, value_for, value_problems
-from agenthost.adapters.transcript import Transcript, transcribed
-from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Inspection
-from agenthost.agents.outputs import HOST_LABEL, ApprovalRequest, FunctionCall, Output
-from agenthost.agents.turn import Turn
-from agenthost.protocol.items import text_of
-from agenthost.protocol.request import forced_tools
 
 CODEC = "openai-agents/1"
 
@@ -42,7 +49,7 @@ def adapt(thing: Any, may_store: bool, /, **options: Any) -> "SdkAgent":
 
 
 @dataclass(frozen=True)
-class SdkAgent:
+class SdkAgent(Adapter):
     agent: Agent[Any]
     may_store: bool
     context: Any = None
@@ -50,7 +57,7 @@ class SdkAgent:
     max_turns: int = DEFAULT_MAX_TURNS
 
     async def inspect(self) -> Inspection:
-        members, problems = team.members(self.agent), value_problems("context", self.context)
+        members, problems = handoffs.members(self.agent), value_problems("context", self.context)
         [(name, count)] = Counter(agent.name for agent in members).most_common(1)
         if count > 1:
             problems[WORKFLOW_CHECKPOINTING] = (
@@ -65,7 +72,7 @@ class SdkAgent:
                 f"{storing[0]} has the model service store the conversation, out of reach of erasure. "
                 "Take `store` out of its model_settings, or register with allow_stored_output=True."
             )
-        tools = frozenset(name for agent in members for name in team.tool_names(agent))
+        tools = frozenset(name for agent in members for name in handoffs.tool_names(agent))
         return Inspection(problems=problems, shape=frozenset(_shape(members)), tools=tools)
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
@@ -77,18 +84,18 @@ class SdkAgent:
         # A paused run cannot be restored without the functions that it was waiting for.
         offered = [*(paused["functions"] if paused else ()), *client_functions(turn)]
         functions = list({function["name"]: function for function in offered}.values())
-        for notes in turn._missed_notes or ():
+        for notes in turn.missed_notes or ():
             transcript.notes["agent"] = notes.get("agent")
         name = paused["start"] if paused else transcript.notes.get("agent")
-        start = team.start_for(turn, self.agent, name, functions)
-        if start.mcp_servers and turn._caller.restricted and forced_tools(turn.options):
-            turn._refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
+        start = handoffs.start_for(turn, self.agent, name, functions)
+        if start.mcp_servers and turn.caller.restricted and tool_choice(turn)[0] == "required":
+            turn.refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
 
-        given: Any = transcript.past + transcript.news
+        given: Any = transcript.past + transcript.new
         if paused:
             given = await self._restore(start, transcript, context)
             _decide(given, turn, transcript, stream)
-            _add_news(given, transcript)
+            _add_new_messages(given, transcript)
         result = Runner.run_streamed(
             start, given, context, self.max_turns, hooks=stream, run_config=self._config(turn, stream)
         )
@@ -96,7 +103,7 @@ class SdkAgent:
             async for output in outputs:
                 yield output
 
-        transcript.notes["agent"] = turn._notes["agent"] = result.last_agent.name
+        transcript.notes["agent"] = turn.notes["agent"] = result.last_agent.name
         if stream.filtered:
             transcript.note_filter(plain(result.to_input_list(mode="normalized")))
         if result.interruptions:
@@ -117,7 +124,7 @@ class SdkAgent:
         return replace(
             own,
             model_settings=settings if self.may_store else replace(settings, store=False),
-            tracing_disabled=own.tracing_disabled or not turn._may_trace,
+            tracing_disabled=own.tracing_disabled or not turn.may_trace,
             call_model_input_filter=stream.watch_model_input,
         )
 
@@ -137,7 +144,7 @@ def _stores(settings: ModelSettings) -> bool:
 def _shape(members: list[Agent[Any]]) -> Iterator[str]:
     for agent in members:
         yield f"agent {agent.name}"
-        yield from (f"handoff {agent.name} > {target.name}" for target in team.targets(agent))
+        yield from (f"handoff {agent.name} > {target.name}" for target in handoffs.targets(agent))
         pausing = (tool for tool in agent.tools if getattr(tool, "needs_approval", False))
         yield from (f"tool {agent.name} > {tool.name}" for tool in pausing)
 
@@ -154,22 +161,22 @@ def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: St
             state.approve(item)
         elif call_id not in turn.waiting:
             stream.settled.add(call_id)
-            told = text_of({"type": "function_call_output", "output": transcript.result_for(call_id)})
-            state.reject(item, rejection_message=told)
+            result_text = text_of({"type": "function_call_output", "output": transcript.result_for(call_id)})
+            state.reject(item, rejection_message=result_text)
 
 
-def _add_news(state: RunState[Any], transcript: Transcript) -> None:
+def _add_new_messages(state: RunState[Any], transcript: Transcript) -> None:
     try:
-        if transcript.news:
-            state.add_input(cast(Any, transcript.news))
+        if transcript.new:
+            state.add_input(cast(Any, transcript.new))
     except UserError:  # The approved tool may end the run before the model is asked again.
-        transcript.postpone_news()
+        transcript.postpone_new()
 
 
 def _ask(item: ToolApprovalItem) -> ApprovalRequest | FunctionCall:
     call = fields_of(item.raw_item)
     name, arguments = item.name or name_of(call), arguments_of(call)
-    if any(isinstance(tool, team.ClientFunction) and tool.name == name for tool in item.agent.tools):
+    if any(isinstance(tool, handoffs.ClientFunction) and tool.name == name for tool in item.agent.tools):
         return FunctionCall(name, arguments, call_id=item.call_id)
     return ApprovalRequest(
         name, arguments, server_label=call.get("server_label", HOST_LABEL), ref=item.call_id

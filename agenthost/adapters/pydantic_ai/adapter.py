@@ -18,14 +18,19 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
 
-from agenthost.adapters.options import Meter, check_options, value_for, value_problems
+from agenthost import Adapter, Incomplete, Inspection, Output, Turn, Usage
+from agenthost.adapters import (
+    STORED_OUTPUT,
+    Transcript,
+    UsageMeter,
+    check_options,
+    transcribed,
+    value_for,
+    value_problems,
+)
 from agenthost.adapters.pydantic_ai import messages
-from agenthost.adapters.pydantic_ai.request import Hosting, model_settings, reply_for, unwrapped
+from agenthost.adapters.pydantic_ai.request import HostCapability, model_settings, reply_for, unwrapped
 from agenthost.adapters.pydantic_ai.stream import Stream, usage_of
-from agenthost.adapters.transcript import Transcript, transcribed
-from agenthost.agents.adapter import STORED_OUTPUT, Inspection
-from agenthost.agents.outputs import Incomplete, Output, Usage
-from agenthost.agents.turn import Turn
 
 CODEC = "pydantic-ai/1"
 # The settings with which a model service keeps the conversation.
@@ -48,7 +53,7 @@ def adapt(thing: Any, may_store: bool, /, **options: Any) -> "PydanticAgent":
 
 
 @dataclass(frozen=True)
-class PydanticAgent:
+class PydanticAgent(Adapter):
     agent: AbstractAgent[Any, Any]
     may_store: bool
     deps: Any = None
@@ -78,19 +83,19 @@ class PydanticAgent:
 
     async def _run(self, turn: Turn, transcript: Transcript) -> AsyncGenerator[Output, None]:
         paused, deps = transcript.paused, await value_for(turn, self.deps)
-        past, news = messages.load(transcript.past), messages.load(transcript.news)
-        prompt = None if paused else _take_prompt(news)
-        history = past + (messages.load(paused["messages"]) if paused else news)
+        past, new = messages.load(transcript.past), messages.load(transcript.new)
+        prompt = None if paused else _take_prompt(new)
+        history = past + (messages.load(paused["messages"]) if paused else new)
         # Pydantic AI would add these only to an empty history, and then keep them as they were.
         system = await self.agent.system_prompt_parts(deps=deps, message_history=history, prompt=prompt)
-        if paused and news and isinstance(news[-1], ModelResponse):
+        if paused and new and isinstance(new[-1], ModelResponse):
             # It can add messages to a resumed run only if they end in a request.
-            transcript.postpone_news()
-            news = []
+            transcript.postpone_new()
+            new = []
         reply, total = reply_for(turn, self.agent), RunUsage()
         stream, meter = (
             Stream(turn.approvals, streams_text=reply.streams, guarded=reply.guarded),
-            Meter(Usage()),
+            UsageMeter(Usage()),
         )
 
         try:
@@ -105,7 +110,7 @@ class PydanticAgent:
                 model_settings=partial(model_settings, turn, may_store=self.may_store),
                 usage=total,
                 usage_limits=self.usage_limits,
-                capabilities=[Hosting(turn, reply.can_pause, news if paused else [])],
+                capabilities=[HostCapability(turn, reply.can_pause, new if paused else [])],
                 infer_name=False,
             ) as events:
                 async for event in events:
@@ -117,12 +122,12 @@ class PydanticAgent:
             raise
 
         assert events.result is not None
-        ending, kept = events.result.output, _without(system, events.result.all_messages())
-        for output in stream.ending(ending):
+        final_output, kept = events.result.output, _without(system, events.result.all_messages())
+        for output in stream.final_output(final_output):
             yield output
         added, rewritten = _without_past(kept, past)
-        if isinstance(ending, DeferredToolRequests):
-            waiting = {"calls": ending.calls, "approvals": ending.approvals}
+        if isinstance(final_output, DeferredToolRequests):
+            waiting = {"calls": final_output.calls, "approvals": final_output.approvals}
             ids = {kind: [call.tool_call_id for call in calls] for kind, calls in waiting.items()}
             transcript.keep_paused({"messages": messages.dump(added), **ids}, replaces_past=rewritten)
         elif cut_short := _CUT_SHORT.get(events.result.response.finish_reason or ""):
@@ -131,10 +136,10 @@ class PydanticAgent:
             transcript.keep(messages.dump(added), replaces_past=rewritten)
 
 
-def _take_prompt(news: list[ModelMessage]) -> Any:
+def _take_prompt(new: list[ModelMessage]) -> Any:
     """Remove and return the closing user message, so that the author's code finds it in `ctx.prompt`."""
-    if news and isinstance(last := news[-1].parts[0], UserPromptPart):
-        news.pop()
+    if new and isinstance(last := new[-1].parts[0], UserPromptPart):
+        new.pop()
         return last.content
     return None
 
@@ -144,13 +149,13 @@ def _results(turn: Turn, transcript: Transcript) -> DeferredToolResults:
     claimed = {decision.ref: decision for decision in turn.approvals if decision.approved}
     ran = {outcome.ref for outcome in turn.outcomes if outcome.approved}
     for call_id in transcript.paused["calls"] + transcript.paused["approvals"]:
-        told = messages.tool_result(transcript.result_for(call_id))
+        result = messages.tool_result(transcript.result_for(call_id))
         if call_id in claimed:
             results.approvals[call_id] = ToolApproved(override_args=claimed[call_id].arguments)
         elif call_id in transcript.paused["calls"] or call_id in ran:
-            results.calls[call_id] = told
+            results.calls[call_id] = result
         else:
-            results.approvals[call_id] = ToolDenied(str(told))
+            results.approvals[call_id] = ToolDenied(str(result))
     return results
 
 

@@ -1,16 +1,15 @@
 """The agents that handoffs connect, and copies of them that follow one request's options."""
 
 import copy
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, RunContextWrapper
 
-from agenthost.adapters.options import requested_schema, tool_choice
-from agenthost.agents.turn import Turn
-from agenthost.protocol.fields import present
+from agenthost import Turn
+from agenthost.adapters import present, requested_schema, tool_choice
+from agenthost.adapters.openai_agents import private
 
 _SAME_NAMES = (
     "temperature",
@@ -43,8 +42,7 @@ def members(first: Agent[Any]) -> list[Agent[Any]]:
 
 def targets(agent: Agent[Any]) -> Iterator[Agent[Any]]:
     for handoff in agent.handoffs:
-        # RunState follows the same private reference. A Handoff built by hand has none.
-        target = handoff._agent_ref and handoff._agent_ref() if isinstance(handoff, Handoff) else handoff
+        target = private.target_of(handoff) if isinstance(handoff, Handoff) else handoff
         if isinstance(target, Agent):
             yield target
 
@@ -63,20 +61,20 @@ def start_for(turn: Turn, first: Agent[Any], name: str | None, functions: list[d
 
     The changes go on copies rather than in the RunConfig, which agents that are used as tools inherit.
     """
-    team = members(first)
-    start = next((agent for agent in team if agent.name == name), first)
-    changes = {id(agent): _changes(turn, agent, functions, starts=agent is start) for agent in team}
+    agents = members(first)
+    start = next((agent for agent in agents if agent.name == name), first)
+    changes = {id(agent): _changes(turn, agent, functions, starts=agent is start) for agent in agents}
     if start is not first and first.input_guardrails:
         # The SDK guards only the agent that a run starts with, so a handoff would end the guarding.
         own = [guardrail for guardrail in start.input_guardrails if guardrail not in first.input_guardrails]
         changes[id(start)]["input_guardrails"] = first.input_guardrails + own
     if not any(changes.values()):
         return start
-    copies = {id(agent): copy.copy(agent) for agent in team}
-    for original, twin in copies.items():
+    copies = {id(agent): copy.copy(agent) for agent in agents}
+    for original, clone in copies.items():
         for field, value in changes[original].items():
-            setattr(twin, field, value)
-        twin.handoffs = [_redirected(handoff, copies) for handoff in twin.handoffs]
+            setattr(clone, field, value)
+        clone.handoffs = [_redirected(handoff, copies) for handoff in clone.handoffs]
     return copies[id(start)]
 
 
@@ -136,11 +134,11 @@ def _redirected(handoff: Any, copies: dict[int, Agent[Any]]) -> Any:
         target = await handoff.on_invoke_handoff(context, arguments)
         return copies.get(id(target), target)
 
-    twin = copy.copy(handoff)
-    twin.on_invoke_handoff = invoke
-    if handoff._agent_ref:
-        twin._agent_ref = weakref.ref(copies[id(handoff._agent_ref())])
-    return twin
+    clone = copy.copy(handoff)
+    clone.on_invoke_handoff = invoke
+    if original := private.target_of(handoff):
+        private.set_target(clone, copies[id(original)])
+    return clone
 
 
 @dataclass
