@@ -69,4 +69,4 @@ def test_every_setting_is_listed_with_its_default():
 
 def test_the_architecture_page_lists_every_folder():
     folders = {path.name for path in (ROOT / "agenthost").iterdir() if path.is_dir()} - {"__pycache__"}
-    assert set(re.findall(r"`agenthost/(\w+)`", read("docs/architecture.md"))) == folders
+    assert set(re.findall(r"`(\w+)/`", read("docs/architecture.md"))) - {"agenthost"} == folders

@@ -22,7 +22,7 @@ from tests.support.database import new_key, rows
 from tests.support.model_server import Call, Fail
 
 PEOPLE = [("one", "alice"), ("one", "bob"), ("two", "alice")]
-MARKER = re.compile(r"mk\d+x")
+MARKER = re.compile(r"marker\d+x")
 STEPS = 70
 
 
@@ -84,7 +84,10 @@ class World:
         assert set(MARKER.findall(held_on(person.owner) if person.owner else "")) == person.live, self.done
 
     def send(self, person, responses, **place):
-        verb, marker = self.random.choice(["say", "say", "pay", "pay", "fail"]), f"mk{next(self.numbers)}x"
+        verb, marker = (
+            self.random.choice(["say", "say", "pay", "pay", "fail"]),
+            f"marker{next(self.numbers)}x",
+        )
         response = person.caller.say(f"{verb} {marker}", **place)
         assert response["status"] == ("failed" if verb == "fail" else "completed"), self.done
         person.live.add(marker)
