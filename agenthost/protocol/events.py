@@ -30,6 +30,7 @@ class EventWriter:
         # Not a list of pieces, each of which would cost ten times its length.
         self._text = bytearray()
         self._half_pair = ""
+        self._delta_event: Event = {}
 
     def announce(self, step: str, response: Response) -> None:
         self._event(f"response.{step}", response=response)
@@ -38,15 +39,15 @@ class EventWriter:
         """Add text to the open item of `kind`, `message` or `reasoning`, opening one if need be."""
         if not text:
             return
-        if (item := self._open) is None or item["type"] != kind:
+        if self._open is None or self._open["type"] != kind:
             self.close_item()
-            item = self._open_item(kind)
+            self._open_item(kind)
         if self._half_pair or not text.isascii():
             text, self._half_pair = self._half_pair + text, ""
             if "\ud800" <= text[-1] <= "\udbff":  # Its other half may start the next piece.
                 text, self._half_pair = text[:-1], text[-1]
             text = well_formed(text)
-        self._delta(item, text)
+        self._delta(text)
 
     def add_item(self, item: Item) -> None:
         """Add an item that arrives whole."""
@@ -69,7 +70,7 @@ class EventWriter:
         if self._open is None:
             return
         if self._half_pair:
-            self._delta(self._open, well_formed(self._half_pair))
+            self._delta(well_formed(self._half_pair))
         item, place, text = self._open, self._place(self._open), self._text.decode()
         self._open, self._text, self._half_pair = None, bytearray(), ""
         part = _part(item["type"], text)
@@ -109,30 +110,37 @@ class EventWriter:
                 self._text += event["delta"].encode()
         self.close_item("incomplete")
 
-    def _open_item(self, kind: str) -> Item:
+    def _open_item(self, kind: str) -> None:
         item: Item
+        delta: Event
         if kind == "message":
             item = {"type": kind, "id": new_id("msg"), "role": "assistant"}
             item |= {"status": "in_progress", "content": []}
-            added = "response.content_part.added"
+            added, delta = (
+                "response.content_part.added",
+                {"type": "response.output_text.delta", "logprobs": []},
+            )
         else:
             item = {"type": kind, "id": new_id("rs"), "summary": []}
-            added = "response.reasoning_summary_part.added"
+            added, delta = (
+                "response.reasoning_summary_part.added",
+                {"type": "response.reasoning_summary_text.delta"},
+            )
         self._open = item
         self._event("response.output_item.added", output_index=len(self.output), item=item)
         self._event(added, **self._place(item), part=_part(kind, ""))
-        return item
+        # Deltas are nearly all of a stream, so what they share is made once.
+        self._delta_event = {**delta, **self._place(item)}
 
     def _place(self, item: Item) -> dict[str, Any]:
         within = "content_index" if item["type"] == "message" else "summary_index"
         return {"item_id": item["id"], "output_index": len(self.output), within: 0}
 
-    def _delta(self, item: Item, text: str) -> None:
+    def _delta(self, text: str) -> None:
         self._text += text.encode()
-        if item["type"] == "message":
-            self._event("response.output_text.delta", **self._place(item), delta=text, logprobs=[])
-        else:
-            self._event("response.reasoning_summary_text.delta", **self._place(item), delta=text)
+        if self._send:
+            self._send({**self._delta_event, "sequence_number": self.sequence, "delta": text})
+        self.sequence += 1
 
     def _finish(self, item: Item) -> None:
         self._event("response.output_item.done", output_index=len(self.output), item=item)

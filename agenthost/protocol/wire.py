@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -13,17 +14,13 @@ from agenthost.protocol.errors import ApiError, invalid
 MAX_DEPTH = 64
 _MAYBE_NO_STRING_KEY = re.compile(r'"(-?[0-9][0-9.e+-]*|true|false|null)":')
 _COUNTED_AT_ONCE = 2**16
-_encoder = msgspec.json.Encoder()
+# JSON for a value whose strings are well formed.
+encode: Callable[[Any], bytes] = msgspec.json.Encoder().encode
 
 
 def well_formed(text: str) -> str:
     """`text` with U+FFFD for each half of a surrogate pair, which no model client could send on."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def encode(value: Any) -> bytes:
-    """JSON for a value whose strings are well formed."""
-    return _encoder.encode(value)
 
 
 def json_text(value: Any) -> str:

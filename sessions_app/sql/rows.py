@@ -1,7 +1,7 @@
 """Between model instances and written SQL. Every value passes through its field, in both directions."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
@@ -17,7 +17,7 @@ def prepared(model: type[models.Model], /, **values: Any) -> dict[str, Any]:
     """Each value as its column takes it, by the column's name. An unknown name raises FieldDoesNotExist."""
     database = connections[DEFAULT_DB_ALIAS]
     return {
-        (field := _field(model, name)).column: field.get_db_prep_save(value, database)
+        (field := _field(model, name)).column: _prepared(field, value, database)
         for name, value in values.items()
     }
 
@@ -25,7 +25,7 @@ def prepared(model: type[models.Model], /, **values: Any) -> dict[str, Any]:
 def insert(row: UserData) -> None:
     """`row.save()` for a new row, without signals."""
     database, fields = connections[DEFAULT_DB_ALIAS], _fields(type(row))[1:]
-    values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
+    values = [_prepared(field, getattr(row, field.attname), database) for field in fields]
     [(row.pk,)] = fetch(_insert_into(type(row)), *values)
     row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
 
@@ -64,6 +64,18 @@ def instance(model: type[Row], stored: Iterable[Any]) -> Row:
 @cache
 def columns(model: type[models.Model], alias: str) -> str:
     return ", ".join(f'{alias}."{field.column}"' for field in _fields(model))
+
+
+def _prepared(field: Any, value: Any, database: Any) -> Any:
+    # Most of a turn's values are None, a flag or empty, so the results for those are kept.
+    if value is None or (type(value) in (bool, int, str, bytes) and not value) or value is True:
+        return _prepared_constant(field, value)
+    return field.get_db_prep_save(value, database)
+
+
+@lru_cache(maxsize=None, typed=True)
+def _prepared_constant(field: Any, value: Any) -> Any:
+    return field.get_db_prep_save(value, connections[DEFAULT_DB_ALIAS])
 
 
 @cache

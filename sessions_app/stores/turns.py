@@ -112,6 +112,8 @@ def referenced_items(owner: Owner, public_ids: Sequence[str]) -> QuerySet[Item]:
 
 def add_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes]]) -> None:
     """Each item is a public id and JSON."""
+    if not items:
+        return
     rows = [
         (public_id, encode_item(owner, item_place(turn.id, source, public_id), body), len(body))
         for public_id, body in items
