@@ -15,7 +15,7 @@ class Command(DatabaseCommand):
 
     def handle(self, **options: Any) -> None:
         # Imported late, since it registers agents.
-        from agenthost.admin import samples
+        from agenthost.management import samples
 
         if conf().hosted:
             raise CommandError("demo makes up people and traffic, so it runs only with AGENTHOST_MODE=local.")

@@ -63,7 +63,7 @@ def run(*, actor: str) -> Iterator[int]:
                 for number in range(chance.randint(2, 4) + (DAYS - days_ago) // 8):
                     name = chance.choice([tenants[0], *tenants]).name
                     who = Identity(tenant=name, user_id=chance.choice(TENANTS[name]))
-                    _visit(User(host, who), chance, f"chat-{DAYS - days_ago}-{number}")
+                    _chat(User(host, who), chance, f"chat-{DAYS - days_ago}-{number}")
                 if not days_ago:
                     _branching_refund(
                         User(host, Identity(tenant=tenants[0].name, user_id="alice", call_id="call-7"))
@@ -76,7 +76,7 @@ def run(*, actor: str) -> Iterator[int]:
     holds.place(held.as_owner(), actor=actor, reason="Sample hold: a disputed refund.")
 
 
-def _visit(user: User, chance: random.Random, conversation: str) -> None:
+def _chat(user: User, chance: random.Random, conversation: str) -> None:
     goods, roll = chance.choice(_GOODS), chance.random()
     if roll < 0.55:
         reply = user.send(f"Where is my {goods}?", agent="support", conversation=conversation)
