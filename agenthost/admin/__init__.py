@@ -1,1 +1,1 @@
-"""The operators' admin. Its views parse, load through `access`, call one action and render."""
+"""The operators' admin: one `ModelAdmin` in each file, on a site of its own."""

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from django.contrib.admin import AdminSite
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest
 from django.shortcuts import get_object_or_404
 
 from agenthost.models import Grant
-from sessions_app.models import EndUser, Session, Tenant
-from sessions_app.scopes import across_users
+from sessions_app.models import Tenant
 
 Row = TypeVar("Row", bound=Model)
 Role = Grant.Role
@@ -59,9 +59,10 @@ class Operator:
         return rows.filter(Q(*own, _connector=Q.OR)) if own else rows.none()
 
 
-class Visit(HttpRequest):
+class AdminRequest(HttpRequest):
     """A request that the site has let in."""
 
+    admin_site: AdminSite
     operator: Operator
 
 
@@ -79,40 +80,18 @@ def operator_of(account: Any) -> Operator | None:
     return Operator(actor_of(account), ranks) if ranks else None
 
 
-def load_tenant(request: Visit, tenant_id: int, role: str = Role.VIEWER) -> Tenant:
-    tenant = get_object_or_404(request.operator.within(Tenant.objects.all(), "id"), id=tenant_id)
-    request.operator.require(role, tenant.id)
-    return tenant
+def chosen_tenant(request: AdminRequest) -> Tenant | None:
+    """The tenant that `?tenant=` narrows a page to."""
+    own = request.operator.within(Tenant.objects.all(), "id")
+    return get_object_or_404(own, id=query_number(request, "tenant")) if "tenant" in request.GET else None
 
 
-def load_user(request: Visit, user_id: int, role: str = Role.VIEWER) -> EndUser:
-    with across_users():
-        rows = request.operator.within(EndUser.objects.select_related("tenant"))
-        user = get_object_or_404(rows, id=user_id)
-    request.operator.require(role, user.tenant_id)
-    return user
+def query_number(request: HttpRequest, name: str, default: int = 0) -> int:
+    return whole_number(request.GET.get(name, str(default)))
 
 
-def load_session(request: Visit, session_id: int, role: str = Role.VIEWER) -> Session:
-    with across_users():
-        rows = request.operator.within(Session.objects.select_related("end_user__tenant"))
-        session = get_object_or_404(rows, id=session_id)
-    request.operator.require(role, session.tenant_id)
-    return session
-
-
-def chosen_tenant(request: Visit) -> Tenant | None:
-    """The tenant that `?tenant=` narrows a list to."""
-    return load_tenant(request, number(request, "tenant")) if "tenant" in request.GET else None
-
-
-def chosen_user(request: Visit) -> EndUser | None:
-    return load_user(request, number(request, "user")) if "user" in request.GET else None
-
-
-def number(request: HttpRequest, name: str, default: int = 0) -> int:
-    """A whole number in the query string, small enough for any database."""
-    text = request.GET.get(name, str(default))
+def whole_number(text: str) -> int:
+    """A number in an address. Anything else, or one too large for a database, is not found."""
     if not (text.isascii() and text.isdigit() and len(text) <= 16):
         raise Http404
     return int(text)

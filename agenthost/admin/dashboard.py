@@ -13,12 +13,13 @@ from django.db.models.functions import TruncDate
 from django.http import HttpResponse
 from django.template.defaultfilters import filesizeformat
 
-from agenthost.admin import activity, pages, pruning
-from agenthost.admin.access import Visit, chosen_tenant, number
+from agenthost.admin import approvals, pages, pruning
+from agenthost.admin.access import AdminRequest, chosen_tenant, query_number
+from agenthost.admin.paging import CappedPaginator
 from agenthost.health import readiness
 from checkpoints_app.models import PruneRun
 from sessions_app import clock
-from sessions_app.models import DailyUsage, Tenant
+from sessions_app.models import Approval, DailyUsage, Tenant
 from sessions_app.scopes import across_users
 
 PERIODS = (7, 30, 90)
@@ -67,8 +68,8 @@ class Chart:
         return json.dumps({"labels": [f"{day.day} {day:%b}" for day in self.days], "datasets": datasets})
 
 
-def show(request: Visit) -> HttpResponse:
-    tenant, period = chosen_tenant(request), number(request, "days", 30)
+def show(request: AdminRequest) -> HttpResponse:
+    tenant, period = chosen_tenant(request), query_number(request, "days", 30)
     days = last_days(period if period in PERIODS else 30)
     tenants = request.operator.within(Tenant.objects.all(), "id")
     usage = usage_since(days[0], tenants.filter(id=tenant.id) if tenant else tenants)
@@ -98,12 +99,13 @@ def show(request: Visit) -> HttpResponse:
         title = f"Pruning freed {filesizeformat(freed.total())}"
         charts.append(Chart(title, days, [("Bytes", GREEN, freed)]))
     with across_users():
-        waiting = pages.capped_count(activity.waiting(request, tenant))
+        rows = request.operator.within(Approval.objects.filter(approvals.WAITING)).order_by("created_at")
+        waiting = CappedPaginator(rows.filter(tenant=tenant) if tenant else rows).total
     return pages.render(
         request,
         "dashboard",
         "Dashboard",
-        pages.trail_to(tenant),
+        tenant,
         tenant=tenant,
         periods=PERIODS,
         period=len(days),

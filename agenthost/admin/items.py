@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import Case, QuerySet, When
+from django.db.models import Case, F, Q, QuerySet, When
 
 from agenthost.admin import altered
 from agenthost.protocol.ids import QUESTION_PREFIX
 from agenthost.protocol.items import asked_id
 from agenthost.runtime import stored
 from sessions_app import codec
-from sessions_app.models import Approval, Item
+from sessions_app.models import Approval, EndUser, Item
 from sessions_app.scopes import Owner
 
 # A larger item, which is most likely a file, is never read from the database.
@@ -49,6 +49,16 @@ class Entry:
 
 def readable(rows: QuerySet[Item]) -> QuerySet[Item]:
     return rows.defer("body").annotate(shown=Case(When(size__lte=MAX_BYTES, then="body")))
+
+
+def agent_actions(user: EndUser) -> QuerySet[Item]:
+    """Tool calls, approval requests and questions, newest first."""
+    # The host makes the id of every item that an agent writes, and its prefix gives the item's type.
+    is_action = Q(public_id__startswith="mcp") | Q(public_id__startswith="fc_")
+    rows = Item.objects.filter(is_action, end_user=user, source=Item.Source.AGENT).order_by("-id")
+    return readable(rows).annotate(
+        at=F("turn__created_at"), session_id=F("turn__session_id"), agent=F("turn__session__agent")
+    )
 
 
 def entries(owner: Owner, rows: list[Item], *, revealed: bool) -> list[Entry]:

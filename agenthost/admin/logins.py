@@ -4,17 +4,15 @@ import ipaddress
 from functools import partial
 from typing import Any
 
-from django.contrib import messages
 from django.contrib.auth import get_user_model, update_session_auth_hash, views
 from django.contrib.auth.forms import AuthenticationForm
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import redirect
 from django.utils.crypto import salted_hmac
 
-from agenthost.admin import pages
-from agenthost.admin.access import Visit, actor_of
+from agenthost.admin import links, pages
+from agenthost.admin.access import AdminRequest, actor_of
 from agenthost.admin.forms import LoginForm, PasswordForm
 from agenthost.runtime import refusals
 from sessions_app import audit
@@ -25,7 +23,7 @@ AUDITED = "agenthost.login_audited"
 class Login(views.LoginView):
     form_class = LoginForm
     template_name = "agenthost/admin/login.html"
-    next_page = f"{pages.NAMESPACE}:index"
+    next_page = f"{links.NAMESPACE}:index"
 
     def form_valid(self, form: AuthenticationForm) -> HttpResponse:
         response = super().form_valid(form)
@@ -33,7 +31,7 @@ class Login(views.LoginView):
         return response
 
     def form_invalid(self, form: AuthenticationForm) -> HttpResponse:
-        # Like a refused API caller, at a rate that no flood can raise. The name may be a mistyped password.
+        # Audited at a capped rate, like a refused API call, and without the name, which may be a password.
         with transaction.atomic():
             refusals.append("admin_login", "", None)
         return super().form_invalid(form)
@@ -58,24 +56,16 @@ def lockout_name(request: HttpRequest, credentials: dict[str, Any] | None) -> st
     return typed if get_user_model().objects.filter(username=typed).exists() else f"unknown:{digest}"
 
 
-def change_password(request: Visit) -> HttpResponseBase:
-    def act(new_password1: str, **_: str) -> HttpResponse:
+def change_password(request: AdminRequest) -> HttpResponseBase:
+    def act(new_password1: str, **_: str) -> str:
         account: Any = request.user
         account.set_password(new_password1)
         account.save()
         update_session_auth_hash(request, account)
-        messages.success(request, "Your password is changed.")
-        return redirect(pages.url("index"))
+        return "Your password is changed."
 
-    return pages.ask(
-        request,
-        partial(PasswordForm, request.user),
-        act,
-        title="Change your password",
-        trail=(),
-        explanation="Your other browsers will be logged out.",
-        button="Change password",
-    )
+    form, text = partial(PasswordForm, request.user), "Your other browsers will be logged out."
+    return pages.confirm(request, form, act, None, "Change your password", text, button="Change password")
 
 
 def client_address(request: HttpRequest) -> str:

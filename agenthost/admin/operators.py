@@ -2,102 +2,102 @@
 
 from typing import Any
 
-from django.contrib import messages
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect
+from django.utils.html import format_html
 
-from agenthost.admin import pages
-from agenthost.admin.access import Role, Visit
+from agenthost.admin import links, pages
+from agenthost.admin.access import AdminRequest, Role
+from agenthost.admin.base import ScopedAdmin
+from agenthost.admin.columns import badge, column, link, moment
+from agenthost.admin.filters import TenantFilter, choice_filter
 from agenthost.admin.forms import GrantForm
-from agenthost.admin.theme import ThemedForm
+from agenthost.admin.theme import PRIMARY, ThemedForm, action
 from agenthost.governance import roles
 from agenthost.governance.errors import Refused
 from agenthost.models import Grant
 from agenthost.server.startup import is_standalone
 from sessions_app.models import Tenant
 
-
-def browse(request: Visit) -> HttpResponse:
-    request.operator.require(Role.ADMINISTRATOR)
-    accounts = get_user_model()
-    grants = Grant.objects.select_related("account", "tenant")
-    page = pages.page_of(request, grants.order_by(f"account__{accounts.USERNAME_FIELD}", "id"))
-    # A user model without PermissionsMixin has no such column.
-    has_superusers = any(field.name == "is_superuser" for field in accounts._meta.fields)
-    superusers = accounts._default_manager.filter(is_superuser=True) if has_superusers else []
-    return pages.render(request, "operators", "Operators", page=page, superusers=superusers)
+Account: Any = get_user_model()
+_NAME = f"account__{Account.USERNAME_FIELD}"
+_ROLES = {role.value: (str(role.label), Q(role=role)) for role in Role}
 
 
-def grant(request: Visit) -> HttpResponseBase:
-    request.operator.require(Role.ADMINISTRATOR)
-    actor = request.operator.actor
+def _account(grant: Grant) -> str:
+    state = "" if grant.account.is_active else badge("inactive")
+    return format_html("<strong><bdi>{}</bdi></strong> {}", grant.account.get_username(), state)
 
-    def act(account: str, role: str, tenants: list[Tenant | None]) -> HttpResponse:
-        name = get_user_model().normalize_username(account)
-        password = roles.create_account(_valid_name(name), actor=actor) if is_standalone() else None
-        staff = _staff(name)
-        for tenant in tenants:
-            roles.grant(staff, role, tenant, actor=actor)
-        if password:
+
+class GrantAdmin(ScopedAdmin):
+    url_prefix, icon, role = "operators", "badge", Role.ADMINISTRATOR
+    intro = "A viewer sees metadata, an auditor may reveal content, and an administrator may act."
+    empty = ("No roles are granted", "A superuser needs none.")
+    list_before_template = "agenthost/admin/parts/superusers.html"
+    list_display = ["name", "role_name", "tenant_name", "last_login", "state"]
+    list_select_related = ["account", "tenant"]
+    list_filter = [TenantFilter, choice_filter("role", "Role", _ROLES)]
+    search_fields, search_help_text = [f"{_NAME}__icontains"], "Account name"
+    ordering, sortable_by = [_NAME], ["name", "role_name", "tenant_name"]
+    actions_list, actions_detail = ["grant"], ["revoke"]
+
+    name = column("Account", _account, _NAME)
+    role_name = column("Role", Grant.get_role_display, "role")
+    tenant_name = column("Tenant", lambda row: row.tenant or "All tenants", "tenant__name")
+    last_login = column("Last login", lambda row: moment(row.account.last_login))
+    state = column("", lambda row: link("Revoke", links.url(row, "revoke")))
+
+    def superusers(self) -> Any:
+        # A user model without PermissionsMixin has no such column.
+        has_superusers = any(field.name == "is_superuser" for field in Account._meta.fields)
+        return Account._default_manager.filter(is_superuser=True) if has_superusers else []
+
+    @action(description="Grant a role", permissions=["administer"], variant=PRIMARY)
+    def grant(self, request: AdminRequest) -> HttpResponseBase:
+        def act(account: str, role: str, tenants: list[Tenant | None]) -> HttpResponse | str:
+            name, actor = Account.normalize_username(account), request.operator.actor
+            password = roles.create_account(_valid_name(name), actor=actor) if is_standalone() else None
+            staff = _staff(name)
+            for tenant in tenants:
+                roles.grant(staff, role, tenant, actor=actor)
+            if not password:
+                return f"{name} now has the {role} role."
             text = f"It is the password of the new account {name}, who can change it after logging in."
-            return pages.render(request, "secret", "New operator", _trail(), secret=password, text=text)
-        messages.success(request, f"{name} now has the {role} role.")
-        return redirect(pages.url("operators"))
+            return pages.render(request, "secret", "New operator", Grant, secret=password, text=text)
 
-    accounts = (
-        "A new name makes a new account." if is_standalone() else "Name a staff account of this project."
-    )
-    return pages.ask(
-        request,
-        GrantForm,
-        act,
-        title="Grant a role",
-        trail=_trail(),
-        explanation="A viewer sees metadata. An auditor may also reveal content. An administrator may also "
-        f"export, erase, hold, and change keys and policy. {accounts}",
-        button="Grant role",
-    )
+        text = (
+            "A viewer sees metadata. An auditor may also reveal content. An administrator may also "
+            "export, erase, hold, and change keys and policy. "
+        ) + (
+            "A new name makes a new account." if is_standalone() else "Name a staff account of this project."
+        )
+        return pages.confirm(request, GrantForm, act, Grant, "Grant a role", text, button="Grant role")
 
+    @action(permissions=["administer"])
+    def revoke(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        row = self.load(request, object_id)
 
-def revoke(request: Visit, grant_id: int) -> HttpResponseBase:
-    request.operator.require(Role.ADMINISTRATOR)
-    row = get_object_or_404(Grant.objects.select_related("account", "tenant"), id=grant_id)
+        def act() -> str:
+            roles.revoke(row, actor=request.operator.actor)
+            return "The role is revoked."
 
-    def act() -> HttpResponse:
-        roles.revoke(row, actor=request.operator.actor)
-        messages.success(request, "The role is revoked.")
-        return redirect(pages.url("operators"))
-
-    return pages.ask(
-        request,
-        ThemedForm,
-        act,
-        title="Revoke a role",
-        trail=_trail(),
-        explanation=f"{row.account.get_username()} stops being {row.role} for {row.tenant or 'all tenants'} "
-        "at once. An account with no role cannot log in here.",
-        button="Revoke role",
-        danger=True,
-    )
-
-
-def _trail() -> pages.Trail:
-    return [("Operators", pages.url("operators"))]
+        name = row.account.get_username()
+        text = f"{name} stops being {row} at once. An account with no role cannot log in here."
+        return pages.confirm(request, ThemedForm, act, Grant, "Revoke role", text, danger=True)
 
 
 def _valid_name(name: str) -> str:
     try:
-        return str(get_user_model()._meta.get_field("username").clean(name, None))
+        return str(Account._meta.get_field("username").clean(name, None))
     except ValidationError as error:
         raise Refused(400, "invalid_account", error.messages[0]) from None
 
 
 def _staff(name: str) -> Any:
-    accounts = get_user_model()
-    account = accounts._default_manager.filter(**{accounts.USERNAME_FIELD: name}).first()
+    account = Account._default_manager.filter(**{Account.USERNAME_FIELD: name}).first()
     if account is None or not account.is_staff:
         raise Refused(400, "invalid_account", f"There is no staff account called {name}.")
     return account

@@ -1,95 +1,64 @@
-"""What the pages share: rendering, lists that never count, and the page that asks before an action."""
+"""Rendering a page, and the form that an operator fills in before an action."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from django import forms, shortcuts
-from django.db.models import QuerySet
+from django.contrib import messages
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
-from django.urls import reverse
 
-from agenthost.admin.access import Row, Visit, number
+from agenthost.admin import links
+from agenthost.admin.access import AdminRequest
+from agenthost.admin.forms import EraseForm
 from agenthost.governance.errors import Refused
-from sessions_app.models import EndUser, Session, Tenant
-
-NAMESPACE = "agenthost"
-PAGE_SIZE = 50
-COUNT_CAP = 1000
-
-Trail = Sequence[tuple[str, str]]
-
-
-def url(name: str, *args: object, **query: object) -> str:
-    return reverse(f"{NAMESPACE}:{name}", args=args, query=query)
-
-
-def turn_url(session_id: int, turn_id: int) -> str:
-    """The page of a transcript that has this turn, scrolled to it."""
-    return f"{url('session', session_id, turn=turn_id)}#turn-{turn_id}"
+from agenthost.models import Erasure
 
 
 def render(
-    request: Visit, template: str, title: str, trail: Trail = (), *, status: int = 200, **context: Any
+    request: AdminRequest, template: str, title: str, parent: Any = None, *, status: int = 200, **context: Any
 ) -> HttpResponse:
-    """Renders at once, so that a view inside `across_users()` evaluates its querysets there."""
-    from agenthost.admin.site import site  # It imports every view.
-
-    context = {**site.each_context(request), "title": title, "trail": trail, **context}
+    """Renders at once, so inside the view's `across_users()`. The breadcrumbs end at `parent`."""
+    context |= request.admin_site.each_context(request)
+    context |= {"title": title, "breadcrumbs": links.breadcrumbs(parent)}
     return shortcuts.render(request, f"agenthost/admin/{template}.html", context, status=status)
 
 
-def trail_to(row: Tenant | EndUser | Session | None) -> Trail:
-    """The breadcrumbs from a tenant down to this row."""
-    match row:
-        case Tenant():
-            return [(row.name, url("tenant", row.id))]
-        case EndUser():
-            return [*trail_to(row.tenant), (str(row), url("user", row.id))]
-        case Session():
-            return [*trail_to(row.end_user), (row.key, url("session", row.id))]
-    return []
-
-
-@dataclass(frozen=True)
-class Page(Generic[Row]):
-    rows: list[Row]
-    previous: int | None
-    next: int | None
-
-
-def page_of(request: Visit, rows: QuerySet[Row], size: int = PAGE_SIZE) -> Page[Row]:
-    """The page that `?page=` names. One row more tells whether another follows, so nothing is counted."""
-    current = max(number(request, "page", 1), 1)
-    found = list(rows[(current - 1) * size : current * size + 1])
-    return Page(found[:size], current - 1 or None, current + 1 if len(found) > size else None)
-
-
-def capped_count(rows: QuerySet[Any]) -> str:
-    count = rows.order_by().values("pk")[: COUNT_CAP + 1].count()
-    return f"{COUNT_CAP:,}+" if count > COUNT_CAP else f"{count:,}"
-
-
-def ask(
-    request: Visit,
+def confirm(
+    request: AdminRequest,
     form_class: Callable[..., forms.Form],
-    act: Callable[..., HttpResponseBase],
-    *,
+    act: Callable[..., HttpResponseBase | str],
+    parent: Any,
     title: str,
-    trail: Trail,
-    explanation: str,
-    button: str,
+    text: str,
+    *,
+    button: str = "",
     danger: bool = False,
 ) -> HttpResponseBase:
-    """Show a form, and call `act` with its values. If the action is refused, the form says why."""
+    """Show a form, and call `act` with its values. That returns a response, or a message of success."""
     form, status = form_class(data=request.POST if request.method == "POST" else None), 200
+    back = links.url(parent) if parent else shortcuts.resolve_url(f"{links.NAMESPACE}:index")
     if form.is_valid():
         try:
-            return act(**form.cleaned_data)
+            if not isinstance(result := act(**form.cleaned_data), str):
+                return result
+            messages.success(request, result)
+            return shortcuts.redirect(back)
         except Refused as refusal:
             form.add_error(None, str(refusal))
             status = refusal.status
-    about = {"explanation": explanation, "button": button, "danger": danger}
-    back = trail[-1][1] if trail else url("index")
-    return render(request, "ask", title, trail, status=status, form=form, back=back, **about)
+    context = {"form": form, "text": text, "button": button or title, "danger": danger, "back": back}
+    return render(request, "confirm", title, parent, status=status, **context)
+
+
+def confirm_erasure(
+    request: AdminRequest, erase: Callable[..., Erasure], row: Any, title: str, text: str, word: str = "erase"
+) -> HttpResponseBase:
+    """Ask for a reason and for `word`, erase, and show the receipt."""
+
+    def act(reason: str) -> HttpResponse:
+        return shortcuts.redirect(links.url(erase(actor=request.operator.actor, reason=reason)))
+
+    form = partial(EraseForm, word)
+    return confirm(request, form, act, row, title, text, button="Erase for good", danger=True)

@@ -6,8 +6,8 @@ from django import shortcuts
 from django.db.models import Q
 from django.http import HttpResponse
 
-from agenthost.admin import pages
-from agenthost.admin.access import Operator, Visit
+from agenthost.admin import links, pages
+from agenthost.admin.access import AdminRequest, Operator
 from sessions_app.models import EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 
@@ -23,7 +23,7 @@ class Hit:
 
 
 @across_users()
-def find(request: Visit) -> HttpResponse:
+def find(request: AdminRequest) -> HttpResponse:
     term = request.GET.get("s", "").strip()
     hits = _hits(request.operator, term) if term and "\0" not in term else []
     if "HX-Request" in request.headers:
@@ -37,13 +37,13 @@ def find(request: Visit) -> HttpResponse:
 
 def _hits(operator: Operator, term: str) -> list[Hit]:
     hits = [
-        Hit("Tenant", tenant.name, "", pages.url("tenant", tenant.id))
+        Hit("Tenant", tenant.name, "", links.url(tenant))
         for tenant in operator.within(Tenant.objects.filter(name=term), "id")
     ]
     # The ids that follow the term in the index. LIKE could not use it under row-level security.
     users = operator.within(EndUser.objects.filter(user_id__gte=term)).select_related("tenant")
     hits += [
-        Hit("End user", user.user_id, user.tenant.name, pages.url("user", user.id))
+        Hit("End user", user.user_id, user.tenant.name, links.url(user))
         for user in users.order_by("user_id", "tenant_id")[:LIMIT]
         if user.user_id.casefold().startswith(term.casefold())
     ]
@@ -51,7 +51,7 @@ def _hits(operator: Operator, term: str) -> list[Hit]:
     # Each half has a partial index of its own.
     for deleted in (False, True):
         hits += [
-            Hit(session.kind.capitalize(), term, _where(session), pages.url("session", session.id))
+            Hit(session.kind.capitalize(), term, _where(session), links.url(session))
             for session in sessions.filter(deleted_at__isnull=not deleted)[:LIMIT]
         ]
     turns = operator.within(Turn.objects.all(), "session__tenant_id").select_related(
@@ -60,7 +60,7 @@ def _hits(operator: Operator, term: str) -> list[Hit]:
     turns = turns.only("session__agent", "session__end_user__user_id", "session__end_user__tenant__name")
     for kind, matches in (("Response", Q(response_id=term)), ("Call", Q(call_id=term, call_id__gt=""))):
         hits += [
-            Hit(kind, term, _where(turn.session), pages.turn_url(turn.session_id, turn.id))
+            Hit(kind, term, _where(turn.session), links.turn_url(turn.session_id, turn.id))
             for turn in turns.filter(matches)[:LIMIT]
         ]
     return hits

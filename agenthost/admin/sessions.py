@@ -4,14 +4,18 @@ from functools import partial
 from typing import Any
 
 from django.core.paginator import Page, Paginator
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import redirect
+from django.shortcuts import get_object_or_404, redirect
 
-from agenthost.admin import altered, items, lineage, pages, transcript
-from agenthost.admin.access import Role, Visit, chosen_tenant, chosen_user, load_session, number
-from agenthost.admin.forms import EraseForm, ReasonForm
+from agenthost.admin import altered, items, lineage, links, pages, transcript
+from agenthost.admin.access import AdminRequest, Role, query_number
+from agenthost.admin.base import ScopedAdmin, users_named
+from agenthost.admin.columns import column, link, link_and_states, moment
+from agenthost.admin.filters import Filter, TenantFilter, narrow
+from agenthost.admin.forms import ReasonForm
+from agenthost.admin.theme import action
 from agenthost.governance import erasure
 from agenthost.governance.errors import locked_user
 from agenthost.runtime import stored
@@ -24,62 +28,120 @@ REVEAL_MINUTES = 15
 _REVEALED_UNTIL = "agenthost.revealed_until"
 
 
-def listed() -> QuerySet[Session]:
-    return Session.objects.select_related("end_user__tenant").defer("metadata", "stamp")
+class UserFilter(Filter):
+    """Offers only the person whose page linked here."""
+
+    title, parameter_name = "End user", "user"
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
+        if "user" not in request.GET:
+            return []
+        own = request.operator.within(EndUser.objects.select_related("tenant"))
+        self.row = get_object_or_404(own, id=query_number(request, "user"))
+        return [(str(self.row.id), str(self.row))]
+
+    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return narrow(queryset, Q(end_user=self.row))
 
 
-def of_user(user: EndUser) -> QuerySet[Session]:
-    return listed().filter(end_user=user).order_by("-active_at", "-id")
-
-
-@across_users()
-def browse(request: Visit) -> HttpResponse:
-    user, tenant, operator = chosen_user(request), chosen_tenant(request), request.operator
-    if user:
-        rows = of_user(user)
-    elif tenant or (len(operator.ranks) == 1 and not operator.sees_all):
-        rows = (listed().filter(tenant=tenant) if tenant else operator.within(listed())).order_by(
-            "-active_at"
-        )
-    else:
-        # Only a single tenant's sessions have an index by activity.
-        rows = operator.within(listed()).order_by("-id")
-    page = pages.page_of(request, rows)
-    return pages.render(request, "sessions", "Sessions", pages.trail_to(user or tenant), page=page)
-
-
-@across_users()
-def show(request: Visit, session_id: int) -> HttpResponse:
-    session = load_session(request, session_id)
-    user, may_reveal = session.end_user, request.operator.may(Role.AUDITOR, session.tenant_id)
-    revealed = may_reveal and str(session.id) in _reveals(request)
-    page, branches = _page_of_turns(request, session)
-    metadata: object = altered.NOTE
-    with altered.tolerating(user.as_owner()):
-        metadata = stored.metadata(user.as_owner(), session) if revealed else None
-    return pages.render(
-        request,
-        "session",
-        session.key,
-        pages.trail_to(user),
-        session=session,
-        address=session.address(user.user_id),
-        metadata=items.pretty(metadata) if metadata else "",
-        page=page,
-        branches=branches,
-        steps=transcript.steps(user.as_owner(), list(page), revealed=revealed),
-        lineage=lineage.draw(session, list(page), whole=bool(branches), revealed=revealed),
-        revealed=revealed,
-        may_reveal=may_reveal,
-        may_act=request.operator.may(Role.ADMINISTRATOR, session.tenant_id),
+class SessionAdmin(ScopedAdmin):
+    url_prefix, icon = "sessions", "forum"
+    intro = "A session is one conversation, or one chain of responses."
+    empty = (
+        "No sessions",
+        "A session appears with its first request to /v1/responses. For sample traffic in local mode, run:",
+        "agenthost demo",
     )
+    list_display = ["session", "person", "tenant_name", "agent", "kind", "started", "last_active"]
+    list_select_related = ["end_user__tenant"]
+    list_defer = ("metadata", "stamp")
+    list_filter = [TenantFilter, UserFilter]
+    search_fields, search_help_text = ["key", "end_user__user_id"], "Conversation or user id"
+    actions_detail = ["reveal", "erase"]
+
+    session = column("Session", link_and_states)
+    person = column("End user", lambda row: link(row.end_user))
+    tenant_name = column("Tenant", lambda row: row.end_user.tenant)
+    started = column("Started", lambda row: moment(row.created_at), "id")
+    last_active = column("Last active", lambda row: moment(row.active_at), "active_at")
+
+    def get_ordering(self, request: AdminRequest) -> list[str]:
+        # No index sorts several tenants by activity, so those are sorted by id.
+        one_tenant = len(request.operator.ranks) == 1 and not request.operator.sees_all
+        return ["-active_at" if one_tenant or {"tenant", "user"} & set(request.GET) else "-id"]
+
+    def get_sortable_by(self, request: AdminRequest) -> list[str]:
+        return ["started" if self.get_ordering(request) == ["-id"] else "last_active"]
+
+    def search_condition(self, term: str) -> Q:
+        # Live and deleted sessions each have a partial index.
+        live, deleted = Q(key=term, deleted_at=None), Q(key=term, deleted_at__isnull=False)
+        return live | deleted | Q(end_user__in=users_named(term))
+
+    @across_users()
+    def detail_view(self, request: AdminRequest, object_id: str) -> HttpResponse:
+        session = self.load(request, object_id)
+        user, may_reveal = session.end_user, request.operator.may(Role.AUDITOR, session.tenant_id)
+        revealed = may_reveal and str(session.id) in _reveals(request)
+        page, branches = _page_of_turns(request, session)
+        metadata: object = altered.NOTE
+        with altered.tolerating(user.as_owner()):
+            metadata = stored.metadata(user.as_owner(), session) if revealed else None
+        return pages.render(
+            request,
+            "session",
+            session.key,
+            user,
+            session=session,
+            address=session.address(user.user_id),
+            metadata=items.pretty(metadata) if metadata else "",
+            page=page,
+            branches=branches,
+            steps=transcript.steps(user.as_owner(), list(page), revealed=revealed),
+            lineage=lineage.draw(session, list(page), whole=bool(branches), revealed=revealed),
+            revealed=revealed,
+            may_reveal=may_reveal,
+            may_act=request.operator.may(Role.ADMINISTRATOR, session.tenant_id),
+        )
+
+    @action()
+    def reveal(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        session = self.load(request, object_id, Role.AUDITOR)
+        back = links.url(session, page=query_number(request, "page", 1))
+
+        def act(reason: str) -> HttpResponse:
+            record_reveal(request, session.end_user, reason, session=session.id)
+            until = clock.now().timestamp() + REVEAL_MINUTES * 60
+            request.session[_REVEALED_UNTIL] = {**_reveals(request), str(session.id): until}
+            return redirect(back)
+
+        text = (
+            f"You will see what was said in this one session for {REVEAL_MINUTES} minutes. "
+            "Everyone who opens this person's page will see that you looked."
+        )
+        return pages.confirm(request, ReasonForm, act, session, "Reveal content", text, button="Reveal")
+
+    @action()
+    def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        session = self.load(request, object_id, Role.ADMINISTRATOR)
+        text = (
+            "Deletes this session's turns, approvals and checkpoints for good. "
+            "The person's other sessions and what agents remember of them stay."
+        )
+        erase = partial(erasure.erase_session, session.end_user.as_owner(), session.id)
+        return pages.confirm_erasure(request, erase, session, "Erase session", text)
 
 
-def _page_of_turns(request: Visit, session: Session) -> "tuple[Page[Any], int]":
+def latest(**whose: object) -> QuerySet[Session]:
+    rows = Session.objects.filter(**whose).select_related("end_user").defer(*SessionAdmin.list_defer)
+    return rows.order_by("-active_at", "-id")
+
+
+def _page_of_turns(request: AdminRequest, session: Session) -> "tuple[Page[Any], int]":
     """The page that was asked for, and how many branches there are, or 0 in a session of several parts."""
-    turns, wanted, size = transcript.turns_of(session), number(request, "turn"), transcript.PART_TURNS
+    turns, wanted, size = transcript.turns_of(session), query_number(request, "turn"), transcript.PART_TURNS
     paginator: Paginator[Any] = Paginator(range(turns.count()), TURNS_PER_PAGE)
-    page = paginator.get_page(number(request, "page", 1))
+    page = paginator.get_page(query_number(request, "page", 1))
     finding = wanted and "page" not in request.GET and turns.filter(id=wanted).exists()
     position = turns.filter(id__lt=wanted).count() if finding else max(page.start_index() - 1, 0)
     start = position // size * size
@@ -91,57 +153,14 @@ def _page_of_turns(request: Visit, session: Session) -> "tuple[Page[Any], int]":
     return page, nodes[-1].branch if nodes and paginator.count <= size else 0
 
 
-def reveal(request: Visit, session_id: int) -> HttpResponseBase:
-    session = load_session(request, session_id, Role.AUDITOR)
-    back = pages.url("session", session.id, page=number(request, "page", 1))
-
-    def act(reason: str) -> HttpResponse:
-        record_reveal(request, session.end_user, reason, session=session.id)
-        until = clock.now().timestamp() + REVEAL_MINUTES * 60
-        request.session[_REVEALED_UNTIL] = {**_reveals(request), str(session.id): until}
-        return redirect(back)
-
-    return pages.ask(
-        request,
-        ReasonForm,
-        act,
-        title="Reveal content",
-        trail=pages.trail_to(session),
-        explanation=f"You will see what was said in this one session for {REVEAL_MINUTES} minutes. "
-        "Everyone who opens this person's page will see that you looked.",
-        button="Reveal",
-    )
-
-
-def erase(request: Visit, session_id: int) -> HttpResponseBase:
-    session = load_session(request, session_id, Role.ADMINISTRATOR)
-
-    def act(reason: str) -> HttpResponse:
-        owner = session.end_user.as_owner()
-        receipt = erasure.erase_session(owner, session.id, actor=request.operator.actor, reason=reason)
-        return redirect(pages.url("receipt", receipt.pk))
-
-    return pages.ask(
-        request,
-        partial(EraseForm, "erase"),
-        act,
-        title="Erase session",
-        trail=pages.trail_to(session),
-        explanation="Deletes this session's turns, approvals and checkpoints for good. "
-        "The person's other sessions and what agents remember of them stay.",
-        button="Erase for good",
-        danger=True,
-    )
-
-
-def record_reveal(request: Visit, user: EndUser, reason: str, **what: object) -> None:
+def record_reveal(request: AdminRequest, user: EndUser, reason: str, **what: object) -> None:
     owner, actor = user.as_owner(), request.operator.actor
     with transaction_of(owner):
         locked_user(owner)  # So that no erasure can miss this reason.
         audit.record("reveal", actor=actor, tenant=owner.tenant, subject=owner.id, reason=reason, **what)
 
 
-def _reveals(request: Visit) -> dict[str, float]:
+def _reveals(request: AdminRequest) -> dict[str, float]:
     """The sessions that this login may still read, and until when."""
     granted, now = request.session.get(_REVEALED_UNTIL, {}), clock.now().timestamp()
     return {

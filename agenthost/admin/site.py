@@ -1,4 +1,4 @@
-"""The admin site: its routes, its gate and its menu. It is separate from any project's own."""
+"""The admin site: its routes, who is let in, and its menu. It is separate from any project's own."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -10,85 +10,47 @@ from django.db.transaction import non_atomic_requests
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.templatetags.static import static
-from django.urls import URLPattern, URLResolver, path
+from django.urls import URLPattern, URLResolver, include, path, reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 
-from agenthost.admin import (
-    activity,
-    audit,
-    dashboard,
-    logins,
-    operators,
-    pages,
-    pruning,
-    search,
-    sessions,
-    tenants,
-    users,
-)
-from agenthost.admin.access import Role, Visit, operator_of
+from agenthost.admin import dashboard, links, logins, pages, search
+from agenthost.admin.access import AdminRequest, operator_of
+from agenthost.admin.approvals import ApprovalAdmin
+from agenthost.admin.audit import AuditEntryAdmin
+from agenthost.admin.erasures import ErasureAdmin
+from agenthost.admin.keys import ApiKeyAdmin
+from agenthost.admin.operators import GrantAdmin
+from agenthost.admin.pruning import PruneRunAdmin
+from agenthost.admin.sessions import SessionAdmin
+from agenthost.admin.tenants import TenantAdmin
 from agenthost.admin.theme import ThemedSite
+from agenthost.admin.turns import TurnAdmin
+from agenthost.admin.users import EndUserAdmin
+from agenthost.models import Erasure, Grant
 from agenthost.runtime.gate import standing
+from checkpoints_app.models import PruneRun
 from sessions_app.conf import conf
+from sessions_app.models import ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
 
 View = Callable[..., HttpResponseBase]
 
-ROUTES: list[tuple[str, View, str]] = [
-    ("", dashboard.show, "index"),
-    ("search/", search.find, "search"),
-    ("password/", logins.change_password, "password_change"),
-    ("tenants/", tenants.browse, "tenants"),
-    ("tenants/new/", tenants.create, "tenant_create"),
-    ("tenants/<int:tenant_id>/", tenants.show, "tenant"),
-    ("tenants/<int:tenant_id>/policy/", tenants.change_policy, "tenant_policy"),
-    ("tenants/<int:tenant_id>/erase/", tenants.erase, "tenant_erase"),
-    ("tenants/<int:tenant_id>/keys/new/", tenants.create_key, "key_create"),
-    ("tenants/<int:tenant_id>/keys/<int:key_id>/revoke/", tenants.revoke_key, "key_revoke"),
-    ("users/", users.browse, "users"),
-    ("users/<int:user_id>/", users.show, "user"),
-    ("users/<int:user_id>/actions/", activity.of_user, "user_actions"),
-    ("users/<int:user_id>/memory/", users.reveal_memory, "user_memory"),
-    ("users/<int:user_id>/export/", users.export, "user_export"),
-    ("users/<int:user_id>/hold/", users.place_hold, "user_hold"),
-    ("users/<int:user_id>/release/", users.release_hold, "user_release"),
-    ("users/<int:user_id>/suspend/", users.suspend, "user_suspend"),
-    ("users/<int:user_id>/unsuspend/", users.unsuspend, "user_unsuspend"),
-    ("users/<int:user_id>/erase/", users.erase, "user_erase"),
-    ("sessions/", sessions.browse, "sessions"),
-    ("sessions/<int:session_id>/", sessions.show, "session"),
-    ("sessions/<int:session_id>/reveal/", sessions.reveal, "session_reveal"),
-    ("sessions/<int:session_id>/erase/", sessions.erase, "session_erase"),
-    ("approvals/", activity.waiting_approvals, "approvals"),
-    ("failures/", activity.failed_turns, "failures"),
-    ("audit/", audit.browse, "audit"),
-    ("audit/verify/", audit.verify, "audit_verify"),
-    ("audit/export/", audit.export, "audit_export"),
-    ("erasures/", audit.erasures, "erasures"),
-    ("erasures/<int:erasure_id>/", audit.receipt, "receipt"),
-    ("pruning/", pruning.browse, "pruning"),
-    ("pruning/run/", pruning.run, "pruning_run"),
-    ("operators/", operators.browse, "operators"),
-    ("operators/grant/", operators.grant, "role_grant"),
-    ("operators/<int:grant_id>/revoke/", operators.revoke, "role_revoke"),
-]
-
-# A title, an icon, a route, and the role that it takes in all tenants, if any.
-_MENU: dict[str, list[tuple[str, str, str, str | None]]] = {
-    "": [("Dashboard", "dashboard", "index", None)],
-    "Data": [
-        ("Tenants", "domain", "tenants", None),
-        ("End users", "group", "users", None),
-        ("Sessions", "forum", "sessions", None),
-        ("Waiting approvals", "pending_actions", "approvals", None),
-        ("Failed turns", "error", "failures", None),
-    ],
-    "Governance": [
-        ("Audit log", "verified_user", "audit", None),
-        ("Erasures", "receipt_long", "erasures", None),
-        ("Pruning", "mop", "pruning", Role.VIEWER),
-        ("Operators", "badge", "operators", Role.ADMINISTRATOR),
-    ],
+# The lists, under their headings in the menu.
+MENU: dict[str, dict[Any, Any]] = {
+    "Data": {
+        Tenant: TenantAdmin,
+        ApiKey: ApiKeyAdmin,
+        EndUser: EndUserAdmin,
+        Session: SessionAdmin,
+        Approval: ApprovalAdmin,
+        Turn: TurnAdmin,
+    },
+    "Governance": {
+        AuditEntry: AuditEntryAdmin,
+        Erasure: ErasureAdmin,
+        PruneRun: PruneRunAdmin,
+        Grant: GrantAdmin,
+    },
 }
 
 
@@ -97,24 +59,56 @@ class Site(ThemedSite):
     settings_name = "AGENTHOST_UNFOLD"
 
     def get_urls(self) -> list[URLResolver | URLPattern]:
-        logout = LogoutView.as_view(next_page=f"{self.name}:login")
+        admins: Any = self._registry.values()
         return [
-            path("login/", _if_serving(self._login), name="login"),
-            path("logout/", logout, name="logout"),
-            *(path(route, _if_serving(self._guarded(view)), name=name) for route, view, name in ROUTES),
+            path("", self.admin_view(dashboard.show), name="index"),
+            path("login/", _if_serving(self.login), name="login"),
+            path("logout/", LogoutView.as_view(next_page=f"{self.name}:login"), name="logout"),
+            path("password/", self.admin_view(logins.change_password), name="password_change"),
+            path("search/", self.admin_view(search.find), name="search"),
+            *(path(f"{admin.url_prefix}/", include(admin.urls)) for admin in admins),
         ]
 
     def has_permission(self, request: HttpRequest) -> bool:
         return getattr(request, "operator", None) is not None
 
-    def get_sidebar_list(self, request: Visit) -> list[dict[str, Any]]:
-        def item(title: str, icon: str, route: str, role: str | None) -> dict[str, Any]:
-            link = pages.url(route)
-            active = request.path == link if route == "index" else request.path.startswith(link)
-            allowed = role is None or request.operator.may(role)
-            return {"title": title, "icon": icon, "link": link, "active": active, "has_permission": allowed}
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        @wraps(view)
+        def guarded(request: Any, **ids: Any) -> Any:
+            request.admin_site, request.operator = self, operator_of(request.user)
+            if request.operator is None:
+                return redirect_to_login(request.get_full_path(), f"{self.name}:login")
+            if logins.AUDITED not in request.session:  # They logged in elsewhere in the project.
+                logins.audit_login(request)
+            try:
+                return view(request, **ids)
+            except Http404:
+                text = "It does not exist, was erased, or belongs to a tenant in which you have no role."
+                return pages.render(request, "notice", "Not found", status=404, text=text)
+            except PermissionDenied as denial:
+                text = str(denial) or "This needs a higher role, or a role for all tenants."
+                return pages.render(request, "notice", "Not allowed", status=403, text=text)
 
-        return [{"title": title, "items": [item(*one) for one in items]} for title, items in _MENU.items()]
+        # A project's ATOMIC_REQUESTS would turn an erasure's batches into one long transaction.
+        return non_atomic_requests(_if_serving(never_cache(csrf_protect(guarded))))
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return logins.Login.as_view(extra_context={**self.each_context(request), "title": "Log in"})(request)
+
+    def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
+        return []  # The menu replaces Django's index of apps.
+
+    def get_sidebar_list(self, request: AdminRequest) -> list[dict[str, Any]]:
+        def item(admin: Any) -> dict[str, Any]:
+            link, allowed = links.url(admin.model), admin.has_view_permission(request)
+            shown = {"title": links.TITLES[admin.model], "icon": admin.icon, "has_permission": allowed}
+            return {**shown, "link": link, "active": request.path.startswith(link)}
+
+        index = reverse(f"{self.name}:index")
+        home = {"title": "Dashboard", "icon": "dashboard", "has_permission": True, "link": index}
+        groups = {title: [item(self._registry[model]) for model in models] for title, models in MENU.items()}
+        groups = {"": [{**home, "active": request.path == index}], **groups}
+        return [{"title": title, "items": items} for title, items in groups.items()]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         # Sends the `admin:` links in unfold's templates to this site.
@@ -130,33 +124,11 @@ class Site(ThemedSite):
             "site_favicons": [{"rel": "icon", "href": static("agenthost/icon.svg")}],
         }
 
-    def _login(self, request: HttpRequest) -> HttpResponseBase:
-        return logins.Login.as_view(extra_context={**self.each_context(request), "title": "Log in"})(request)
-
-    def _guarded(self, view: View) -> View:
-        @wraps(view)
-        def gate(request: Any, **ids: int) -> HttpResponseBase:
-            request.operator = operator_of(request.user)
-            if request.operator is None:
-                return redirect_to_login(request.get_full_path(), pages.url("login"))
-            if logins.AUDITED not in request.session:  # They logged in elsewhere in the project.
-                logins.audit_login(request)
-            try:
-                return view(request, **ids)
-            except Http404:
-                text = "It does not exist, was erased, or belongs to a tenant in which you have no role."
-                return pages.render(request, "notice", "Not found", status=404, text=text)
-            except PermissionDenied as denial:
-                return pages.render(request, "notice", "Not allowed", status=403, text=str(denial))
-
-        # A project's ATOMIC_REQUESTS would turn an erasure's batches into one long transaction.
-        return non_atomic_requests(never_cache(csrf_protect(gate)))
-
 
 def _if_serving(view: View) -> View:
     @wraps(view)
-    def checked(request: Any, **ids: int) -> HttpResponseBase:
-        # Not one of the admin's pages, whose menu would go by roles that may have been revoked.
+    def checked(request: Any, **ids: Any) -> HttpResponseBase:
+        # Plain text, since the menu depends on roles, which a restore may have brought back.
         if problem := standing().problem:
             return HttpResponse(problem, "text/plain; charset=utf-8", status=503)
         return view(request, **ids)
@@ -164,4 +136,7 @@ def _if_serving(view: View) -> View:
     return checked
 
 
-site = Site(pages.NAMESPACE)
+site = Site(links.NAMESPACE)
+for group in MENU.values():
+    for model, admin_class in group.items():
+        site.register(model, admin_class)

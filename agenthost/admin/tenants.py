@@ -1,146 +1,127 @@
-"""Tenants, their policy and their keys."""
+"""Tenants, their policy, and making and revoking their keys."""
 
 from functools import partial
 from typing import Any
 
-from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
+from django.template.defaultfilters import pluralize
 
-from agenthost.admin import dashboard, pages, sessions
-from agenthost.admin.access import Role, Visit, load_tenant
-from agenthost.admin.forms import EraseForm, KeyForm, PolicyForm, TenantForm
-from agenthost.admin.theme import ThemedForm
+from agenthost.admin import dashboard, links, pages, sessions
+from agenthost.admin.access import AdminRequest, Role
+from agenthost.admin.base import ScopedAdmin
+from agenthost.admin.columns import badge, column, link, moment, number, states
+from agenthost.admin.filters import choice_filter
+from agenthost.admin.forms import KeyForm, PolicyForm, TenantForm
+from agenthost.admin.paging import CappedPaginator
+from agenthost.admin.theme import PRIMARY, ThemedForm, action
 from agenthost.governance import erasure, policy
 from sessions_app.models import EndUser, Tenant
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys
 
-
-def browse(request: Visit) -> HttpResponse:
-    page = pages.page_of(request, request.operator.within(Tenant.objects.order_by("name"), "id"))
-    used = _used(page.rows)
-    rows = [(tenant, used.get(tenant.id)) for tenant in page.rows]
-    may_create = request.operator.may(Role.ADMINISTRATOR)
-    return pages.render(request, "tenants", "Tenants", page=page, rows=rows, may_create=may_create)
+LATEST = 8
+_ABOUT = "A tenant is one application or organisation, with its own keys, end users and policy."
+_STATES = {"active": ("Active", Q(suspended=False)), "suspended": ("Suspended", Q(suspended=True))}
 
 
-@across_users()
-def show(request: Visit, tenant_id: int) -> HttpResponse:
-    tenant = load_tenant(request, tenant_id)
-    return pages.render(
-        request,
-        "tenant",
-        tenant.name,
-        [("Tenants", pages.url("tenants"))],
-        tenant=tenant,
-        used=_used([tenant]).get(tenant.id),
-        users=pages.capped_count(EndUser.objects.filter(tenant=tenant)),
-        sessions=sessions.listed().filter(tenant=tenant).order_by("-active_at")[:8],
-        policy={name.replace("_", " ").capitalize(): getattr(tenant, name) for name in policy.FIELDS},
-        page=pages.page_of(request, tenant.keys.order_by("-id"), 8),
-        may_act=request.operator.may(Role.ADMINISTRATOR, tenant.id),
-        may_erase=request.operator.may(Role.ADMINISTRATOR),
-    )
+class TenantAdmin(ScopedAdmin):
+    url_prefix, icon, tenant_field = "tenants", "domain", "id"
+    intro = "Usage is for the last 30 days."
+    empty = ("No tenants", _ABOUT)
+    list_display = ["tenant", "state", "retention", "turn_count", "failure_count", "token_count", "created"]
+    list_filter = [choice_filter("state", "State", _STATES)]
+    search_fields, search_help_text = ["name__icontains"], "Name"
+    ordering, sortable_by = ["name"], ["tenant", "created"]
+    actions_list, actions_detail = ["create"], ["change_policy", "erase", "create_key", "revoke_key"]
 
+    tenant = column("Tenant", link, "name")
+    state = column("State", lambda row: states(row) or badge("active"))
+    turn_count = column("Turns", lambda row: number(row.usage.get("all_turns")))
+    failure_count = column("Failed", lambda row: number(row.usage.get("all_failures")))
+    token_count = column("Tokens", lambda row: number(row.usage.get("all_tokens")))
+    created = column("Created", lambda row: moment(row.created_at), "id")
 
-def create(request: Visit) -> HttpResponseBase:
-    request.operator.require(Role.ADMINISTRATOR)
-    return pages.ask(
-        request,
-        TenantForm,
-        lambda name: redirect(
-            pages.url("tenant", policy.create_tenant(name, actor=request.operator.actor).id)
-        ),
-        title="New tenant",
-        trail=[("Tenants", pages.url("tenants"))],
-        explanation="A tenant is one application or organisation, with its own keys, end users and policy.",
-        button="Create tenant",
-    )
+    def retention(self, tenant: Tenant) -> str:
+        return f"{days:,} day{pluralize(days)}" if (days := tenant.retention_days) else "No limit"
 
+    def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
+        usage = dashboard.usage_since(dashboard.last_days(30)[0], rows)
+        totals = {row["tenant_id"]: row for row in dashboard.summed(usage, "tenant_id")}
+        for tenant in rows:
+            tenant.usage = totals.get(tenant.id, {})
 
-def change_policy(request: Visit, tenant_id: int) -> HttpResponseBase:
-    tenant = load_tenant(request, tenant_id, Role.ADMINISTRATOR)
+    @across_users()
+    def detail_view(self, request: AdminRequest, object_id: str) -> HttpResponse:
+        tenant = self.load(request, object_id)
+        self.prepare_rows(request, [tenant])
+        return pages.render(
+            request,
+            "tenant",
+            tenant.name,
+            Tenant,
+            tenant=tenant,
+            users=CappedPaginator(EndUser.objects.filter(tenant=tenant).order_by("id")).total,
+            sessions=sessions.latest(tenant=tenant)[:LATEST],
+            policy={name.replace("_", " ").capitalize(): getattr(tenant, name) for name in policy.FIELDS},
+            keys=tenant.keys.order_by("-id")[:LATEST],
+            may_act=request.operator.may(Role.ADMINISTRATOR, tenant.id),
+            may_erase=request.operator.may(Role.ADMINISTRATOR),
+        )
 
-    def act(**values: Any) -> HttpResponse:
-        changed = policy.change(tenant, values, actor=request.operator.actor)
-        messages.success(request, "The policy is saved." if changed else "Nothing was changed.")
-        return redirect(pages.url("tenant", tenant.id))
+    @action(description="New tenant", url_path="new", permissions=["administer"], variant=PRIMARY)
+    def create(self, request: AdminRequest) -> HttpResponseBase:
+        def act(name: str) -> HttpResponse:
+            return redirect(links.url(policy.create_tenant(name, actor=request.operator.actor)))
 
-    return pages.ask(
-        request,
-        partial(PolicyForm, instance=tenant),
-        act,
-        title="Policy",
-        trail=pages.trail_to(tenant),
-        explanation="An empty field means no limit. Changes apply from the next request, on every instance.",
-        button="Save policy",
-    )
+        return pages.confirm(request, TenantForm, act, Tenant, "New tenant", _ABOUT, button="Create tenant")
 
+    @action(url_path="policy")
+    def change_policy(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        tenant = self.load(request, object_id, Role.ADMINISTRATOR)
 
-def erase(request: Visit, tenant_id: int) -> HttpResponseBase:
-    tenant = load_tenant(request, tenant_id)
-    # It takes the tenant's own roles with it, so their holders could not even read the receipt.
-    request.operator.require(Role.ADMINISTRATOR)
+        def act(**values: Any) -> str:
+            changed = policy.change(tenant, values, actor=request.operator.actor)
+            return "The policy is saved." if changed else "Nothing was changed."
 
-    def act(reason: str) -> HttpResponse:
-        receipt = erasure.erase_tenant(tenant, actor=request.operator.actor, reason=reason)
-        return redirect(pages.url("receipt", receipt.pk))
+        form = partial(PolicyForm, instance=tenant)
+        text = "An empty field means no limit. Changes apply from the next request, on every instance."
+        return pages.confirm(request, form, act, tenant, "Policy", text, button="Save policy")
 
-    return pages.ask(
-        request,
-        partial(EraseForm, tenant.name),
-        act,
-        title="Erase tenant",
-        trail=pages.trail_to(tenant),
-        explanation="Deletes every end user of this tenant with all of their data, and its keys, for good. "
-        "It is refused while any of them is under a legal hold.",
-        button="Erase for good",
-        danger=True,
-    )
+    @action()
+    def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        tenant = self.load(request, object_id)
+        # Erasing a tenant removes the roles in it, so their holders could not read the receipt.
+        request.operator.require(Role.ADMINISTRATOR)
+        text = (
+            "Deletes every end user of this tenant with all of their data, and its keys, for good. "
+            "It is refused while any of them is under a legal hold."
+        )
+        erase = partial(erasure.erase_tenant, tenant)
+        return pages.confirm_erasure(request, erase, tenant, "Erase tenant", text, word=tenant.name)
 
+    @action(url_path="keys/new")
+    def create_key(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        tenant = self.load(request, object_id, Role.ADMINISTRATOR)
 
-def create_key(request: Visit, tenant_id: int) -> HttpResponseBase:
-    tenant = load_tenant(request, tenant_id, Role.ADMINISTRATOR)
+        def act(label: str, operator: bool) -> HttpResponse:
+            key = keys.create(tenant, actor=request.operator.actor, operator=operator, label=label)
+            text = "Send it as “Authorization: Bearer …”."
+            return pages.render(request, "secret", "New key", tenant, secret=key, text=text)
 
-    def act(label: str, operator: bool) -> HttpResponse:
-        key = keys.create(tenant, actor=request.operator.actor, operator=operator, label=label)
-        text = "Send it as “Authorization: Bearer …”."
-        return pages.render(request, "secret", "New key", pages.trail_to(tenant), secret=key, text=text)
+        text = "A key can act for every end user of this tenant, so keep it on your server."
+        return pages.confirm(request, KeyForm, act, tenant, "New key", text, button="Create key")
 
-    return pages.ask(
-        request,
-        KeyForm,
-        act,
-        title="New key",
-        trail=pages.trail_to(tenant),
-        explanation="A key can act for every end user of this tenant, so keep it on your server.",
-        button="Create key",
-    )
+    @action(url_path="keys/<int:key_id>/revoke")
+    def revoke_key(self, request: AdminRequest, object_id: str, key_id: int) -> HttpResponseBase:
+        tenant = self.load(request, object_id, Role.ADMINISTRATOR)
+        key = get_object_or_404(tenant.keys, id=key_id)
 
+        def act() -> str:
+            keys.revoke(key, actor=request.operator.actor)
+            return f"The key {key} is revoked."
 
-def revoke_key(request: Visit, tenant_id: int, key_id: int) -> HttpResponseBase:
-    tenant = load_tenant(request, tenant_id, Role.ADMINISTRATOR)
-    key = get_object_or_404(tenant.keys, id=key_id)
-
-    def act() -> HttpResponse:
-        keys.revoke(key, actor=request.operator.actor)
-        messages.success(request, f"The key {key} is revoked.")
-        return redirect(pages.url("tenant", tenant.id))
-
-    return pages.ask(
-        request,
-        ThemedForm,
-        act,
-        title="Revoke key",
-        trail=pages.trail_to(tenant),
-        explanation=f"Requests with the key {key} will be refused. This cannot be undone.",
-        button="Revoke key",
-        danger=True,
-    )
-
-
-def _used(tenants: list[Tenant]) -> dict[int, dict[str, Any]]:
-    usage = dashboard.usage_since(dashboard.last_days(30)[0], tenants)
-    return {row["tenant_id"]: row for row in dashboard.summed(usage, "tenant_id")}
+        text = f"Requests with the key {key} will be refused. This cannot be undone."
+        return pages.confirm(request, ThemedForm, act, tenant, "Revoke key", text, danger=True)

@@ -4,17 +4,24 @@ Pages extend only templates under `unfold/`. Those under `admin/` share their na
 and in a project that has an admin, Django's must win.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from django import forms
-from unfold import widgets
+from unfold import decorators, widgets
+from unfold.admin import ModelAdmin
+from unfold.enums import ActionVariant
 
 if TYPE_CHECKING:
     from django.contrib.admin import AdminSite as ThemedSite
 else:
     from unfold.sites import UnfoldAdminSite as ThemedSite
 
-__all__ = ["ThemedForm", "ThemedSite"]
+__all__ = ["PRIMARY", "ModelAdmin", "ThemedForm", "ThemedSite", "action"]
+
+View = TypeVar("View")
+action: Callable[..., Callable[[View], View]] = decorators.action
+PRIMARY = ActionVariant.PRIMARY
 
 _WIDGETS: dict[Any, Any] = {
     forms.TextInput: widgets.UnfoldAdminTextInputWidget,

@@ -2,170 +2,183 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from django.contrib import messages
-from django.db.models import Count, Max
+from django.contrib.admin.views.main import PAGE_VAR
+from django.db.models import Count, Max, Q, QuerySet
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import redirect
 
-from agenthost.admin import activity, altered, audit, items, pages, sessions
-from agenthost.admin.access import Role, Visit, chosen_tenant, load_user
-from agenthost.admin.forms import EraseForm, ReasonForm
+from agenthost.admin import altered, audit_lines, items, pages, sessions
+from agenthost.admin.access import AdminRequest, Role, query_number
+from agenthost.admin.base import ScopedAdmin
+from agenthost.admin.columns import column, link_and_states, moment, number
+from agenthost.admin.filters import Filter, TenantFilter, narrow
+from agenthost.admin.forms import ReasonForm
+from agenthost.admin.paging import CappedPaginator
+from agenthost.admin.theme import action
 from agenthost.governance import downloads, erasure, holds, policy
 from agenthost.governance.export import export_user
 from checkpoints_app.models import Checkpoint
-from sessions_app.models import Approval, EndUser, Item, Memory, Session, Turn
+from sessions_app.models import Approval, Item, Memory, Session, Turn
 from sessions_app.scopes import Owner, across_users
 from sessions_app.stores import memory
 
-SHOWN = 5
-_HELD = {
-    "Sessions": Session,
-    "Turns": Turn,
-    "Items": Item,
-    "Approvals": Approval,
-    "Checkpoints": Checkpoint,
-    "Memories": Memory,
-}
-_STATES = {"held": {"held_since__isnull": False}, "suspended": {"suspended": True}}
+LATEST = 5
+_COUNTED = (Session, Turn, Item, Approval, Checkpoint, Memory)
 
 
-@across_users()
-def browse(request: Visit) -> HttpResponse:
-    tenant, state = chosen_tenant(request), request.GET.get("state", "")
-    rows = EndUser.objects.filter(**_STATES.get(state, {})).select_related("tenant").order_by("-id")
-    page = pages.page_of(request, rows.filter(tenant=tenant) if tenant else request.operator.within(rows))
-    theirs = Session.objects.filter(end_user__in=page.rows).values("end_user_id")
-    used = {row["end_user_id"]: row for row in theirs.annotate(sessions=Count("*"), last=Max("active_at"))}
-    listed = [(user, used.get(user.id)) for user in page.rows]
-    return pages.render(
-        request, "users", "End users", pages.trail_to(tenant), page=page, rows=listed, state=state
+class StateFilter(Filter):
+    title, parameter_name = "State", "state"
+    options = {
+        "held": ("Under hold", Q(held_since__isnull=False)),
+        "suspended": ("Suspended", Q(suspended=True)),
+    }
+
+    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        chosen = self.options.get(self.value() or "")
+        return narrow(queryset, chosen[1]) if chosen else queryset
+
+
+class EndUserAdmin(ScopedAdmin):
+    url_prefix, icon = "users", "group"
+    intro = "To find a person by the start of their id, use the search at the top."
+    empty = (
+        "No end users",
+        "A person appears with the first request that names them in x-agent-user-id. "
+        "For sample traffic in local mode, run:",
+        "agenthost demo",
     )
+    list_display = ["person", "tenant", "session_count", "first_seen", "last_active"]
+    list_select_related = ["tenant"]
+    list_filter = [TenantFilter, StateFilter]
+    search_fields, search_help_text = ["user_id"], "User id"
+    ordering, sortable_by = ["-id"], ["first_seen"]
+    actions_detail = ["agent_actions", "memory", "export", "hold", "release", "suspend", "unsuspend", "erase"]
 
+    person = column("End user", link_and_states)
+    session_count = column("Sessions", lambda row: number(row.activity.get("sessions")))
+    first_seen = column("First seen", lambda row: moment(row.created_at), "id")
+    last_active = column("Last active", lambda row: moment(row.activity.get("last")))
 
-@across_users()
-def show(request: Visit, user_id: int) -> HttpResponse:
-    user = load_user(request, user_id)
-    owner = user.as_owner()
-    looks = audit.visible(request).filter(subject=user.id, action__in=audit.LOOKS)
-    return pages.render(
-        request,
-        "user",
-        str(user),
-        pages.trail_to(user.tenant),
-        person=user,
-        held={name: model.objects.of(owner).count() for name, model in _HELD.items()},
-        sessions=sessions.of_user(user)[:SHOWN],
-        actions=items.entries(owner, list(activity.actions(user)[:SHOWN]), revealed=False),
-        looks=audit.lines(request, list(looks[:SHOWN])),
-        may_reveal=request.operator.may(Role.AUDITOR, user.tenant_id),
-        may_act=request.operator.may(Role.ADMINISTRATOR, user.tenant_id),
-    )
+    def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
+        theirs = Session.objects.filter(end_user__in=rows).values("end_user_id")
+        found = {
+            row["end_user_id"]: row for row in theirs.annotate(sessions=Count("*"), last=Max("active_at"))
+        }
+        for user in rows:
+            user.activity = found.get(user.id, {})
 
+    @across_users()
+    def detail_view(self, request: AdminRequest, object_id: str) -> HttpResponse:
+        user, operator = self.load(request, object_id), request.operator
+        owner = user.as_owner()
+        counts = {model._meta.verbose_name_plural: model.objects.of(owner).count() for model in _COUNTED}
+        looks = audit_lines.visible(operator).filter(subject=user.id, action__in=("reveal", "export"))
+        return pages.render(
+            request,
+            "user",
+            str(user),
+            user.tenant,
+            person=user,
+            counts=counts.items(),
+            has_memory=counts["memories"],
+            sessions=sessions.latest(end_user=user)[:LATEST],
+            actions=items.entries(owner, list(items.agent_actions(user)[:LATEST]), revealed=False),
+            looks=audit_lines.lines(operator, list(looks.order_by("-id")[:LATEST])),
+            may_reveal=operator.may(Role.AUDITOR, user.tenant_id),
+            may_act=operator.may(Role.ADMINISTRATOR, user.tenant_id),
+        )
 
-def reveal_memory(request: Visit, user_id: int) -> HttpResponseBase:
-    user = load_user(request, user_id, Role.AUDITOR)
+    @action(url_path="actions")
+    @across_users()
+    def agent_actions(self, request: AdminRequest, object_id: str) -> HttpResponse:
+        user, current = self.load(request, object_id), query_number(request, PAGE_VAR, 1)
+        page = CappedPaginator(items.agent_actions(user), current).page(current)
+        entries = items.entries(user.as_owner(), list(page), revealed=False)
+        return pages.render(request, "actions", "What agents did", user, page=page, actions=entries)
 
-    def act(reason: str) -> HttpResponse:
-        sessions.record_reveal(request, user, reason, memory=True)
-        with across_users():
-            rows = list(Memory.objects.filter(end_user=user).order_by("agent", "-updated_at"))
-        values = [(row, *_key_and_value(user.as_owner(), row)) for row in rows]
-        return pages.render(request, "memory", "Memory", pages.trail_to(user), rows=values)
+    @action()
+    def memory(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        user = self.load(request, object_id, Role.AUDITOR)
 
-    explanation = (
-        "Shows what agents remember of this person across sessions. Others will see that you looked."
-    )
-    return _ask(request, user, act, "Reveal memory", explanation, "Reveal")
+        def act(reason: str) -> HttpResponse:
+            sessions.record_reveal(request, user, reason, memory=True)
+            with across_users():
+                rows = list(Memory.objects.filter(end_user=user).order_by("agent", "-updated_at"))
+            values = [(row, *_key_and_value(user.as_owner(), row)) for row in rows]
+            return pages.render(request, "memory", "Memory", user, rows=values)
 
+        text = "Shows what agents remember of this person across sessions. Others will see that you looked."
+        return pages.confirm(request, ReasonForm, act, user, "Reveal memory", text, button="Reveal")
 
-def export(request: Visit, user_id: int) -> HttpResponseBase:
-    user = load_user(request, user_id, Role.ADMINISTRATOR)
+    @action()
+    def export(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        user = self.load(request, object_id, Role.ADMINISTRATOR)
 
-    def act(reason: str) -> HttpResponseBase:
-        chunks = export_user(user.as_owner(), actor=request.operator.actor, reason=reason)
-        return downloads.attachment(request, chunks, f"end-user-{user.id}.zip")
+        def act(reason: str) -> HttpResponseBase:
+            chunks = export_user(user.as_owner(), actor=request.operator.actor, reason=reason)
+            return downloads.attachment(request, chunks, f"end-user-{user.id}.zip")
 
-    explanation = "Downloads a zip file of all that is held on this person, content included."
-    return _ask(request, user, act, "Export", explanation, "Download")
+        text = "Downloads a zip file of all that is held on this person, content included."
+        return pages.confirm(request, ReasonForm, act, user, "Export", text, button="Download")
 
+    @action()
+    def hold(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        text = (
+            "While the hold lasts, nothing of this person's is erased, expired or pruned. "
+            "What they delete is hidden from them and kept."
+        )
+        return self._change(
+            request, object_id, holds.place, "Place legal hold", text, "The hold is in place."
+        )
 
-def place_hold(request: Visit, user_id: int) -> HttpResponseBase:
-    explanation = (
-        "While the hold lasts, nothing of this person's is erased, expired or pruned. "
-        "What they delete is hidden from them and kept."
-    )
-    return _change(request, user_id, holds.place, "Place legal hold", explanation, "The hold is in place.")
+    @action()
+    def release(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        title, done = "Release legal hold", "The hold is released."
+        text = "What the person deleted during the hold is destroyed, and retention applies again."
+        return self._change(request, object_id, holds.release, title, text, done)
 
+    @action()
+    def suspend(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        change = partial(policy.suspend_user, suspended=True)
+        text = "Their requests are refused until you lift the suspension. Their data stays."
+        return self._change(request, object_id, change, "Suspend", text, "This person is suspended.")
 
-def release_hold(request: Visit, user_id: int) -> HttpResponseBase:
-    explanation = "What the person deleted during the hold is destroyed, and retention applies again."
-    return _change(
-        request, user_id, holds.release, "Release legal hold", explanation, "The hold is released."
-    )
+    @action()
+    def unsuspend(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        change, text = partial(policy.suspend_user, suspended=False), "Their requests are served again."
+        return self._change(request, object_id, change, "Lift suspension", text, "The suspension is lifted.")
 
+    @action()
+    def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        user = self.load(request, object_id, Role.ADMINISTRATOR)
+        text = (
+            f"Deletes every session, approval, checkpoint and memory of {user} for good, and stops their "
+            "running turns. You get a receipt. The audit log keeps its entries, which do not name them."
+        )
+        erase = partial(erasure.erase_user, user.as_owner())
+        return pages.confirm_erasure(request, erase, user, "Erase person", text)
 
-def suspend(request: Visit, user_id: int) -> HttpResponseBase:
-    action = partial(policy.suspend_user, suspended=True)
-    explanation = "Their requests are refused until you lift the suspension. Their data stays."
-    return _change(request, user_id, action, "Suspend", explanation, "This person is suspended.")
+    def _change(
+        self,
+        request: AdminRequest,
+        object_id: str,
+        change: Callable[..., Any],
+        title: str,
+        text: str,
+        done: str,
+    ) -> HttpResponseBase:
+        user = self.load(request, object_id, Role.ADMINISTRATOR)
 
+        def act(reason: str) -> str:
+            change(user.as_owner(), actor=request.operator.actor, reason=reason)
+            return done
 
-def unsuspend(request: Visit, user_id: int) -> HttpResponseBase:
-    action = partial(policy.suspend_user, suspended=False)
-    explanation = "Their requests are served again."
-    return _change(request, user_id, action, "Lift suspension", explanation, "The suspension is lifted.")
-
-
-def erase(request: Visit, user_id: int) -> HttpResponseBase:
-    user = load_user(request, user_id, Role.ADMINISTRATOR)
-
-    def act(reason: str) -> HttpResponse:
-        receipt = erasure.erase_user(user.as_owner(), actor=request.operator.actor, reason=reason)
-        return redirect(pages.url("receipt", receipt.pk))
-
-    return pages.ask(
-        request,
-        partial(EraseForm, "erase"),
-        act,
-        title="Erase person",
-        trail=pages.trail_to(user),
-        explanation=f"Deletes every session, approval, checkpoint and memory of {user} for good, and stops "
-        "their running turns. You get a receipt. The audit log keeps its entries, which do not name them.",
-        button="Erase for good",
-        danger=True,
-    )
+        return pages.confirm(request, ReasonForm, act, user, title, text)
 
 
 def _key_and_value(owner: Owner, row: Memory) -> list[str]:
     with altered.tolerating(owner):
         return [items.pretty(part) for part in memory.opened(owner, row)]
     return [altered.NOTE, ""]
-
-
-def _change(
-    request: Visit, user_id: int, action: Callable[..., object], title: str, explanation: str, done: str
-) -> HttpResponseBase:
-    user = load_user(request, user_id, Role.ADMINISTRATOR)
-
-    def act(reason: str) -> HttpResponse:
-        action(user.as_owner(), actor=request.operator.actor, reason=reason)
-        messages.success(request, done)
-        return redirect(pages.url("user", user.id))
-
-    return _ask(request, user, act, title, explanation, title)
-
-
-def _ask(
-    request: Visit,
-    user: EndUser,
-    act: Callable[..., HttpResponseBase],
-    title: str,
-    explanation: str,
-    button: str,
-) -> HttpResponseBase:
-    trail = pages.trail_to(user)
-    return pages.ask(
-        request, ReasonForm, act, title=title, trail=trail, explanation=explanation, button=button
-    )

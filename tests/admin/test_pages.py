@@ -8,10 +8,10 @@ from datetime import timedelta
 from django.utils import timezone
 
 import agenthost
-from agenthost.admin import pages
+from agenthost.admin import paging
 from checkpoints_app.models import PruneRun
 from sessions_app.models import AuditEntry, EndUser, Session, Tenant
-from tests.support.admin import MARKUP, PATTERNS, SECRET, audited, every_page, path_of, words
+from tests.support.admin import IDS, MARKUP, PATHS, SECRET, audited, every_page, path_of, words
 from tests.support.agents import recall
 from tests.support.database import rows
 
@@ -84,7 +84,7 @@ def test_empty_pages_say_what_to_do_next(admin):
 def test_a_mangled_address_is_never_a_server_error(ours, admin):
     read = {
         "index": ("tenant", "days"),
-        "users": ("page", "state"),
+        "users": ("p", "state", "q", "o"),
         "sessions": ("user",),
         "session": ("page", "turn"),
         "audit": ("subject", "action"),
@@ -95,19 +95,22 @@ def test_a_mangled_address_is_never_a_server_error(ours, admin):
 
 
 def test_an_id_too_large_for_the_database_is_not_found(admin):
-    for name, pattern in PATTERNS.items():
-        if ids := dict.fromkeys(pattern.pattern.converters, 10**30):
-            assert admin.get(path_of(name, ids)).status_code == 404
+    for name, path in PATHS.items():
+        if "{" in path:
+            assert admin.get(path_of(name, dict.fromkeys(IDS, 10**30))).status_code == 404
 
 
 def test_paging_lists_every_row_once(api, admin):
     recall()
-    names = [f"person-{number}" for number in range(pages.PAGE_SIZE + 1)]
+    names = [f"person-{number}" for number in range(paging.PAGE_SIZE + 1)]
     for name in names:
         api.user(name).say()
-    first, second = (admin.get(path_of("users", page=page)).context["page"] for page in (1, 2))
-    assert [user.user_id for user in first.rows + second.rows] == names[::-1]
-    assert (first.previous, first.next, second.previous, second.next) == (None, 2, 1, None)
+    first, second = (admin.get(path_of("users", p=page)).context["cl"] for page in (1, 2))
+    assert [user.user_id for user in first.result_list + second.result_list] == names[::-1]
+    assert [(page.has_previous(), page.has_next()) for page in (first.page, second.page)] == [
+        (False, True),
+        (True, False),
+    ]
 
 
 def test_the_charts_hold_each_days_totals(ours, admin):

@@ -1,12 +1,15 @@
 """Who gets which page, and what is on it."""
 
 import pytest
+from django.urls import resolve
 
+from agenthost.admin.site import site
 from agenthost.governance import erasure
 from agenthost.models import Grant
 from sessions_app.models import Tenant
 from tests.support.admin import (
-    PATTERNS,
+    IDS,
+    PATHS,
     SECRET,
     account,
     audited,
@@ -39,6 +42,7 @@ ANSWERS = """
     tenant           404 200 200 200 200 200 200
     tenant_policy    404 403 403 200 403 403 200
     tenant_erase     404 403 403 403 403 403 200
+    keys             200 200 200 200 200 200 200
     key_create       404 403 403 200 403 403 200
     key_revoke       404 403 403 200 403 403 200
     users            200 200 200 200 200 200 200
@@ -83,7 +87,9 @@ FILLED = {
 
 
 def test_the_table_has_every_route():
-    assert {*TABLE, "login", "logout"} == set(PATTERNS)
+    assert {*TABLE, "login", "logout"} == set(PATHS)
+    routes = {route.name for url in site.get_urls() for route in getattr(url, "url_patterns", [url])}
+    assert {resolve(path_of(name, dict.fromkeys(IDS, 1))).url_name for name in PATHS} == routes
 
 
 def test_each_role_gets_the_answers_in_the_table_and_a_refused_post_changes_nothing(ours):
@@ -107,7 +113,7 @@ def test_without_a_role_every_page_asks_for_a_login(who):
         Grant.objects.all().delete()
     elif who != "nobody":
         type(account("sam")).objects.update(is_staff=who != "not staff", is_active=who != "inactive")
-    ids = {key: 1 for pattern in PATTERNS.values() for key in pattern.pattern.converters}
+    ids = dict.fromkeys(IDS, 1)
     for name in TABLE:
         for reply in (client.get(path_of(name, ids)), client.post(path_of(name, ids), FILLED)):
             assert (reply.status_code, reply["location"].partition("?")[0]) == (302, "/admin/login/"), name

@@ -61,12 +61,12 @@ def prepare(name, turns):
         f"Filled {turns:,} turns of {turns // 10:,} users in {time.perf_counter() - started:.0f} s",
         flush=True,
     )
-    visits = {}
+    requests = {}
     for number, (who, tenant) in enumerate(OPERATORS.items()):
         client = operator(f"operator-{number}", "administrator", tenant)
         paths = pages(tenant or "default", 50 if tenant == "dormant" else turns // 20, everywhere=not tenant)
-        visits |= {(who, page): (client, path) for page, path in paths.items()}
-    return visits
+        requests |= {(who, page): (client, path) for page, path in paths.items()}
+    return requests
 
 
 def pages(tenant_name, user, *, everywhere):
@@ -76,7 +76,7 @@ def pages(tenant_name, user, *, everywhere):
     tenant = Tenant.objects.get(name=tenant_name).id
     ids = {"tenant_id": tenant, "user_id": user, "session_id": 2 * user}
     lists = ("index", "users", "sessions", "approvals", "failures", "audit")
-    others = ("tenants", "tenant", "user", "user_actions", "session", "erasures", "user_erase")
+    others = ("tenants", "tenant", "user", "user_actions", "session", "erasures", "keys", "user_erase")
     paths = {name: path_of(name, ids) for name in (*lists, *others)}
     if everywhere:
         paths |= {name: path_of(name) for name in ("pruning", "operators")}
@@ -87,6 +87,11 @@ def pages(tenant_name, user, *, everywhere):
         "audit of a user": path_of("audit", subject=user),
         "sessions of a user": path_of("sessions", user=user),
     }
+    searched = {"users": f"user-{user}", "sessions": f"talk-{2 * user}", "failures": f"resp_{10 * user - 9}"}
+    searched |= dict.fromkeys(("approvals", "audit"), f"user-{user}")
+    paths |= {f"{name}, searched": path_of(name, q=term) for name, term in searched.items()}
+    reversing = {"users": "3", "sessions": "5" if everywhere else "6", "approvals": "-4", "failures": "4"}
+    paths |= {f"{name}, reversed": path_of(name, o=order) for name, order in reversing.items()}
     terms = {"user-": "", "talk-": 2 * user, "resp_": 10 * user, "call-": 10 * user}
     return paths | {f"search {kind}": path_of("search", s=f"{kind}{n}") for kind, n in terms.items()}
 
@@ -95,9 +100,9 @@ def compare(databases, rounds):
     small, large = databases
     times, queries = {}, {}
     for _ in range(rounds):
-        for name, visits in databases.items():
+        for name, requests in databases.items():
             use(name)
-            for page, (client, path) in visits.items():
+            for page, (client, path) in requests.items():
                 reset_queries()  # The log holds 9,000, and then stops counting.
                 with CaptureQueriesContext(connection) as captured:
                     started = time.perf_counter()

@@ -57,11 +57,11 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
         log_in(browser, "/admin/login/")
         own = browser.get("/admin/shop/member/").text
         assert (EMAIL in own, "Django administration" in own, "unfold" in own) == (True, True, False)
-        pages = ("", "users/", "users/1/", "sessions/1/", "operators/", "audit/")
+        pages = ("", "users/", "users/1/", "sessions/1/", "operators/?q=boss", "audit/", "keys/", "tenants/")
         assert {browser.get(f"/agents/admin/{page}").status_code for page in pages} == {200}
         assert "alice" in browser.get("/agents/admin/users/").text
         assert browser.get("/agents/docs/openapi.json").json()["servers"] == [{"url": "/agents"}]
-        wait_until(lambda: "<td>The schedule" in browser.get("/agents/admin/pruning/").text, what="a prune")
+        wait_until(lambda: ">The schedule</td>" in browser.get("/agents/admin/pruning/").text, what="a prune")
         browser.cookies.clear()
         log_in(browser, "/agents/admin/login/")
         erased = browser.delete(

@@ -3,13 +3,12 @@
 import html
 import re
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 from django.contrib.auth import get_user_model
 from django.test import Client
-from django.urls import reverse
 
 import agenthost
-from agenthost.admin.site import site
 from agenthost.governance import erasure
 from agenthost.models import Grant
 from sessions_app.models import AuditEntry, EndUser, Session, Tenant
@@ -20,7 +19,44 @@ from tests.support.database import new_key, rows
 PASSWORD = "a long enough password"
 SECRET = "s3cret"
 MARKUP = """"'><img src=x onerror=alert(1)>"""
-PATTERNS = {pattern.name: pattern for pattern in site.get_urls()}
+PATHS = {
+    "index": "",
+    "login": "login/",
+    "logout": "logout/",
+    "search": "search/",
+    "password_change": "password/",
+    "tenants": "tenants/",
+    "tenant_create": "tenants/new/",
+    "tenant": "tenants/{tenant_id}/",
+    "tenant_policy": "tenants/{tenant_id}/policy/",
+    "tenant_erase": "tenants/{tenant_id}/erase/",
+    "keys": "keys/",
+    "key_create": "tenants/{tenant_id}/keys/new/",
+    "key_revoke": "tenants/{tenant_id}/keys/{key_id}/revoke/",
+    "users": "users/",
+    "user": "users/{user_id}/",
+    **{
+        f"user_{action}": f"users/{{user_id}}/{action}/"
+        for action in ("actions", "memory", "export", "hold", "release", "suspend", "unsuspend", "erase")
+    },
+    "sessions": "sessions/",
+    "session": "sessions/{session_id}/",
+    "session_reveal": "sessions/{session_id}/reveal/",
+    "session_erase": "sessions/{session_id}/erase/",
+    "approvals": "approvals/",
+    "failures": "failures/",
+    "audit": "audit/",
+    "audit_verify": "audit/verify/",
+    "audit_export": "audit/export/",
+    "erasures": "erasures/",
+    "receipt": "erasures/{erasure_id}/",
+    "pruning": "pruning/",
+    "pruning_run": "pruning/run/",
+    "operators": "operators/",
+    "role_grant": "operators/grant/",
+    "role_revoke": "operators/{grant_id}/revoke/",
+}
+IDS = ("tenant_id", "key_id", "user_id", "session_id", "erasure_id", "grant_id")
 
 
 def account(name, **fields):
@@ -51,8 +87,7 @@ def operator(name, role, tenant=None):
 
 
 def path_of(name, ids=None, **query):
-    wanted = {key: ids[key] for key in PATTERNS[name].pattern.converters}
-    return reverse(f"agenthost:{name}", kwargs=wanted, query=query)
+    return f"/admin/{PATHS[name].format_map(ids or {})}{'?' if query else ''}{urlencode(query)}"
 
 
 def words(response, status=200):
@@ -64,12 +99,13 @@ def words(response, status=200):
 
 def every_page(client, world):
     """Each page that a GET gives, by path: every route, each list narrowed, and each kind of search."""
-    paths = [path_of(name, world.ids) for name in PATTERNS if name not in ("login", "logout")]
-    lists = ("index", "users", "sessions", "approvals", "failures", "audit")
+    paths = [path_of(name, world.ids) for name in PATHS if name not in ("login", "logout")]
+    lists = ("index", "users", "sessions", "approvals", "failures", "audit", "keys", "erasures")
     paths += [path_of(name, tenant=world.tenant_id) for name in lists]
     paths += [path_of("sessions", user=world.user_id), path_of("audit", subject=world.user_id)]
     pages = {path: client.get(path) for path in paths}
     for term in world.terms:
+        pages |= {f"{name} {term}": client.get(path_of(name, q=term)) for name in lists[1:]}
         pages[f"search {term}"] = client.get(path_of("search", s=term), follow=True)
         pages[f"suggest {term}"] = client.get(path_of("search", s=term), headers={"HX-Request": "true"})
     return pages

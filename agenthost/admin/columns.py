@@ -1,0 +1,66 @@
+"""How values are shown, in the lists' columns and in templates."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from django.contrib.admin import display
+from django.db.models import Model
+from django.template.loader import render_to_string
+from django.utils.html import format_html, format_html_join
+
+from agenthost.admin import links
+
+_TONES = {
+    "success": ("completed", "approved", "answered", "active", "ready", "alive"),
+    "danger": ("failed", "denied", "suspended", "revoked", "failing", "stopped", "erasing", "refused"),
+    "warning": ("pending", "incomplete", "legal hold", "deleted", "not yet run", "warning"),
+    "info": ("queued", "in_progress", "revealed", "operator"),
+}
+# A field, and the badge of a row in which it is set.
+_STATES = {
+    "erasing": "erasing",
+    "held_since": "legal hold",
+    "suspended": "suspended",
+    "deleted_at": "deleted",
+}
+
+
+def column(title: str, value: Callable[[Any], object], ordering: str | None = None) -> Any:
+    """A method for `list_display`. One whose name ends in `_count` is aligned to the right."""
+    return display(description=title, ordering=ordering)(lambda _, row: value(row))
+
+
+def number(value: int | str | None) -> str:
+    """A missing value, which reaches a template's filter as "", is 0."""
+    return f"{value or 0:,}"
+
+
+def moment(value: datetime | None) -> str:
+    """Always in UTC, like the limits and the exports, whatever the project's time zone."""
+    if not value:
+        return "—"
+    at = value.astimezone(UTC)
+    exact, short = f"{at:%Y-%m-%d %H:%M:%S} UTC", f"{at.day} {at:%b %Y, %H:%M}"
+    return format_html('<time title="{}">{}</time>', exact, short)
+
+
+def badge(word: str, title: str = "") -> str:
+    tone = next((tone for tone, words in _TONES.items() if word in words), "")
+    context = {"text": word.replace("_", " "), "variant": tone, "size": "md", "label_title": title}
+    return render_to_string("unfold/helpers/label.html", context)
+
+
+def states(row: Model) -> str:
+    """The badges of a tenant, a person or a session."""
+    words = [word for field, word in _STATES.items() if getattr(row, field, None)]
+    return format_html_join(" ", "{}", ([badge(word)] for word in words))
+
+
+def link(text: Any, href: str = "") -> str:
+    """Without `href`, `text` is a row, and the link leads to its page."""
+    return format_html('<a class="ah-id" href="{}"><bdi>{}</bdi></a>', href or links.url(text), text)
+
+
+def link_and_states(row: Model) -> str:
+    return format_html("{} {}", link(row), states(row))
