@@ -16,7 +16,7 @@ WAITING = Q(decided_at=None, item_deleted=False, session__deleted_at=None)
 
 
 class ApprovalAdmin(ScopedAdmin):
-    url_prefix, icon = "approvals", "pending_actions"
+    title, url_prefix, icon = "Waiting approvals", "approvals", "pending_actions"
     intro = "Only the end user can decide, through the application."
     empty = (
         "Nothing is waiting",

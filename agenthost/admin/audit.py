@@ -8,7 +8,7 @@ from django.http.response import HttpResponseBase
 from django.template.loader import render_to_string
 from django.utils.html import format_html
 
-from agenthost.admin import audit_lines, pages
+from agenthost.admin import audit_entries, pages
 from agenthost.admin.access import AdminRequest, Role, chosen_tenant, query_number
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link, moment
@@ -16,9 +16,9 @@ from agenthost.admin.filters import Filter, TenantFilter, choice_filter, narrow
 from agenthost.admin.forms import AuditExportForm, VerifyForm
 from agenthost.admin.theme import PRIMARY, action
 from agenthost.governance import audit_log, downloads
-from sessions_app.models import AuditEntry, EndUser
+from sessions_app.models import EndUser
 
-_ACTIONS = {name: (label, Q(action=name)) for name, label in audit_lines.ACTIONS.items()}
+_ACTIONS = {name: (label, Q(action=name)) for name, label in audit_entries.ACTIONS.items()}
 
 
 class SubjectFilter(Filter):
@@ -36,7 +36,7 @@ class SubjectFilter(Filter):
 
 
 class AuditEntryAdmin(ScopedAdmin):
-    url_prefix, icon = "audit", "verified_user"
+    title, url_prefix, icon = "Audit log", "audit", "verified_user"
     intro = "Entries are only ever added."
     empty = ("No entries", "What operators do, and what end users decide or delete, will be listed here.")
     list_display = ["id", "when", "who", "did", "about", "why"]
@@ -47,16 +47,16 @@ class AuditEntryAdmin(ScopedAdmin):
 
     when = column("When", lambda row: moment(row.at), "id")
     who = column("Who", lambda row: format_html('<bdi class="ah-id">{}</bdi>', row.actor))
-    did = column("Did", lambda row: render_to_string("agenthost/admin/parts/did.html", {"line": row.line}))
-    why = column("Reason", lambda row: row.line.reason)
+    did = column("Did", lambda row: render_to_string("agenthost/admin/parts/did.html", {"entry": row}))
+    why = column("Reason", lambda row: row.shown_reason)
 
     def about(self, row: Any) -> str:
         erased = row.subject and link(f"Erased person no. {row.subject}", f"?subject={row.subject}")
-        person = link(row.line.user) if row.line.user else erased or ""
+        person = link(row.user) if row.user else erased or ""
         return format_html('{}<div class="ah-muted ah-nowrap">{}</div>', person, row.tenant)
 
     def get_queryset(self, request: AdminRequest) -> QuerySet[Any]:
-        return audit_lines.visible(request.operator)
+        return audit_entries.visible(request.operator)
 
     def get_ordering(self, request: AdminRequest) -> list[str]:
         # The index of actions is by time, and the others are by number.
@@ -69,8 +69,7 @@ class AuditEntryAdmin(ScopedAdmin):
         return Q(subject__in=users_named(term))
 
     def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
-        for row, line in zip(rows, audit_lines.lines(request.operator, rows), strict=True):
-            row.line = line
+        audit_entries.describe(request.operator, rows)
 
     def has_verify_permission(self, request: AdminRequest) -> bool:
         return request.operator.may(Role.AUDITOR)
@@ -82,10 +81,10 @@ class AuditEntryAdmin(ScopedAdmin):
     @action(description="Verify", permissions=["verify"], variant=PRIMARY)
     def verify(self, request: AdminRequest) -> HttpResponseBase:
         def act(head: str) -> HttpResponse:
-            return pages.render(request, "verdict", "Verify", AuditEntry, verdict=audit_log.verify(head))
+            return pages.render(request, "verdict", "Verify", self, verdict=audit_log.verify(head))
 
         text = "Checks the keyed chain, and names the first entry that is altered or missing."
-        return pages.confirm(request, VerifyForm, act, AuditEntry, "Verify", text, button="Verify the chain")
+        return pages.confirm(request, VerifyForm, act, self, "Verify", text, button="Verify the chain")
 
     @action(description="Export", permissions=["export"])
     def export(self, request: AdminRequest) -> HttpResponseBase:
@@ -96,6 +95,6 @@ class AuditEntryAdmin(ScopedAdmin):
             chunks = audit_log.export(chosen, format, actor=request.operator.actor, tenant=name)
             return downloads.attachment(request, chunks, f"audit.{format}")
 
-        title, parent = "Export the audit log", tenant or AuditEntry
+        title, parent = "Export the audit log", tenant or self
         text = f"Downloads every entry about {tenant or 'all tenants'}, with its reason."
         return pages.confirm(request, AuditExportForm, act, parent, title, text, button="Download")

@@ -48,7 +48,7 @@ class IndexedChangeList(ChangeList):
 class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
     """A read-only list of the operator's rows. Every change is an action that calls `governance`."""
 
-    # Where the site mounts it, and its icon in the menu.
+    title: str
     url_prefix: str
     icon: str
     # The role that the list needs in all tenants. Without one, it shows the rows of the operator's tenants.
@@ -109,7 +109,7 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
         response = super().changelist_view(request, extra_context)
         context = response.context_data
         parents = [spec.row for spec in context["cl"].filter_specs if spec.row] or [None]
-        context |= {"title": links.TITLES[self.model], "breadcrumbs": links.breadcrumbs(parents[-1])}
+        context |= {"title": self.title, "breadcrumbs": links.breadcrumbs(parents[-1])}
         rendered: HttpResponse = response.render()  # Now, since columns may read user data.
         return rendered
 

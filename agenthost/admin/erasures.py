@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 
-from agenthost.admin import audit_lines, pages
+from agenthost.admin import audit_entries, pages
 from agenthost.admin.access import AdminRequest
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import badge, column, link, moment
@@ -16,7 +16,7 @@ _STATES = {"pending": ("Pending", Q(finished_at=None)), "completed": ("Completed
 
 
 class ErasureAdmin(ScopedAdmin):
-    url_prefix, icon = "erasures", "receipt_long"
+    title, url_prefix, icon = "Erasures", "erasures", "receipt_long"
     intro = "Erase a person, a session or a tenant from its own page. The receipt is kept here."
     empty = ("Nothing has been erased", "")
     list_display = ["receipt", "scope", "tenant", "actor", "state", "requested"]
@@ -33,5 +33,5 @@ class ErasureAdmin(ScopedAdmin):
 
     def detail_view(self, request: AdminRequest, object_id: str) -> HttpResponse:
         erasure = self.load(request, object_id)
-        deleted = audit_lines.flattened(erasure.deleted)
-        return pages.render(request, "receipt", "Receipt", Erasure, erasure=erasure, deleted=deleted)
+        deleted = audit_entries.flattened(erasure.deleted)
+        return pages.render(request, "receipt", "Receipt", self, erasure=erasure, deleted=deleted)

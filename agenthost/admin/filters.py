@@ -26,6 +26,8 @@ class Filter(SimpleListFilter):
 
     template = "agenthost/admin/parts/filter.html"
     options: ClassVar[dict[str, tuple[str, Q]]]
+    # Whether the options match few rows, which have an index of their own.
+    rare = False
     # The tenant or person that the list is narrowed to, for the breadcrumbs.
     row: Any = None
 
@@ -33,12 +35,16 @@ class Filter(SimpleListFilter):
         return [(value, label) for value, (label, _) in self.options.items()]
 
     def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        chosen = self.options.get(self.value() or "")
-        return queryset.filter(chosen[1]) if chosen else queryset
+        _, condition = self.options.get(self.value() or "", ("", Q()))
+        return narrow(queryset, condition) if condition and self.rare else queryset.filter(condition)
 
 
-def choice_filter(name: str, title: str, options: dict[str, tuple[str, Q]]) -> type[Filter]:
-    return type("ChoiceFilter", (Filter,), {"parameter_name": name, "title": title, "options": options})
+def choice_filter(
+    name: str, title: str, options: dict[str, tuple[str, Q]], rare: bool = False
+) -> type[Filter]:
+    return type(
+        "ChoiceFilter", (Filter,), {"parameter_name": name, "title": title, "options": options, "rare": rare}
+    )
 
 
 class TenantFilter(Filter):

@@ -15,7 +15,7 @@ _STATES = {"active": ("Active", Q(revoked_at=None)), "revoked": ("Revoked", Q(re
 
 
 class ApiKeyAdmin(ScopedAdmin):
-    url_prefix, icon = "keys", "key"
+    title, url_prefix, icon = "Keys", "keys", "key"
     intro = "An application names its tenant by sending a key."
     empty = ("No keys", "An administrator makes one on a tenant's page.")
     list_display = ["key", "label", "tenant_name", "created", "state"]

@@ -5,24 +5,7 @@ from typing import Any
 from django.db.models import Model
 from django.urls import reverse
 
-from agenthost.models import Erasure, Grant
-from checkpoints_app.models import PruneRun
-from sessions_app.models import ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
-
 NAMESPACE = "agenthost"
-# The title of each model's list.
-TITLES: dict[type[Model], str] = {
-    Tenant: "Tenants",
-    ApiKey: "Keys",
-    EndUser: "End users",
-    Session: "Sessions",
-    Approval: "Waiting approvals",
-    Turn: "Failed turns",
-    AuditEntry: "Audit log",
-    Erasure: "Erasures",
-    PruneRun: "Pruning",
-    Grant: "Operators",
-}
 
 
 def url(target: Model | type[Model], view: str = "", **query: Any) -> str:
@@ -38,15 +21,9 @@ def turn_url(session_id: int, turn_id: int) -> str:
     return f"{page}?turn={turn_id}#turn-{turn_id}"
 
 
-def breadcrumbs(target: Model | type[Model] | None) -> list[tuple[str, str]]:
-    """The names and addresses that lead down to a row or a list."""
-    match target:
-        case None:
-            return []
-        case type():
-            return [(TITLES[target], url(target))]
-        case Session():
-            return [*breadcrumbs(target.end_user), (str(target), url(target))]
-        case EndUser():
-            return [*breadcrumbs(target.tenant), (str(target), url(target))]
-    return [(str(target), url(target))]
+def breadcrumbs(target: Any) -> list[tuple[str, str]]:
+    """The names and addresses that lead down to a row, or to a `ModelAdmin`'s list."""
+    if not isinstance(target, Model):
+        return [(target.title, url(target.model))] if target else []
+    parent = getattr(target, "end_user", None) or getattr(target, "tenant", None)
+    return [*breadcrumbs(parent), (str(target), url(target))]

@@ -33,7 +33,7 @@ def _account(grant: Grant) -> str:
 
 
 class GrantAdmin(ScopedAdmin):
-    url_prefix, icon, role = "operators", "badge", Role.ADMINISTRATOR
+    title, url_prefix, icon, role = "Operators", "operators", "badge", Role.ADMINISTRATOR
     intro = "A viewer sees metadata, an auditor may reveal content, and an administrator may act."
     empty = ("No roles are granted", "A superuser needs none.")
     list_before_template = "agenthost/admin/parts/superusers.html"
@@ -66,7 +66,7 @@ class GrantAdmin(ScopedAdmin):
             if not password:
                 return f"{name} now has the {role} role."
             text = f"It is the password of the new account {name}, who can change it after logging in."
-            return pages.render(request, "secret", "New operator", Grant, secret=password, text=text)
+            return pages.render(request, "secret", "New operator", self, secret=password, text=text)
 
         text = (
             "A viewer sees metadata. An auditor may also reveal content. An administrator may also "
@@ -74,7 +74,7 @@ class GrantAdmin(ScopedAdmin):
         ) + (
             "A new name makes a new account." if is_standalone() else "Name a staff account of this project."
         )
-        return pages.confirm(request, GrantForm, act, Grant, "Grant a role", text, button="Grant role")
+        return pages.confirm(request, GrantForm, act, self, "Grant a role", text, button="Grant role")
 
     @action(permissions=["administer"])
     def revoke(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
@@ -86,7 +86,7 @@ class GrantAdmin(ScopedAdmin):
 
         name = row.account.get_username()
         text = f"{name} stops being {row} at once. An account with no role cannot log in here."
-        return pages.confirm(request, ThemedForm, act, Grant, "Revoke role", text, danger=True)
+        return pages.confirm(request, ThemedForm, act, self, "Revoke role", text, danger=True)
 
 
 def _valid_name(name: str) -> str:

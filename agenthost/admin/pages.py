@@ -38,7 +38,7 @@ def confirm(
 ) -> HttpResponseBase:
     """Show a form, and call `act` with its values. That returns a response, or a message of success."""
     form, status = form_class(data=request.POST if request.method == "POST" else None), 200
-    back = links.url(parent) if parent else shortcuts.resolve_url(f"{links.NAMESPACE}:index")
+    back = links.breadcrumbs(parent)[-1][1] if parent else shortcuts.resolve_url(f"{links.NAMESPACE}:index")
     if form.is_valid():
         try:
             if not isinstance(result := act(**form.cleaned_data), str):

@@ -19,7 +19,7 @@ class CappedPaginator(Paginator):  # type: ignore[type-arg]
 
     @cached_property
     def count(self) -> int:
-        return self._rows.values("pk")[: self._cap + 1].count()
+        return self._rows.order_by().values("pk")[: self._cap + 1].count()
 
     @property
     def total(self) -> str:

@@ -47,7 +47,7 @@ def schedule() -> Schedule:
 
 
 class PruneRunAdmin(ScopedAdmin):
-    url_prefix, icon, role = "pruning", "mop", Role.VIEWER
+    title, url_prefix, icon, role = "Pruning", "pruning", "mop", Role.VIEWER
     intro = (
         "Pruning deletes only what no turn can reach, and sessions and memory past their tenant's retention."
     )
@@ -90,4 +90,4 @@ class PruneRunAdmin(ScopedAdmin):
             "Does what the schedule does: deletes obsolete checkpoints past the grace period, "
             "and sessions and memory past their tenant's retention. Nothing under a legal hold is touched."
         )
-        return pages.confirm(request, ThemedForm, act, PruneRun, "Prune now", text)
+        return pages.confirm(request, ThemedForm, act, self, "Prune now", text)

@@ -45,7 +45,7 @@ class UserFilter(Filter):
 
 
 class SessionAdmin(ScopedAdmin):
-    url_prefix, icon = "sessions", "forum"
+    title, url_prefix, icon = "Sessions", "sessions", "forum"
     intro = "A session is one conversation, or one chain of responses."
     empty = (
         "No sessions",

@@ -101,7 +101,7 @@ class Site(ThemedSite):
     def get_sidebar_list(self, request: AdminRequest) -> list[dict[str, Any]]:
         def item(admin: Any) -> dict[str, Any]:
             link, allowed = links.url(admin.model), admin.has_view_permission(request)
-            shown = {"title": links.TITLES[admin.model], "icon": admin.icon, "has_permission": allowed}
+            shown = {"title": admin.title, "icon": admin.icon, "has_permission": allowed}
             return {**shown, "link": link, "active": request.path.startswith(link)}
 
         index = reverse(f"{self.name}:index")

@@ -28,7 +28,7 @@ _STATES = {"active": ("Active", Q(suspended=False)), "suspended": ("Suspended", 
 
 
 class TenantAdmin(ScopedAdmin):
-    url_prefix, icon, tenant_field = "tenants", "domain", "id"
+    title, url_prefix, icon, tenant_field = "Tenants", "tenants", "domain", "id"
     intro = "Usage is for the last 30 days."
     empty = ("No tenants", _ABOUT)
     list_display = ["tenant", "state", "retention", "turn_count", "failure_count", "token_count", "created"]
@@ -61,7 +61,7 @@ class TenantAdmin(ScopedAdmin):
             request,
             "tenant",
             tenant.name,
-            Tenant,
+            self,
             tenant=tenant,
             users=CappedPaginator(EndUser.objects.filter(tenant=tenant).order_by("id")).total,
             sessions=sessions.latest(tenant=tenant)[:LATEST],
@@ -76,7 +76,7 @@ class TenantAdmin(ScopedAdmin):
         def act(name: str) -> HttpResponse:
             return redirect(links.url(policy.create_tenant(name, actor=request.operator.actor)))
 
-        return pages.confirm(request, TenantForm, act, Tenant, "New tenant", _ABOUT, button="Create tenant")
+        return pages.confirm(request, TenantForm, act, self, "New tenant", _ABOUT, button="Create tenant")
 
     @action(url_path="policy")
     def change_policy(self, request: AdminRequest, object_id: str) -> HttpResponseBase:

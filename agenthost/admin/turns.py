@@ -14,7 +14,7 @@ from sessions_app.stores import owners
 
 
 class TurnAdmin(ScopedAdmin):
-    url_prefix, icon = "failures", "error"
+    title, url_prefix, icon = "Failed turns", "failures", "error"
     intro = "A traceback may quote a person, so it shows once the session is revealed."
     empty = ("No turn has failed", "When one does, open it from here to see its cause and traceback.")
     list_display = ["cause", "person", "tenant_name", "agent", "when"]

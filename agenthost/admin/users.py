@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 from django.contrib.admin.views.main import PAGE_VAR
-from django.db.models import Count, Max, Q, QuerySet
+from django.db.models import Count, Max, Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 
-from agenthost.admin import altered, audit_lines, items, pages, sessions
+from agenthost.admin import altered, audit_entries, items, pages, sessions
 from agenthost.admin.access import AdminRequest, Role, query_number
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import column, link_and_states, moment, number
-from agenthost.admin.filters import Filter, TenantFilter, narrow
+from agenthost.admin.filters import TenantFilter, choice_filter
 from agenthost.admin.forms import ReasonForm
 from agenthost.admin.paging import CappedPaginator
 from agenthost.admin.theme import action
@@ -26,22 +26,11 @@ from sessions_app.stores import memory
 
 LATEST = 5
 _COUNTED = (Session, Turn, Item, Approval, Checkpoint, Memory)
-
-
-class StateFilter(Filter):
-    title, parameter_name = "State", "state"
-    options = {
-        "held": ("Under hold", Q(held_since__isnull=False)),
-        "suspended": ("Suspended", Q(suspended=True)),
-    }
-
-    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        chosen = self.options.get(self.value() or "")
-        return narrow(queryset, chosen[1]) if chosen else queryset
+_STATES = {"held": ("Under hold", Q(held_since__isnull=False)), "suspended": ("Suspended", Q(suspended=True))}
 
 
 class EndUserAdmin(ScopedAdmin):
-    url_prefix, icon = "users", "group"
+    title, url_prefix, icon = "End users", "users", "group"
     intro = "To find a person by the start of their id, use the search at the top."
     empty = (
         "No end users",
@@ -51,7 +40,7 @@ class EndUserAdmin(ScopedAdmin):
     )
     list_display = ["person", "tenant", "session_count", "first_seen", "last_active"]
     list_select_related = ["tenant"]
-    list_filter = [TenantFilter, StateFilter]
+    list_filter = [TenantFilter, choice_filter("state", "State", _STATES, rare=True)]
     search_fields, search_help_text = ["user_id"], "User id"
     ordering, sortable_by = ["-id"], ["first_seen"]
     actions_detail = ["agent_actions", "memory", "export", "hold", "release", "suspend", "unsuspend", "erase"]
@@ -74,7 +63,7 @@ class EndUserAdmin(ScopedAdmin):
         user, operator = self.load(request, object_id), request.operator
         owner = user.as_owner()
         counts = {model._meta.verbose_name_plural: model.objects.of(owner).count() for model in _COUNTED}
-        looks = audit_lines.visible(operator).filter(subject=user.id, action__in=("reveal", "export"))
+        looks = audit_entries.visible(operator).filter(subject=user.id, action__in=("reveal", "export"))
         return pages.render(
             request,
             "user",
@@ -85,7 +74,7 @@ class EndUserAdmin(ScopedAdmin):
             has_memory=counts["memories"],
             sessions=sessions.latest(end_user=user)[:LATEST],
             actions=items.entries(owner, list(items.agent_actions(user)[:LATEST]), revealed=False),
-            looks=audit_lines.lines(operator, list(looks.order_by("-id")[:LATEST])),
+            looks=audit_entries.describe(operator, list(looks.order_by("-id")[:LATEST])),
             may_reveal=operator.may(Role.AUDITOR, user.tenant_id),
             may_act=operator.may(Role.ADMINISTRATOR, user.tenant_id),
         )

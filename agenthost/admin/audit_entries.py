@@ -1,6 +1,5 @@
 """Audit entries in words, with only what the operator may see of them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import QuerySet
@@ -54,49 +53,21 @@ ACTIONS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Line:
-    entry: AuditEntry
-    did: str
-    # None once they are erased.
-    user: EndUser | None
-    session: Session | None
-    # As HTML: the reason, or why it is not shown.
-    reason: str
-    details: list[tuple[str, str]]
-
-
-def lines(operator: Operator, entries: list[AuditEntry]) -> list[Line]:
-    """Needs `across_users()`. A reason is free text about a person, so a viewer is not shown it."""
+def describe(operator: Operator, entries: list[Any]) -> list[Any]:
+    """Adds what a page shows to each entry. Needs `across_users()`. An erased `user` or `session` is None."""
     users = EndUser.objects.in_bulk({entry.subject for entry in entries} - {None})
-    sessions = Session.objects.only("key").in_bulk(
-        {entry.details.get("session") for entry in entries} - {None}
-    )
-    found = []
+    session_ids = {entry.details.get("session") for entry in entries} - {None}
+    sessions = Session.objects.only("key").in_bulk(session_ids)
     for entry in entries:
-        reason = audit_log.as_dict(entry)["reason"]
-        allowed = operator.may_by_name(Role.AUDITOR, entry.tenant)
-        withheld = "Erased" if reason is None else "For auditors" if reason and not allowed else ""
-        session = sessions.get(entry.details.get("session"))
-        # Random ids mean something only to the ledger.
-        details = {
-            key: value
-            for key, value in entry.details.items()
-            if not (session and key == "session") and not key.endswith("uid")
-        }
-        found.append(
-            Line(
-                entry=entry,
-                did=ACTIONS.get(entry.action, entry.action),
-                user=users.get(entry.subject),
-                session=session,
-                reason=format_html(
-                    '<em class="ah-muted">{}</em>' if withheld else "<bdi>{}</bdi>", withheld or reason
-                ),
-                details=flattened(details),
-            )
+        entry.label = ACTIONS.get(entry.action, entry.action)
+        entry.user, entry.session = users.get(entry.subject), sessions.get(entry.details.get("session"))
+        entry.shown_reason = _reason(operator, entry)
+        # The session is shown as a link, and random ids mean something only to the ledger.
+        hidden = [key for key in entry.details if key.endswith("uid") or (entry.session and key == "session")]
+        entry.shown_details = flattened(
+            {key: entry.details[key] for key in entry.details if key not in hidden}
         )
-    return found
+    return entries
 
 
 def visible(operator: Operator) -> QuerySet[AuditEntry]:
@@ -113,6 +84,14 @@ def flattened(details: dict[str, Any]) -> list[tuple[str, str]]:
         else:
             pairs.append((key.replace("_", " "), _word(value)))
     return pairs
+
+
+def _reason(operator: Operator, entry: AuditEntry) -> str:
+    """A reason is free text about a person, so a viewer is not shown it."""
+    reason = audit_log.as_dict(entry)["reason"]
+    if reason is None or (reason and not operator.may_by_name(Role.AUDITOR, entry.tenant)):
+        return format_html('<em class="ah-muted">{}</em>', "For auditors" if reason else "Erased")
+    return format_html("<bdi>{}</bdi>", reason)
 
 
 def _word(value: Any) -> str:
