@@ -55,6 +55,7 @@ class AuditEntry(models.Model):
             models.Index(fields=["tenant", "id"], name="audit_by_tenant"),
             models.Index(fields=["subject", "id"], name="audit_by_subject"),
             models.Index(fields=["action", "at"], name="audit_by_action"),
+            models.Index(fields=["tenant", "action", "at"], name="audit_by_tenant_action"),
         ]
 
     def __str__(self) -> str:

@@ -63,6 +63,9 @@ class Session(UserData):
             models.Index(
                 fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="session_deleted"
             ),
+            models.Index(
+                fields=["key"], condition=Q(deleted_at__isnull=False), name="session_deleted_by_key"
+            ),
         ]
 
     def __str__(self) -> str:

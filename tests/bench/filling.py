@@ -76,6 +76,7 @@ def fill(turns, users):
         created_at=_when(turns),
         finished_at=_when(turns),
     )
+    write_content(Turn, "ending", lambda _: _json({"error": {"cause": "agent_error"}}), status="failed")
     _insert(
         Item,
         2 * turns,
