@@ -9,6 +9,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.urls import resolve
 
 from agenthost.admin import filters, paging
 from agenthost.models import Erasure, Grant
@@ -18,7 +19,7 @@ from sessions_app.ledger.outbox import Standing
 from sessions_app.models import ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys, owners
-from tests.support.admin import MARKUP, path_of, words
+from tests.support.admin import IDS, MARKUP, PATHS, path_of, words
 from tests.support.database import change
 
 pytestmark = pytest.mark.django_db
@@ -292,3 +293,9 @@ def test_markup_stays_text_in_rows_filters_and_the_search_box(log_in, client):
     for name in SCOPED:
         for query in ({"user": person.users.id}, {"q": MARKUP, MARKUP: MARKUP, "state": MARKUP}):
             assert "<img" not in client.get(path_of(name, **query)).text, name
+
+
+def test_a_projects_atomic_requests_wrap_no_action():
+    # An erasure's batches would otherwise become one long transaction.
+    for name in set(PATHS) - {"login", "logout"}:
+        assert resolve(path_of(name, dict.fromkeys(IDS, 1))).func._non_atomic_requests == {"default"}, name
