@@ -12,7 +12,7 @@ MAX_TENANT_CHOICES = 50
 
 
 def narrow(rows: QuerySet[Any], condition: Q) -> QuerySet[Any]:
-    """`rows.filter(condition)`, for a condition that matches few rows and has an index.
+    """`rows.filter(condition)`, for a condition whose own index should find the rows.
 
     SQLite has no statistics, and would walk the index of a whole tenant. A subquery hides that one from it.
     """

@@ -8,6 +8,7 @@ from django.http import HttpResponse
 
 from agenthost.admin import links, pages
 from agenthost.admin.access import AdminRequest, Operator
+from agenthost.admin.filters import narrow
 from sessions_app.models import EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 
@@ -41,13 +42,13 @@ def _hits(operator: Operator, term: str) -> list[Hit]:
         for tenant in operator.within(Tenant.objects.filter(name=term), "id")
     ]
     # The ids that follow the term in the index. LIKE could not use it under row-level security.
-    users = operator.within(EndUser.objects.filter(user_id__gte=term)).select_related("tenant")
+    users = narrow(operator.within(EndUser.objects.all()), Q(user_id__gte=term)).select_related("tenant")
     hits += [
         Hit("End user", user.user_id, user.tenant.name, links.url(user))
         for user in users.order_by("user_id", "tenant_id")[:LIMIT]
         if user.user_id.casefold().startswith(term.casefold())
     ]
-    sessions = operator.within(Session.objects.filter(key=term)).select_related("end_user__tenant")
+    sessions = narrow(operator.within(Session.objects.all()), Q(key=term)).select_related("end_user__tenant")
     # Each half has a partial index of its own.
     for deleted in (False, True):
         hits += [

@@ -253,7 +253,7 @@ def test_a_search_or_a_narrow_filter_walks_no_table_and_no_whole_tenant(people, 
     # SQLite keeps no statistics here, so it plans for a few rows as it does for millions.
     log_in("viewer", *tenants)
     user = people.ann.users.id
-    paths = [path_of(name, q="ann") for name in LARGE]
+    paths = [path_of("search", s="an"), *(path_of(name, q="ann") for name in LARGE)]
     paths += [
         path_of("sessions", user=user),
         path_of("audit", subject=user),
@@ -262,7 +262,7 @@ def test_a_search_or_a_narrow_filter_walks_no_table_and_no_whole_tenant(people, 
     with CaptureQueriesContext(connection) as captured:
         assert {client.get(path).status_code for path in paths} == {200}
     for sql in [
-        query["sql"] for query in captured if re.search("LIMIT 1001|ORDER BY .* DESC$", query["sql"])
+        query["sql"] for query in captured if re.search("LIMIT (20|1001)\\b|ORDER BY .* DESC$", query["sql"])
     ]:
         with connection.cursor() as cursor:
             plan = str(cursor.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall())
