@@ -1,0 +1,102 @@
+"""Audit entries in words, with only what the operator may see of them."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils.html import format_html
+
+from agenthost.admin.access import Operator, Role
+from agenthost.governance import audit_log
+from sessions_app.models import AuditEntry, EndUser, Session
+
+ACTIONS = {
+    "reveal": "Revealed content",
+    "export": "Exported a person",
+    "hold.place": "Placed a legal hold",
+    "hold.release": "Released a legal hold",
+    "erase.refused": "Was refused an erasure",
+    "erase.user": "Erased a person",
+    "erase.session": "Erased a session",
+    "erase.tenant": "Erased a tenant",
+    "ledger.replay": "Repeated a fact of the ledger",
+    "erase.finish": "Finished an erasure",
+    "user.suspend": "Suspended a person",
+    "user.unsuspend": "Lifted a suspension",
+    "approval.approved": "Approved a tool",
+    "approval.denied": "Denied a tool",
+    "approval.answered": "Answered a question",
+    "approval.abandoned": "Abandoned a question",
+    "approval.released": "Reopened an approval",
+    "approval.used": "Started a queued turn on a decision",
+    "approval.unknown": "Closed a pause after a restore",
+    "delete.session": "Deleted a conversation",
+    "delete.response": "Deleted a response",
+    "delete.item": "Deleted an item",
+    "identity.refused": "Refused an identity",
+    "login": "Logged in",
+    "operator.create": "Made an account",
+    "role.grant": "Granted a role",
+    "role.revoke": "Revoked a role",
+    "tenant.create": "Made a tenant",
+    "policy.change": "Changed a policy",
+    "key.create": "Made a key",
+    "key.revoke": "Revoked a key",
+    "prune": "Pruned",
+    "audit.export": "Exported the audit log",
+    "audit.gap": "Recorded that a restore lost entries",
+    "backup": "Made a backup",
+    "restore": "Restored a backup",
+    "reconcile": "Reconciled with the ledger",
+    "secret.rotate": "Rotated the secret",
+    "clock.accept": "Confirmed the clock",
+    "database.rewrite": "Rewrote the database file",
+}
+
+
+def describe(operator: Operator, entries: list[Any]) -> list[Any]:
+    """Adds what a page shows to each entry. Needs `across_users()`. An erased `user` or `session` is None."""
+    users = EndUser.objects.in_bulk({entry.subject for entry in entries} - {None})
+    session_ids = {entry.details.get("session") for entry in entries} - {None}
+    sessions = Session.objects.only("key").in_bulk(session_ids)
+    for entry in entries:
+        entry.label = ACTIONS.get(entry.action, entry.action)
+        entry.user, entry.session = users.get(entry.subject), sessions.get(entry.details.get("session"))
+        entry.shown_reason = _reason(operator, entry)
+        # The session is shown as a link, and random ids mean something only to the ledger.
+        hidden = [key for key in entry.details if key.endswith("uid") or (entry.session and key == "session")]
+        entry.shown_details = flattened(
+            {key: entry.details[key] for key in entry.details if key not in hidden}
+        )
+    return entries
+
+
+def visible(operator: Operator) -> QuerySet[AuditEntry]:
+    return operator.within_named(AuditEntry.objects.all(), "at")
+
+
+def flattened(details: dict[str, Any]) -> list[tuple[str, str]]:
+    pairs = []
+    for key, value in details.items():
+        if key == "changes":
+            pairs += flattened({name: f"{_word(old)} → {_word(new)}" for name, (old, new) in value.items()})
+        elif isinstance(value, dict):
+            pairs += flattened(value)
+        else:
+            pairs.append((key.replace("_", " "), _word(value)))
+    return pairs
+
+
+def _reason(operator: Operator, entry: AuditEntry) -> str:
+    """A reason is free text about a person, so a viewer is not shown it."""
+    reason = audit_log.as_dict(entry)["reason"]
+    if reason is None or (reason and not operator.may_by_name(Role.AUDITOR, entry.tenant)):
+        return format_html('<em class="ah-muted">{}</em>', "For auditors" if reason else "Erased")
+    return format_html("<bdi>{}</bdi>", reason)
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if value in (None, []):
+        return "none"
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
