@@ -14,7 +14,7 @@ test: $(VENV)/.dev
 	for database in $(DATABASES); do $(PYTEST) --database $$database || exit; done
 
 test-quick: $(VENV)/.dev
-	$(PYTEST) -m "not e2e and not slow"
+	$(PYTEST) -m "not e2e and not slow" tests/quick tests/api tests/runtime
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -8,18 +8,20 @@ from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.backends.sqlite3.base import SQLiteCursorWrapper
 
 
-def fetch(statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
-    """The statement's rows, if it has any."""
-    database = connections[DEFAULT_DB_ALIAS]
+def fetch(statement: str, *parameters: Any, binary: bool = False) -> list[tuple[Any, ...]]:
+    """The statement's rows, if it has any. Without `binary`, PostgreSQL's bytes double in size."""
+    database: Any = connections[DEFAULT_DB_ALIAS]
     if database.connection is None:
         database.ensure_connection()
-    # Django's own inner cursors keep PostgreSQL from preparing a statement, and rewrite it anew for SQLite.
+    # Django's own inner cursors keep PostgreSQL from preparing a statement, and rewrite it each time for
+    # SQLite. With them, a turn on PostgreSQL takes about 15% more CPU.
     inner: Any = (psycopg.Cursor if is_postgresql() else _SqliteCursor)(database.connection)
-    cursor = (database.make_debug_cursor if database.queries_logged else database.make_cursor)(inner)
-    cursor.execute(statement, parameters or None)
-    return (
-        cursor.fetchall() if (inner.rownumber is not None if is_postgresql() else inner.description) else []
-    )
+    if binary and is_postgresql():
+        inner.format = psycopg.pq.Format.BINARY
+    wrap = database.make_debug_cursor if database.queries_logged else database.make_cursor
+    wrap(inner).execute(statement, parameters or None)
+    with database.wrap_database_errors:
+        return [] if is_postgresql() and inner.rownumber is None else list(inner.fetchall())
 
 
 @cache

@@ -102,7 +102,7 @@ def history(owner: Owner, tip_id: int) -> tuple[bytes, Iterable[tuple[bytes, int
             "SELECT CAST(group_concat(body, '') AS BLOB), group_concat(about, ' ') FROM"
             f" (SELECT {columns} FROM sessions_app_item WHERE id IN ({ids}) AND NOT deleted ORDER BY id)"
         )
-    [(bodies, about)] = fetch(f"{_branch()} {joined}", tip_id, owner.id)
+    [(bodies, about)] = fetch(f"{_branch()} {joined}", tip_id, owner.id, binary=True)
     words = (about or "").encode().split()
     return bodies or b"", zip(words[::2], map(int, words[1::2]), strict=True)
 
