@@ -3,7 +3,10 @@ VENV ?= .venv
 DATABASES ?= sqlite postgresql
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-PYTEST := $(BIN)/pytest --numprocesses 2
+# Three for two cores, since tests often wait for a process.
+PYTEST := $(BIN)/pytest --numprocesses 3
+# These test the frameworks, which tests/behaviour also runs on PostgreSQL.
+ON_SQLITE_ONLY := --ignore tests/adapters --ignore tests/toolboxes
 
 .PHONY: run test test-quick lint chaos bench
 
@@ -11,10 +14,11 @@ run: $(VENV)/.base
 	@$(BIN)/agenthost serve $(ARGS)
 
 test: $(VENV)/.dev
-	for database in $(DATABASES); do $(PYTEST) --database $$database || exit; done
+	$(if $(filter sqlite,$(DATABASES)),$(PYTEST))
+	$(if $(filter postgresql,$(DATABASES)),$(PYTEST) --database postgresql $(ON_SQLITE_ONLY))
 
 test-quick: $(VENV)/.dev
-	$(PYTEST) -m "not e2e and not slow" tests/quick tests/api tests/runtime
+	$(PYTEST) -n 2 -m "not e2e and not slow" tests/quick tests/api tests/runtime
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

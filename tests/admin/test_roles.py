@@ -23,6 +23,8 @@ from tests.support.admin import (
 )
 from tests.support.database import everything_stored
 
+pytestmark = pytest.mark.postgresql_only  # With row-level security. tests/quick has the roles on SQLite.
+
 # Each column is a role, and the tenant that it is for. The pages are those of "ours".
 OPERATORS = [
     ("administrator", "theirs"),

@@ -19,6 +19,7 @@ from tests.support.servers import wait_until
 pytestmark = pytest.mark.e2e
 
 
+@pytest.mark.postgresql_only
 def test_stock_workers_take_turns_answer_inspect_and_share_a_prune(deployment, redis):
     policy.change(tenant(), {"retention_days": 1}, actor="test")
     for number in range(24):

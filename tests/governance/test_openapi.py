@@ -93,6 +93,7 @@ def real_ids(api, key):
 
 @pytest.mark.parametrize(("method", "path"), DESCRIBED)
 @pytest.mark.slow
+@pytest.mark.postgresql_only  # The stricter of the two about what a value may hold.
 def test_generated_requests_get_no_server_error_and_answers_match_the_description(api, method, path):
     key = new_key("acme")
     ids = real_ids(api, key)

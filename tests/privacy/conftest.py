@@ -21,8 +21,15 @@ def model():
         yield server
 
 
+FORMS = [*KINDS, "workflow", "wrapped_workflow", "appending_graph", "create_agent", "subgraph"]
+# The others store their state as one of these does.
+ON_BOTH_DATABASES = ("plain", "langgraph")
+
+
 @pytest.fixture(
-    params=[*KINDS, "workflow", "wrapped_workflow", "appending_graph", "create_agent", "subgraph"]
+    params=[
+        pytest.param(one, marks=() if one in ON_BOTH_DATABASES else pytest.mark.sqlite_only) for one in FORMS
+    ]
 )
 def form(request):
     return request.param

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import zipfile
 
 import httpx
 import pytest
@@ -20,7 +21,9 @@ def output(*command, **options):
     return subprocess.check_output(command, text=True, **options)
 
 
-def wheel(folder):
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
     output(sys.executable, "-m", "build", "--outdir", folder, ROOT)
     return next(folder.glob("*.whl"))
 
@@ -42,11 +45,29 @@ def git_url(folder):
     return f"git+file://{folder}/source.git"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_a_new_environment_serves_a_file_of_agents(source, tmp_path, deployment):
+def test_a_git_url_installs_the_same_files_as_the_wheel(tmp_path, built):
+    target = tmp_path / "installed"
+    output(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-compile",
+        "--no-deps",
+        "-t",
+        target,
+        git_url(tmp_path),
+    )
+
+    installed = {str(file.relative_to(target)) for file in target.rglob("*") if file.is_file()}
+    assert installed >= set(zipfile.ZipFile(built).namelist()) > {"agenthost/py.typed"}
+
+
+def test_a_new_environment_serves_a_file_of_agents(built, tmp_path, deployment):
     home, pip = tmp_path / "env", [sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python"]
     output(sys.executable, "-m", "venv", "--without-pip", home)
-    output(*pip, "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt", source(tmp_path))
+    output(*pip, "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt", built)
     assert not re.search("agent.framework|langgraph|openai|pydantic|mcp", output(*pip, "freeze"))
     assert len(list(home.glob("lib/*/site-packages/*_app/py.typed"))) == 2
     assert list(home.glob("lib/*/site-packages/agenthost/py.typed"))
