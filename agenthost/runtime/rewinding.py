@@ -64,8 +64,8 @@ def rewind(owner: Owner, parent: Turn | None) -> Rewind | None:
         return None
     base, notes = None, []
     branch = turns.kept_on_branch(owner, parent.id).filter(ran=True).order_by("-id")
-    for turn in branch.only("stale_since", "open_approvals", "notes"):
-        if not turn.stale_since and not _paused(owner, turn):
+    for turn in branch.only("stale_since", "expired", "open_approvals", "notes"):
+        if not (turn.stale_since or turn.expired) and not _paused(owner, turn):
             base = turns.by_id(owner, turn.id)
             break
         notes += [turn.notes] if turn.notes else []

@@ -7,11 +7,13 @@ from django.db.models import F
 from agenthost.governance import audit_log, erasure, holds, policy, pruning
 from agenthost.governance.errors import Refused
 from agenthost.protocol.errors import ApiError
+from agenthost.resources import responses
 from checkpoints_app.models import PruneRun
 from sessions_app.models import AuditEntry, EndUser, Session, Turn
+from sessions_app.scopes import atomic
 from tests.governance.people import BY, command, tenant
-from tests.quick.turns import say, start
-from tests.support.database import change, rows
+from tests.quick.turns import end, say, start
+from tests.support.database import change, prune_now, rows
 
 pytestmark = pytest.mark.usefixtures("db")
 
@@ -70,6 +72,18 @@ def test_a_bad_policy_changes_nothing(values):
         policy.change(tenant(), {"turns_per_minute": 5, **values}, actor="test")
 
     assert tenant().turns_per_minute is None
+
+
+def test_a_deletion_goes_back_past_turns_whose_state_has_expired():
+    policy.change(tenant(), {"resumable_turns": 1}, actor="test")
+    _, last = (end(start(conversation="c"), state=b'{"n": 1}') for _ in range(2))
+    prune_now()
+    with atomic():
+        responses.delete(last.identity, last.turn.response_id)
+
+    after = start(conversation="c")
+
+    assert (after.state, after.rewind.missed) == ({}, 2), "The agent is given the whole history again."
 
 
 def test_an_altered_audit_entry_is_found():
