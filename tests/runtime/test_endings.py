@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 
 import pytest
 from django.db import OperationalError, connection
-from django.utils import timezone
 
 import agenthost
 from agenthost.runtime import commit, leases
@@ -19,10 +18,9 @@ from checkpoints_app import store
 from checkpoints_app.models import Checkpoint
 from sessions_app import db
 from sessions_app.models import Item, Memory, Turn
-from sessions_app.scopes import across_users
 from tests.support import agents
 from tests.support.client import events, text
-from tests.support.database import change, everything_stored, rows
+from tests.support.database import everything_stored, lose_lease, rows
 from tests.support.servers import wait_until
 
 
@@ -166,19 +164,13 @@ def test_a_run_whose_turn_went_to_another_writes_nothing(alice, monkeypatch, wri
             await asyncio.sleep(0.2)
             yield "second"
             return
-        await asyncio.to_thread(expire_lease)
+        await asyncio.to_thread(lose_lease)
         await taken_over.wait()
         if write == "checkpoint":
             await turn.checkpoints.save("stale")
         if write == "memory":
             await turn.memory.put("key", "stale")
         yield "stale"
-
-    def expire_lease():
-        change(Turn, {"lease_expires_at": timezone.now()})
-        [turn] = rows(Turn)
-        with across_users(write=True):
-            leases.reap(turn.end_user.as_owner(), turn.id)
 
     events = alice.stream(background=True)
 

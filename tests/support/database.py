@@ -1,17 +1,19 @@
 """Looking into the test database, and emptying it."""
 
+from datetime import timedelta
+
 from django.apps import apps
 from django.db import connection
 from django.test import override_settings
 
 from agenthost.governance import pruning
-from agenthost.runtime import refusals
+from agenthost.runtime import leases, refusals
 from checkpoints_app import store as checkpoints
 from checkpoints_app.models import Checkpoint
-from sessions_app import budget, clock_jumps, codec, keyring
-from sessions_app.models import DEFAULT_TENANT, ClockMark, EncryptedField, EndUser, Tenant
+from sessions_app import budget, clock, clock_jumps, codec, keyring
+from sessions_app.models import DEFAULT_TENANT, ClockMark, EncryptedField, EndUser, Tenant, Turn
 from sessions_app.scopes import across_users, snapshot
-from sessions_app.stores import keys
+from sessions_app.stores import keys, owners
 from sessions_app.stores.deletion import user_data_models
 
 _MADE_BY_MIGRATE = {"django_content_type", "auth_permission"}
@@ -54,6 +56,15 @@ def prune_now(**options):
         return pruning.prune(**options)
 
 
+def lose_lease():
+    """As if the running turn's process had died. One transaction, so that no renewal comes in between."""
+    with across_users(write=True):
+        turn = Turn.objects.get(status="in_progress")
+        owners.lock(owner := turn.end_user.as_owner())
+        Turn.objects.filter(id=turn.id).update(lease_expires_at=clock.now() - timedelta(seconds=1))
+        leases.reap(owner, turn.id)
+
+
 def content(row, field):
     """An encrypted field's plain bytes."""
     with across_users():
@@ -69,8 +80,8 @@ def write_content(model, field, plain, **filters):
             if not (page := list(found[:5000])):
                 return
             users = EndUser.objects.select_related("tenant").in_bulk({row.end_user_id for row in page})
-            owners = {user.id: user.as_owner() for user in users.values()}
-            values = [(codec.stored(owners[row.end_user_id], row, field, plain(row)), row.id) for row in page]
+            by_id = {user.id: user.as_owner() for user in users.values()}
+            values = [(codec.stored(by_id[row.end_user_id], row, field, plain(row)), row.id) for row in page]
             connection.cursor().executemany(statement, values)
         after = page[-1].id
 

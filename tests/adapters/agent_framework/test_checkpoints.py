@@ -7,18 +7,15 @@ from enum import Enum
 
 import pytest
 from agent_framework import Executor, WorkflowContext, executor, handler
-from django.utils import timezone
 from pydantic import BaseModel
 
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.pickling import Codec, UnlistedType
 from checkpoints_app.models import Checkpoint
-from sessions_app import db
-from sessions_app.models import Turn
 from tests.adapters.agent_framework.building import agent, chain, expenses, last_exception, serve
 from tests.behaviour.steps import heard
 from tests.support.client import answer, decide, items, text
-from tests.support.database import change, rows
+from tests.support.database import lose_lease, rows
 from tests.support.model_server import Hold
 
 
@@ -162,17 +159,7 @@ def test_a_long_chat_takes_room_in_proportion_to_what_was_said(alice, model):
     assert sum(len(row.payload) for row in rows(Checkpoint)) < 8 * said
 
 
-def lose_the_lease(api):
-    """What the sweep finds after a worker has died."""
-    from agenthost.runtime import leases, supervisor
-
-    change(Turn, {"lease_expires_at": timezone.now()}, status="in_progress")
-    for owner, turn_id, _ in leases.Reaper().overdue():
-        api.call(db.write(leases.reap, owner, turn_id))
-    api.loop.call_soon_threadsafe(lambda: supervisor.supervisor().nudge())
-
-
-def test_a_crashed_background_turn_goes_on_after_its_last_finished_step(api, alice):
+def test_a_crashed_background_turn_goes_on_after_its_last_finished_step(alice):
     steps, stuck = [], threading.Event()
 
     def step(name):
@@ -189,20 +176,20 @@ def test_a_crashed_background_turn_goes_on_after_its_last_finished_step(api, ali
     serve(chain(step("a"), step("b"), step("c")), resumable=True)
     running = alice.say(background=True)
     assert stuck.wait(60)
-    lose_the_lease(api)
+    lose_lease()
 
     assert text(alice.wait(running)) == "abc"
     assert steps == ["a", "b", "b", "c"]
 
 
 @pytest.mark.parametrize("form", [lambda payer: payer, chain], ids=["agent", "workflow"])
-def test_a_crash_after_an_approved_tool_does_not_run_it_again(api, alice, model, ledger, form):
+def test_a_crash_after_an_approved_tool_does_not_run_it_again(alice, model, ledger, form):
     serve(form(agent(model, name="payer", pay=ledger.pay)), resumable=True)
     paused = alice.say("pay 5")
     model.queue(["", hold := Hold()])
     running = alice.say(decide(paused), after=paused, background=True)
     assert hold.reached.wait(60)
-    lose_the_lease(api)
+    lose_lease()
 
     assert "receipt 5" in text(alice.wait(running))
     assert ledger.paid == [5]

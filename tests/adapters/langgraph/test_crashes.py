@@ -4,7 +4,6 @@ import asyncio
 import json
 
 import pytest
-from django.utils import timezone
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.prebuilt import ToolNode
@@ -12,13 +11,11 @@ from langgraph.types import interrupt
 
 from agenthost.adapters.langgraph import needs_approval
 from agenthost.agents import registry
-from agenthost.runtime import leases
 from checkpoints_app.models import Checkpoint
 from sessions_app.models import Turn
-from sessions_app.scopes import across_users
 from tests.adapters.langgraph.graphs import parallel, say, sequence, serve, tool_loop
 from tests.support.client import answer, decide, items, text
-from tests.support.database import change, content, rows
+from tests.support.database import content, lose_lease, rows
 from tests.support.model_server import Hold
 from tests.support.servers import wait_until
 
@@ -28,9 +25,7 @@ def lose_the_lease(saved):
     [turn] = rows(Turn, status="in_progress")
     if saved:
         wait_until(lambda: saved.encode() in [content(row, "label") for row in rows(Checkpoint, turn=turn)])
-    change(Turn, {"lease_expires_at": timezone.now()}, id=turn.id)
-    with across_users(write=True):
-        leases.reap(turn.end_user.as_owner(), turn.id)
+    lose_lease()
 
 
 @pytest.fixture
