@@ -28,7 +28,7 @@ def parse(url: str, name: str) -> dict[str, Any]:
     if url.startswith("sqlite"):
         return for_sqlite(Path(found["NAME"]).expanduser())
     # A server that has vanished must fail a request, not hold a shared thread for minutes.
-    defaults = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "application_name": "agenthost"}
+    defaults = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "fallback_application_name": "agenthost"}
     found["OPTIONS"] = (
         defaults | found.get("OPTIONS", {}) | {"isolation_level": IsolationLevel.READ_COMMITTED}
     )

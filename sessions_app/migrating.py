@@ -1,5 +1,6 @@
 """Lets one process at a time migrate a database. The others wait."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
@@ -22,9 +23,10 @@ def migrating(alias: str = DEFAULT_DB_ALIAS) -> Iterator[None]:
             # In a transaction of a second connection, since a pooler does not keep a session's locks apart.
             cursor = stack.enter_context(closing(connections.create_connection(alias))).cursor()
             cursor.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-            for limit in ("idle_in_transaction_session_timeout", "lock_timeout", "statement_timeout"):
-                cursor.execute(f"SET LOCAL {limit} = 0")
-            cursor.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
+            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+            # A statement that waited would hold a snapshot, for which PostgreSQL keeps replaced rows.
+            while not cursor.execute(f"SELECT pg_try_advisory_xact_lock({_LOCK})").fetchone()[0]:
+                time.sleep(0.2)
         elif database.vendor == "sqlite" and not database.is_in_memory_db():  # type: ignore[attr-defined]
             stack.enter_context(setting_up(database.settings_dict["NAME"]))
         stack.callback(_is_held.reset, _is_held.set(True))

@@ -22,3 +22,4 @@ NOT_STORED = Failure(
     "The database did not confirm this turn. Retrieve the response to see how it ended.",
 )
 RESTORED = Failure("interrupted", "The database was restored from a backup before this turn had ended.")
+NOT_STARTED = Failure("interrupted", "The database was unavailable, so the agent was not started.")

@@ -130,7 +130,7 @@ class Run:
                 try:
                     await db.read(self.admitted.history.read)
                 except db.DatabaseUnavailable as error:
-                    return self._fail(failures.NOT_STORED, error)
+                    return self._fail(failures.NOT_STARTED, error)
             turn = self._agents_view()
             running_turn.set(turn)
             threads.current.set(its_threads)

@@ -200,7 +200,7 @@ class Supervisor:
                         run.stop(failures.RESTORED)
                     return
                 await asyncio.sleep(0.2)
-        run.stop(failures.NOT_STORED)
+        run.stop(failures.NOT_STARTED)
 
     def _stop_lost(self, lost: set[int]) -> None:
         for lease in lost & self._runs.keys():

@@ -196,6 +196,12 @@ def update(table, values_by_id):
             cursor.executemany(f"UPDATE {table} SET {changes} WHERE id = %s", parameters)
 
 
+def rewrite_table(table, column):
+    """Not VACUUM FULL, which keeps the old rows for as long as any other transaction could see them."""
+    cursors.fetch(f"ALTER TABLE {table} ALTER COLUMN {column} TYPE bytea USING {column} || ''::bytea")
+    cursors.fetch(f"ANALYZE {table}")
+
+
 def encrypt_content(apps, editor):
     # A new database has no key yet, and agenthost keeps its data only in the default one.
     if editor.connection.alias != "default" or not apps.get_model("sessions_app.sealkey").objects.exists():
@@ -207,11 +213,11 @@ def encrypt_content(apps, editor):
         logger.warning("%d values had been altered in the database, and stay refused.", converter.unverified)
     logger.info("Rewriting the database's files, so that they keep no old value.")
     if connection.vendor == "postgresql":
-        for label in TABLES:
-            cursors.fetch(f"VACUUM (FULL, ANALYZE) {apps.get_model(label)._meta.db_table}")
-        cursors.fetch(
-            "VACUUM FULL pg_statistic"
-        )  # PostgreSQL passes over this unless the role owns the database.
+        for label, (content, _) in TABLES.items():
+            for column in content[:1]:
+                rewrite_table(apps.get_model(label)._meta.db_table, f"encrypted_{column}")
+        # PostgreSQL passes over this unless the role owns the database.
+        cursors.fetch("VACUUM FULL pg_statistic")
     else:
         rewriting.rewrite()
 

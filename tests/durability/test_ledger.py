@@ -298,7 +298,7 @@ def test_no_tool_starts_while_the_ledger_cannot_be_told(alice, seen, monkeypatch
 
     monkeypatch.setattr(Gate, "catch_up", fail)
 
-    assert (alice.say(decide(asked), after=asked)["status"], seen.paid) == ("failed", [])
+    assert (alice.say(decide(asked), after=asked)["error"]["cause"], seen.paid) == ("interrupted", [])
 
 
 def test_the_deleted_output_of_a_turn_that_ran_during_the_backup_stays_deleted(alice, restore, reconcile):

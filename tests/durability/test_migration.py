@@ -28,7 +28,7 @@ CONTENT = [
     b"response.queued",
     b'"count"',
     b"padding",
-    b"amount",
+    b'"amount',
     b'["last"',
     b"completed_at",
 ]
