@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
 from psycopg import IsolationLevel
-from psycopg.errors import LockNotAvailable
+from psycopg.errors import IdleInTransactionSessionTimeout, LockNotAvailable
 
 from sessions_app import budget, isolation, outages, scopes, wal
 from sessions_app.conf import conf
@@ -109,7 +109,7 @@ def _do(job: Job) -> None:
         budget.current.reset(token)
 
 
-def _in_own_transaction(lane: Lane, jobs: list[Job]) -> None:
+def _in_own_transaction(lane: Lane, jobs: list[Job], *, is_retry: bool = False) -> None:
     [job], was_connected, committing = jobs, connection.connection is not None, False
     blocked_since, job.blocked_since = job.blocked_since, None
     scopes.lock_milliseconds.set(LOCK_MILLISECONDS)
@@ -131,8 +131,9 @@ def _in_own_transaction(lane: Lane, jobs: list[Job]) -> None:
         # The connection may only have gone stale, as after a restart or a pooler's timeout. The last
         # class covers a transaction that the server ended for idling, and a server that is now a standby.
         connection.close()
-        if was_connected and not committing and job.on_end:
-            return _in_own_transaction(lane, jobs)
+        may_heal = was_connected or isinstance(error.__cause__, IdleInTransactionSessionTimeout)
+        if may_heal and not (is_retry or committing) and job.on_end:
+            return _in_own_transaction(lane, jobs, is_retry=True)
         if "timeout" in str(error):
             _watchdog.note_silence(lane)
         raise outages.unavailable(error) from error
