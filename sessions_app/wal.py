@@ -23,6 +23,9 @@ def checkpoint_if_due() -> None:
     # If the disk is full or the lock is taken, a later call does it.
     with suppress(OSError, sqlite3.OperationalError):
         if Path(f"{file}-wal").stat().st_size > WAL_BYTES:
-            with closing(sqlite3.connect(file, 0.05)) as locking, closing(sqlite3.connect(file, 0)) as other:
+            with (
+                closing(sqlite3.connect(file, timeout=0.05)) as locking,
+                closing(sqlite3.connect(file, timeout=0)) as other,
+            ):
                 locking.execute("BEGIN IMMEDIATE")
                 other.execute("PRAGMA wal_checkpoint(PASSIVE)")

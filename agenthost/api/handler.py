@@ -3,7 +3,7 @@
 import asyncio
 import io
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,7 +18,7 @@ from django.utils.http import parse_header_parameters
 from agenthost.api import bodies, errors, turns
 from agenthost.api.bodies import Receive
 from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
-from agenthost.api.rendering import error_response
+from agenthost.api.rendering import EventStream, error_response
 from agenthost.runtime.callers import key_of
 from sessions_app.conf import conf
 
@@ -50,9 +50,9 @@ class ApiHandler(ASGIHandler):
 
     async def _respond(self, scope: Any, client: "_Client", send: Send) -> None:
         response = await self._response(scope, client)
-        if response.streaming:
+        if isinstance(response, EventStream):
             client.watch()
-            await self.send_response(response, send)
+            await _send_stream(response, send)
         else:
             await self._send_in_time(response, send)
 
@@ -96,6 +96,18 @@ class ApiHandler(ASGIHandler):
         is_large = int(response.get("content-length", "0")) > self.chunk_size
         with suppress(TimeoutError):
             await self.send_response(response, send_some if is_large else send)
+
+
+async def _send_stream(response: EventStream, send: Send) -> None:
+    """Django's generators would each keep the last chunk while a stream is idle: 3 KB for each stream."""
+    headers = [(name.encode(), value.encode("latin-1")) for name, value in response.items()]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    del headers
+    async with aclosing(response.chunks):
+        async for chunk in response.chunks:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            del chunk
+    await send({"type": "http.response.body"})
 
 
 class _Client:

@@ -29,10 +29,8 @@ def error_response(error: ApiError) -> HttpResponse:
     return response
 
 
-def event_stream(batches: Batches) -> StreamingHttpResponse:
-    headers = {
-        "content-type": "text/event-stream; charset=utf-8",
-        "cache-control": "no-cache",
-        "x-accel-buffering": "no",
-    }
-    return StreamingHttpResponse(sse.stream(batches), headers=headers)
+class EventStream(StreamingHttpResponse):
+    def __init__(self, batches: Batches) -> None:
+        self.chunks = sse.stream(batches)
+        headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+        super().__init__(self.chunks, content_type="text/event-stream; charset=utf-8", headers=headers)

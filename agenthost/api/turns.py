@@ -9,7 +9,7 @@ from rest_framework.exceptions import MethodNotAllowed
 from agenthost.api import bodies, errors, headers
 from agenthost.api.middleware import IdentifiedRequest
 from agenthost.api.queries import StreamQuery
-from agenthost.api.rendering import event_stream, json_response
+from agenthost.api.rendering import EventStream, json_response
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.request import ResponseRequest, parse_request
@@ -37,12 +37,10 @@ async def create(request: IdentifiedRequest) -> HttpResponseBase:
     started = await supervisor().start(identity, agent, wanted, _trace(request))
     if not isinstance(started, Run):
         if wanted.stream:
-            return event_stream(
-                shown_stream(identity, agent.name, follow(started.owner, started.turn.id, -1))
-            )
+            return EventStream(shown_stream(identity, agent.name, follow(started.owner, started.turn.id, -1)))
         return json_response({**stored.bare_response(started.turn, wanted.echo), "status": "queued"})
     if started.live:
-        return event_stream(shown_stream(identity, agent.name, started.live.batches(on_close=started.stop)))
+        return EventStream(shown_stream(identity, agent.name, started.live.batches(on_close=started.stop)))
     try:
         return json_response(shown(identity, agent.name, await asyncio.shield(started.result)))
     finally:
@@ -60,7 +58,7 @@ async def stream(request: IdentifiedRequest, response_id: str) -> HttpResponseBa
     """A background response's events, from any point."""
     after = StreamQuery.of(request)["starting_after"]
     owner, turn = await db.read(responses.find_stream, request.identity, response_id)
-    return event_stream(shown_stream(request.identity, turn.session.agent, follow(owner, turn.id, after)))
+    return EventStream(shown_stream(request.identity, turn.session.agent, follow(owner, turn.id, after)))
 
 
 async def not_supported(request: HttpRequest) -> HttpResponseBase:

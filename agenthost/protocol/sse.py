@@ -22,8 +22,12 @@ async def stream(batches: Batches) -> AsyncGenerator[bytes, None]:
     async with aclosing(batches):
         async for batch in batches:
             last = batch[-1]["type"] if batch else last
-            chunk = frames(batch) + (DONE if last in _LAST else b"") if batch else KEEP_ALIVE
-            batch.clear()  # An idle stream must not keep its last events in memory.
-            yield chunk
+            yield _chunk(batch, ends=last in _LAST)
     if last not in (*_LAST, "error"):
         yield DONE
+
+
+def _chunk(batch: list[Event], *, ends: bool) -> bytes:
+    chunk = frames(batch) + (DONE if ends else b"") if batch else KEEP_ALIVE
+    batch.clear()  # An idle stream must not keep its last events in memory.
+    return chunk
