@@ -103,12 +103,14 @@ def test_no_other_connection_can_write_during_a_checkpoint(monkeypatch):
     def try_writing(statement):
         if "wal_checkpoint" in statement:
             try:
-                connect(connection.settings_dict["NAME"], 0).execute("BEGIN IMMEDIATE").connection.close()
+                connect(connection.settings_dict["NAME"], timeout=0).execute(
+                    "BEGIN IMMEDIATE"
+                ).connection.close()
             except sqlite3.OperationalError as error:
                 attempts.append(str(error))
 
-    def traced(*given):
-        (opened := connect(*given)).set_trace_callback(try_writing)
+    def traced(*given, **options):
+        (opened := connect(*given, **options)).set_trace_callback(try_writing)
         return opened
 
     monkeypatch.setattr(sqlite3, "connect", traced)
