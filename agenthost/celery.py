@@ -32,9 +32,9 @@ def has_broker() -> bool:
     return bool(getattr(settings, "CELERY_BROKER_URL", ""))
 
 
-def send_soon(task: str, *arguments: object, **options: Any) -> None:
+def send_soon(task: str, *arguments: object) -> None:
     """Never blocks or fails. What is owed stands in the database, so a lost message only delays it."""
-    _sender.submit(_send, task, arguments, **options)
+    _sender.submit(_send, task, arguments)
 
 
 def nudge_workers() -> None:

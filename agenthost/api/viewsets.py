@@ -86,8 +86,8 @@ class BaseViewSet(GenericViewSet[Any]):
         response["cache-control"] = "no-store"
         return super().finalize_response(request, response, *args, **kwargs)
 
-    def answer(self, instance: Any, status: int = 200) -> Response:
-        return Response(self.get_serializer(instance).data, status)
+    def answer(self, instance: Any) -> Response:
+        return Response(self.get_serializer(instance).data)
 
     def page(self, rows: Any) -> Response:
         return self.get_paginated_response(self.get_serializer(self.paginate_queryset(rows), many=True).data)
