@@ -1,6 +1,7 @@
 """Throwaway servers on loopback."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -14,9 +15,26 @@ import psycopg
 import pytest
 
 
+# Below the range from which the system picks ports, so no connection takes one before its server starts.
+PORTS = range(20000, 30000)
+_claims = []
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that no other test process is given while this one lives."""
+    while True:
+        port = random.SystemRandom().choice(PORTS)
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            # Holding the UDP port of that number leaves the TCP port free.
+            claim.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+        else:
+            _claims.append(claim)
+            return port
 
 
 def wait_until(condition, seconds=60, what=None):
