@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Three for two cores, since tests often wait for a process.
 PYTEST := $(BIN)/pytest --numprocesses 3
 # These test the frameworks, which tests/behaviour also runs on PostgreSQL.
-ON_SQLITE_ONLY := --ignore tests/adapters --ignore tests/toolboxes
+ON_SQLITE_ONLY := --ignore tests/adapters --ignore tests/differential --ignore tests/toolboxes
 
 .PHONY: run test test-quick lint chaos bench
 

@@ -1,6 +1,7 @@
 """The public helpers for adapters, which docs/adapters.md describes. Each subpackage is one adapter."""
 
 from agenthost.adapters.options import (
+    ToolLimits,
     UsageMeter,
     check_options,
     client_functions,
@@ -14,6 +15,7 @@ from agenthost.adapters.transcript import Transcript, transcribed
 from agenthost.adapters.withheld import note_withheld, withheld_before_deletion, without_ids
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.agents.copying import copy_problem, mark_shared
+from agenthost.agents.fields import CONSTRAINTS, HINTS, INPUTS, Unsupported
 from agenthost.agents.objects import reachable
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.stores import Checkpoints, Memory
@@ -23,7 +25,10 @@ from agenthost.protocol.items import Item, is_user_message, text_of
 from agenthost.protocol.wire import json_text, well_formed
 
 __all__ = [
+    "CONSTRAINTS",
+    "HINTS",
     "HOST_LABEL",
+    "INPUTS",
     "STORED_OUTPUT",
     "WORKFLOW_CHECKPOINTING",
     "Checkpoints",
@@ -31,7 +36,9 @@ __all__ = [
     "Item",
     "Memory",
     "Step",
+    "ToolLimits",
     "Transcript",
+    "Unsupported",
     "UsageMeter",
     "check_options",
     "client_functions",

@@ -7,7 +7,7 @@ from typing import Any
 from agenthost.agents.turn import denial
 from agenthost.protocol.items import Item
 
-# A tool's result: text, or the content parts that a client sent.
+# A tool's result: text, or content parts.
 Result = str | list[dict[str, Any]]
 # The longest call id that Chat Completions takes.
 _MAX_CALL_ID = 40
@@ -51,12 +51,15 @@ def steps_in(items: Sequence[Item]) -> list[Step]:
     return [step for step in steps if not isinstance(step, Exchange) or step.result is not None]
 
 
-def _exchange(call_id: str, item: Item, result: str | None = None) -> Exchange:
+def _exchange(call_id: str, item: Item, result: Result | None = None) -> Exchange:
     return Exchange(call_id[-_MAX_CALL_ID:], item["name"], item["arguments"], result)
 
 
-def _result_of(call: Item) -> str:
+def _result_of(call: Item) -> Result:
     match call.get("error"):
+        case None if "attachments" in call:
+            text = [{"type": "input_text", "text": call["output"]}] if call.get("output") else []
+            return [*text, *call["attachments"]]
         case None:
             return str(call.get("output", ""))
         case {"content": [{"text": text}]}:

@@ -10,7 +10,7 @@ from agenthost.agents.turn import Turn
 from agenthost.protocol.items import Item
 
 _NOTE = "withheld"
-_CONTENT_KEYS = ("text", "refusal", "image_url", "file_data", "file_url", "file_id")
+_CONTENT_KEYS = ("text", "refusal", "image_url", "file_data", "file_url", "file_id", "data")
 
 
 def withheld_before_deletion(turn: Turn) -> list[str]:
@@ -43,9 +43,12 @@ def _content(item: Item) -> list[str]:
         or item.get("reason")
         or item.get("error", {}).get("content")
     )
-    if not isinstance(shown, list):
-        return [shown] if isinstance(shown, str) else []
-    parts = [part for part in shown if isinstance(part, dict)]
+    shown = [{"text": shown}] if isinstance(shown, str) else shown if isinstance(shown, list) else []
+    parts = [
+        part.get("input_audio", part)
+        for part in (*shown, *item.get("attachments", ()))
+        if isinstance(part, dict)
+    ]
     return [value for part in parts for key, value in part.items() if key in _CONTENT_KEYS]
 
 

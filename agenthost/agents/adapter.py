@@ -3,7 +3,9 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 from agenthost.agents.outputs import Output
 from agenthost.agents.turn import Turn
@@ -24,6 +26,8 @@ class Inspection:
     answers_together: bool = False
     # The names of the agent's own tools, as far as they are known before a run.
     tools: frozenset[str] = frozenset()
+    # The names in `fields.FIELDS` that reach the agent. The host refuses the rest, or does not echo them.
+    applies: frozenset[str] = frozenset()
 
     @property
     def fingerprint(self) -> str:
@@ -38,6 +42,10 @@ class Adapter(ABC):
     async def inspect(self) -> Inspection:
         """Look at the agent without calling a model, running a provider or writing anything."""
         return Inspection()
+
+    def opened(self) -> AbstractAsyncContextManager[Any]:
+        """Connect and close what the agent needs. A built agent is opened for its turn, and others once."""
+        return nullcontext()
 
     @abstractmethod
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:

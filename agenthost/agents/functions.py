@@ -1,7 +1,8 @@
 """Adapters for plain functions: those that are an agent, and those that build one."""
 
+import contextvars
 import inspect
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
+from agenthost.agents.fields import FIELDS
 from agenthost.agents.outputs import Output
 from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.agents.turn import Turn
@@ -21,6 +23,9 @@ class PlainAgent(Adapter):
     """A function of one `Turn` that yields outputs or returns one. A sync one gets a thread."""
 
     function: Callable[[Turn], Any]
+
+    async def inspect(self) -> Inspection:
+        return Inspection(applies=FIELDS)  # It is given the whole request.
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         if inspect.isasyncgenfunction(self.function):
@@ -40,10 +45,22 @@ class PlainAgent(Adapter):
                 async for output in result:
                     yield output
         elif inspect.isgenerator(result):
-            while (output := await sync_to_async(lambda: next(result, _END))()) is not _END:
-                yield output
+            async with aclosing(_on_a_thread(result)) as outputs:
+                async for output in outputs:
+                    yield output
         elif result is not None:
             yield result
+
+
+async def _on_a_thread(generator: Generator[Any, Any, Any]) -> AsyncGenerator[Any, None]:
+    """Every step runs in one context, since a `ContextVar` can be reset only where it was set."""
+    context = contextvars.copy_context()
+    while (output := await sync_to_async(lambda: context.run(next, generator, _END))()) is not _END:
+        try:
+            yield output
+        except GeneratorExit:
+            await sync_to_async(lambda: context.run(generator.close))()
+            raise
 
 
 @dataclass(frozen=True)
@@ -67,6 +84,7 @@ class Factory(Adapter):
         return first
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
-        async with aclosing((await self._adapter()).run(turn)) as outputs:
+        adapter = await self._adapter()
+        async with adapter.opened(), aclosing(adapter.run(turn)) as outputs:
             async for output in outputs:
                 yield output

@@ -1,5 +1,6 @@
 """What an agent may yield, besides a `str`, which is a piece of its reply."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -12,6 +13,45 @@ class Reasoning:
     """A piece of a reasoning summary."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Commentary:
+    """A piece of a message that is not the answer, such as a draft."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A source for the latest message's text since the citation before, or from `start` up to `end`."""
+
+    url: str
+    title: str = ""
+    _: KW_ONLY
+    start: int | None = None
+    end: int | None = None
+
+    def __post_init__(self) -> None:
+        places_fit = all(isinstance(place, int | None) for place in (self.start, self.end))
+        if not (isinstance(self.url, str) and isinstance(self.title, str) and places_fit):
+            raise TypeError("Citation takes a url and a title (str), and a start and an end (int).")
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """New text for this turn's latest message, or for the one with `item_id`. Its citations go."""
+
+    text: str
+    _: KW_ONLY
+    item_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Any JSON value, for a client that follows the stream. It is no part of the response."""
+
+    data: Any
 
 
 @dataclass(frozen=True)
@@ -46,6 +86,7 @@ class ApprovalRequest(_Call):
 
     _: KW_ONLY
     server_label: str = HOST_LABEL
+    description: str | None = None
     ref: Any = None
 
 
@@ -54,7 +95,7 @@ class ToolCall(_Call):
     """A tool that ran on the server.
 
     The result of an approved tool is stored at once. It is matched to its approval by `approval_id`,
-    or else by name and arguments.
+    or else by name and arguments. `attachments` are the result's `input_image` and `input_file` parts.
     """
 
     output: Any = None
@@ -62,6 +103,7 @@ class ToolCall(_Call):
     error: str | None = None
     server_label: str = HOST_LABEL
     approval_id: str | None = None
+    attachments: Sequence[dict[str, Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -114,6 +156,10 @@ class Incomplete:
 Output = (
     str
     | Reasoning
+    | Commentary
+    | Citation
+    | Replacement
+    | Progress
     | MessageBreak
     | FunctionCall
     | ApprovalRequest

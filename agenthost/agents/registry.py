@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
+from agenthost.agents.lifetimes import Opener, keep_open
 from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.agents.toolbox import Toolbox
 
@@ -45,8 +46,23 @@ class Agent:
                 return Inspection(problems={WORKFLOW_CHECKPOINTING: problem})
         return self._inspection
 
+    async def opened(self) -> Inspection:
+        """Open the lifespans and then the agent, unless they are open. A failure is one more problem."""
+        try:
+            for lifespan in lifespans:
+                await keep_open(lifespan, lifespan)
+            inspection = await self.inspection()
+            if not inspection.problems:
+                await keep_open(self, self.adapter.opened)
+        except Exception as error:
+            logger.exception("Agent %s could not be opened", self.name)
+            problem = f"Opening it raised {type(error).__name__}. The server's log has the traceback."
+            return Inspection(problems={WORKFLOW_CHECKPOINTING: problem})
+        return inspection
+
 
 agents: dict[str, Agent] = {}
+lifespans: list[Opener] = []
 
 
 def default_agent() -> Agent | None:

@@ -38,7 +38,7 @@ async def create(request: IdentifiedRequest) -> HttpResponseBase:
     if not isinstance(started, Run):
         if wanted.stream:
             return EventStream(shown_stream(identity, agent.name, follow(started.owner, started.turn.id, -1)))
-        return json_response({**stored.bare_response(started.turn, wanted.echo), "status": "queued"})
+        return json_response({**stored.bare_response(started.turn, started.echo), "status": "queued"})
     if started.live:
         return EventStream(shown_stream(identity, agent.name, started.live.batches(on_close=started.stop)))
     try:

@@ -37,3 +37,7 @@ def invalid(param: str, rule: str) -> ApiError:
 def not_found(what: str) -> ApiError:
     """The same 404 for an unknown id and for someone else's."""
     return ApiError(404, "not_found", f"No such {what}.")
+
+
+def unsupported(param: str, problem: str) -> ApiError:
+    return ApiError(400, "unsupported_parameter", f"'{param}' {problem}.", param=param)

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import Any
 
 from agenthost.protocol.ids import new_id
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import RESULT_KEYS, Item
 from agenthost.protocol.response import Response
 from agenthost.protocol.wire import well_formed
 
@@ -31,17 +31,18 @@ class EventWriter:
         self._text = bytearray()
         self._half_pair = ""
         self._delta_event: Event = {}
+        self._annotations: list[dict[str, Any]] | None = None
 
-    def announce(self, step: str, response: Response) -> None:
-        self._event(f"response.{step}", response=response)
+    def announce(self, step: str, response: Response, **extensions: Any) -> None:
+        self._event(f"response.{step}", response=response, **extensions)
 
-    def piece(self, kind: str, text: str) -> None:
+    def piece(self, kind: str, text: str, phase: str | None = None) -> None:
         """Add text to the open item of `kind`, `message` or `reasoning`, opening one if need be."""
         if not text:
             return
-        if self._open is None or self._open["type"] != kind:
+        if self._open is None or self._open["type"] != kind or self._open.get("phase") != phase:
             self.close_item()
-            self._open_item(kind)
+            self._open_item(kind, phase)
         if self._half_pair or not text.isascii():
             text, self._half_pair = self._half_pair + text, ""
             if "\ud800" <= text[-1] <= "\udbff":  # Its other half may start the next piece.
@@ -49,13 +50,49 @@ class EventWriter:
             text = well_formed(text)
         self._delta(text)
 
+    def cite(self, url: str, title: str, start: int | None, end: int | None) -> None:
+        """Add a source to the latest message."""
+        index = self._message_index(None)
+        if index == len(self.output):
+            assert self._open is not None
+            item, text = self._open, self._text.decode()
+            annotations = self._annotations = self._annotations or []
+        else:
+            item = self.output[index]
+            text, annotations = item["content"][0]["text"], list(item["content"][0]["annotations"])
+            self.output[index] = {**item, "content": [_part("message", text, annotations)]}
+        end = len(text) if end is None else min(max(end, 0), len(text))
+        if start is None:
+            # Several sources in a row stand for the same text.
+            ends = (one["end_index"] for one in reversed(annotations))
+            start = next((earlier for earlier in ends if earlier < end), 0)
+        span = {"start_index": min(max(start, 0), end), "end_index": end}
+        annotations.append({"type": "url_citation", "url": url, "title": title, **span})
+        place = {"item_id": item["id"], "output_index": index, "content_index": 0}
+        added = {"annotation_index": len(annotations) - 1, "annotation": annotations[-1]}
+        self._event("response.output_text.annotation.added", **place, **added)
+
+    def replace(self, text: str, item_id: str | None) -> None:
+        """Deltas cannot be taken back, so the new text shows in the events that end its item or response."""
+        if (index := self._message_index(item_id)) == len(self.output):
+            self._text, self._half_pair, self._annotations = bytearray(text.encode()), "", None
+        else:
+            self.output[index] = {**self.output[index], "content": [_part("message", text)]}
+
+    def _message_index(self, item_id: str | None) -> int:
+        for index in reversed(range(len(self.output) + bool(self._open))):
+            item = self.output[index] if index < len(self.output) else self._open
+            if item and item["type"] == "message" and item_id in (None, item["id"]):
+                return index
+        raise ValueError("A Citation or a Replacement must follow the text of its message.")
+
     def add_item(self, item: Item) -> None:
         """Add an item that arrives whole."""
         self.close_item()
         index = len(self.output)
         if item["type"] in ("function_call", "mcp_call"):
             # Clients expect a call to open without its arguments or result.
-            opened = {key: value for key, value in item.items() if key not in ("output", "error")}
+            opened = {key: value for key, value in item.items() if key not in RESULT_KEYS}
             opened |= {"arguments": "", "status": "in_progress"}
             self._event("response.output_item.added", output_index=index, item=opened)
             place = {"item_id": item["id"], "output_index": index}
@@ -72,8 +109,8 @@ class EventWriter:
         if self._half_pair:
             self._delta(well_formed(self._half_pair))
         item, place, text = self._open, self._place(self._open), self._text.decode()
-        self._open, self._text, self._half_pair = None, bytearray(), ""
-        part = _part(item["type"], text)
+        part = _part(item["type"], text, self._annotations)
+        self._open, self._text, self._half_pair, self._annotations = None, bytearray(), "", None
         if item["type"] == "message":
             self._event("response.output_text.done", **place, text=text, logprobs=[])
             self._event("response.content_part.done", **place, part=part)
@@ -110,12 +147,12 @@ class EventWriter:
                 self._text += event["delta"].encode()
         self.close_item("incomplete")
 
-    def _open_item(self, kind: str) -> None:
+    def _open_item(self, kind: str, phase: str | None) -> None:
         item: Item
         delta: Event
         if kind == "message":
             item = {"type": kind, "id": new_id("msg"), "role": "assistant"}
-            item |= {"status": "in_progress", "content": []}
+            item |= {"status": "in_progress", "content": []} | ({"phase": phase} if phase else {})
             added, delta = (
                 "response.content_part.added",
                 {"type": "response.output_text.delta", "logprobs": []},
@@ -152,7 +189,7 @@ class EventWriter:
         self.sequence += 1
 
 
-def _part(kind: str, text: str) -> dict[str, Any]:
+def _part(kind: str, text: str, annotations: list[dict[str, Any]] | None = None) -> dict[str, Any]:
     if kind == "message":
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+        return {"type": "output_text", "text": text, "annotations": annotations or [], "logprobs": []}
     return {"type": "summary_text", "text": text}

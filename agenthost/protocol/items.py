@@ -5,6 +5,8 @@ from typing import Any
 from agenthost.protocol.ids import QUESTION_PREFIX
 
 Item = dict[str, Any]
+# Where an `mcp_call` has its result.
+RESULT_KEYS = ("output", "error", "attachments")
 
 
 def is_user_message(item: Item) -> bool:

@@ -23,6 +23,11 @@ def user_message(text: str) -> Item:
     return _item(Fields({"role": "user", "content": text}))
 
 
+def attachments(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The `attachments` of an `mcp_call`."""
+    return _attachments(Fields({"attachments": parts}))
+
+
 def tool_error(message: str) -> dict[str, Any]:
     """The `error` of an `mcp_call`."""
     return {"type": "mcp_tool_execution_error", "content": [{"type": "text", "text": message}]}
@@ -55,7 +60,7 @@ def _message(fields: Fields) -> Item:
 
 
 def _part(part: Fields, role: str) -> dict[str, Any]:
-    others = ("refusal",) if role == "assistant" else ("input_image", "input_file")
+    others = ("refusal",) if role == "assistant" else ("input_image", "input_file", "input_audio")
     kind = part.choice("type", ("input_text", "output_text", "text", *others), "text")
     if kind == "refusal":
         return {"type": kind, "refusal": part.require("refusal", str)}
@@ -69,6 +74,11 @@ def _part(part: Fields, role: str) -> dict[str, Any]:
     if kind == "input_file":
         source = _source(part, "file_data", "file_url", "file_id")
         return present(type=kind, filename=part.get("filename", str), **source)
+    if kind == "input_audio":
+        audio = part.child(kind) if kind in part.values else part
+        audio.require("format", str)
+        sound = {"data": audio.require("data", str), "format": audio.choice("format", ("mp3", "wav"))}
+        return {"type": kind, kind: sound}
     if role == "assistant":
         return {"type": "output_text", "text": part.require("text", str), "annotations": [], "logprobs": []}
     return {"type": "input_text", "text": part.require("text", str)}
@@ -87,12 +97,13 @@ def _arguments(fields: Fields) -> str:
 
 
 def _function_call(fields: Fields) -> Item:
-    return {
-        "call_id": fields.matching("call_id", ITEM_ID),
-        "name": fields.require("name", str),
-        "arguments": _arguments(fields),
-        "status": _status(fields),
-    }
+    return present(
+        call_id=fields.matching("call_id", ITEM_ID),
+        name=fields.require("name", str),
+        namespace=fields.get("namespace", str),
+        arguments=_arguments(fields),
+        status=_status(fields),
+    )
 
 
 def _function_call_output(fields: Fields) -> Item:
@@ -133,7 +144,16 @@ def _mcp_call(fields: Fields) -> Item:
         output=fields.get("output", str),
         error=tool_error(error) if isinstance(error, str) else error,
         approval_request_id=fields.get("approval_request_id", str),
+        attachments=_attachments(fields) or None,
     )
+
+
+def _attachments(fields: Fields) -> list[dict[str, Any]]:
+    return [_part(part, "user") for part in fields.children("attachments", MAX_PARTS)]
+
+
+def _approval_request(fields: Fields) -> Item:
+    return present(**_server_tool(fields), description=fields.get("description", str))
 
 
 def _approval_response(fields: Fields) -> Item:
@@ -156,7 +176,7 @@ _KINDS: dict[str, tuple[str, Callable[[Fields], Item]]] = {
     "function_call_output": ("fco", _function_call_output),
     "reasoning": ("rs", _reasoning),
     "mcp_call": ("mcp", _mcp_call),
-    "mcp_approval_request": ("mcpr", _server_tool),
+    "mcp_approval_request": ("mcpr", _approval_request),
     "mcp_approval_response": ("mcpa", _approval_response),
     "oauth_consent_request": ("oacr", _consent_request),
 }

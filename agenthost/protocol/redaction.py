@@ -3,7 +3,7 @@
 from typing import Any
 
 from agenthost.protocol.events import Event
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import RESULT_KEYS, Item
 
 _NO_ARGUMENTS = "{}"
 
@@ -11,7 +11,7 @@ _NO_ARGUMENTS = "{}"
 def redacted_item(item: Item) -> Item:
     if item.get("type") != "mcp_call":
         return item
-    shown = {key: value for key, value in item.items() if key not in ("output", "error")}
+    shown = {key: value for key, value in item.items() if key not in RESULT_KEYS}
     return shown | {"arguments": item["arguments"] and _NO_ARGUMENTS}
 
 

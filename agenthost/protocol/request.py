@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from agenthost.protocol.errors import invalid
+from agenthost.protocol.errors import invalid, unsupported
 from agenthost.protocol.fields import Fields, present
 from agenthost.protocol.ids import CONVERSATION_ID
 from agenthost.protocol.items import Item
 from agenthost.protocol.parse_items import parse_items, user_message
+from agenthost.protocol.response import IGNORED
+from agenthost.protocol.tools import parse_tool_choice, parse_tools
 
-MAX_TOOLS = 1_000
 _MAX_COUNT = 2**31 - 1
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -38,6 +39,8 @@ def parse_request(values: dict[str, Any]) -> ResponseRequest:
     store, background = body.get("store", bool, default=True), body.get("background", bool, default=False)
     if background and not store:
         raise invalid("store", "must be true for a background response")
+    if body.values.get("prompt"):
+        raise unsupported("prompt", "names a template, and this server keeps none. Send its text")
     given = body.get("input", str, list)
     if given is None and not (previous or conversation):
         body.require("input")
@@ -51,7 +54,7 @@ def parse_request(values: dict[str, Any]) -> ResponseRequest:
         background=background,
         echo=present(
             instructions=body.get("instructions", str),
-            tools=_function_tools(body) or None,
+            tools=parse_tools(body) or None,
             previous_response_id=previous,
             conversation=conversation and {"id": conversation},
             **_options(body),
@@ -61,7 +64,7 @@ def parse_request(values: dict[str, Any]) -> ResponseRequest:
 
 def options_in(echo: dict[str, Any]) -> dict[str, Any]:
     """The part of `echo` that an agent sees as `turn.options`."""
-    elsewhere = ("instructions", "tools", "previous_response_id", "conversation")
+    elsewhere = ("instructions", "tools", "previous_response_id", "conversation", IGNORED)
     return {key: value for key, value in echo.items() if key not in elsewhere}
 
 
@@ -121,38 +124,10 @@ def _options(body: Fields) -> dict[str, Any]:
         "safety_identifier": body.get("safety_identifier", str),
         "prompt_cache_key": body.get("prompt_cache_key", str),
         "metadata": parse_metadata(body) or None,
-        "tool_choice": _tool_choice(body),
+        "tool_choice": parse_tool_choice(body),
         "text": _text(body.child("text")),
         "reasoning": _reasoning(body.child("reasoning")),
     }
-
-
-def _function_tools(body: Fields) -> list[dict[str, Any]]:
-    return [
-        {
-            "type": "function",
-            "name": tool.require("name", str),
-            "description": tool.get("description", str),
-            "parameters": tool.get("parameters", dict),
-            "strict": tool.get("strict", bool),
-        }
-        for tool in body.children("tools", MAX_TOOLS)
-        if tool.get("type", str, default="function") == "function"
-    ]
-
-
-def _tool_choice(body: Fields) -> Any:
-    modes = ("none", "auto", "required")
-    if not isinstance(body.get("tool_choice", str, dict), dict):
-        return body.choice("tool_choice", modes)
-    choice = body.child("tool_choice")
-    kind = choice.require("type", str)
-    if kind == "function":
-        return {"type": kind, "name": choice.require("name", str)}
-    if kind == "allowed_tools":
-        functions = [{"type": "function", "name": tool["name"]} for tool in _function_tools(choice)]
-        return {"type": kind, "mode": choice.choice("mode", modes[1:], "auto"), "tools": functions}
-    return None  # It names a type of tool that was skipped.
 
 
 def _text(text: Fields) -> dict[str, Any] | None:

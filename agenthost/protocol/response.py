@@ -6,6 +6,8 @@ from typing import Any
 from agenthost.protocol.items import Item
 
 Response = dict[str, Any]
+# The names of the hints that the agent did not apply, which are not echoed.
+IGNORED = "ignored_parameters"
 
 _DEFAULTS: Response = {
     "object": "response",
@@ -49,8 +51,13 @@ def new_response(
         "store": store,
         "background": background,
         "output": [],
-        **echo,
+        **(_without_ignored(echo) if IGNORED in echo else echo),
     }
+
+
+def _without_ignored(echo: dict[str, Any]) -> dict[str, Any]:
+    shown = {key: value for key, value in echo.items() if key not in echo[IGNORED]}
+    return shown | ({"text": {"format": echo["text"]["format"]}} if "text.verbosity" in echo[IGNORED] else {})
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Admits a turn, in one transaction: finds its place, claims its approvals and takes its lease."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any
 
+from agenthost.agents import fields
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
@@ -13,6 +14,7 @@ from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.events import Event, EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import ResponseRequest
+from agenthost.protocol.response import IGNORED
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, states, stored
 from agenthost.runtime.history import History
@@ -59,6 +61,9 @@ def admit(
     if agent.name in user.tenant.suspended_agents:
         raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")
     direct_callers.check_options(identity, agent.name, inspection, request.echo)
+    fields.check_options(request.echo, inspection.applies)
+    if ignored := fields.ignored_hints(request.echo, inspection.applies):
+        request = replace(request, echo=request.echo | {IGNORED: ignored})
     items = inputs.resolve_references(owner, request.input, "input")
     session, parent = _named_place(owner, agent.name, request)
     history = History(owner, parent)
@@ -82,6 +87,7 @@ def admit(
 
     items = inputs.new_to(history, items, as_sent=request.input)
     inputs.check_outputs_have_calls(history, items)
+    fields.check_input(items, inspection.applies)
     plan = pauses.plan(owner, parent, items, replies, inspection)
     if left := {public_id: row for public_id, row in left.items() if public_id not in plan.claims}:
         items = pauses.with_denials(items, left)

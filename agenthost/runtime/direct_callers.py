@@ -11,6 +11,7 @@ from agenthost.protocol.errors import invalid
 from agenthost.protocol.events import Batches
 from agenthost.protocol.items import Item, is_from_agent
 from agenthost.protocol.request import forced_tools
+from agenthost.protocol.tools import functions_in
 from agenthost.runtime import inputs, records, stored
 from agenthost.runtime.history import History
 from sessions_app.models import Approval
@@ -55,7 +56,7 @@ def check_options(identity: Identity, agent: str, inspection: Inspection, echo: 
     if echo.get("instructions"):
         raise invalid("instructions", f"may not be sent {_WHEN}")
     # The agent's own tool wins over a function of the same name.
-    offered = {tool["name"] for tool in echo.get("tools", ())} - inspection.tools
+    offered = {tool["name"] for tool in functions_in(echo.get("tools", ()))} - inspection.tools
     forced = forced_tools(echo)
     if forced is not None and not (offered and offered.issuperset(forced)):
         raise invalid("tool_choice", f"may insist only on the request's own functions {_WHEN}")
@@ -95,7 +96,7 @@ def checked(
 
 def _check_files(items: list[Item], param: str) -> None:
     for index, item in enumerate(items):
-        parts = item.get("content") or item.get("output")
+        parts = item.get("attachments") or item.get("content") or item.get("output")
         for part in parts if isinstance(parts, list) else ():
             urls = [part[key].lower() for key in ("image_url", "file_url") if key in part]
             if "file_id" in part or any(

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 
+from agenthost.agents.fields import Unsupported
 from agenthost.agents.history import newest
-from agenthost.agents.outputs import Usage
+from agenthost.agents.outputs import Progress, Usage
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Caller, Turn, running_turn
 from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import options_in
 from agenthost.protocol.response import Failure, Response
+from agenthost.protocol.tools import functions_in
 from agenthost.protocol.wire import lossless_json
 from agenthost.runtime import (
     commit,
@@ -56,7 +58,7 @@ class Run:
         self._stored = StoredStream(self.owner, self.row) if self.row.background else None
         self._sink = self.live or self._stored
         self._writer = EventWriter(self._sink.send if self._sink else None)
-        self._translation = Translation(self._writer, admitted.pauses.decisions)
+        self._translation = Translation(self._writer, admitted.pauses.decisions, admitted.echo)
         self._checkpoints = TurnCheckpoints(
             admitted, self._flush, partial(self._fail, failures.CHECKPOINT_FAILED)
         )
@@ -151,6 +153,8 @@ class Run:
                 self._over.set()
         except Halted as halt:
             await self._end_halted(halt)
+        except Unsupported as error:
+            self._fail(Failure("unsupported_parameter", str(error)), error)
         except codec.Tampered as error:
             await refusals.record_mismatch(self.owner)
             self._fail(failures.TAMPERED, error)
@@ -160,7 +164,10 @@ class Run:
     async def _take(self, output: object) -> None:
         if self._over.is_set() and not isinstance(output, Usage):
             return
-        if result := self._translation.take(output):
+        if isinstance(output, Progress):
+            if self._sink:
+                self._translation.show_progress(output.data, self._response)
+        elif result := self._translation.take(output):
             await asyncio.shield(db.write(self._store_result, result))
         if self._translation.size > conf().max_output_bytes:
             self.stop(failures.OUTPUT_LIMIT)
@@ -227,7 +234,7 @@ class Run:
             session_key=opaque_ids.session_key(self.row.session),
             input=admitted.input,
             instructions=admitted.echo.get("instructions"),
-            tools=stored.copy(admitted.echo.get("tools", [])),
+            tools=stored.copy(functions_in(admitted.echo.get("tools", ()))),
             options=stored.copy(options_in(admitted.echo)),
             state=admitted.state,
             checkpoints=self._checkpoints,

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from agenthost.agents import registry
+from agenthost.agents import lifetimes, registry
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
 from agenthost.celery import nudge_workers
@@ -105,6 +105,7 @@ class Supervisor:
         await self.drain(0)
         for job in self._upkeep:
             job.cancel()
+        await lifetimes.close_all()
         _supervisors.pop(asyncio.get_running_loop(), None)
 
     def _check_room(self, identity: Identity, agent: Agent) -> None:
@@ -141,7 +142,7 @@ class Supervisor:
         trace: dict[str, str],
     ) -> None:
         try:
-            inspection = await agent.inspection()
+            inspection = await agent.opened()
             if inspection.problems:
                 message = f"This agent fails the readiness check {next(iter(inspection.problems))}."
                 raise ApiError(503, "agent_not_ready", message, param="model")
@@ -287,7 +288,7 @@ class Supervisor:
         ready = [
             name
             for name, agent in list(registry.agents.items())
-            if not (await agent.inspection()).problems and not threads.stuck_limit(name)
+            if not (await agent.opened()).problems and not threads.stuck_limit(name)
         ]
         for owner, turn_id in (
             await db.read(queue.waiting, ready, room, +self._shares, set(self._claiming)) if room > 0 else ()

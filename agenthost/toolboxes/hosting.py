@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.outputs import ApprovalRequest, Output, ToolCall
@@ -24,6 +24,9 @@ class WithToolboxes(Adapter):
 
     async def inspect(self) -> Inspection:
         return await self.adapter.inspect()
+
+    def opened(self) -> AbstractAsyncContextManager[Any]:
+        return self.adapter.opened()
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         outputs = self.adapter.run(turn)

@@ -1,4 +1,4 @@
-"""The built-in adapters use only what the manual offers to any, and keep private names in one module."""
+"""The built-in adapters use only what the manual offers to any, and keep private names apart."""
 
 import ast
 import re
@@ -81,8 +81,8 @@ def test_every_helper_is_documented():
 
 
 @each_adapter
-def test_only_one_module_of_an_adapter_uses_private_names_and_none_of_the_hosts(folder):
+def test_only_an_adapters_private_modules_use_private_names_and_none_of_the_hosts(folder):
     used = {path.name: names for path in folder.rglob("*.py") if (names := private_names_in(path))}
 
-    assert used.pop("private.py", set()).isdisjoint([*dir(Turn), *Turn.__dataclass_fields__])
-    assert used == {}
+    assert set().union(*used.values()).isdisjoint([*dir(Turn), *Turn.__dataclass_fields__])
+    assert [name for name in used if not name.startswith("private")] == []

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.behaviour.steps import decide, heard, pauses, shown, user
-from tests.support.model_server import Fail
+from tests.support.model_replies import Fail
 
 pytestmark = pytest.mark.usefixtures("subject")
 USED = (400, "approval_already_used")

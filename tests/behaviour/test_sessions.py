@@ -12,7 +12,8 @@ from sessions_app.models import EndUser
 from tests.behaviour.steps import decide, heard, shown, user
 from tests.support.client import text
 from tests.support.database import everything_stored, prune_now, rows
-from tests.support.model_server import Fail, Hold, assistant
+from tests.support.model_replies import Fail, Hold
+from tests.support.model_server import assistant
 
 pytestmark = pytest.mark.usefixtures("subject")
 

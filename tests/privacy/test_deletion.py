@@ -19,7 +19,7 @@ from tests.privacy.looking import delete_item_with, held_on, in_checkpoints, sho
 from tests.support import agents
 from tests.support.client import answer, ok, refusal, text
 from tests.support.database import everything_stored
-from tests.support.model_server import Fail, Hold
+from tests.support.model_replies import Fail, Hold
 
 CARD = "4111-card"
 

@@ -22,7 +22,7 @@ from tests.behaviour.steps import decide, user
 from tests.privacy import forms
 from tests.privacy.looking import shown_last
 from tests.support.client import answer, events, items, ok, refusal, text
-from tests.support.model_server import Call, Fail
+from tests.support.model_replies import Call, Fail
 
 INVALID = (400, "invalid_value")
 LOOK = {"type": "function", "name": "look", "parameters": {"type": "object", "properties": {}}}

@@ -33,7 +33,7 @@ from tests.privacy import forms
 from tests.privacy.looking import delete_item_with, shown_last
 from tests.support.client import answer, events, items, text
 from tests.support.database import everything_stored
-from tests.support.model_server import Call, Hold, Think
+from tests.support.model_replies import Call, Hold, Think
 
 pytestmark = pytest.mark.sqlite_only
 

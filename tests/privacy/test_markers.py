@@ -20,7 +20,7 @@ from tests.privacy import forms
 from tests.privacy.looking import held_on
 from tests.support.client import ok
 from tests.support.database import new_key, rows
-from tests.support.model_server import Call, Fail
+from tests.support.model_replies import Call, Fail
 
 PEOPLE = [("one", "alice"), ("one", "bob"), ("two", "alice")]
 MARKER = re.compile(r"marker\d+x")

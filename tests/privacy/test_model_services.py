@@ -19,7 +19,7 @@ from tests.adapters.openai_agents import building as sdk
 from tests.adapters.pydantic_ai import building as pydantic_ai
 from tests.behaviour.steps import decide
 from tests.privacy import forms
-from tests.support.model_server import Call, Think
+from tests.support.model_replies import Call, Think
 
 pytestmark = pytest.mark.sqlite_only
 

@@ -3,6 +3,7 @@
 import agenthost
 from agenthost.agents import registry
 from agenthost.agents.adapter import Inspection
+from agenthost.agents.fields import FIELDS
 from agenthost.protocol.events import EventWriter
 from agenthost.protocol.request import parse_request
 from agenthost.runtime import admission, commit, stored
@@ -17,7 +18,7 @@ def start(user="alice", text="Hello", tenant="default", **request):
         parse_request({"input": text, **request}),
     )
     with atomic():
-        return admission.admit(identity, registry.agents["plain"], Inspection(), wanted, {})
+        return admission.admit(identity, registry.agents["plain"], Inspection(applies=FIELDS), wanted, {})
 
 
 def end(admitted, reply="Hi", state=b"{}", pauses=()):

@@ -1,126 +1,30 @@
-"""A scripted OpenAI-compatible model on loopback: Chat Completions and Responses, streamed or not.
+"""A scripted model on loopback: Chat Completions, Responses and Anthropic's Messages, streamed or not.
 
     with ModelServer() as model:              # model.url ends in /v1
         model.queue([Call("pay", {"amount": 5})], [Think("Hm."), "Pa", "id."])
         ...
         assert model.requests[-1].results == ["receipt 5"]
 
-A reply is a list of steps. Queued replies come first, and then `script(request)` decides.
+A reply is a list of steps. Queued replies come first, and then `script(request)` decides. A `strict` server
+refuses what the real services do, and lists why in `faults`.
 """
 
-import itertools
 import json
 import threading
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from agenthost.protocol import sse
-from agenthost.protocol.events import EventWriter
+from tests.support import model_replies
+from tests.support.model_replies import Call, Fail, Hold
+from tests.support.model_requests import Request
+from tests.support.model_rules import fault_in
 
-# What every reply reports.
-USAGE = {"input": 11, "output": 7, "cached": 3, "reasoning": 2}
-_numbers = itertools.count(1)
-
-
-@dataclass
-class Think:
-    text: str
-
-
-@dataclass
-class Call:
-    name: str
-    arguments: dict | str = field(default_factory=dict)
-    call_id: str = field(default_factory=lambda: f"call_{next(_numbers)}")
-
-    @property
-    def function(self):
-        text = self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
-        return {"name": self.name, "arguments": text}
-
-
-@dataclass
-class Raw:
-    """An output item sent as it stands, such as a web_search_call. Responses only."""
-
-    item: dict
-
-
-@dataclass
-class Fail:
-    """Refuses the request. Clients do not retry a 400."""
-
-    status: int = 400
-    message: str = "a private detail"
-
-
-@dataclass
-class Hold:
-    """Stops the reply until `release` is set. `dropped` is set if a streaming client hangs up first."""
-
-    reached: threading.Event = field(default_factory=threading.Event)
-    release: threading.Event = field(default_factory=threading.Event)
-    dropped: threading.Event = field(default_factory=threading.Event)
-
-
-class CutShort:
-    """Makes the reply end at the token limit."""
-
-
-@dataclass
-class Request:
-    path: str
-    headers: dict
-    body: dict
-
-    @property
-    def entries(self):
-        """The conversation as (role, text), in either API. A call is ("call", name), a result ("tool", …)."""
-        return [(role, text) for role, text, _ in self._entries()]
-
-    def said(self, *roles):
-        return [text for role, text in self.entries if role in roles]
-
-    @property
-    def heard(self):
-        return self.said("user")
-
-    @property
-    def results(self):
-        return self.said("tool")
-
-    @property
-    def instructions(self):
-        return "\n".join([self.body.get("instructions") or "", *self.said("system", "developer")]).strip()
-
-    @property
-    def tools(self):
-        return [tool.get("function", tool).get("name") for tool in self.body.get("tools") or []]
-
-    @property
-    def well_paired(self):
-        """Real services refuse a history unless each call has exactly one result."""
-        calls, results = ([i for role, _, i in self._entries() if role == kind] for kind in ("call", "tool"))
-        return sorted(calls) == sorted(results) and len(set(calls)) == len(calls)
-
-    def _entries(self):
-        given = self.body.get("messages") or self.body.get("input") or []
-        for item in [{"role": "user", "content": given}] if isinstance(given, str) else given:
-            if item.get("type") == "function_call":
-                yield "call", item["name"], item["call_id"]
-            elif item.get("type") == "function_call_output":
-                yield "tool", _text(item["output"]), item["call_id"]
-            elif "role" in item:
-                if item.get("content") or item["role"] != "assistant":
-                    yield item["role"], _text(item.get("content")), item.get("tool_call_id")
-                for call in item.get("tool_calls") or []:
-                    yield "call", call["function"]["name"], call["id"]
-
-
-def _text(content):
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or [])
+_WRITERS = {
+    "completions": model_replies.chat,
+    "responses": model_replies.responses,
+    "messages": model_replies.messages,
+}
 
 
 def assistant(request):
@@ -133,7 +37,8 @@ def assistant(request):
 
 
 class ModelServer:
-    def __init__(self, script=assistant):
+    def __init__(self, script=assistant, *, strict=False):
+        self.strict, self.faults = strict, []
         self.script, self.requests, self._queued = script, [], deque()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.socket.listen(256)
@@ -144,10 +49,15 @@ class ModelServer:
     def queue(self, *replies):
         self._queued.extend(replies)
 
+    def forget_queued(self):
+        self._queued.clear()
+
     def reply_to(self, request):
         self.requests.append(request)
-        if not request.well_paired:
-            return [Fail(message="Each tool call needs exactly one result.")]
+        unpaired = None if request.well_paired else "Each tool call needs exactly one result."
+        if fault := unpaired or (self.strict and fault_in(request)):
+            self.faults.append(fault)
+            return [Fail(message=fault)]
         reply = self._queued.popleft() if self._queued else self.script(request)
         return reply if isinstance(reply, list) else [reply]
 
@@ -169,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        steps = self.server.model.reply_to(Request(self.path, headers, body))
+        steps = self.server.model.reply_to(request := Request(self.path, headers, body))
         self.streaming = bool(body.get("stream"))
         with suppress(ConnectionError):
             if failure := next((step for step in steps if isinstance(step, Fail)), None):
@@ -177,8 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(json.dumps({"error": {"message": failure.message}}).encode())
                 return
             self._start(200, "text/event-stream" if self.streaming else "application/json")
-            write = _chat if self.path.endswith("/chat/completions") else _responses
-            whole = write(body["model"], self._paced(steps), self._send)
+            whole = _WRITERS[request.api](body["model"], self._paced(steps), self._send)
             if not self.streaming:
                 self.wfile.write(json.dumps(whole).encode())
 
@@ -203,65 +112,3 @@ class _Handler(BaseHTTPRequestHandler):
             except ConnectionError:
                 step.dropped.set()
                 raise
-
-
-def _chat(model, steps, send):
-    head = {"id": f"chatcmpl-{next(_numbers)}", "created": 1, "model": model}
-
-    def chunk(delta, finish=None, **rest):
-        choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-        data = {**head, "object": "chat.completion.chunk", "choices": choices, **rest}
-        send(f"data: {json.dumps(data)}\n\n".encode())
-
-    message, finish = {"role": "assistant", "content": None}, "stop"
-    chunk({"role": "assistant"})
-    for step in steps:
-        if isinstance(step, Call):
-            call, finish = {"id": step.call_id, "type": "function", "function": step.function}, "tool_calls"
-            message.setdefault("tool_calls", []).append(call)
-            chunk({"tool_calls": [{"index": len(message["tool_calls"]) - 1, **call}]})
-        elif isinstance(step, CutShort):
-            finish = "length"
-        else:
-            key, text = ("reasoning_content", step.text) if isinstance(step, Think) else ("content", step)
-            message[key] = (message.get(key) or "") + text
-            chunk({key: text})
-    usage = _usage("prompt", "completion")
-    chunk({}, finish)
-    chunk(None, usage=usage)
-    send(b"data: [DONE]\n\n")
-    choice = {"index": 0, "message": message, "finish_reason": finish}
-    return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}
-
-
-def _responses(model, steps, send):
-    response = {"id": f"resp_{next(_numbers)}", "object": "response", "created_at": 1, "model": model}
-    response |= {"status": "in_progress", "output": [], "error": None, "incomplete_details": None}
-    response |= {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "metadata": {}}
-    writer, ending = EventWriter(lambda event: send(sse.frames([event]))), {"status": "completed"}
-    writer.announce("created", response)
-    writer.announce("in_progress", response)
-    for step in steps:
-        if isinstance(step, Call):
-            call = {"type": "function_call", "id": f"fc_{next(_numbers)}", "call_id": step.call_id}
-            writer.add_item({**call, **step.function, "status": "completed"})
-        elif isinstance(step, Raw):
-            writer.add_item(step.item)
-        elif isinstance(step, CutShort):
-            ending = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
-        else:
-            writer.piece(*(("reasoning", step.text) if isinstance(step, Think) else ("message", step)))
-    writer.close_item()
-    response = {**response, **ending, "output": writer.output, "usage": _usage("input", "output")}
-    send(sse.frames(writer.ending(response)))
-    return response
-
-
-def _usage(read, written):
-    return {
-        f"{read}_tokens": USAGE["input"],
-        f"{written}_tokens": USAGE["output"],
-        "total_tokens": USAGE["input"] + USAGE["output"],
-        f"{read}_tokens_details": {"cached_tokens": USAGE["cached"], "cache_write_tokens": 0},
-        f"{written}_tokens_details": {"reasoning_tokens": USAGE["reasoning"]},
-    }

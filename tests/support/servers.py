@@ -14,7 +14,6 @@ import psutil
 import psycopg
 import pytest
 
-
 # Below the range from which the system picks ports, so no connection takes one before its server starts.
 PORTS = range(20000, 30000)
 _claims = []

@@ -5,7 +5,8 @@ from starlette.responses import Response
 
 import agenthost
 from tests.support.client import decide, items, text
-from tests.support.model_server import Call, Fail, ModelServer
+from tests.support.model_replies import Call, Fail
+from tests.support.model_server import ModelServer
 from tests.toolboxes.agents import FRAMEWORKS, langgraph
 from tests.toolboxes.server import CALL_HEADER, LINK, listing_consent, schema
 

@@ -22,7 +22,7 @@ from agent_framework import (
 )
 
 from agenthost import Adapter, FunctionCall, Inspection, Output, Turn
-from agenthost.adapters import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
+from agenthost.adapters import CONSTRAINTS, HINTS, INPUTS, STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.adapters.agent_framework import batches, options, sessions
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.guard import WorkflowGuard
@@ -57,7 +57,12 @@ class AgentAdapter(Adapter):
             )
         # Only a chat agent can be stopped between an approved tool and the next model call.
         together = "middleware" not in self._keywords
-        return Inspection(problems=problems, answers_together=together, tools=self._parts.tool_names)
+        return Inspection(
+            applies=CONSTRAINTS | INPUTS | HINTS,
+            problems=problems,
+            answers_together=together,
+            tools=self._parts.tool_names,
+        )
 
     def _own_history(self) -> str | None:
         for agent in self._parts.agents:

@@ -21,7 +21,7 @@ from agent_framework import (
 )
 
 from agenthost import Adapter, Inspection, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
-from agenthost.adapters import WORKFLOW_CHECKPOINTING
+from agenthost.adapters import CONSTRAINTS, HINTS, INPUTS, WORKFLOW_CHECKPOINTING
 from agenthost.adapters.agent_framework import graphs, private, sessions
 from agenthost.adapters.agent_framework.agents import closing, started
 from agenthost.adapters.agent_framework.discovery import Parts
@@ -57,6 +57,7 @@ class WorkflowAdapter(Adapter):
         # An inner agent would keep an early approval in the checkpoint, unused, for any branch to run.
         together = any(isinstance(one, AgentExecutor) for one in graphs.executors_in(self._workflow))
         return Inspection(
+            applies=CONSTRAINTS | INPUTS | HINTS,
             problems=problems,
             shape=self._shape.shape,
             answers_together=together,

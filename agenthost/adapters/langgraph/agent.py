@@ -13,7 +13,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from agenthost import Adapter, Inspection, Turn
-from agenthost.adapters import WORKFLOW_CHECKPOINTING, value_problems
+from agenthost.adapters import CONSTRAINTS, HINTS, INPUTS, WORKFLOW_CHECKPOINTING, value_problems
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.private import collect_allowlist_from_schemas
 from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs
@@ -36,7 +36,7 @@ class GraphAgent(Adapter):
         shape = frozenset(f"{path} {part}" for path, graph in self.graphs.items() for part in _shape(graph))
         nodes = [node.bound for graph in self.graphs.values() for node in graph.nodes.values()]
         tools = frozenset(name for node in nodes if isinstance(node, ToolNode) for name in node.tools_by_name)
-        return Inspection(problems=problems, shape=shape, tools=tools)
+        return Inspection(applies=CONSTRAINTS | INPUTS | HINTS, problems=problems, shape=shape, tools=tools)
 
     async def run(self, turn: Turn) -> Outputs:
         saver = await Saver.open(turn.checkpoints, self.serde)

@@ -22,7 +22,10 @@ from agents.run_config import DEFAULT_MAX_TURNS
 
 from agenthost import Adapter, ApprovalRequest, FunctionCall, Inspection, Output, Turn
 from agenthost.adapters import (
+    CONSTRAINTS,
+    HINTS,
     HOST_LABEL,
+    INPUTS,
     STORED_OUTPUT,
     WORKFLOW_CHECKPOINTING,
     Transcript,
@@ -73,7 +76,12 @@ class SdkAgent(Adapter):
                 "Take `store` out of its model_settings, or register with allow_stored_output=True."
             )
         tools = frozenset(name for agent in members for name in handoffs.tool_names(agent))
-        return Inspection(problems=problems, shape=frozenset(_shape(members)), tools=tools)
+        return Inspection(
+            applies=CONSTRAINTS | INPUTS | HINTS,
+            problems=problems,
+            shape=frozenset(_shape(members)),
+            tools=tools,
+        )
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         return transcribed(turn, CODEC, input_items, partial(self._run, turn))

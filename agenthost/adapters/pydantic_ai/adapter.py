@@ -20,6 +20,9 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, Syst
 
 from agenthost import Adapter, Incomplete, Inspection, Output, Turn, Usage
 from agenthost.adapters import (
+    CONSTRAINTS,
+    HINTS,
+    INPUTS,
     STORED_OUTPUT,
     Transcript,
     UsageMeter,
@@ -76,7 +79,13 @@ class PydanticAgent(Adapter):
         for toolset in self.agent.toolsets:
             toolset.apply(add_tools)
         shape = frozenset(f"tool {name}" for name, tool in tools.items() if tool.requires_approval)
-        return Inspection(problems=problems, shape=shape, answers_together=True, tools=frozenset(tools))
+        return Inspection(
+            applies=CONSTRAINTS | INPUTS | HINTS,
+            problems=problems,
+            shape=shape,
+            answers_together=True,
+            tools=frozenset(tools),
+        )
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         return transcribed(turn, CODEC, messages.convert, partial(self._run, turn))

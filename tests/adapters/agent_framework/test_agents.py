@@ -18,7 +18,7 @@ from tests.adapters.agent_framework.building import CLIENTS, Wrapper, agent, las
 from tests.behaviour.steps import heard
 from tests.support.client import items, text
 from tests.support.database import content, rows
-from tests.support.model_server import USAGE, Call, CutShort, Raw, Think
+from tests.support.model_replies import USAGE, Call, CutShort, Raw, Think
 
 both_apis = pytest.mark.parametrize("service", CLIENTS)
 

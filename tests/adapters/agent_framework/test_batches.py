@@ -6,7 +6,7 @@ from agent_framework import ToolApprovalMiddleware
 from tests.adapters.agent_framework.building import CLIENTS, Wrapper, agent, serve
 from tests.behaviour.steps import shown, user
 from tests.support.client import answer, decide, items
-from tests.support.model_server import Call, Raw
+from tests.support.model_replies import Call, Raw
 
 WEATHER = [{"type": "function", "name": "weather", "parameters": {"type": "object", "properties": {}}}]
 

@@ -16,7 +16,7 @@ from tests.adapters.agent_framework.building import agent, chain, expenses, last
 from tests.behaviour.steps import heard
 from tests.support.client import answer, decide, items, text
 from tests.support.database import lose_lease, rows
-from tests.support.model_server import Hold
+from tests.support.model_replies import Hold
 
 
 def quiet(step):

@@ -4,7 +4,7 @@ import runpy
 import pytest
 
 from tests.support.client import answer, decide, items, text
-from tests.support.model_server import Call
+from tests.support.model_replies import Call
 from tests.support.processes import ROOT
 
 

@@ -21,7 +21,7 @@ import agenthost
 from tests.adapters.agent_framework.building import Wrapper, agent, chain, last_exception, serve
 from tests.behaviour.steps import shown
 from tests.support.client import decide, items, text
-from tests.support.model_server import Call
+from tests.support.model_replies import Call
 
 pytestmark = pytest.mark.filterwarnings("ignore::agent_framework._feature_stage.ExperimentalWarning")
 BY_NAME = {}

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from tests.support.model_server import Request
+from tests.support.model_requests import Request
 
 MODEL_URL = os.environ.get("AGENTHOST_TEST_MODEL_URL")
 MODEL = os.environ.get("AGENTHOST_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")

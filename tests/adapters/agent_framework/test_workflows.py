@@ -21,7 +21,7 @@ from tests.adapters.agent_framework.building import Claim, agent, chain, expense
 from tests.adapters.agent_framework.test_agents import Counting
 from tests.behaviour.steps import heard, user
 from tests.support.client import answer, decide, items, text
-from tests.support.model_server import USAGE, Fail, Hold
+from tests.support.model_replies import USAGE, Fail, Hold
 
 
 def question(response):

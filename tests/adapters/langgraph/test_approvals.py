@@ -12,7 +12,7 @@ import agenthost
 from agenthost.adapters.langgraph import needs_approval
 from agenthost.testing import AgentFailed
 from tests.adapters.langgraph.graphs import decision, say, sequence, serve, tool_calls, tool_loop
-from tests.support.model_server import Call, Fail
+from tests.support.model_replies import Call, Fail
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from sessions_app.models import Turn
 from tests.adapters.langgraph.graphs import parallel, say, sequence, serve, tool_loop
 from tests.support.client import answer, decide, items, text
 from tests.support.database import content, lose_lease, rows
-from tests.support.model_server import Hold
+from tests.support.model_replies import Hold
 from tests.support.servers import wait_until
 
 

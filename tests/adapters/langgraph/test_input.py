@@ -15,7 +15,7 @@ import agenthost
 from agenthost.agents import registry
 from tests.adapters.langgraph.graphs import answer, asking, recite, sequence, serve, tool_calls, tool_loop
 from tests.support.client import decide, ok, text
-from tests.support.model_server import Call
+from tests.support.model_replies import Call
 from tests.support.processes import ROOT
 
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object", "properties": {}}}

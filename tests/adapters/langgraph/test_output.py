@@ -29,7 +29,7 @@ from tests.adapters.langgraph.graphs import (
     tool_loop,
 )
 from tests.support.client import events
-from tests.support.model_server import Call, CutShort, Fail, Hold, Raw, Think
+from tests.support.model_replies import Call, CutShort, Fail, Hold, Raw, Think
 
 
 class Appended(TypedDict):

@@ -1,5 +1,5 @@
 from tests.behaviour.steps import decide, shown
-from tests.support.model_server import Call
+from tests.support.model_replies import Call
 
 
 def test_the_help_desk_hands_off_and_refunds_after_approval(alice, model, example):

@@ -11,7 +11,7 @@ from agenthost.agents import registry
 from tests.adapters.openai_agents.building import agent
 from tests.behaviour.steps import decide, heard, shown, user
 from tests.support import client
-from tests.support.model_server import Call, Fail
+from tests.support.model_replies import Call, Fail
 
 TO_BILLING = "transfer_to_billing"
 

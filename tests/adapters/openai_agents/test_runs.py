@@ -21,7 +21,7 @@ from agenthost.adapters.openai_agents.adapter import CODEC
 from tests.adapters.openai_agents.building import agent
 from tests.behaviour.steps import decide, heard, pauses, shown, user
 from tests.support import client
-from tests.support.model_server import Call, Raw
+from tests.support.model_replies import Call, Raw
 
 
 def serve(built, **options):

@@ -1,5 +1,5 @@
 from tests.behaviour.steps import decide, shown
-from tests.support.model_server import Call
+from tests.support.model_replies import Call
 
 
 def test_the_shopper_keeps_a_list_for_each_user_and_orders_after_approval(alice, bob, model, example):

@@ -22,7 +22,7 @@ from agenthost.agents import registry
 from tests.adapters.pydantic_ai.building import agent
 from tests.behaviour.steps import decide, heard, shown, user
 from tests.support import client
-from tests.support.model_server import Call
+from tests.support.model_replies import Call
 
 LOCATE = [{"type": "function", "name": "locate"}]
 

@@ -9,7 +9,7 @@ from checkpoints_app.models import Checkpoint
 from tests.behaviour.steps import decide, heard, shown, user
 from tests.support.client import ok, text
 from tests.support.database import prune_now, rows
-from tests.support.model_server import Call, Raw
+from tests.support.model_replies import Call, Raw
 
 pytestmark = pytest.mark.usefixtures("serve")
 SIGNED = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "signed-thought"}

@@ -11,7 +11,7 @@ from sessions_app.models import Approval
 from tests.behaviour.steps import decide, heard, shown, user
 from tests.support import client
 from tests.support.database import rows
-from tests.support.model_server import Call, Fail
+from tests.support.model_replies import Call, Fail
 from tests.support.servers import wait_until
 
 pytestmark = pytest.mark.usefixtures("serve")

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 import agenthost
 from tests.behaviour.steps import decide, heard, user
 from tests.support.client import items, text
-from tests.support.model_server import USAGE, Call, CutShort, Fail, Raw, Think
+from tests.support.model_replies import USAGE, Call, CutShort, Fail, Raw, Think
 
 pytestmark = pytest.mark.usefixtures("serve")
 PIXEL = "data:image/png;base64,iVBORw0KGgo="

@@ -15,7 +15,9 @@ class BotAdapter(Adapter):
 
     async def inspect(self):
         tools = frozenset(self.bot.tools)
-        return Inspection(shape=tools, tools=tools, answers_together=True)
+        return Inspection(
+            shape=tools, tools=tools, answers_together=True, applies=frozenset({"earlier_messages"})
+        )
 
     def run(self, turn):
         return transcribed(turn, "toybots/1", convert, partial(self._run, turn))
