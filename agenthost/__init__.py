@@ -21,7 +21,8 @@ from agenthost.agents.registry import RegistrationError
 from agenthost.agents.stores import AnonymousUserError
 from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, current_turn
-from agenthost.registration import agent, register
+from agenthost.registration import agent, lifespan, register
+from agenthost.script import aserve, serve
 
 __all__ = [
     "Adapter",
@@ -49,6 +50,9 @@ __all__ = [
     "Turn",
     "Usage",
     "agent",
+    "aserve",
     "current_turn",
+    "lifespan",
     "register",
+    "serve",
 ]

@@ -1,12 +1,15 @@
-"""`register` and `agent`, which check an author's options and put an agent into the registry."""
+"""`register`, `agent` and `lifespan`, which check what an author gives and put it into the registry."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from agenthost import guards
+from agenthost.agents.fields import FIELDS
 from agenthost.agents.objects import note_authors
 from agenthost.agents.recognition import adapt
-from agenthost.agents.registry import NAME, Agent, RegistrationError, agents, default_agent
+from agenthost.agents.registry import NAME, Agent, RegistrationError, agents, default_agent, lifespans
 from agenthost.agents.toolbox import Toolbox
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,6 +29,7 @@ def register(
     allow_stored_output: bool = False,
     tracing: bool = False,
     toolboxes: Sequence[Toolbox] = (),
+    applies: Collection[str] = (),
     **options: Any,
 ) -> None:
     """Serve `thing` under `name`. Other keywords go to its framework's adapter."""
@@ -42,6 +46,8 @@ def register(
         raise RegistrationError(f"The toolboxes of {name!r} must be a list of agenthost.Toolbox.")
     if len({box.label for box in toolboxes}) < len(toolboxes):
         raise RegistrationError(f"Two toolboxes of {name!r} have the same label. Give each its own.")
+    if not isinstance(applies, list | tuple | set | frozenset) or not FIELDS.issuperset(applies):
+        raise RegistrationError(f"applies of {name!r} must be a list out of: {', '.join(sorted(FIELDS))}.")
     permissions: dict[str, Any] = {
         "allow_user_instructions": allow_user_instructions,
         "show_tool_results": show_tool_results,
@@ -68,6 +74,7 @@ def register(
         resumable=resumable,
         history_limit=history_limit,
         time_limit=time_limit,
+        applies=frozenset(applies),
         toolboxes=tuple(toolboxes),
         **permissions,
     )
@@ -82,6 +89,15 @@ def agent(name: str = "", /, **settings: Any) -> Callable[[Function], Function]:
         return function
 
     return decorate
+
+
+def lifespan(function: Function) -> Function:
+    """Run an async generator up to its `yield` before a process's first turn, and the rest as it stops."""
+    if not inspect.isasyncgenfunction(inspect.unwrap(function)) or inspect.signature(function).parameters:
+        raise RegistrationError("A lifespan is an `async def` without arguments that yields once.")
+    # One that is not a generator any more has `@asynccontextmanager` already.
+    lifespans.append(asynccontextmanager(function) if inspect.isasyncgenfunction(function) else function)
+    return function
 
 
 def _check_name(name: object) -> None:

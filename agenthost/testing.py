@@ -97,7 +97,7 @@ class Reply:
 
     @property
     def text(self) -> str:
-        return "".join(text_of(item) for item in self.items("message"))
+        return "".join(text_of(item) for item in self.items("message") if item.get("phase") != "commentary")
 
     @property
     def approvals(self) -> list[Item]:

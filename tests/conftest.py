@@ -80,6 +80,7 @@ def clean_slate(migrated, request):
 
     yield
     registry.agents.clear()
+    registry.lifespans.clear()
     forget_process_state() if "db" in request.fixturenames else empty_database()
 
 

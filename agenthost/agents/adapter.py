@@ -12,6 +12,7 @@ from agenthost.agents.turn import Turn
 
 WORKFLOW_CHECKPOINTING = "workflow-checkpointing"
 STORED_OUTPUT = "stored-output"
+RESOURCES = "resources"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,11 @@
 """The agents that this process serves, by name."""
 
+import asyncio
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
+from agenthost.agents.adapter import RESOURCES, WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.lifetimes import Opener, keep_open
 from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.agents.toolbox import Toolbox
@@ -32,6 +33,8 @@ class Agent:
     show_tool_results: bool
     allow_stored_output: bool
     tracing: bool
+    # What the author's own code applies, besides the adapter.
+    applies: frozenset[str] = frozenset()
     toolboxes: tuple[Toolbox, ...] = ()
     _inspection: Inspection | None = None
 
@@ -39,25 +42,24 @@ class Agent:
         """The adapter's findings, which hold for the life of the process."""
         if self._inspection is None:
             try:
-                self._inspection = await inspect_with_models(self.adapter, may_store=self.allow_stored_output)
+                found = await inspect_with_models(self.adapter, may_store=self.allow_stored_output)
+                self._inspection = replace(found, applies=found.applies | self.applies)
             except Exception as error:
                 logger.exception("Agent %s could not be built", self.name)
                 problem = f"Building it raised {type(error).__name__}. The server's log has the traceback."
                 return Inspection(problems={WORKFLOW_CHECKPOINTING: problem})
         return self._inspection
 
-    async def opened(self) -> Inspection:
-        """Open the lifespans and then the agent, unless they are open. A failure is one more problem."""
-        try:
-            for lifespan in lifespans:
-                await keep_open(lifespan, lifespan)
-            inspection = await self.inspection()
-            if not inspection.problems:
-                await keep_open(self, self.adapter.opened)
-        except Exception as error:
-            logger.exception("Agent %s could not be opened", self.name)
-            problem = f"Opening it raised {type(error).__name__}. The server's log has the traceback."
-            return Inspection(problems={WORKFLOW_CHECKPOINTING: problem})
+    async def opened(self, patience: float) -> Inspection:
+        """Open the lifespans, and then the agent. What is not open after `patience` seconds is a problem."""
+        for lifespan in lifespans:
+            if problem := await keep_open(lifespan, f"The lifespan {lifespan.__name__}", lifespan, patience):
+                return Inspection(problems={RESOURCES: problem})
+        inspection = await self.inspection()
+        if not inspection.problems and (
+            problem := await keep_open(self, f"The agent {self.name}", self.adapter.opened, patience)
+        ):
+            return Inspection(problems={RESOURCES: problem})
         return inspection
 
 
@@ -67,3 +69,10 @@ lifespans: list[Opener] = []
 
 def default_agent() -> Agent | None:
     return next((found for found in agents.values() if found.default), None)
+
+
+async def open_all(patience: float) -> dict[str, Inspection]:
+    """By name. Agents open side by side, so that one that is slow holds up no other."""
+    found = list(agents.values())
+    inspections = await asyncio.gather(*(agent.opened(patience) for agent in found))
+    return {agent.name: inspection for agent, inspection in zip(found, inspections, strict=True)}

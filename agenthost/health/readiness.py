@@ -1,4 +1,4 @@
-"""The readiness checks. They call no model, run none of an agent's code paths, and leave nothing written."""
+"""The readiness checks. They call no model, run no turn, and leave nothing written."""
 
 import asyncio
 import secrets
@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connection
 
 from agenthost.agents import registry
-from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
+from agenthost.agents.adapter import RESOURCES, STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.health import workers
 from agenthost.runtime import gate, schema, threads
 from agenthost.toolboxes import health
@@ -37,7 +37,7 @@ class Check:
     warns: bool = False
 
 
-async def run_checks(*given: Check) -> list[Check]:
+async def run_checks(*given: Check, opening_seconds: float = 0.5) -> list[Check]:
     """All checks, with the caller's own. An adapter's problem joins whichever has its name."""
     checks = await _stored_checks()
     checks += [await _ledger_check(can_read=not any(check.problems for check in checks)), *given]
@@ -47,7 +47,11 @@ async def run_checks(*given: Check) -> list[Check]:
     if toolboxes := [box for agent in registry.agents.values() for box in agent.toolboxes]:
         down = await health.notes(toolboxes)
         checks.append(Check("toolboxes", notes=down, warns=bool(down)))
-    found = {name: (await agent.inspection()).problems for name, agent in list(registry.agents.items())}
+    found = {name: its.problems for name, its in (await registry.open_all(opening_seconds)).items()}
+    unopened = [its[RESOURCES] for its in found.values() if RESOURCES in its]
+    if 0 < len(unopened) < len(found):  # One agent's outage must not take the others out of service.
+        checks.append(Check(RESOURCES, notes=unopened, warns=True))
+        found = {name: its for name, its in found.items() if RESOURCES not in its}
     names = dict.fromkeys(
         [WORKFLOW_CHECKPOINTING, STORED_OUTPUT, *(name for its in found.values() for name in its)]
     )

@@ -53,31 +53,40 @@ class EventWriter:
     def cite(self, url: str, title: str, start: int | None, end: int | None) -> None:
         """Add a source to the latest message."""
         index = self._message_index(None)
-        if index == len(self.output):
-            assert self._open is not None
-            item, text = self._open, self._text.decode()
-            annotations = self._annotations = self._annotations or []
-        else:
-            item = self.output[index]
-            text, annotations = item["content"][0]["text"], list(item["content"][0]["annotations"])
-            self.output[index] = {**item, "content": [_part("message", text, annotations)]}
+        text, annotations = self._message_at(index)
         end = len(text) if end is None else min(max(end, 0), len(text))
         if start is None:
             # Several sources in a row stand for the same text.
             ends = (one["end_index"] for one in reversed(annotations))
             start = next((earlier for earlier in ends if earlier < end), 0)
         span = {"start_index": min(max(start, 0), end), "end_index": end}
-        annotations.append({"type": "url_citation", "url": url, "title": title, **span})
-        place = {"item_id": item["id"], "output_index": index, "content_index": 0}
-        added = {"annotation_index": len(annotations) - 1, "annotation": annotations[-1]}
-        self._event("response.output_text.annotation.added", **place, **added)
+        annotation = {"type": "url_citation", "url": url, "title": title, **span}
+        self._rewrite(index, text, [*annotations, annotation])
+        added = {"annotation_index": len(annotations), "annotation": annotation}
+        self._event("response.output_text.annotation.added", **self._place_at(index), **added)
 
     def replace(self, text: str, item_id: str | None) -> None:
-        """Deltas cannot be taken back, so the new text shows in the events that end its item or response."""
-        if (index := self._message_index(item_id)) == len(self.output):
-            self._text, self._half_pair, self._annotations = bytearray(text.encode()), "", None
-        else:
-            self.output[index] = {**self.output[index], "content": [_part("message", text)]}
+        """Deltas cannot be taken back, so the new text shows in the events that end its message."""
+        self._rewrite(index := self._message_index(item_id), text, [])
+        if index < len(self.output):
+            self._event("response.output_text.done", **self._place_at(index), text=text, logprobs=[])
+
+    def _message_at(self, index: int) -> tuple[str, list[dict[str, Any]]]:
+        if index == len(self.output):
+            return self._text.decode(), self._annotations or []
+        [part] = self.output[index]["content"]
+        return part["text"], part["annotations"]
+
+    def _rewrite(self, index: int, text: str, annotations: list[dict[str, Any]]) -> None:
+        if index == len(self.output):
+            self._text, self._annotations = bytearray(text.encode()), annotations
+        else:  # A copy, since an event that is not sent yet holds the item.
+            self.output[index] = {**self.output[index], "content": [_part("message", text, annotations)]}
+
+    def _place_at(self, index: int) -> dict[str, Any]:
+        item = self.output[index] if index < len(self.output) else self._open
+        assert item is not None
+        return self._place(item) | {"output_index": index}
 
     def _message_index(self, item_id: str | None) -> int:
         for index in reversed(range(len(self.output) + bool(self._open))):
@@ -142,7 +151,12 @@ class EventWriter:
                 self._open = event["item"]
             elif event["type"] == "response.output_item.done":
                 self.output.append(event["item"])
-                self._open, self._text = None, bytearray()
+                self._open, self._text, self._annotations = None, bytearray(), None
+            elif event["type"] == "response.output_text.annotation.added":
+                text, annotations = self._message_at(event["output_index"])
+                self._rewrite(event["output_index"], text, [*annotations, event["annotation"]])
+            elif event["type"] == "response.output_text.done" and event["output_index"] < len(self.output):
+                self._rewrite(event["output_index"], event["text"], [])
             elif event["type"].endswith("_text.delta"):
                 self._text += event["delta"].encode()
         self.close_item("incomplete")

@@ -29,6 +29,8 @@ from sessions_app.conf import conf
 from sessions_app.scopes import Owner
 
 logger = logging.getLogger(__name__)
+# How long a request waits for an agent that is being opened.
+OPENING_SECONDS = 30
 _supervisors: WeakKeyDictionary[asyncio.AbstractEventLoop, "Supervisor"] = WeakKeyDictionary()
 
 
@@ -84,6 +86,10 @@ class Supervisor:
             ):
                 run.stop()
             raise
+
+    def open_agents(self) -> None:
+        """Start on it now, so that the first turn need not wait."""
+        self._upkeep.append(_detached(registry.open_all(lifetimes.OPEN_SECONDS)))
 
     def take_background_turns(self, poll_seconds: float | None = None) -> None:
         """Make this loop a worker."""
@@ -142,7 +148,7 @@ class Supervisor:
         trace: dict[str, str],
     ) -> None:
         try:
-            inspection = await agent.opened()
+            inspection = await agent.opened(OPENING_SECONDS)
             if inspection.problems:
                 message = f"This agent fails the readiness check {next(iter(inspection.problems))}."
                 raise ApiError(503, "agent_not_ready", message, param="model")
@@ -285,11 +291,8 @@ class Supervisor:
 
     async def _claim_waiting(self) -> None:
         room = conf().worker_turns - self._shares.total()
-        ready = [
-            name
-            for name, agent in list(registry.agents.items())
-            if not (await agent.opened()).problems and not threads.stuck_limit(name)
-        ]
+        found = await registry.open_all(patience=0.05)
+        ready = [name for name in found if not found[name].problems and not threads.stuck_limit(name)]
         for owner, turn_id in (
             await db.read(queue.waiting, ready, room, +self._shares, set(self._claiming)) if room > 0 else ()
         ):
@@ -316,6 +319,6 @@ class Supervisor:
             self._shares -= Counter([owner.id])
 
 
-def _detached(job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+def _detached(job: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
     """A task that inherits nothing from the request that happened to start it."""
     return asyncio.create_task(job, context=contextvars.Context())

@@ -23,6 +23,7 @@ async def lifespan(receive: Callable[[], Awaitable[Any]], send: Callable[[Any], 
         await send({"type": "lifespan.startup.failed", "message": f"agenthost: {error}"})
         return
     supervisor().on_hung = processes.exit_if_restarted
+    supervisor().open_agents()
     signalled = threading.Event()
     if threading.current_thread() is threading.main_thread():
         _drain_before(signal.SIGTERM, conf().drain_seconds, conf().shutdown_delay_seconds, signalled)

@@ -1,6 +1,7 @@
 """Imports the file or module that registers the agents."""
 
 import sys
+import threading
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -12,12 +13,24 @@ from agenthost.agents.recognition import missing_extra
 from sessions_app.conf import conf
 
 DEMO = "agenthost.demo"
+_importing: list[str] = []
+_from_a_script = threading.Event()
+
+
+def use_registered_agents() -> None:
+    """For a script that serves its own agents. AGENTHOST_AGENTS may name that script, for other commands."""
+    if _importing:
+        raise ImproperlyConfigured(
+            f"{_importing[0]} starts serving while it is imported. Run it with python, or put that call "
+            'under `if __name__ == "__main__":`.'
+        )
+    _from_a_script.set()
 
 
 @cache
 def load_configured_agents() -> None:
     """Import AGENTHOST_AGENTS, once. With none registered, local mode serves the demo agents."""
-    if conf().agents:
+    if conf().agents and not _from_a_script.is_set():
         load_agents(conf().agents)
     elif not registry.agents and not conf().hosted:
         load_agents(DEMO)
@@ -31,6 +44,7 @@ def load_agents(target: str) -> None:
         )
     _add_to_path(Path.cwd())
     name = _importable_name(path) if path else target
+    _importing.append(target)
     try:
         module = import_module(name)
     except registry.RegistrationError as error:
@@ -43,11 +57,14 @@ def load_agents(target: str) -> None:
             cure = "Name a file that ends in .py, or a module that Python can import from here."
             raise ImproperlyConfigured(f"There is no module {name}. {cure}") from error
         raise
+    finally:
+        _importing.pop()
     if path and Path(module.__file__ or "").resolve() != path:
         raise ImproperlyConfigured(f"Python already has a module called {name}. Rename {target}.")
     if not registry.agents:
         raise ImproperlyConfigured(
-            f"{target} registers no agent. Use @agenthost.agent or agenthost.register."
+            f"{target} registers no agent. Use @agenthost.agent or agenthost.register. If it calls "
+            "agenthost.serve() in its main(), run it with python."
         )
 
 

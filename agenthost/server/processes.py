@@ -26,8 +26,6 @@ def adopt_children() -> None:
     """Have the processes that this one starts end with it."""
     exit_with_parent()
     os.environ[_PARENT] = str(os.getpid())
-    # uvicorn raises the signal again once it has shut down. Unwinding then stops the children.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
 def exit_with_parent() -> None:

@@ -14,6 +14,7 @@ from celery import bootsteps, signals
 from celery.exceptions import SecurityWarning
 from django.db import connection
 
+from agenthost.agents import lifetimes, registry
 from agenthost.celery import app, has_broker
 from agenthost.health import workers
 from agenthost.runtime.lease_keeper import surviving_errors
@@ -26,7 +27,7 @@ from sessions_app.conf import conf
 POLL_SECONDS = 0.1
 
 
-def run(*, beat: bool) -> None:
+def run(*, beat: bool, takes_turns: bool) -> None:
     """What `celery -A agenthost worker` does, quietly and under a name of its own."""
     if beat:
         signals.worker_ready.connect(lambda **_: schedule.thread().start(), weak=False)
@@ -34,15 +35,18 @@ def run(*, beat: bool) -> None:
     warnings.filterwarnings("ignore", category=SecurityWarning)
     app.set_current()
     quiet = {"quiet": True, "without_mingle": True, "without_gossip": True, "without_heartbeat": True}
-    worker = app.Worker(hostname=workers.own_name(), loglevel=logging.getLogger().level, **quiet)
+    worker = app.Worker(
+        hostname=workers.own_name(), loglevel=logging.getLogger().level, takes_turns=takes_turns, **quiet
+    )
     worker.start()
 
 
 class TakeTurns(bootsteps.StartStopStep):  # type: ignore[misc]
     """Has a Celery worker run background turns. It starts before the broker, which they do not need."""
 
-    def __init__(self, worker: Any, **_: Any) -> None:
-        startup.use_agents(None)
+    def __init__(self, worker: Any, takes_turns: bool = True, **_: Any) -> None:
+        if takes_turns:
+            startup.use_agents(None)
         startup.prepare_database(create=True)
         isolation.require()
         connection.close()
@@ -66,7 +70,8 @@ class TakeTurns(bootsteps.StartStopStep):  # type: ignore[misc]
 
 async def _take_turns() -> None:
     supervisor().on_hung = processes.exit_if_restarted
-    supervisor().take_background_turns(None if has_broker() else POLL_SECONDS)
+    if registry.agents:
+        supervisor().take_background_turns(None if has_broker() else POLL_SECONDS)
     while not supervisor().draining:
         with surviving_errors():
             await db.write(workers.beat)
@@ -78,6 +83,7 @@ async def _drain(grace: float) -> None:
     processes.exit_within(processes.TIDYING_SECONDS)
     with surviving_errors():
         await db.write(workers.sign_off)
+    await lifetimes.close_all()
 
 
 @cache

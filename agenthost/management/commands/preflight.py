@@ -6,7 +6,7 @@ from typing import Any
 from django.core.management import BaseCommand, CommandError
 from django.db.models import Q
 
-from agenthost.agents import registry
+from agenthost.agents import lifetimes, registry
 from agenthost.health.readiness import Check, run_checks
 from agenthost.management.base import add_agents_argument
 from agenthost.runtime.schema import missing_migrations
@@ -42,8 +42,12 @@ class Command(BaseCommand):
 
 
 async def _inspect() -> tuple[list[Check], dict[str, str]]:
-    checks = await run_checks()
-    return checks, {name: (await agent.inspection()).fingerprint for name, agent in registry.agents.items()}
+    try:
+        checks = await run_checks(opening_seconds=lifetimes.OPEN_SECONDS)
+        agents = registry.agents.values()
+        return checks, {agent.name: (await agent.inspection()).fingerprint for agent in agents}
+    finally:
+        await lifetimes.close_all()
 
 
 def _stranded(fingerprints: dict[str, str]) -> Iterator[str]:

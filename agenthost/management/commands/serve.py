@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 from argparse import ArgumentParser
 from typing import Any
 
@@ -32,18 +34,21 @@ class Command(BaseCommand):
         parser.add_argument("--reload", action="store_true", help="Restart when a Python file changes.")
 
     def handle(self, *, agents: str | None, host: str, port: int, workers: int, **options: Any) -> None:
-        if not conf().hosted and not is_loopback(host):
-            raise CommandError(
-                f"Local mode trusts every caller, so it will not listen on {host}. Set AGENTHOST_MODE=hosted."
-            )
         if workers < 1:
             raise CommandError("--workers must be 1 or more.")
-        serving.check_port(host, port)
+        check_address(host, port)
         processes.adopt_children()
+        # uvicorn raises the signal again once it has shut down. Unwinding then stops the children.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         if options["reload"]:
             serving.serve_reloading(agents or conf().agents)
             return
         use_agents(agents)
+        self.prepare(host, port)
+        serving.serve(host, port, workers, with_worker=not options["no_worker"])
+
+    def prepare(self, host: str, port: int) -> None:
+        """Set up the database, and say where to go."""
         migrated = prepare_database(upgrade=True)
         isolation.require()
         if not migrated:
@@ -55,7 +60,6 @@ class Command(BaseCommand):
             host, port, _first_admin() if may_serve and is_standalone() and not conf().hosted else None
         )
         connection.close()
-        serving.serve(host, port, workers, with_worker=not options["no_worker"])
 
     def _greet(self, host: str, port: int, password: str | None) -> None:
         prefix = reverse("agenthost-liveness").removesuffix("/liveness")
@@ -74,6 +78,14 @@ class Command(BaseCommand):
             lines += ["Try:", f"  curl {url}/v1/responses -H 'x-agent-user-id: alice' -d '{body}'"]
         self.stdout.write("\n".join(lines))
         self.stdout.flush()
+
+
+def check_address(host: str, port: int) -> None:
+    if not conf().hosted and not is_loopback(host):
+        raise CommandError(
+            f"Local mode trusts every caller, so it will not listen on {host}. Set AGENTHOST_MODE=hosted."
+        )
+    serving.check_port(host, port)
 
 
 def _first_admin() -> str | None:

@@ -17,12 +17,14 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_agents_argument(parser)
         parser.add_argument("--beat", action="store_true", help="Also run the pruning schedule.")
+        parser.add_argument("--no-turns", action="store_true", help="Load no agents, and run only tasks.")
         parser.add_argument("--metrics-port", type=int, help="Serve this worker's metrics, with no token.")
         parser.add_argument("--metrics-host", default="127.0.0.1")
 
     def handle(self, *, agents: str | None, beat: bool, metrics_port: int | None, **options: Any) -> None:
         exit_with_parent()
-        use_agents(agents)
+        if not options["no_turns"]:
+            use_agents(agents)
         if metrics_port:
             start_http_server(metrics_port, options["metrics_host"], process_registry())
-        worker.run(beat=beat)
+        worker.run(beat=beat, takes_turns=not options["no_turns"])
