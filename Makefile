@@ -1,14 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 DATABASES ?= sqlite postgresql
-BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+EXTRAS := agent-framework langgraph openai-agents pydantic-ai mcp
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # Three for two cores, since tests often wait for a process.
-PYTEST := $(BIN)/pytest --numprocesses 3
+PYTEST = $(BIN)/pytest --numprocesses 3
 # These test the frameworks, which tests/behaviour also runs on PostgreSQL.
 ON_SQLITE_ONLY := --ignore tests/adapters --ignore tests/differential --ignore tests/toolboxes
 
-.PHONY: run test test-quick lint chaos bench
+.PHONY: run test test-quick lint oldest chaos bench
 
 run: $(VENV)/.base
 	@$(BIN)/agenthost serve $(ARGS)
@@ -26,6 +27,15 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/agenthost makemigrations --check --dry-run
+
+oldest: VENV = .venv-oldest
+oldest:
+	$(PYTHON) -m venv --clear $(VENV)
+	$(INSTALL) uv
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-annotate pyproject.toml \
+		$(addprefix --extra ,$(EXTRAS)) > $(VENV)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c $(VENV)/lowest.txt -e ".[dev]"
+	$(PYTEST) tests/adapters tests/behaviour tests/differential tests/toolboxes
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -13,6 +13,7 @@ _FRAMEWORKS = ("agents", "agent_framework", "langchain")
 # Where the frameworks keep what they put into a request's body.
 _BODIES = ("extra_body", "extra_args", "model_kwargs", "default_options")
 _IN_A_BODY = ("conversation", "conversation_id", "previous_response_id")
+_FOUNDRY_USER = "{{$userId}}"
 _PYDANTIC_AI = ("openai_conversation_id", "openai_previous_response_id", "xai_previous_response_id")
 
 
@@ -39,6 +40,11 @@ def _problem(value: Any, may_store: bool) -> str | None:
     pinned += [name for name in _PYDANTIC_AI if isinstance(fields.get(name), str) and fields[name] != "auto"]
     if pinned:
         return f"A model's settings hold {pinned[0]}, so all users would share one conversation. Remove it."
+    if isinstance(scope := fields.get("scope"), str) and _FOUNDRY_USER in scope:
+        return (
+            f"A memory's scope is {_FOUNDRY_USER}, which names no end user outside Foundry, so all users "
+            "would share it. Build the agent for each turn, with a scope from current_turn()."
+        )
     chaining = [name for name in _PYDANTIC_AI if isinstance(fields.get(name), str)]
     chaining += ["use_previous_response_id"] if fields.get("use_previous_response_id") is True else []
     if chaining and not may_store:

@@ -24,7 +24,7 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> HttpResponse
 
 
 async def refusal(request: HttpRequest, error: Exception) -> HttpResponse:
-    if isinstance(error, codec.Tampered) and (identity := getattr(request, "identity", None)):
+    if isinstance(error, codec.Tampered) and (identity := getattr(request, "agenthost_identity", None)):
         await refusals.record_mismatch(identity)
         error = ApiError(403, refusals.MISMATCH, "Hosted session identity mismatch.")
     return error_response(_as_api_error(error))

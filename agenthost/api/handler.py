@@ -76,7 +76,9 @@ class ApiHandler(ASGIHandler):
         if turns.asks_for_stream(request):
             return await turns.stream(request, **request.resolver_match.kwargs)
         request._stream = io.BytesIO(await request.read_body())
-        own = self._user_threads.setdefault(key_of(request.identity), asyncio.Semaphore(USER_THREADS))
+        own = self._user_threads.setdefault(
+            key_of(request.agenthost_identity), asyncio.Semaphore(USER_THREADS)
+        )
         async with own, self._threads, ThreadSensitiveContext():
             await signals.request_started.asend(sender=type(self), scope=request.scope)
             try:

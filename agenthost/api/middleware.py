@@ -21,7 +21,8 @@ from sessions_app.conf import conf
 
 
 class IdentifiedRequest(HttpRequest):
-    identity: Identity
+    # Not `identity`, which the middleware of a project that mounts the API may set.
+    agenthost_identity: Identity
 
 
 class AsyncMiddleware:
@@ -52,7 +53,7 @@ class EnvelopeMiddleware(AsyncMiddleware):
 
 
 class IdentityMiddleware(AsyncMiddleware):
-    """Sets an immutable `request.identity` and counts the request against that user, or refuses it."""
+    """Sets the request's identity and counts the request against that user, or refuses it."""
 
     async def __call__(self, request: IdentifiedRequest) -> HttpResponseBase:
         local_mode.check(request)
@@ -61,11 +62,11 @@ class IdentityMiddleware(AsyncMiddleware):
             return _preflight(request)
         await supervisor().gate.require()
         try:
-            request.identity = await identify(request)
+            request.agenthost_identity = await identify(request)
         except ApiError as error:
             await refusals.record(error.code)
             raise
-        _reserve_for(request.identity)
+        _reserve_for(request.agenthost_identity)
         return await self.get_response(request)
 
 

@@ -29,7 +29,7 @@ def enveloped(view: View, *, identify: bool = False) -> View:
     @wraps(view)
     async def wrapper(request: HttpRequest, **_: Any) -> Any:
         # ApiHandler runs the middleware itself, before a request costs a thread.
-        return await (call if hasattr(request, "identity") else chain)(request)
+        return await (call if hasattr(request, "agenthost_identity") else chain)(request)
 
     return csrf_exempt(transaction.non_atomic_requests(wrapper))
 

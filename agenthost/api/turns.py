@@ -32,7 +32,7 @@ async def create(request: IdentifiedRequest) -> HttpResponseBase:
         refusal = await errors.refusal(request, MethodNotAllowed(request.method or ""))
         refusal["allow"] = "POST, OPTIONS"
         return refusal
-    identity, wanted = request.identity, await _parsed(request)
+    identity, wanted = request.agenthost_identity, await _parsed(request)
     agent = await choose_agent(identity, wanted)
     started = await supervisor().start(identity, agent, wanted, _trace(request))
     if not isinstance(started, Run):
@@ -57,8 +57,10 @@ def asks_for_stream(request: HttpRequest) -> bool:
 async def stream(request: IdentifiedRequest, response_id: str) -> HttpResponseBase:
     """A background response's events, from any point."""
     after = StreamQuery.of(request)["starting_after"]
-    owner, turn = await db.read(responses.find_stream, request.identity, response_id)
-    return EventStream(shown_stream(request.identity, turn.session.agent, follow(owner, turn.id, after)))
+    owner, turn = await db.read(responses.find_stream, request.agenthost_identity, response_id)
+    return EventStream(
+        shown_stream(request.agenthost_identity, turn.session.agent, follow(owner, turn.id, after))
+    )
 
 
 async def not_supported(request: HttpRequest) -> HttpResponseBase:

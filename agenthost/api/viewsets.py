@@ -97,7 +97,11 @@ class EndUserAuthentication(BaseAuthentication):
     """Takes what IdentityMiddleware has found. An end user is no account of Django's."""
 
     def authenticate(self, request: Request) -> tuple[AnonymousUser, Identity] | None:
-        return (AnonymousUser(), identity) if (identity := getattr(request, "identity", None)) else None
+        return (
+            (AnonymousUser(), identity)
+            if (identity := getattr(request, "agenthost_identity", None))
+            else None
+        )
 
 
 class IsEndUser(BasePermission):

@@ -35,13 +35,12 @@ def prune(
     run, batches = _start(actor, scheduled=scheduled, dry_run=dry_run, accept_clock=accept_clock)
     for done, (kind, ids) in enumerate(batches, 1):
         try:
-            prune_batches.WORK[kind](run, ids)
+            _work(run, kind, ids)
         except Exception as error:
             logger.error("A batch of %s failed. The next prune takes it up.", kind, exc_info=error)
             run.add(failures=1)
         if progress:
             progress(done, len(batches))
-        deletion.pause_between_batches()
     if not dry_run:
         _finish(run, actor)
     return run
@@ -62,12 +61,8 @@ def start_scheduled() -> tuple[PruneRun, list[Batch]] | None:
 
 
 def do_batch(run_id: int, kind: str, ids: list[int]) -> None:
-    gate.require()
-    if kind != "resume_erasures" and clock_jumps.is_doubted():
-        raise Refused(409, "clock_jumped", "The database's clock has jumped since the prune began.")
     if run := PruneRun.objects.filter(id=run_id).first():
-        prune_batches.WORK[kind](run, ids)
-        deletion.pause_between_batches()
+        _work(run, kind, ids)
 
 
 def end_batch(run_id: int, *, failed: bool) -> None:
@@ -82,6 +77,14 @@ def end_batch(run_id: int, *, failed: bool) -> None:
 def totals(run: PruneRun) -> dict[str, int]:
     names = ("checkpoints_deleted", "sessions_expired", "memories_expired", "bytes_freed")
     return {name: getattr(run, name) for name in names}
+
+
+def _work(run: PruneRun, kind: str, ids: list[int]) -> None:
+    gate.require()
+    if kind != "resume_erasures" and clock_jumps.is_doubted():
+        raise Refused(409, "clock_jumped", "The database's clock has jumped since the prune began.")
+    prune_batches.WORK[kind](run, ids)
+    deletion.pause_between_batches()
 
 
 def _start(

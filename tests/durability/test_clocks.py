@@ -9,7 +9,7 @@ from django.db import connection
 from django.db.models import F
 from django.utils import timezone
 
-from agenthost.governance import policy
+from agenthost.governance import policy, prune_batches
 from agenthost.health import workers
 from agenthost.runtime import leases, refusals
 from checkpoints_app.models import PruneRun
@@ -86,6 +86,24 @@ def test_pruning_refuses_after_a_jump_until_it_is_confirmed(alice, retention, by
     command("prune", "--accept-clock")
     assert len(rows(Session)) == (by != A_YEAR)
     assert AuditEntry.objects.filter(action="clock.accept").count() == 1
+
+
+def test_a_jump_during_a_prune_stops_the_batches_that_are_left(alice, retention, monkeypatch):
+    alice.say()
+    change(Session, {"active_at": F("active_at") - A_YEAR})
+    due_by_age = prune_batches.due_by_age
+
+    def plan_and_jump():
+        batches = due_by_age()
+        jump(A_YEAR)
+        clock_jumps.check()
+        return batches
+
+    monkeypatch.setattr(prune_batches, "due_by_age", plan_and_jump)
+    prune_now()
+
+    assert len(rows(Session)) == 1
+    assert rows(PruneRun)[0].failures
 
 
 def test_a_new_time_is_believed_after_a_steady_day_but_not_after_a_second_jump(retention):
