@@ -1,7 +1,6 @@
 """The public helpers for adapters, which docs/adapters.md describes. Each subpackage is one adapter."""
 
 from agenthost.adapters.options import (
-    ToolLimits,
     UsageMeter,
     check_options,
     client_functions,
@@ -19,6 +18,7 @@ from agenthost.agents.fields import CONSTRAINTS, HINTS, INPUTS, Unsupported
 from agenthost.agents.objects import reachable
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.stores import Checkpoints, Memory
+from agenthost.agents.tool_limits import ToolLimits
 from agenthost.agents.turn import denial
 from agenthost.protocol.fields import present
 from agenthost.protocol.items import Item, is_user_message, text_of
