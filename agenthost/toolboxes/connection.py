@@ -6,149 +6,179 @@ Nothing in it is shared with another turn, so no header, cookie or MCP session c
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
-import httpx2
 import mcp_types as types
 from mcp import Client, MCPError
-from mcp.client.streamable_http import streamable_http_client
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from agenthost.agents.outputs import ConsentRequest
 from agenthost.agents.toolbox import Toolbox, is_token
+from agenthost.agents.turn import Turn
 from agenthost.protocol.wire import json_text
-from agenthost.toolboxes.interruptions import CONSENT_CODE, ConsentNeeded
+from agenthost.toolboxes import consent, contents
+from agenthost.toolboxes.interruptions import NotRun
+from agenthost.toolboxes.results import File
+from agenthost.toolboxes.session import Session
 
 logger = logging.getLogger(__name__)
+Answer = TypeVar("Answer")
 
 CALL_HEADER = "x-agent-foundry-call-id"
-MAX_RESULT_BYTES = 32 * 2**20
-CLOSE_SECONDS = 1
-# The codes that the SDK also gives to HTTP and network faults, after which nobody knows whether a tool ran.
-_NO_RESULT = {
-    types.CONNECTION_CLOSED,
-    types.INTERNAL_ERROR,
-    types.INVALID_REQUEST,
-    types.METHOD_NOT_FOUND,
-    types.PARSE_ERROR,
-    types.REQUEST_TIMEOUT,
-}
-# Loading the certificates takes longer than a turn does.
-_TLS = httpx2.create_ssl_context()
-
-
-def http_client(timeout: float) -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(verify=_TLS, timeout=timeout)
+# The longest Retry-After that a user is kept waiting for.
+MAX_WAIT_SECONDS = 5
+POLL_SECONDS = 0.25
+CANNOT_ANSWER = "The tool asked for a form, a model or a list of roots, which this host cannot give it."
 
 
 class Connection:
-    def __init__(self, toolbox: Toolbox, call_id: str | None) -> None:
+    def __init__(self, toolbox: Toolbox, turn: Turn) -> None:
         self.toolbox = toolbox
-        self._http = http_client(toolbox.timeout)
-        self._http.event_hooks["response"].append(self._note_status)
-        self._http.headers.update({CALL_HEADER: call_id} if call_id else {})
+        # The links that tools have asked for while they ran.
+        self.consents: list[ConsentRequest] = []
+        self._caller = turn.caller.key
+        self._headers = {CALL_HEADER: turn.call_id} if turn.call_id else {}
         # Not the global propagator, whose baggage may name the user.
-        TraceContextTextMapPropagator().inject(self._http.headers)
-        self._status = 0
-        self._closing = asyncio.Event()
-        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._task: asyncio.Task[None] | None = None
+        TraceContextTextMapPropagator().inject(self._headers)
+        # A lost one stays open until the end, since other calls may still be reading from it.
+        self._sessions: list[Session] = []
 
     async def list_tools(self) -> list[types.Tool]:
-        async with self._request() as client:
-            page = await client.list_tools()
-            tools = list(page.tools)
-            while page.next_cursor:
-                page = await client.list_tools(cursor=page.next_cursor)
-                tools += page.tools
-            return tools
+        return await self._request(_all_tools, runs_a_tool=False)
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
-        """The result's text, and whether it reports an error. Raises if there is no result."""
-        async with self._request() as client:
+    async def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, list[File], bool]:
+        """The result's text and files, and whether it reports an error.
+
+        `NotRun` and `ConsentNeeded` say that the tool did not run. After any other exception nobody knows.
+        """
+        key = consent.call_key(self._caller, self.toolbox.label, name, arguments)
+        resumption = consent.take_resumption(key)
+
+        async def call_to_its_end(client: Client) -> types.CallToolResult:
+            result = await _first_round(client, name, arguments, resumption)
+            while isinstance(result, types.InputRequiredResult) and not result.input_requests:
+                await asyncio.sleep(POLL_SECONDS)
+                result = await _round(client, name, arguments, consent.Resumption([], result.request_state))
+            if isinstance(result, types.CallToolResult):
+                return result
+            asked = {its_id: one.params for its_id, one in (result.input_requests or {}).items()}
+            links = [one.url for one in asked.values() if isinstance(one, types.ElicitRequestURLParams)]
+            if len(links) < len(asked):
+                return types.CallToolResult(content=[types.TextContent(text=CANNOT_ANSWER)], is_error=True)
+            consent.keep_resumption(key, consent.Resumption(list(asked), result.request_state))
+            raise consent.consent_for((link, self.toolbox.label) for link in links)
+
+        try:
+            result = await self._request(call_to_its_end, runs_a_tool=True)
+        except MCPError as error:
+            details = "" if error.data in (None, "") else f"\n{json_text(error.data)}"
+            return error.message + details, [], True
+        except NotRun as error:
+            if resumption and error.status:
+                consent.keep_resumption(key, resumption)
+            raise
+        return *contents.read(result), result.is_error
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions))
+
+    async def _request(self, ask: Callable[[Client], Awaitable[Answer]], *, runs_a_tool: bool) -> Answer:
+        """Asks again only when no tool can have run, and once for each HTTP status."""
+        await self._authorize()
+        deadline = asyncio.get_running_loop().time() + self.toolbox.timeout
+        statuses = set()
+        while True:
+            if not self._sessions or self._sessions[-1].lost:
+                self._sessions.append(Session(self.toolbox, self._headers, self._on_elicitation))
+            session, token = self._sessions[-1], self._headers.get("authorization")
             try:
-                result = await client.call_tool(name, arguments)
-            except MCPError as error:
-                if error.code in _NO_RESULT or error.code == CONSENT_CODE:
+                client = await session.client(deadline)
+                with session.explaining(runs_a_tool=runs_a_tool):
+                    async with asyncio.timeout_at(deadline):
+                        return await ask(client)
+            except NotRun as refusal:
+                if refusal.status in statuses or not await self._mend(refusal, session, token, deadline):
                     raise
-                return error.message, True
-        if not result.content and result.structured_content is not None:
-            return json_text(result.structured_content), result.is_error
-        return "\n".join(map(_text, result.content)), result.is_error
+                statuses.add(refusal.status)
 
-    async def authorize(self) -> None:
+    async def _mend(self, refusal: NotRun, session: Session, token: str | None, deadline: float) -> bool:
+        """Do what may let a refused request through. False if nothing would."""
+        now = asyncio.get_running_loop().time
+        # The request itself needs time too, and one that ran out of it would leave doubt.
+        latest = (now() + deadline) / 2
+        if refusal.status == 401:
+            await self._authorize()
+            return self._headers.get("authorization") != token and now() < latest
+        if refusal.retry_after is None:
+            return refusal.status == 404 and session.lost and now() < latest
+        if refusal.retry_after > min(MAX_WAIT_SECONDS, latest - now()):
+            return False
+        await asyncio.sleep(refusal.retry_after)
+        return True
+
+    async def _authorize(self) -> None:
         """Set the token for the requests that follow."""
         token: object = self.toolbox.token
         if token is None:
             return
         if callable(token):
-            async with asyncio.timeout(self.toolbox.timeout):
-                token = token() if inspect.iscoroutinefunction(token) else await asyncio.to_thread(token)
-                token = await token if inspect.isawaitable(token) else token
-            if not is_token(token):
-                raise ValueError("A token provider must return a str of printable ASCII without spaces.")
-        self._http.headers["authorization"] = f"Bearer {token}"
-
-    async def close(self) -> None:
-        self._closing.set()
-        if self._task:
             try:
-                await asyncio.wait([self._task], timeout=CLOSE_SECONDS if self._client.done() else 0)
-            finally:
-                self._task.cancel()
+                async with asyncio.timeout(self.toolbox.timeout):
+                    token = token() if inspect.iscoroutinefunction(token) else await asyncio.to_thread(token)
+                    token = await token if inspect.isawaitable(token) else token
+            except Exception as error:
+                raise NotRun("The token provider failed.") from error
+            if not is_token(token):
+                raise NotRun("A token provider must return a str of printable ASCII without spaces.")
+        self._headers["authorization"] = f"Bearer {token}"
 
-    @asynccontextmanager
-    async def _request(self) -> AsyncIterator[Client]:
-        self._task = self._task or asyncio.create_task(self._keep_open())
+    async def _on_elicitation(self, context: object, params: Any) -> types.ElicitResult | types.ErrorData:
+        """Before MCP 2026-07-28 a running tool may ask, and wait. No user can answer until the turn ends."""
         try:
-            async with asyncio.timeout(self.toolbox.timeout):
-                yield await self._client
+            self.consents.append(ConsentRequest(params.url, self.toolbox.label))
+        except ValueError as error:
+            return types.ErrorData(code=types.INVALID_PARAMS, message=str(error))
+        return types.ElicitResult(action="cancel")
+
+
+async def _all_tools(client: Client) -> list[types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    # Older servers may end a list with an empty cursor. Since MCP 2026-07-28 that is a cursor like any other.
+    spent: set[str | None] = set() if client.protocol_version in MODERN_PROTOCOL_VERSIONS else {""}
+    cursor = None
+    while cursor not in spent:
+        spent.add(cursor)
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        cursor = page.next_cursor
+    for tool in list(tools.values()):
+        if tool.execution and tool.execution.task_support == "required":
+            logger.warning("The tool %r is not offered, since it runs only as an MCP task", tool.name)
+            del tools[tool.name]
+    return list(tools.values())
+
+
+async def _first_round(
+    client: Client, name: str, arguments: dict[str, Any], resumption: consent.Resumption | None
+) -> types.CallToolResult | types.InputRequiredResult:
+    if resumption:
+        try:
+            return await _round(client, name, arguments, resumption)
         except MCPError as error:
-            if error.code == CONSENT_CODE:
-                raise ConsentNeeded(self.toolbox.label, error.message) from None
-            if self._status >= 300:
-                raise ConnectionError(f"The toolbox answered HTTP {self._status}.") from error
-            raise
-
-    async def _keep_open(self) -> None:
-        """The SDK's client must open and close in one task, and frameworks call tools from many."""
-        # This transport follows a redirect only within the URL's own origin.
-        transport = streamable_http_client(
-            self.toolbox.url,
-            http_client=self._http,
-            max_sse_event_size=MAX_RESULT_BYTES,
-            keep_open_on_network_error=True,
-        )
-        try:
-            async with self._http, Client(transport, cache=None, validate_tool_results=False) as client:
-                self._client.set_result(client)
-                await self._closing.wait()
-        except Exception as error:
-            if self._client.done():
-                logger.debug("The connection to %s ended badly", self.toolbox.label, exc_info=True)
-            else:
-                self._client.set_exception(_innermost(error))
-
-    async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's errors leave the status out, and an operator needs to see a 401."""
-        if response.request.method == "POST":
-            self._status = response.status_code
+            if error.code != types.INVALID_PARAMS:  # Which is how a server refuses a state that has expired.
+                raise
+    return await _round(client, name, arguments, consent.Resumption([], None))
 
 
-def _innermost(error: Exception) -> Exception:
-    return _innermost(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
-
-
-def _text(block: types.ContentBlock) -> str:
-    match block:
-        case (
-            types.TextContent(text=text)
-            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-        ):
-            return text
-        case (
-            types.ResourceLink(uri=uri) | types.EmbeddedResource(resource=types.BlobResourceContents(uri=uri))
-        ):
-            return f"[resource: {uri}]"
-    return f"[{block.type} left out]"
+async def _round(
+    client: Client, name: str, arguments: dict[str, Any], resumption: consent.Resumption
+) -> types.CallToolResult | types.InputRequiredResult:
+    return await client.session.call_tool(
+        name,
+        arguments,
+        input_responses={one: types.ElicitResult(action="accept") for one in resumption.accepted} or None,
+        request_state=resumption.state,
+        allow_input_required=True,
+    )

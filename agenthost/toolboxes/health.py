@@ -34,7 +34,7 @@ def _recent_probe(toolbox: Toolbox) -> asyncio.Task[str]:
 
 
 async def _fault_of(url: str) -> str:
-    from agenthost.toolboxes.connection import http_client
+    from agenthost.toolboxes.session import http_client
 
     try:
         async with http_client(PROBE_SECONDS) as http:

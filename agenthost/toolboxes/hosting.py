@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from agenthost.agents.adapter import Adapter, Inspection
+from agenthost.agents.functions import PlainAgent
 from agenthost.agents.outputs import ApprovalRequest, Output, ToolCall
 from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Turn
@@ -32,20 +33,20 @@ class WithToolboxes(Adapter):
         outputs = self.adapter.run(turn)
         cancellable = _Cancellable(outputs)
         turn_tools = tools_by_turn[turn] = TurnTools(
-            turn, [Connection(box, turn.call_id) for box in self.toolboxes], cancellable.stop_agent
+            turn, [Connection(box, turn) for box in self.toolboxes], cancellable.stop_agent
         )
         fault = None
         try:
             try:
                 async with aclosing(outputs):
                     async for output in cancellable:
-                        if isinstance(output, ToolCall) or not turn_tools.halted:
-                            yield _with_label_and_result(output, turn_tools)
+                        if (shown := self._shown(output, turn_tools)) is not None:
+                            yield shown
             except Exception as error:
                 fault = error
             for result in turn_tools.unreported:
-                if result.approval_id:
-                    yield result
+                if result.call.approval_id:
+                    yield result.call
             if turn_tools.halted:
                 for consent in () if turn_tools.failure else dict.fromkeys(turn_tools.consents):
                     yield consent
@@ -57,6 +58,23 @@ class WithToolboxes(Adapter):
         finally:
             del tools_by_turn[turn]
             await turn_tools.close()
+
+    def _shown(self, output: Output, turn_tools: TurnTools) -> Output | None:
+        """Frameworks take a toolbox's tools for ordinary functions, so their outputs lack the label."""
+        if isinstance(output, ToolCall):
+            return _reported(output, turn_tools)
+        if turn_tools.halted:
+            return None
+        if not isinstance(output, ApprovalRequest):
+            return output
+        if tool := turn_tools.tools.get(output.name):
+            output = replace(output, server_label=tool.server_label)
+        is_ours = any(toolbox.label == output.server_label for toolbox in self.toolboxes)
+        # A framework's adapter checks the limits before it pauses.
+        is_unchecked = is_ours and isinstance(self.adapter, PlainAgent)
+        if is_unchecked and (refusal := turn_tools.limits.refusal(output.name)):
+            return ToolCall(output.name, output.arguments, error=refusal, server_label=output.server_label)
+        return output
 
 
 @dataclass
@@ -85,12 +103,14 @@ class _Cancellable:
             self._scope.reschedule(0)
 
 
-def _with_label_and_result(output: Output, turn_tools: TurnTools) -> Output:
-    """Frameworks take a toolbox's tools for ordinary functions. This restores the label and the result."""
-    if not isinstance(output, ApprovalRequest | ToolCall) or output.name not in turn_tools.tools:
-        return output
-    if isinstance(output, ToolCall):
-        for index, result in enumerate(turn_tools.unreported):
-            if (result.name, result.arguments) == (output.name, output.arguments):
-                return turn_tools.unreported.pop(index)
-    return replace(output, server_label=turn_tools.tools[output.name].server_label)
+def _reported(report: ToolCall, turn_tools: TurnTools) -> ToolCall | None:
+    if report.name not in turn_tools.tools:
+        return report
+    called = (report.name, report.arguments)
+    if alike := [one for one in turn_tools.unreported if (one.call.name, one.call.arguments) == called]:
+        result = next((one for one in alike if one.is_whole_in(report)), alike[0])
+        turn_tools.unreported.remove(result)
+        return result.as_reported(report)
+    if turn_tools.halted:  # The framework's word for a call that was cut off would use up its approval.
+        return None
+    return replace(report, server_label=turn_tools.tools[report.name].server_label)

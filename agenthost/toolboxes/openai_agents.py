@@ -32,8 +32,12 @@ class _Toolboxes(MCPServer):
     async def call_tool(
         self, tool_name: str, arguments: dict[str, Any] | None, meta: dict[str, Any] | None = None
     ) -> types.CallToolResult:
-        reply = await (await tools_for(current_turn()))[tool_name].reply(arguments or {})
-        return types.CallToolResult(content=[types.TextContent(text=reply)])
+        tool = (await tools_for(current_turn()))[tool_name]
+        # The SDK would show its model any other file as Base64 text.
+        result = await tool.run_for_model(arguments or {}, lambda file: file.is_image)
+        images = (types.ImageContent(data=one.base64, mime_type=one.media_type) for one in result.for_model)
+        content: list[types.ContentBlock] = [types.TextContent(text=result.text), *images]
+        return types.CallToolResult(content=content, is_error=result.failed)
 
     async def list_prompts(self) -> types.ListPromptsResult:
         return types.ListPromptsResult(prompts=[])

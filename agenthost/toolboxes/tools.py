@@ -9,10 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from agenthost.agents.outputs import ConsentRequest, ToolCall
+from agenthost.agents.tool_limits import ToolLimits
 from agenthost.agents.turn import Decision, Turn
 from agenthost.protocol.response import Failure
 from agenthost.toolboxes import interruptions
-from agenthost.toolboxes.interruptions import ConsentNeeded
+from agenthost.toolboxes.interruptions import ConsentNeeded, NotRun
+from agenthost.toolboxes.results import File, Result, is_image_or_pdf
 
 if TYPE_CHECKING:
     from agenthost.toolboxes.connection import Connection
@@ -35,16 +37,24 @@ class Tool:
     parameters: dict[str, Any]
     server_label: str
     needs_approval: bool
-    _run: Callable[["Tool", dict[str, Any]], Awaitable[ToolCall]] = field(repr=False)
+    _run: Callable[["Tool", dict[str, Any]], Awaitable[Result]] = field(repr=False)
 
     async def call(self, arguments: dict[str, Any]) -> ToolCall:
         """Run the tool, and return what a plain agent yields to show it."""
-        return await self._run(self, arguments)
+        return (await self._run(self, arguments)).call
 
     async def reply(self, arguments: dict[str, Any]) -> str:
         """Run the tool, and return the text for a model."""
-        result = await self.call(arguments)
-        return str(result.output) if result.error is None else f"Error: {result.error}"
+        return (await self._run(self, arguments)).text
+
+    async def run_for_model(
+        self, arguments: dict[str, Any], takes: Callable[[File], bool] = is_image_or_pdf
+    ) -> Result:
+        """Run the tool for a framework, which shows its model the result's `text` and `for_model` files."""
+        result = await self._run(self, arguments)
+        # Anthropic's API takes only text in a result that is an error.
+        result.for_model = [] if result.failed else list(filter(takes, result.files))
+        return result
 
 
 async def tools_for(turn: Turn) -> Mapping[str, Tool]:
@@ -59,7 +69,8 @@ class TurnTools:
     def __init__(self, turn: Turn, connections: Sequence["Connection"], stop: Callable[[], None]) -> None:
         self.tools: dict[str, Tool] = {}
         # The results that the agent has not yielded yet.
-        self.unreported: list[ToolCall] = []
+        self.unreported: list[Result] = []
+        self.limits = ToolLimits(turn)
         labels = {connection.toolbox.label for connection in connections}
         self.unspent = [d for d in turn.approvals if d.approved and d.server_label in labels]
         self.consents: list[ConsentRequest] = []
@@ -67,7 +78,7 @@ class TurnTools:
         self.cause: Exception | None = None
         self._turn, self._connections, self._stop = turn, connections, stop
         self._listing: asyncio.Task[None] | None = None
-        self._calls: set[asyncio.Task[ToolCall | None]] = set()
+        self._calls: set[asyncio.Task[Result | None]] = set()
         self._closed = False
 
     @property
@@ -96,7 +107,7 @@ class TurnTools:
                 name = _free_name(listed.name, toolbox.label, self.tools)
                 self.tools[name] = Tool(
                     name=name,
-                    description=listed.description or "",
+                    description=listed.description or listed.title or "",
                     parameters={"properties": {}, **listed.input_schema},
                     server_label=toolbox.label,
                     needs_approval=toolbox.needs_approval(listed.name),
@@ -106,7 +117,6 @@ class TurnTools:
     async def _list_one(self, connection: "Connection") -> list[Any]:
         label = connection.toolbox.label
         try:
-            await connection.authorize()
             return await connection.list_tools()
         except ConsentNeeded as needed:
             self.consents += needed.requests
@@ -115,12 +125,12 @@ class TurnTools:
             if connection.toolbox.optional and all(d.server_label != label for d in self.unspent):
                 logger.warning("A turn goes on without the toolbox %s", label, exc_info=error)
             else:
-                self._fail(interruptions.unavailable(label), error)
+                self._fail(interruptions.unavailable(label, error), error)
         return []
 
     async def _call(
         self, connection: "Connection", name: str, tool: Tool, arguments: dict[str, Any]
-    ) -> ToolCall:
+    ) -> Result:
         if self._closed:
             raise RuntimeError("A tool belongs to one turn, which has ended. Call tools_for() in each turn.")
         if not isinstance(arguments, dict):
@@ -132,9 +142,9 @@ class TurnTools:
         if approval:
             self.unspent.remove(approval)
             arguments = approval.arguments
-        elif tool.needs_approval:
+        elif refusal := NOT_APPROVED if tool.needs_approval else self.limits.refusal(tool.name):
             self.unreported.append(
-                ToolCall(tool.name, arguments, error=NOT_APPROVED, server_label=tool.server_label)
+                Result(ToolCall(tool.name, arguments, error=refusal, server_label=tool.server_label))
             )
             return self.unreported[-1]
         task = asyncio.create_task(self._send(connection, name, tool, arguments, approval))
@@ -152,31 +162,30 @@ class TurnTools:
         tool: Tool,
         arguments: dict[str, Any],
         approval: Decision | None,
-    ) -> ToolCall | None:
-        sent = False
+    ) -> Result | None:
         try:
-            await connection.authorize()
-            sent = True
-            text, failed = await connection.call(name, arguments)
+            text, files, failed = await connection.call(name, arguments)
         except ConsentNeeded as needed:
             self.consents += needed.requests
+        except NotRun as error:
+            self._fail(interruptions.unavailable(tool.server_label, error), error)
         except Exception as error:
-            self._fail(
-                (interruptions.call_failed if sent else interruptions.unavailable)(tool.server_label), error
-            )
-            if sent:
-                return None
+            # Ahead of any other failure, since the client must hear that this call may have run.
+            self.failure, self.cause = interruptions.call_failed(tool.server_label), error
+            return None
         else:
-            result = ToolCall(
+            call = ToolCall(
                 tool.name,
                 arguments,
                 None if failed else text,
                 error=text if failed else None,
                 server_label=tool.server_label,
                 approval_id=approval.id if approval else None,
+                attachments=[file.as_part() for file in files],
             )
-            self.unreported.append(result)
-            return result
+            self.unreported.append(Result(call, files))
+            self.consents += connection.consents
+            return self.unreported[-1]
         self.unspent += [approval] if approval else []
         return None
 

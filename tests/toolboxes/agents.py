@@ -1,4 +1,7 @@
-"""An agent of each kind that has no tools but its toolboxes'. Each function takes the model's URL."""
+"""An agent of each kind that has no tools but its toolboxes'. Each function takes the model's URL.
+
+With `responses`, the model speaks that API in place of Chat Completions.
+"""
 
 import asyncio
 import json
@@ -32,21 +35,22 @@ def calls(**arguments_by_tool):
     return json.dumps(list(arguments_by_tool.items()))
 
 
-def agent_framework(url):
+def agent_framework(url, responses=False):
     from agent_framework import Agent
-    from agent_framework.openai import OpenAIChatCompletionClient
+    from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 
-    return Agent(OpenAIChatCompletionClient(model="m", base_url=url, api_key="unused"), name="subject")
+    client = OpenAIChatClient if responses else OpenAIChatCompletionClient
+    return Agent(client(model="m", base_url=url, api_key="unused"), name="subject")
 
 
-def langgraph(url, **node_options):
+def langgraph(url, responses=False, **node_options):
     from langchain_openai import ChatOpenAI
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import tools_condition
 
     from agenthost.toolboxes.langgraph import tool_node, tools_for
 
-    model = ChatOpenAI(model="m", base_url=url, api_key="unused")
+    model = ChatOpenAI(model="m", base_url=url, api_key="unused", use_responses_api=responses or None)
 
     async def think(state):
         tools = await tools_for(agenthost.current_turn())
@@ -57,33 +61,36 @@ def langgraph(url, **node_options):
     return graph.compile()
 
 
-def langchain(url):
+def langchain(url, responses=False, filters=()):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
     from agenthost.toolboxes.langgraph import middleware
 
-    return create_agent(ChatOpenAI(model="m", base_url=url, api_key="unused"), middleware=[middleware()])
+    model = ChatOpenAI(model="m", base_url=url, api_key="unused", use_responses_api=responses or None)
+    return create_agent(model, middleware=[*filters, middleware()])
 
 
-def openai_agents(url):
-    from agents import Agent, OpenAIChatCompletionsModel
+def openai_agents(url, responses=False):
+    from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel
     from openai import AsyncOpenAI
 
     from agenthost.toolboxes.openai_agents import server
 
-    model = OpenAIChatCompletionsModel("m", AsyncOpenAI(base_url=url, api_key="unused"))
+    kind = OpenAIResponsesModel if responses else OpenAIChatCompletionsModel
+    model = kind("m", AsyncOpenAI(base_url=url, api_key="unused"))
     return Agent(name="subject", model=model, mcp_servers=[server()])
 
 
-def pydantic_ai(url):
+def pydantic_ai(url, responses=False):
     from pydantic_ai import Agent
-    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     from agenthost.toolboxes.pydantic_ai import toolset
 
-    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=url, api_key="unused"))
+    kind = OpenAIResponsesModel if responses else OpenAIChatModel
+    model = kind("m", provider=OpenAIProvider(base_url=url, api_key="unused"))
     return Agent(model, toolsets=[toolset()])
 
 

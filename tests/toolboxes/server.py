@@ -5,6 +5,7 @@ import json
 import threading
 from dataclasses import dataclass
 
+import httpx
 import mcp_types as types
 from mcp import MCPError
 from mcp.server import Server
@@ -39,9 +40,10 @@ class McpServer:
     def __init__(self, *, legacy=False):
         self.legacy, self.requests, self.ran = legacy, [], []
         self.tools = {"search": schema(query="string"), "pay": schema(amount="integer")}
-        # By tool: a result to give, an exception to raise, or an Event to wait for.
+        # By tool: a result to give, an exception to raise, an Event to wait for, or an async handler.
         self.script = {}
-        # By JSON-RPC or HTTP method: an HTTP response to give in the server's stead.
+        # By JSON-RPC or HTTP method: an HTTP response to give in the server's stead, or a list of
+        # them for the next requests, in which None lets one through.
         self.instead = {}
         # By (call id, "tools/list" or a tool's name): the message of a consent error.
         self.consent = {}
@@ -56,6 +58,11 @@ class McpServer:
 
     def seen(self, method):
         return [request for request in self.requests if request.method == method]
+
+    def forget_sessions(self):
+        """As a restart does."""
+        for session in {seen.headers.get("mcp-session-id") for seen in self.requests} - {None}:
+            httpx.delete(self.url, headers={"mcp-session-id": session}, trust_env=False)
 
     def stop(self):
         self._live.stop()
@@ -78,7 +85,10 @@ class McpServer:
             return unread.pop() if unread else await receive()
 
         refusal = Response(status_code=400) if self.legacy and seen.method == "server/discover" else None
-        return await self.instead.get(seen.method, refusal or self._app)(scope, receive_again, send)
+        instead = self.instead.get(seen.method)
+        if isinstance(instead, list):
+            instead = instead.pop(0) if instead else None
+        return await (instead or refusal or self._app)(scope, receive_again, send)
 
     def _check_consent(self, context, what):
         if message := self.consent.get((context.request.headers.get(CALL_HEADER), what)):
@@ -94,14 +104,17 @@ class McpServer:
 
     async def _call(self, context, params):
         self._check_consent(context, params.name)
-        self.ran.append((params.name, params.arguments))
         step = self.script.get(params.name)
+        # A handler answers in the tool's stead, or returns None to let it run.
+        if callable(step) and (answer := await step(context, params)):
+            return answer
+        self.ran.append((params.name, params.arguments))
         if isinstance(step, Exception):
             raise step
         if isinstance(step, types.CallToolResult):
             return step
         try:
-            while step and not step.is_set():
+            while isinstance(step, threading.Event) and not step.is_set():
                 await asyncio.sleep(0.01)
         except asyncio.CancelledError:
             self.cancelled.set()

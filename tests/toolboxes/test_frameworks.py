@@ -1,5 +1,6 @@
 """The same toolbox behaviour under each framework, with a scripted model."""
 
+import mcp_types as types
 import pytest
 from starlette.responses import Response
 
@@ -8,6 +9,7 @@ from tests.support.client import decide, items, text
 from tests.support.model_replies import Call, Fail
 from tests.support.model_server import ModelServer
 from tests.toolboxes.agents import FRAMEWORKS, langgraph
+from tests.toolboxes.logins import Login, asks_by_error, asks_for_input, only_link
 from tests.toolboxes.server import CALL_HEADER, LINK, listing_consent, schema
 
 
@@ -88,13 +90,23 @@ def test_a_failed_turn_keeps_the_result_of_its_approved_call(alice, shop, model)
     assert len(shop.ran) == 1
 
 
-def test_an_approval_is_sent_again_after_consent(alice, shop, model):
+@pytest.mark.parametrize("form", [asks_by_error, asks_for_input])
+def test_an_approved_call_outlasts_a_refusal_and_a_consent_request_and_runs_once(alice, shop, model, form):
+    shop.script["pay"] = form(login := Login())
     asked = alice.say("pay:5")
-    shop.consent[None, "pay"] = LINK
-    assert alice.say(decide(asked), after=asked)["status"] == "incomplete"
-    shop.consent.clear()
+    shop.instead["tools/call"] = [Response(status_code=429)]
+    assert alice.say(decide(asked), after=asked)["error"]["cause"] == "toolbox_unavailable"
+    login.visit(only_link(alice.say(decide(asked), after=asked)))
+    assert (shop.ran, len(model.requests)) == ([], 1)
     assert text(alice.say(decide(asked), after=asked)) == "pay 5 done"
     assert len(shop.ran) == 1
+
+
+def test_the_model_is_told_of_a_tools_error(alice, shop, model):
+    shop.script["search"] = types.CallToolResult(content=[types.TextContent(text="No shelf.")], is_error=True)
+    response = alice.say("search:tea")
+    assert "Error: No shelf." in text(response)
+    assert [item["status"] for item in items(response, "mcp_call")] == ["failed"]
 
 
 def test_the_model_gets_no_chance_to_repeat_a_call_without_a_result(alice, shop, model):

@@ -196,7 +196,7 @@ def test_nothing_is_sent_when_a_token_provider_fails(alice, shop, token, caplog)
     assert "secret" not in caplog.text
 
 
-@pytest.mark.parametrize("fault", [401, 404, 429, 503, "cut off", "timeout"])
+@pytest.mark.parametrize("fault", [408, 503, "cut off", "timeout"])
 @pytest.mark.parametrize("legacy", [False, True], ids=["stateless", "with sessions"])
 def test_a_call_without_a_result_is_never_sent_again(alice, start_server, legacy, fault):
     shop = start_server(legacy=legacy)
@@ -209,7 +209,7 @@ def test_a_call_without_a_result_is_never_sent_again(alice, start_server, legacy
     elif fault == "cut off":
         shop.instead["tools/call"] = Response(": working\n\n", media_type="text/event-stream")
     else:
-        shop.instead["tools/call"] = Response(status_code=fault)
+        shop.instead["tools/call"] = Response(status_code=fault, headers={"retry-after": "0"})
     assert alice.say(decide(asked), after=asked)["error"]["cause"] == "toolbox_call_failed"
     assert alice.refusal(decide(asked), previous_response_id=asked["id"]) == (400, "approval_already_used")
     assert len(shop.seen("tools/call")) == 1

@@ -6,6 +6,7 @@ import sys
 import mcp_types as types
 import pytest
 from mcp import MCPError
+from starlette.responses import JSONResponse
 
 import agenthost
 from agenthost.toolboxes import tools_for
@@ -103,22 +104,6 @@ def test_names_are_made_fit_for_models_and_kept_apart(alice, shop, start_server)
     assert (shop.ran, other.ran) == ([("files/read", {})], [("files.read", {})])
 
 
-def test_results_of_every_kind_become_text(alice, shop):
-    note = types.TextResourceContents(uri="file:///note", text="a note")
-    content = [
-        types.TextContent(text="é" * 2**20),
-        types.EmbeddedResource(resource=note),
-        types.ResourceLink(name="report", uri="https://files.example/report"),
-        types.ImageContent(data="AAAA", mime_type="image/png"),
-    ]
-    shop.script["search"] = types.CallToolResult(content=content)
-    shop.script["pay"] = types.CallToolResult(content=[], structured_content={"paid": 5})
-    caller(shop.toolbox(approval=False))
-    found, paid = (item["output"] for item in items(alice.say(calls(search={}, pay={})), "mcp_call"))
-    assert found == "é" * 2**20 + "\na note\n[resource: https://files.example/report]\n[image left out]"
-    assert paid == '{"paid": 5}'
-
-
 @pytest.mark.parametrize(
     "refusal",
     [
@@ -192,3 +177,52 @@ agenthost.Toolbox("shop", {URL!r})
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "registered\n"
     assert "the extra [mcp]" in result.stderr
+
+
+def only(*names):
+    return {"type": "allowed_tools", "tools": [{"type": "function", "name": name} for name in names]}
+
+
+@pytest.mark.parametrize(
+    ("limits", "ran", "asks"),
+    [
+        ({"tool_choice": "none"}, 0, 0),
+        ({"tool_choice": only("search")}, 2, 0),
+        ({"tool_choice": only("pay")}, 0, 1),
+        ({"max_tool_calls": 2}, 1, 1),
+    ],
+)
+def test_a_plain_agent_is_held_to_the_requests_limits(alice, shop, limits, ran, asks):
+    caller(shop.toolbox())
+    response = alice.say('[["pay", {}], ["search", {}], ["search", {}]]', **limits)
+    assert (len(shop.ran), len(items(response, "mcp_approval_request"))) == (ran, asks)
+    refusals = [error_of(call) for call in items(response, "mcp_call") if call["status"] == "failed"]
+    assert ["did not run" in refusal for refusal in refusals] == [True] * (3 - ran - asks)
+
+
+def test_an_approved_call_runs_whatever_the_requests_limits(alice, shop):
+    caller(shop.toolbox())
+    asked = alice.say(calls(pay={"amount": 5}))
+    alice.say(decide(asked), after=asked, tool_choice="none")
+    assert len(shop.ran) == 1
+
+
+@pytest.mark.parametrize(("legacy", "offered"), [(False, ["a", "b"]), (True, ["a"])])
+def test_a_listing_follows_its_revisions_cursors_and_ends_at_one_that_repeats(
+    alice, start_server, legacy, offered
+):
+    def page(*tools):
+        async def answer(scope, receive, send):
+            listed = [{"inputSchema": schema(), **tool} for tool in tools]
+            caching = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+            result = {"tools": listed, "nextCursor": "", **caching}
+            reply = {"jsonrpc": "2.0", "id": shop.seen("tools/list")[-1].body["id"], "result": result}
+            await JSONResponse(reply)(scope, receive, send)
+
+        return answer
+
+    shop = start_server(legacy=legacy)
+    tasks = [{"name": "slow", "execution": {"taskSupport": "required"}}] * legacy
+    shop.instead["tools/list"] = [page({"name": "a"}, *tasks), page({"name": "a"}, {"name": "b"})]
+    caller(shop.toolbox())
+    assert text(alice.say(calls())).split()[3:] == offered

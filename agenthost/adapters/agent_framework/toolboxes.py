@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agent_framework import FunctionTool
+from agent_framework import Content, FunctionTool
 
 from agenthost import Turn
 from agenthost.toolboxes import Tool, tools_for
@@ -13,8 +13,10 @@ async def toolbox_tools(turn: Turn) -> list[FunctionTool]:
 
 
 def _function_tool(tool: Tool) -> FunctionTool:
-    async def run(**arguments: Any) -> str:
-        return await tool.reply(arguments)
+    async def run(**arguments: Any) -> list[Content]:
+        result = await tool.run_for_model(arguments)
+        files = (Content.from_data(one.data, one.media_type, name=one.filename) for one in result.for_model)
+        return [Content.from_text(result.text), *files]
 
     return FunctionTool(
         name=tool.name,
