@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.turn import denial
 from agenthost.protocol.items import Item
 
@@ -55,11 +56,17 @@ def _exchange(call_id: str, item: Item, result: Result | None = None) -> Exchang
     return Exchange(call_id[-_MAX_CALL_ID:], item["name"], item["arguments"], result)
 
 
+def _is_for_models(part: dict[str, Any], call: Item) -> bool:
+    """A toolbox may return any file, such as an archive, which a model service would refuse."""
+    is_pdf = part.get("file_data", "").startswith("data:application/pdf;")
+    return call.get("server_label") == HOST_LABEL or "file_data" not in part or is_pdf
+
+
 def _result_of(call: Item) -> Result:
     match call.get("error"):
         case None if "attachments" in call:
             text = [{"type": "input_text", "text": call["output"]}] if call.get("output") else []
-            return [*text, *call["attachments"]]
+            return [*text, *(part for part in call["attachments"] if _is_for_models(part, call))]
         case None:
             return str(call.get("output", ""))
         case {"content": [{"text": text}]}:
