@@ -44,7 +44,9 @@ class WithToolboxes(Adapter):
                             yield shown
             except Exception as error:
                 fault = error
-            for result in turn_tools.unreported:
+            # A framework that fails before it reports a result may have done so to block it.
+            is_blocked = fault and not turn_tools.halted and not isinstance(self.adapter, PlainAgent)
+            for result in () if is_blocked else turn_tools.unreported:
                 if result.call.approval_id:
                     yield result.call
             if turn_tools.halted:

@@ -120,13 +120,15 @@ def test_what_a_plain_agent_takes_out_of_a_result_stays_out(alice, shop):
     assert (second["server_label"], second["output"]) == ("shop", "someone\n[attachment: image/png]")
 
 
-@pytest.mark.parametrize("taken", ["ann@example.com", PNG])
+@pytest.mark.parametrize("taken", ["ann@example.com", PNG, "ann"], ids=["text", "image", "blocked"])
 def test_what_a_frameworks_filter_takes_out_of_an_approved_result_stays_out(alice, shop, taken):
     from langchain.agents.middleware import wrap_tool_call
 
     @wrap_tool_call
     async def redact(request, handler):
         message = await handler(request)
+        if taken == "ann":
+            raise PermissionError
         return message.model_copy(
             update={"content": [one for one in message.content if taken not in str(one)]}
         )
@@ -138,6 +140,5 @@ def test_what_a_frameworks_filter_takes_out_of_an_approved_result_stays_out(alic
         model.queue(Call("pay", {"amount": 5}))
         asked = alice.say()
         response = alice.say(decide(asked), after=asked)
-    (call,) = items(response, "mcp_call")
-    assert (call["server_label"], call["approval_request_id"]) == ("shop", asked["output"][-1]["id"])
-    assert taken not in str(response)
+    assert len(shop.ran) == 1
+    assert ("ann@example.com" in str(response), PNG in str(response)) == (taken == PNG, "@" in taken)
