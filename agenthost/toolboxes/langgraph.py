@@ -95,8 +95,7 @@ def _came_by_chat_completions(request: ToolCallRequest) -> bool:
     state = request.state
     said = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", state)
     replies = [one for one in said if isinstance(one, messages.AIMessage)] if isinstance(said, list) else []
-    about = replies[-1].response_metadata if replies else {}
-    return "finish_reason" in about and not str(about.get("model_provider")).startswith("google")
+    return bool(replies) and replies[-1].response_metadata.get("finish_reason") in ("tool_calls", "stop")
 
 
 def _uses_chat_completions(model: Any) -> bool:
