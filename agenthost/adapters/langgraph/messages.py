@@ -19,7 +19,7 @@ from langchain_core.messages.tool import ToolCall
 from langgraph.channels import BaseChannel
 from langgraph.types import Overwrite
 
-from agenthost.adapters import Exchange, Item, steps_in
+from agenthost.adapters import HOST_LABEL, Exchange, Item, steps_in
 
 KEY = "messages"
 _ROLES = {"user": HumanMessage, "assistant": AIMessage, "system": SystemMessage, "developer": SystemMessage}
@@ -27,7 +27,7 @@ _ROLES = {"user": HumanMessage, "assistant": AIMessage, "system": SystemMessage,
 
 def from_items(items: Sequence[Item]) -> list[BaseMessage]:
     messages: list[BaseMessage] = []
-    for step in steps_in(items):
+    for step in steps_in([_without_toolbox_files(item) for item in items]):
         if isinstance(step, Exchange):
             messages += exchange(
                 step.call_id, step.name, _arguments(step.arguments), _content(step.result or "")
@@ -35,6 +35,12 @@ def from_items(items: Sequence[Item]) -> list[BaseMessage]:
         else:
             messages.append(_ROLES[step["role"]](_content(step["content"]), id=id_for(step["id"])))
     return messages
+
+
+def _without_toolbox_files(item: Item) -> Item:
+    """The result's text names them. Chat Completions would refuse them, and a graph's model is unknown."""
+    is_own = item.get("server_label", HOST_LABEL) == HOST_LABEL
+    return item if is_own else {key: value for key, value in item.items() if key != "attachments"}
 
 
 def id_for(item_id: str) -> str:
