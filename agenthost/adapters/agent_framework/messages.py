@@ -1,4 +1,4 @@
-"""Responses items, as the framework's messages."""
+"""Responses items, as the framework's messages, and its attachments as content parts."""
 
 import base64
 import mimetypes
@@ -9,14 +9,54 @@ from typing import Any
 from agent_framework import Content, Message
 
 from agenthost import Turn
-from agenthost.adapters import Exchange, Step, steps_in
+from agenthost.adapters import INPUTS, Exchange, Step, present, steps_in
+
+_AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
+# The attachments that these clients send, in a message and in a tool's result. They skip others in silence.
+_SENT = {
+    "RawOpenAIChatCompletionClient": (("data image", "uri image", "data audio", "data application"), ()),
+    "RawAnthropicClient": (("data image", "uri image"), ("data image", "uri image")),
+}
 
 
-def history_and_input(turn: Turn) -> tuple[list[Message], list[Message]]:
+def count_new_messages(turn: Turn) -> int:
     """A call from the history counts as input if its result is, since models want the two together."""
     earlier, steps = steps_in(turn.history), steps_in(turn.history + turn.input)
     cut = next((index for index, step in enumerate(earlier) if step != steps[index]), len(earlier))
-    return messages_of(steps[:cut]), messages_of(steps[cut:])
+    return sum(2 if isinstance(step, Exchange) else 1 for step in steps[cut:])
+
+
+def attachments_in(turn: Turn) -> list[Content]:
+    """Those that the client has sent with this request, in messages and in its functions' outputs."""
+    given = (item.get("content") or item.get("output") for item in turn.input if item["type"] != "reasoning")
+    parts = (part for its in given if isinstance(its, list) for part in its if part["type"] in INPUTS)
+    return [content for content in map(_content, parts) if content.type != "text"]
+
+
+def is_sent(client: type, attachment: Content, *, in_result: bool) -> bool:
+    sent = next((_SENT[kind.__name__] for kind in client.__mro__ if kind.__name__ in _SENT), None)
+    kind = f"{attachment.type} {(attachment.media_type or '').partition('/')[0]}"
+    return sent is None or kind in sent[in_result]
+
+
+def result_of(call_id: str, result: str | list[dict[str, Any]]) -> Content:
+    parts = [_content(part) for part in result] if isinstance(result, list) else result
+    return Content.from_function_result(call_id, result=parts)
+
+
+def part_of(content: Content) -> dict[str, Any] | None:
+    """An image, a sound or a file, as a Responses content part."""
+    media_type, uri = content.media_type or "", content.uri or ""
+    if content.type not in ("data", "uri", "hosted_file") or not (uri or content.file_id):
+        return None
+    if media_type.startswith("image/"):
+        return {"type": "input_image"} | ({"image_url": uri} if uri else {"file_id": content.file_id})
+    if media_type in _AUDIO and uri.startswith("data:"):
+        sound = {"data": uri.partition(",")[2], "format": _AUDIO[media_type]}
+        return {"type": "input_audio", "input_audio": sound}
+    source = "file_id" if not uri else "file_data" if uri.startswith("data:") else "file_url"
+    name = content.name or content.additional_properties.get("filename")
+    return present(type="input_file", filename=name, **{source: uri or content.file_id})
 
 
 def messages_of(steps: Iterable[Step]) -> list[Message]:
@@ -24,8 +64,7 @@ def messages_of(steps: Iterable[Step]) -> list[Message]:
     for step in steps:
         if isinstance(step, Exchange):
             call = Content.from_function_call(step.call_id, step.name, arguments=step.arguments)
-            parts = [_content(part) for part in step.result] if isinstance(step.result, list) else step.result
-            result = Content.from_function_result(step.call_id, result=parts)
+            result = result_of(step.call_id, step.result or "")
             messages += [Message("assistant", [call]), Message("tool", [result])]
         else:
             role = "system" if step["role"] == "developer" else step["role"]
@@ -38,6 +77,9 @@ def _content(part: dict[str, Any]) -> Content:
         return Content("text", text=part["text"])
     if "refusal" in part:
         return Content("text", text=part["refusal"])
+    if sound := part.get("input_audio"):
+        media_type = next(its for its, name in _AUDIO.items() if name == sound["format"])
+        return Content("data", uri=f"data:{media_type};base64,{sound['data']}", media_type=media_type)
     name = part.get("filename")
     if part["type"] == "input_image":
         uri, media_type = part.get("image_url"), "image/*"
@@ -52,7 +94,8 @@ def _content(part: dict[str, Any]) -> Content:
     if not uri.startswith("data:"):
         return Content("uri", uri=uri, media_type=media_type, name=name, additional_properties=about)
     header, _, payload = uri.partition(",")
-    media_type = header.removeprefix("data:").partition(";")[0]
+    if "/" in (stated := header.removeprefix("data:").partition(";")[0]):
+        media_type = stated
     if media_type.startswith("text/") and header.endswith(";base64"):
         # Chat clients drop a text file without a word, so it goes in as text.
         with suppress(ValueError):

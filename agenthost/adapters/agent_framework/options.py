@@ -8,13 +8,23 @@ from typing import Any
 from agent_framework import ChatOptions, FunctionTool, RawAgent
 
 from agenthost import Turn
-from agenthost.adapters import STORED_OUTPUT, client_functions, present
+from agenthost.adapters import CONSTRAINTS, HINTS, STORED_OUTPUT, client_functions, present
 
 _RENAMED = {"max_output_tokens": "max_tokens", "parallel_tool_calls": "allow_multiple_tool_calls"}
 # These describe the host's response. Chat Completions also refuses metadata on what it does not store.
 _NOT_FOR_THE_MODEL = ("metadata", "top_logprobs")
 # What a client hands to its service without declaring it.
 _UNDECLARED = {"RawOpenAIChatCompletionClient": {"reasoning_effort", "safety_identifier", "prompt_cache_key"}}
+# What a client declares and then leaves out.
+_IGNORED = {"RawOpenAIChatClient": {"presence_penalty", "frequency_penalty"}}
+# The request's fields that go to the model as an option of another name.
+_FIELDS = {
+    "max_tokens": "max_output_tokens",
+    "allow_multiple_tool_calls": "parallel_tool_calls",
+    "response_format": "text.format",
+    "verbosity": "text.verbosity",
+    "reasoning_effort": "reasoning",
+}
 
 
 @cache
@@ -29,7 +39,14 @@ def accepted_by(client: type) -> frozenset[str]:
     )
     declared = next(filter(None, defaults), ChatOptions).__annotations__
     supported = [name for name, hint in declared.items() if _named(hint) not in ("None", "NoneType")]
-    return frozenset(supported + undeclared)
+    ignored = {name for kind in client.__mro__ for name in _IGNORED.get(kind.__name__, ())}
+    return frozenset(supported + undeclared) - ignored
+
+
+def fields_of(options: Iterable[str]) -> frozenset[str]:
+    """The fields of a request that these options apply."""
+    fields = {_FIELDS.get(name, name) for name in options if name not in _NOT_FOR_THE_MODEL}
+    return frozenset(fields & (CONSTRAINTS | HINTS) - {"tools"})
 
 
 def _named(hint: object) -> str:

@@ -1,6 +1,7 @@
 """Every use of Agent Framework's private names. Check these when its version changes."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
 from functools import wraps
 from typing import Any
 
@@ -9,6 +10,7 @@ from agent_framework import (
     AgentSession,
     Executor,
     FunctionalWorkflow,
+    RawAgent,
     RunnerContext,
     Workflow,
     WorkflowAgent,
@@ -23,6 +25,21 @@ REGISTERED_TYPES = _checkpoint_encoding._REGISTERED_CHECKPOINT_TYPE_KEYS
 is_instance_of, try_coerce_to_type = _typing_utils.is_instance_of, _typing_utils.try_coerce_to_type
 # The key in a session's state under which a run counts its tool calls.
 BUDGET_STATE = "_function_invocation_budget_state"
+# What the framework tells a model about a call that the user has denied.
+REJECTED = "Error: Tool call invocation was rejected by user."
+
+
+def is_entered(agent: RawAgent[Any]) -> bool:
+    stack: Any = agent._async_exit_stack
+    return bool(stack._exit_callbacks)
+
+
+def set_exit_stack(agent: RawAgent[Any], stack: AsyncExitStack) -> None:
+    agent._async_exit_stack = stack
+
+
+def computes_headers(tool: object) -> bool:
+    return getattr(tool, "_header_provider", None) is not None
 
 
 def context_of(workflow: Workflow) -> RunnerContext:

@@ -18,6 +18,8 @@ from agenthost import (
     Usage,
 )
 from agenthost.adapters import HOST_LABEL
+from agenthost.adapters.agent_framework.citations import Citations
+from agenthost.adapters.agent_framework.messages import part_of
 
 TOOL_FAILED = "Error: Function failed."
 _TOKEN_COUNTS = {
@@ -75,6 +77,8 @@ class Reply:
         # The calls that have no result yet, by call id.
         self.calls: dict[str | None, Content] = {}
         self.requests: list[Content] = []
+        self.results: list[Content] = []
+        self._citations = Citations()
         self._approved = dict(approved or {})
         self._message_id: str | None = None
         self._text, self._reasoning = TextDeltas(), TextDeltas()
@@ -83,11 +87,14 @@ class Reply:
     def take(self, update: AgentResponseUpdate) -> list[Output]:
         outputs: list[Output] = []
         for content in update.contents:
-            if content.type == "text" or content.type == "text_reasoning":
-                if content.text and update.role in ("assistant", None):
-                    self._add_text(content, content.text, update, outputs)
-            else:
-                outputs += self._other(content)
+            added: list[Output] = []
+            is_spoken = update.role in ("assistant", None)
+            if content.type != "text" and content.type != "text_reasoning":
+                added += self._other(content)
+            elif content.text and is_spoken:
+                self._add_text(content, content.text, update, added)
+            outputs += self._citations.among(added, content) if is_spoken or added else ()
+        outputs += self._citations.after(update)
         # The Responses client passes this event on as if the reply had simply ended.
         event = getattr(update.raw_representation, "raw_representation", None)
         if event is not None and getattr(event, "type", None) == "response.failed":
@@ -129,6 +136,8 @@ class Reply:
                 "mcp_server_tool_call" | "search_tool_call" | "code_interpreter_tool_call" | "shell_tool_call"
             ):
                 self.calls[content.call_id] = content
+            case "image_generation_tool_result" if content.outputs:
+                return [tool_call("image_generation", {}, content)]
             case "oauth_consent_request":
                 return [ConsentRequest(content.consent_link or "")]
             case "error":
@@ -146,6 +155,7 @@ class Reply:
             self.calls[call_id] = earlier + fragment
 
     def _finished(self, result: Content) -> Sequence[Output]:
+        self.results.append(result)
         call, decision = self.calls.pop(result.call_id, None), self._approved.pop(result.call_id, None)
         if decision:
             return [tool_call(decision.name, decision.arguments, result, approval_id=decision.id)]
@@ -162,12 +172,13 @@ def tool_call(name: str, arguments: dict[str, Any], result: Content, **about: An
     output = next(
         (value for value in (result.result, result.output, result.outputs) if value is not None), ""
     )
+    contents, output = result.items or [], [output] if isinstance(output, Content) else output
     if isinstance(output, list) and all(isinstance(part, Content) for part in output):
-        output = _text_in(output)
+        contents, output = output, _text_in(output)
     if result.exception is not None:
         # `output` is what the model was told. The exception's own text stays on the server.
         return ToolCall(name, arguments, error=str(output) or TOOL_FAILED, **about)
-    return ToolCall(name, arguments, output, **about)
+    return ToolCall(name, arguments, output, attachments=tuple(filter(None, map(part_of, contents))), **about)
 
 
 def _text_in(contents: list[Content]) -> str:

@@ -2,11 +2,11 @@
 
 import inspect
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 from uuid import uuid4
 
-from agent_framework import AgentSession, HistoryProvider, InMemoryHistoryProvider, Message
+from agent_framework import AgentSession, HistoryProvider, InMemoryHistoryProvider
 
 from agenthost import Turn
 from agenthost.adapters.agent_framework import private
@@ -23,20 +23,6 @@ _PENDING = (
     "queued_approval_requests",
     "collected_approval_responses",
 )
-
-
-class HostHistory(HistoryProvider):
-    """One turn's history. It grows during the turn, for agents that reload it between model calls."""
-
-    def __init__(self, messages: list[Message]) -> None:
-        super().__init__("agenthost")
-        self._messages = messages
-
-    async def get_messages(self, session_id: str | None, **kwargs: Any) -> list[Message]:
-        return self._messages
-
-    async def save_messages(self, session_id: str | None, messages: Sequence[Message], **kwargs: Any) -> None:
-        self._messages += messages
 
 
 def loads_history(provider: object) -> bool:
@@ -65,11 +51,10 @@ def keep(session: AgentSession, turn: Turn, agents: Iterable[Any], *, may_store:
     session.service_session_id = None
     state = session.state
     state.pop(private.BUDGET_STATE, None)
-    state.pop(InMemoryHistoryProvider.DEFAULT_SOURCE_ID, None)
-    for agent in agents:
-        for provider in agent.context_providers:
-            if isinstance(provider, InMemoryHistoryProvider):
-                state.pop(provider.source_id, None)
+    providers = (provider for agent in agents for provider in agent.context_providers)
+    sources = [one.source_id for one in providers if isinstance(one, InMemoryHistoryProvider)]
+    for source in [InMemoryHistoryProvider.DEFAULT_SOURCE_ID, *sources]:
+        state.get(source, {}).pop("messages", None)
     for part in state.values():
         if isinstance(part, dict):
             for key in _PENDING:

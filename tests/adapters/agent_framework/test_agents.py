@@ -16,6 +16,7 @@ import agenthost
 from sessions_app.models import Turn
 from tests.adapters.agent_framework.building import CLIENTS, Wrapper, agent, last_exception, problems, serve
 from tests.behaviour.steps import heard
+from tests.support import model_server
 from tests.support.client import items, text
 from tests.support.database import content, rows
 from tests.support.model_replies import USAGE, Call, CutShort, Raw, Think
@@ -257,7 +258,7 @@ def test_a_reply_that_the_model_service_gives_up_on_fails(alice, model, monkeypa
         response = {"id": "r", "model": name, "created_at": 1, "status": "failed", "error": {"code": "x"}}
         send(f"data: {json.dumps({'type': 'response.failed', 'response': response})}\n\n".encode())
 
-    monkeypatch.setattr("tests.support.model_server._responses", give_up)
+    monkeypatch.setitem(model_server._WRITERS, "responses", give_up)
     serve(agent(model, "responses"))
 
     assert alice.say()["status"] == "failed"

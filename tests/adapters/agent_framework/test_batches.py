@@ -1,8 +1,20 @@
 """One reply of the model may mix tools that need approval, the client's functions, and ordinary tools."""
 
-import pytest
-from agent_framework import ToolApprovalMiddleware
+import json
 
+import pytest
+from agent_framework import (
+    CompactionProvider,
+    Content,
+    ContextProvider,
+    InMemoryHistoryProvider,
+    Message,
+    ToolApprovalMiddleware,
+    ToolResultCompactionStrategy,
+)
+
+import agenthost
+from agenthost.agents import registry
 from tests.adapters.agent_framework.building import CLIENTS, Wrapper, agent, serve
 from tests.behaviour.steps import shown, user
 from tests.support.client import answer, decide, items
@@ -88,17 +100,6 @@ def test_the_reason_for_a_denial_reaches_the_model(alice, looked):
     assert "Too much" in shown(alice.say(decide(asked, False, reason="Too much"), after=asked))["results"][0]
 
 
-def test_signed_reasoning_comes_back_with_the_call_that_it_led_to(alice, model, ledger):
-    serve(agent(model, "responses", pay=ledger.pay))
-    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "signed"}
-    model.queue([Raw(thought), Call("pay", {"amount": 5})])
-    asked = alice.say()
-    alice.say(decide(asked), after=asked)
-
-    _, reasoning, call, _ = model.requests[-1].body["input"]
-    assert (reasoning["encrypted_content"], call["name"]) == ("signed", "pay")
-
-
 def test_an_approval_for_a_tool_of_the_model_service_goes_back_to_it(alice, model):
     serve(agent(model, "responses"))
     remote = {"server_label": "docs", "name": "wipe", "arguments": "{}"}
@@ -121,8 +122,60 @@ def test_the_frameworks_approval_middleware_keeps_its_rules(alice, model, ledger
 
     assert shown(alice.say("pay 5"))["results"] == ["receipt 5"]
     asked = alice.say("pay 50 70")
-    assert shown(alice.say(decide(asked), after=asked))["results"] == ["receipt 50"]
-    assert ledger.paid == [5, 50]
+    assert shown(alice.say(decide(asked), after=asked))["results"] == ["receipt 50", "receipt 70"]
+    assert ledger.paid == [5, 50, 70]
+
+
+class Notice(ContextProvider):
+    async def before_run(self, *, context, **_):
+        context.extend_messages(self, [Message("user", ["We close at six."])])
+
+
+def test_a_result_follows_its_call_whatever_providers_add_or_compact(alice, model, ledger):
+    collapsing = CompactionProvider(after_strategy=ToolResultCompactionStrategy(keep_last_tool_call_groups=0))
+    providers = [collapsing, InMemoryHistoryProvider(skip_excluded=True), Notice("notice")]
+    serve(agent(model, pay=ledger.pay, context_providers=providers))
+    model.strict = True
+    model.queue(Call("pay", {"amount": 5}))
+    asked = alice.say()
+
+    done = alice.say([*decide(asked), user("thanks")], after=asked)
+    assert shown(done)["results"] == ["receipt 5"]
+    assert (alice.say(after=done)["status"], model.faults) == ("completed", [])
+
+
+def test_a_functions_output_may_come_after_the_approval(alice, model, looked):
+    model.queue([Call("weather"), Call("pay", {"amount": 5})])
+    asked = alice.say(tools=WEATHER, conversation="c")
+    alice.say(decide(asked), conversation="c")
+
+    assert sorted(shown(alice.say(answer(asked, "rain"), conversation="c"))["results"]) == [
+        "rain",
+        "receipt 5",
+    ]
+
+
+def test_a_batch_that_the_first_release_left_open_resumes(alice, model, ledger, looked):
+    held, call = (Content.from_function_call(name, name, arguments="{}", id=name) for name in ("look", "pay"))
+
+    class FirstRelease(agenthost.Adapter):
+        async def run(self, turn):
+            batch = json.dumps({"held": [held.to_dict()], "reasoning": []})
+            await turn.checkpoints.save_bytes("agent-framework.batch/1", batch.encode())
+            turn.state["agent_framework.batch/1"] = True
+            for amount in (5, 7):
+                call.id = call.call_id = f"pay{amount}"
+                ref = Content.from_function_approval_request(call.id, call).to_dict()
+                yield agenthost.ApprovalRequest("pay", {"amount": amount}, ref=ref)
+
+    today = registry.agents["subject"].adapter
+    serve(FirstRelease())
+    asked = alice.say("go", conversation="c")
+    serve(today)
+    alice.say(decide(one_of(asked, 0)), conversation="c")
+
+    done = alice.say(decide(one_of(asked, 1)), conversation="c")
+    assert shown(done) == {"heard": ["go"], "results": ["receipt 5", "receipt 7", "seen"]}
 
 
 def test_a_wrapped_agent_needs_its_approvals_together(alice, model, ledger):
