@@ -132,9 +132,12 @@ class _Run:
         earlier, new = history.load(transcript.past), history.load(transcript.new)
         if transcript.paused:
             batch = batches.Batch.from_json(transcript.paused)
+            earlier = [] if transcript.paused["holds_past"] else earlier
         else:
             # Memories and guards see each message once, also where the history had to be converted.
             cut = max(len(new) - messages.count_new_messages(turn), 0)
+            while cut and new[cut - 1].role in ("user", "system"):  # It was posted, and never answered.
+                cut -= 1
             earlier, new = earlier + new[:cut], new[cut:]
             batch = await batches.Batch.from_items(turn, new)
         new = batch.settle(turn, session) + new
@@ -153,7 +156,9 @@ class _Run:
         guard.finish()
         self._steering.finish()
 
-        self._kept = history.tidied(self._kept, results + self._reply.results)
+        # If no tool ran, a result that is missing was stopped by a guard, and stays out.
+        spare = results + self._reply.results if turn.waiting or self._reply.results else []
+        self._kept = history.tidied(self._kept, spare)
         for output in self._asks(batch, session):
             yield output
         self._keep(batch, words)
@@ -224,9 +229,8 @@ class _Run:
                 refusals[call.call_id] = messages.result_of(call.call_id or "", refusal)
                 yield ToolCall(call.name or "", arguments_of(call), error=refusal)
         self._kept = history.tidied(self._kept, refusals.values()) if refusals else self._kept
-        batch.held = (batch.held if self._turn.waiting else []) + [
-            c for c in held if c.call_id not in refusals
-        ]
+        batch.held = batch.held if self._turn.waiting else []
+        batch.held += [call for call in held if call.call_id not in refusals]
         for request in requests:
             if request.function_call and request.function_call.call_id not in refusals:
                 self._is_paused = True
@@ -244,13 +248,15 @@ class _Run:
         if not self._is_paused:
             kept = history.without(kept, history.open_calls(kept))
         dumped, past = history.dump(kept), transcript.past
-        if not words_before <= history.words_in(kept):
+        if filtered := not words_before <= history.words_in(kept):
             # A reply's parts are one text in its item.
             transcript.note_filter([dumped, ["".join(one.text or "" for one in m.contents) for m in kept]])
         rewritten = dumped[: len(past)] != past
         added = dumped if rewritten else dumped[len(past) :]
         if self._is_paused:
-            transcript.keep_paused(batch.to_json(added), replaces_past=rewritten)
+            # A user who moves on goes back to `past`, which is better than items unless a filter changed it.
+            paused = batch.to_json(added) | {"holds_past": rewritten}
+            transcript.keep_paused(paused, replaces_past=rewritten and filtered)
         else:
             transcript.keep(added, replaces_past=rewritten)
 

@@ -49,7 +49,7 @@ def part_of(content: Content) -> dict[str, Any] | None:
     media_type, uri = content.media_type or "", content.uri or ""
     if content.type not in ("data", "uri", "hosted_file") or not (uri or content.file_id):
         return None
-    if media_type.startswith("image/"):
+    if media_type.partition("/")[0] == "image":
         return {"type": "input_image"} | ({"image_url": uri} if uri else {"file_id": content.file_id})
     if media_type in _AUDIO and uri.startswith("data:"):
         sound = {"data": uri.partition(",")[2], "format": _AUDIO[media_type]}

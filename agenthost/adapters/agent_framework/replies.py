@@ -137,7 +137,11 @@ class Reply:
             ):
                 self.calls[content.call_id] = content
             case "image_generation_tool_result" if content.outputs:
-                return [tool_call("image_generation", {}, content)]
+                is_draft = getattr(content.outputs, "additional_properties", {}).get("is_partial_image")
+                return () if is_draft else [tool_call("image_generation", {}, content)]
+            case "data" | "uri" if part := part_of(content):
+                # A message of the Responses protocol has room only for text.
+                return [ToolCall("attachment", {}, "", attachments=[part])]
             case "oauth_consent_request":
                 return [ConsentRequest(content.consent_link or "")]
             case "error":

@@ -84,14 +84,13 @@ def test_a_wrapped_agent_that_loads_its_own_history_is_refused(alice, model):
     assert "Archive" in problems(alice)
 
 
-def test_a_deleted_item_is_no_longer_shown(alice, model):
-    serve(agent(model))
-    model.queue("ok")
-    alice.say("forget me", conversation="c")
-    first = alice.get("/conversations/c/items", order="asc")["data"][0]
-    alice.http.delete(f"/conversations/c/items/{first['id']}")
+def test_a_message_that_was_posted_to_the_conversation_is_new_to_providers(alice, model):
+    serve(agent(model, context_providers=[counting := Counting()]))
+    alice.say("one", conversation="c")
+    alice.http.post("/conversations/c/items", json={"items": [{"role": "user", "content": "posted"}]})
+    alice.say("two", conversation="c")
 
-    assert heard(alice.say("two", conversation="c")) == ["two"]
+    assert counting.runs[-1][2] == ["posted", "two"]
 
 
 def test_a_probe_calls_no_model_and_runs_no_provider(api, alice, model):

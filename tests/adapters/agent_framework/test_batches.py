@@ -9,6 +9,7 @@ from agent_framework import (
     ContextProvider,
     InMemoryHistoryProvider,
     Message,
+    SlidingWindowStrategy,
     ToolApprovalMiddleware,
     ToolResultCompactionStrategy,
 )
@@ -142,6 +143,17 @@ def test_a_result_follows_its_call_whatever_providers_add_or_compact(alice, mode
     done = alice.say([*decide(asked), user("thanks")], after=asked)
     assert shown(done)["results"] == ["receipt 5"]
     assert (alice.say(after=done)["status"], model.faults) == ("completed", [])
+
+
+def test_a_user_who_moves_on_from_a_pause_keeps_the_compacted_history(alice, model, ledger):
+    window = CompactionProvider(after_strategy=SlidingWindowStrategy(keep_last_groups=2))
+    serve(
+        agent(model, pay=ledger.pay, context_providers=[window, InMemoryHistoryProvider(skip_excluded=True)])
+    )
+    for said in ("one", "two", "pay 5", "never mind"):
+        alice.say(said, conversation="c")
+
+    assert model.requests[-1].heard == ["two", "pay 5", "never mind"]
 
 
 def test_a_functions_output_may_come_after_the_approval(alice, model, looked):

@@ -5,7 +5,7 @@ from agent_framework import Agent, MCPStreamableHTTPTool
 
 import agenthost
 from agenthost.agents import lifetimes
-from tests.adapters.agent_framework.building import Wrapper, agent, problems, serve
+from tests.adapters.agent_framework.building import Wrapper, agent, serve
 from tests.behaviour.steps import shown
 from tests.support.model_replies import Call
 from tests.toolboxes.server import McpServer
@@ -102,7 +102,7 @@ def test_a_tools_headers_may_depend_on_the_caller(api, alice, model, shop):
     assert not tool.is_connected
 
 
-def test_an_agent_that_cannot_be_entered_fails_readiness(alice, model):
+def test_an_agent_that_cannot_be_entered_is_not_served(alice, model):
     class Broken(Wrapper):
         async def __aenter__(self):
             raise ConnectionError
@@ -111,7 +111,7 @@ def test_an_agent_that_cannot_be_entered_fails_readiness(alice, model):
             pass
 
     serve(Broken(agent(model)))
-    assert "ConnectionError" in problems(alice)
+    assert (alice.post().status_code == 200, model.requests) == (False, [])
 
 
 def test_the_requests_limits_hold_for_mcp_tools(alice, model, shop):

@@ -152,6 +152,15 @@ def test_the_images_of_tools_reach_the_client(alice, model):
     assert images == ["data:image/png;base64,cG5n", "data:image/png;base64,iVBORw0KGgo="]
 
 
+def test_a_file_in_a_reply_reaches_the_client(alice):
+    class Reporter(BaseAgent):
+        async def run(self, messages, **_):
+            yield AgentResponseUpdate(contents=[Content.from_uri(PDF["file_data"])])
+
+    serve(Reporter())
+    assert items(alice.say(), "mcp_call")[0]["attachments"] == [PDF]
+
+
 def test_a_guard_that_gives_a_whole_response_is_heard(alice, model):
     async def guard(context: AgentContext, call_next):
         context.result = AgentResponse(messages=Message("assistant", ["Not that."]))
