@@ -134,10 +134,7 @@ class _Run:
             batch = batches.Batch.from_json(transcript.paused)
             earlier = [] if transcript.paused["holds_past"] else earlier
         else:
-            # Memories and guards see each message once, also where the history had to be converted.
-            cut = max(len(new) - messages.count_new_messages(turn), 0)
-            while cut and new[cut - 1].role in ("user", "system"):  # It was posted, and never answered.
-                cut -= 1
+            cut = _start_of_input(turn, new)
             earlier, new = earlier + new[:cut], new[cut:]
             batch = await batches.Batch.from_items(turn, new)
         new = batch.settle(turn, session) + new
@@ -259,6 +256,15 @@ class _Run:
             transcript.keep_paused(paused, replaces_past=rewritten and filtered)
         else:
             transcript.keep(added, replaces_past=rewritten)
+
+
+def _start_of_input(turn: Turn, converted: list[Message]) -> int:
+    """Memories and guards see each message once, also where the history had to be converted."""
+    cut = max(len(converted) - messages.count_new_messages(turn), 0)
+    if not turn.approvals and not turn.waiting and all(item["type"] == "message" for item in turn.input):
+        while cut and converted[cut - 1].role in ("user", "system"):  # It was posted, and never answered.
+            cut -= 1
+    return cut
 
 
 async def started(stream: Any) -> Any:

@@ -188,6 +188,7 @@ def test_a_batch_that_the_first_release_left_open_resumes(alice, model, ledger, 
 
     done = alice.say(decide(one_of(asked, 1)), conversation="c")
     assert shown(done) == {"heard": ["go"], "results": ["receipt 5", "receipt 7", "seen"]}
+    assert model.requests[-1].entries[0] == ("user", "go")
 
 
 def test_a_wrapped_agent_needs_its_approvals_together(alice, model, ledger):
