@@ -1,5 +1,7 @@
 """The agents of the scenarios."""
 
+import anthropic
+import openai
 from agent_framework import Agent, Content, tool
 from agent_framework.anthropic import AnthropicClient
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
@@ -10,10 +12,18 @@ PICTURE = "data:image/png;base64,iVBORw0KGgo="
 
 
 def client(stage, api="chat", **settings):
+    # Loading certificates would take longer than the turn.
     if api == "anthropic":
-        return AnthropicClient(model="m", base_url=stage.root, api_key="unused", **settings)
+        http = anthropic.DefaultAsyncHttpxClient(verify=False)
+        sdk = anthropic.AsyncAnthropic(base_url=stage.root, api_key="unused", http_client=http)
+        return AnthropicClient(model="m", anthropic_client=sdk, **settings)
+    http = openai.DefaultAsyncHttpxClient(verify=False)
     kind = OpenAIChatClient if api == "responses" else OpenAIChatCompletionClient
-    return kind("m", base_url=stage.url, api_key="unused", **settings)
+    return kind(
+        "m",
+        async_client=openai.AsyncOpenAI(base_url=stage.url, api_key="unused", http_client=http),
+        **settings,
+    )
 
 
 def tools(stage):

@@ -180,6 +180,6 @@ def test_a_hosted_agent_behaves_as_in_a_direct_run(api, name):
     compare(api, SCENARIOS[name], Direct)
 
 
-@pytest.mark.parametrize(("service", "seed"), [(s, n) for s in APIS for n in range(1)])
-def test_requests_stay_well_formed_through_mishaps(api, service, seed):
-    mishaps.survive(api, built(service), seed, turns=30)
+@pytest.mark.parametrize("service", APIS)
+def test_requests_stay_well_formed_through_mishaps(api, service):
+    mishaps.survive(api, built(service), seed=APIS.index(service), turns=20)

@@ -205,7 +205,6 @@ SCENARIOS = {
         compacting(lambda stage: SlidingWindowStrategy(keep_last_groups=3)),
         [Say("One.", "1"), Say("Pay.", Call("pay", {"amount": 5})), Decide(True, "Paid.")],
         lambda record: expect(last(record).entries[1:3] == [("assistant", "1"), ("user", "Pay.")]),
-        differs=AFRESH,
     ),
     "an agent serves as a tool": Scenario(
         with_a_helper,
