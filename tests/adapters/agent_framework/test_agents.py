@@ -16,6 +16,7 @@ import agenthost
 from sessions_app.models import Turn
 from tests.adapters.agent_framework.building import CLIENTS, Wrapper, agent, last_exception, problems, serve
 from tests.behaviour.steps import heard
+from tests.support import model_server
 from tests.support.client import items, text
 from tests.support.database import content, rows
 from tests.support.model_replies import USAGE, Call, CutShort, Raw, Think
@@ -83,14 +84,13 @@ def test_a_wrapped_agent_that_loads_its_own_history_is_refused(alice, model):
     assert "Archive" in problems(alice)
 
 
-def test_a_deleted_item_is_no_longer_shown(alice, model):
-    serve(agent(model))
-    model.queue("ok")
-    alice.say("forget me", conversation="c")
-    first = alice.get("/conversations/c/items", order="asc")["data"][0]
-    alice.http.delete(f"/conversations/c/items/{first['id']}")
+def test_a_message_that_was_posted_to_the_conversation_is_new_to_providers(alice, model):
+    serve(agent(model, context_providers=[counting := Counting()]))
+    alice.say("one", conversation="c")
+    alice.http.post("/conversations/c/items", json={"items": [{"role": "user", "content": "posted"}]})
+    alice.say("two", conversation="c")
 
-    assert heard(alice.say("two", conversation="c")) == ["two"]
+    assert counting.runs[-1][2] == ["posted", "two"]
 
 
 def test_a_probe_calls_no_model_and_runs_no_provider(api, alice, model):
@@ -257,7 +257,7 @@ def test_a_reply_that_the_model_service_gives_up_on_fails(alice, model, monkeypa
         response = {"id": "r", "model": name, "created_at": 1, "status": "failed", "error": {"code": "x"}}
         send(f"data: {json.dumps({'type': 'response.failed', 'response': response})}\n\n".encode())
 
-    monkeypatch.setattr("tests.support.model_server._responses", give_up)
+    monkeypatch.setitem(model_server._WRITERS, "responses", give_up)
     serve(agent(model, "responses"))
 
     assert alice.say()["status"] == "failed"
