@@ -69,7 +69,7 @@ class Translation:
                 self.size += len(output.text)
                 self._writer.replace(well_formed(output.text), output.item_id)
             case outputs.MessageBreak():
-                self._writer.close_item()
+                self._writer.close_item("incomplete" if self.cut_short else "completed")
             case outputs.Usage():
                 self._usage.update(vars(output))
             case outputs.Incomplete():
