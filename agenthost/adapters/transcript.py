@@ -16,7 +16,7 @@ from typing import Any
 
 from agenthost.adapters.replay import Result, Step, steps_in
 from agenthost.adapters.withheld import note_withheld, withheld_before_deletion, without_ids
-from agenthost.agents.outputs import ApprovalRequest, FunctionCall, Incomplete, MessageBreak, Output, Question
+from agenthost.agents.outputs import ApprovalRequest, FunctionCall, MessageBreak, Output, Question
 from agenthost.agents.turn import Turn, denial
 from agenthost.protocol.items import Item, text_of
 
@@ -153,7 +153,7 @@ async def transcribed(
         return
 
     transcript = Transcript(turn, saved, convert)
-    asks, call_ids, cut_short = [], {}, False
+    asks, call_ids = [], {}
     async with aclosing(run(transcript)) as outputs:
         async for output in outputs:
             yield output
@@ -164,10 +164,7 @@ async def transcribed(
                     # The host replaces an id that a client could not send back.
                     shown = [item for item in turn.output if item["type"] == "function_call"]
                     call_ids[output.call_id] = shown[-1]["call_id"]
-                case Incomplete():
-                    cut_short = True
-    if not cut_short:
-        yield MessageBreak()  # A message counts as output once it has ended.
+    yield MessageBreak()  # A message counts as output once it has ended.
     snapshot = transcript.snapshot(asks=asks, call_ids=call_ids)
     await turn.checkpoints.save_bytes(codec, json.dumps(snapshot, separators=(",", ":")).encode())
 

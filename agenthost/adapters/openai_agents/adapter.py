@@ -1,8 +1,8 @@
 """Checks, starts, pauses and resumes the SDK's runs."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
@@ -22,13 +22,11 @@ from agents.run_config import DEFAULT_MAX_TURNS
 
 from agenthost import Adapter, ApprovalRequest, FunctionCall, Inspection, Output, Turn
 from agenthost.adapters import (
-    CONSTRAINTS,
-    HINTS,
     HOST_LABEL,
-    INPUTS,
     STORED_OUTPUT,
     WORKFLOW_CHECKPOINTING,
     Transcript,
+    Unsupported,
     check_options,
     client_functions,
     text_of,
@@ -38,7 +36,18 @@ from agenthost.adapters import (
     value_problems,
 )
 from agenthost.adapters.openai_agents import handoffs
-from agenthost.adapters.openai_agents.items import arguments_of, fields_of, input_items, name_of, plain
+from agenthost.adapters.openai_agents.history import as_a_session_gives
+from agenthost.adapters.openai_agents.items import (
+    arguments_of,
+    as_returned,
+    fields_of,
+    input_items,
+    name_of,
+    plain,
+)
+from agenthost.adapters.openai_agents.limits import Limits
+from agenthost.adapters.openai_agents.models import applied_by, apply_settings, requested_settings
+from agenthost.adapters.openai_agents.servers import connected
 from agenthost.adapters.openai_agents.stream import Stream
 
 CODEC = "openai-agents/1"
@@ -77,17 +86,26 @@ class SdkAgent(Adapter):
             )
         tools = frozenset(name for agent in members for name in handoffs.tool_names(agent))
         return Inspection(
-            applies=CONSTRAINTS | INPUTS | HINTS,
+            applies=applied_by(members, self.run_config),
             problems=problems,
             shape=frozenset(_shape(members)),
             tools=tools,
         )
 
-    def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
-        return transcribed(turn, CODEC, input_items, partial(self._run, turn))
+    def opened(self) -> AbstractAsyncContextManager[None]:
+        return connected(self.agent)
+
+    async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
+        outputs = transcribed(turn, CODEC, input_items, partial(self._run, turn))
+        async with connected(self.agent), aclosing(outputs):
+            async for output in outputs:
+                yield output
 
     async def _run(self, turn: Turn, transcript: Transcript) -> AsyncGenerator[Output, None]:
-        paused, stream = transcript.paused, Stream(self.run_config)
+        paused = transcript.paused
+        last_step = paused["state"]["model_responses"][-1]["output"] if paused else ()
+        limits = Limits(turn, {name_of(call) for call in last_step})
+        stream = Stream(turn, self.run_config, limits)
         context = await value_for(turn, self.context)
         # A paused run cannot be restored without the functions that it was waiting for.
         offered = [*(paused["functions"] if paused else ()), *client_functions(turn)]
@@ -95,25 +113,31 @@ class SdkAgent(Adapter):
         for notes in turn.missed_notes or ():
             transcript.notes["agent"] = notes.get("agent")
         name = paused["start"] if paused else transcript.notes.get("agent")
-        start = handoffs.start_for(turn, self.agent, name, functions)
+        returned: dict[str, Any] = {}
+        tools = [handoffs.client_function(function, returned) for function in functions]
+        start = handoffs.start_for(turn, self.agent, name, tools, self._adjustment(turn, limits))
         if start.mcp_servers and turn.caller.restricted and tool_choice(turn)[0] == "required":
             turn.refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
 
-        given: Any = transcript.past + transcript.new
+        given: Any
         if paused:
             given = await self._restore(start, transcript, context)
-            _decide(given, turn, transcript, stream)
+            returned |= _decide(given, turn, transcript, stream)
             _add_new_messages(given, transcript)
-        result = Runner.run_streamed(
-            start, given, context, self.max_turns, hooks=stream, run_config=self._config(turn, stream)
-        )
+        else:
+            given, new = await as_a_session_gives(self.run_config, transcript.past, transcript.new)
+        config = self._config(turn, stream, limits)
+        result = Runner.run_streamed(start, given, context, self.max_turns, hooks=stream, run_config=config)
         async with aclosing(stream.outputs(result)) as outputs:
             async for output in outputs:
                 yield output
 
         transcript.notes["agent"] = turn.notes["agent"] = result.last_agent.name
-        if stream.filtered:
-            transcript.note_filter(plain(result.to_input_list(mode="normalized")))
+        items = plain(result.to_input_list(mode="normalized"))
+        if not paused and items[: len(given)] == given:
+            items = transcript.past + new + items[len(given) :]
+        if stream.filtered or (not paused and new != transcript.new):
+            transcript.note_filter(items)
         if result.interruptions:
             asks = [_ask(item) for item in result.interruptions if item.call_id not in turn.waiting]
             called = {ask.name for ask in asks if isinstance(ask, FunctionCall)}
@@ -121,16 +145,31 @@ class SdkAgent(Adapter):
             _keep_paused(result, transcript, start=start.name, functions=waited_for)
             for ask in asks:
                 yield ask
-        elif not stream.cut_short:
-            items, rewritten = _without_past(plain(result.to_input_list(mode="normalized")), transcript)
+        elif stream.finished:
+            items, rewritten = _without_past(items, transcript)
             transcript.keep(items, replaces_past=rewritten)
 
-    def _config(self, turn: Turn, stream: Stream) -> RunConfig:
-        own = self.run_config
+    def _adjustment(self, turn: Turn, limits: Limits) -> Callable[[Agent[Any]], None] | None:
+        def adjust(agent: Agent[Any]) -> None:
+            apply_settings(turn, agent, self.run_config)
+            if limits.active:
+                limits.impose_on(agent, self.run_config)
+
+        return adjust if limits.active or requested_settings(turn, ModelSettings()) else None
+
+    def _config(self, turn: Turn, stream: Stream, limits: Limits) -> RunConfig:
+        own = limits.configured(self.run_config)
         # Only OpenAI's own service reports a stream's usage unasked.
         settings = ModelSettings(include_usage=True).resolve(own.model_settings)
+        # What the RunConfig sets would count for more than what the request put on the agents.
+        requested = requested_settings(turn, settings)
+        settings = settings.resolve({k: v for k, v in requested.items() if getattr(settings, k) is not None})
+        if limits.active:
+            settings = replace(settings, tool_choice=None)
         return replace(
             own,
+            group_id=own.group_id
+            or turn.session_key,  # Or each turn would get a new key for the prompt cache.
             model_settings=settings if self.may_store else replace(settings, store=False),
             tracing_disabled=own.tracing_disabled or not turn.may_trace,
             call_model_input_filter=stream.watch_model_input,
@@ -157,8 +196,12 @@ def _shape(members: list[Agent[Any]]) -> Iterator[str]:
         yield from (f"tool {agent.name} > {tool.name}" for tool in pausing)
 
 
-def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: Stream) -> None:
-    """Approve the calls that this turn has claimed, leave the open ones, and reject the rest."""
+def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: Stream) -> dict[str, Any]:
+    """Approve the calls that this turn has claimed, leave the open ones, and reject the rest.
+
+    It returns, by call id, what the client's functions are to return.
+    """
+    returned = {}
     claimed = [decision for decision in turn.approvals if decision.approved]
     for item in state.get_interruptions():
         call_id, ask = item.call_id or "", _ask(item)
@@ -169,8 +212,18 @@ def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: St
             state.approve(item)
         elif call_id not in turn.waiting:
             stream.settled.add(call_id)
-            result_text = text_of({"type": "function_call_output", "output": transcript.result_for(call_id)})
-            state.reject(item, rejection_message=result_text)
+            result = transcript.result_for(call_id)
+            parts = [] if isinstance(result, str) or isinstance(ask, ApprovalRequest) else result
+            if any("input_audio" in part for part in parts):
+                raise Unsupported("input", "holds a function's audio, which this agent cannot be given")
+            if all("text" in part for part in parts):
+                state.reject(
+                    item, rejection_message=text_of({"type": "function_call_output", "output": result})
+                )
+            else:
+                returned[call_id] = as_returned(parts)
+                state.approve(item)
+    return returned
 
 
 def _add_new_messages(state: RunState[Any], transcript: Transcript) -> None:

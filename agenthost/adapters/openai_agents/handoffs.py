@@ -1,30 +1,23 @@
 """The agents that handoffs connect, and copies of them that follow one request's options."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, RunContextWrapper
+from agents.tool_context import ToolContext
 
 from agenthost import Turn
-from agenthost.adapters import present, requested_schema, tool_choice
+from agenthost.adapters import present, requested_schema
 from agenthost.adapters.openai_agents import private
-
-_SAME_NAMES = (
-    "temperature",
-    "top_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "parallel_tool_calls",
-    "truncation",
-)
 
 
 class ClientFunction(FunctionTool):
     """A function that the client runs.
 
-    The SDK has no such thing, so it pauses as if for approval, and is rejected with the client's output.
+    The SDK has no such thing, so it pauses as if for approval. It is then rejected with the client's text,
+    or approved to return the client's files, which a rejection cannot hold.
     """
 
 
@@ -56,69 +49,60 @@ def tool_names(agent: Agent[Any]) -> set[str]:
     return {*handoffs, *(tool.name for tool in agent.tools)}
 
 
-def start_for(turn: Turn, first: Agent[Any], name: str | None, functions: list[dict[str, Any]]) -> Agent[Any]:
+def start_for(
+    turn: Turn,
+    first: Agent[Any],
+    name: str | None,
+    functions: list[ClientFunction],
+    adjust: Callable[[Agent[Any]], None] | None,
+) -> Agent[Any]:
     """The agent called `name`, else `first`, set up for this request along with all that it can reach.
 
     The changes go on copies rather than in the RunConfig, which agents that are used as tools inherit.
+    `adjust` is given each copy.
     """
     agents = members(first)
     start = next((agent for agent in agents if agent.name == name), first)
-    changes = {id(agent): _changes(turn, agent, functions, starts=agent is start) for agent in agents}
+    changes = {id(agent): _changes(turn, agent, functions) for agent in agents}
     if start is not first and first.input_guardrails:
         # The SDK guards only the agent that a run starts with, so a handoff would end the guarding.
         own = [guardrail for guardrail in start.input_guardrails if guardrail not in first.input_guardrails]
         changes[id(start)]["input_guardrails"] = first.input_guardrails + own
-    if not any(changes.values()):
+    if not adjust and not any(changes.values()):
         return start
     copies = {id(agent): copy.copy(agent) for agent in agents}
     for original, clone in copies.items():
         for field, value in changes[original].items():
             setattr(clone, field, value)
         clone.handoffs = [_redirected(handoff, copies) for handoff in clone.handoffs]
+        if adjust:
+            adjust(clone)
     return copies[id(start)]
 
 
-def _changes(
-    turn: Turn, agent: Agent[Any], functions: list[dict[str, Any]], *, starts: bool
-) -> dict[str, Any]:
+def _changes(turn: Turn, agent: Agent[Any], functions: list[ClientFunction]) -> dict[str, Any]:
     async def instructions(context: RunContextWrapper[Any], _: Agent[Any]) -> str:
         return "\n\n".join(filter(None, [await agent.get_system_prompt(context), turn.instructions]))
 
     taken = tool_names(agent) if functions else set()
-    added = [_client_function(function) for function in functions if function["name"] not in taken]
-    settings = _settings(turn, agent, starts=starts)
-    wanted = requested_schema(turn) if agent.output_type in (None, str) else None
+    added = [function for function in functions if function.name not in taken]
+    wanted = requested_schema(turn)
     return present(
         instructions=instructions if turn.instructions else None,
         tools=[*agent.tools, *added] if added else None,
-        model_settings=agent.model_settings.resolve(settings) if settings else None,
         output_type=wanted and RequestedSchema(wanted),
     )
 
 
-def _settings(turn: Turn, agent: Agent[Any], *, starts: bool) -> dict[str, Any]:
-    options, own = turn.options, agent.model_settings.reasoning
-    reasoning = present(**options.get("reasoning", {}))
-    mode, function = tool_choice(turn)
-    return present(
-        **{name: options.get(name) for name in _SAME_NAMES},
-        max_tokens=options.get("max_output_tokens"),
-        verbosity=options.get("text", {}).get("verbosity"),
-        reasoning=(own.model_dump(exclude_none=True) if own else {}) | reasoning if reasoning else None,
-        # A handoff is a tool call, so it satisfies a request that insists on one.
-        tool_choice=function or mode if starts else None,
-    )
-
-
-def _client_function(function: dict[str, Any]) -> ClientFunction:
-    async def refuse(*_: object) -> None:
-        raise RuntimeError(f"Only the client can run {function['name']}.")
+def client_function(function: dict[str, Any], results: Mapping[str, Any]) -> ClientFunction:
+    async def give_result(context: ToolContext[Any], _: str) -> Any:
+        return results[context.tool_call_id]
 
     tool = ClientFunction(
         function["name"],
         function["description"],
         function["parameters"],
-        refuse,
+        give_result,
         strict_json_schema=False,
         needs_approval=True,
     )

@@ -1,12 +1,15 @@
 """Between the host's items and the SDK's, which differ in ids and in how a tool call is written."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
+from agents import ItemHelpers
+from openai.types.responses import ResponseFunctionToolCall
 from pydantic_core import to_jsonable_python
 
-from agenthost import ToolCall
-from agenthost.adapters import HOST_LABEL, Exchange, Step, text_of
+from agenthost import Citation, ToolCall
+from agenthost.adapters import HOST_LABEL, INPUTS, Exchange, Step, text_of
 
 # For each kind of tool that the model service runs, the keys of its arguments and the key of its result.
 _HOSTED = {
@@ -17,7 +20,7 @@ _HOSTED = {
 }
 # The same for the kinds, besides functions, that the SDK runs here. Their results are items of their own.
 _LOCAL_ARGUMENTS = ("action", "actions", "operation", "input")
-_DOWNLOADING = ("litellm/", "any-llm/", "agents.extensions.models.")
+_ANY_CALL = ResponseFunctionToolCall(type="function_call", call_id="", name="", arguments="")
 
 
 def input_items(steps: list[Step]) -> list[dict[str, Any]]:
@@ -33,23 +36,6 @@ def input_items(steps: list[Step]) -> list[dict[str, Any]]:
         else:
             items.append({"role": "user", "content": step["content"]})
     return items
-
-
-def without_downloads(items: list[Any], model: object) -> list[Any]:
-    """`items` with URLs as plain text for LiteLLM and any-llm, which would fetch them from this server."""
-    names = [model] if isinstance(model, str) else [kind.__module__ for kind in type(model).__mro__]
-    if not any(name.startswith(_DOWNLOADING) for name in names):
-        return items
-
-    def safe(part: Any) -> Any:
-        url = isinstance(part, dict) and (part.get("image_url") or part.get("file_url"))
-        return {"type": "input_text", "text": url} if url and not str(url).startswith("data:") else part
-
-    return [
-        item
-        | {key: [*map(safe, item[key])] for key in ("content", "output") if isinstance(item.get(key), list)}
-        for item in map(fields_of, items)
-    ]
 
 
 def fields_of(raw_item: Any) -> dict[str, Any]:
@@ -81,6 +67,11 @@ def hosted_call(call: dict[str, Any]) -> ToolCall | None:
     if call["type"] != "mcp_call" and call["type"] not in _HOSTED:
         return None
     error = call.get("error") or ("The tool failed." if call.get("status") == "failed" else None)
+    if call["type"] == "image_generation_call" and call.get("result"):
+        url = f"data:image/{call.get('output_format', 'png')};base64,{call['result']}"
+        return ToolCall(
+            name_of(call), arguments_of(call), attachments=[{"type": "input_image", "image_url": url}]
+        )
     return ToolCall(
         name_of(call),
         arguments_of(call),
@@ -88,6 +79,37 @@ def hosted_call(call: dict[str, Any]) -> ToolCall | None:
         error=error if error is None or isinstance(error, str) else json.dumps(error),
         server_label=call.get("server_label", HOST_LABEL),
     )
+
+
+def result_of(value: Any) -> dict[str, Any]:
+    """A `ToolCall`'s output and attachments, from what a tool returned or from the parts that it became."""
+    parts = value if _are_parts(value) else ItemHelpers.tool_call_output_item(_ANY_CALL, value)["output"]
+    if isinstance(parts, str):
+        return {"output": plain(value)}
+    shown: list[Any] = list(parts)
+    text = "\n".join(part["text"] for part in shown if "text" in part)
+    return {"output": text, "attachments": [part for part in shown if part["type"] in INPUTS]}
+
+
+def as_returned(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Content parts, as a tool would return them."""
+    return [part | {"type": part["type"].removeprefix("input_")} for part in parts]
+
+
+def _are_parts(value: Any) -> bool:
+    kinds = ("input_text", "input_image", "input_file")
+    parts = value if isinstance(value, list) else []
+    return bool(parts) and all(isinstance(part, dict) and part.get("type") in kinds for part in parts)
+
+
+def citations_in(message: dict[str, Any]) -> Iterator[Citation]:
+    offset = 0
+    for part in message["content"]:
+        for note in part.get("annotations") or ():
+            if note["type"] == "url_citation":
+                start, end = offset + note["start_index"], offset + note["end_index"]
+                yield Citation(note["url"], note.get("title", ""), start=start, end=end)
+        offset += len(part.get("text", ""))
 
 
 def plain(value: Any) -> Any:

@@ -16,6 +16,7 @@ from agents import (
     MessageOutputItem,
     ModelBehaviorError,
     ModelRefusalError,
+    ModelResponse,
     RawResponsesStreamEvent,
     RunConfig,
     RunHooks,
@@ -27,18 +28,21 @@ from agents import (
 )
 from agents.run_config import CallModelData, ModelInputData
 
-from agenthost import Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost import Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
 from agenthost.adapters import UsageMeter, json_text
 from agenthost.adapters.openai_agents import private
 from agenthost.adapters.openai_agents.handoffs import RequestedSchema
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
+    citations_in,
     fields_of,
     hosted_call,
     name_of,
     plain,
-    without_downloads,
+    result_of,
 )
+from agenthost.adapters.openai_agents.limits import Limits
+from agenthost.adapters.openai_agents.models import as_it_can_take
 
 
 class _GuardrailsDone:
@@ -51,20 +55,25 @@ Event = StreamEvent | ToolCall | _GuardrailsDone
 class Stream(RunHooks[Any]):
     """Is also the run's hooks, since events give no tool's result until the step's other tools have ended."""
 
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, turn: Turn, config: RunConfig, limits: Limits) -> None:
         # By call id: the approvals whose results are still to come, and the calls not to report (again).
         self.approved: dict[str, Decision] = {}
         self.settled: set[str] = set()
-        self.cut_short: Incomplete | None = None
-        self._config = config
+        # False if the SDK raised because the model was stopped, so that it has no history to keep.
+        self.finished = False
+        self._turn, self._config, self._limits = turn, config, limits
+        self._latest_response: Any = None
         self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
         self._calls: dict[str, dict[str, Any]] = {}
-        self._streams = self._sent_deltas = False
+        self._streams = self._sent_deltas = self._sent_citations = False
         self.filtered = False
         # What waits for the input guardrails, and the reasoning that waits for the output guardrails.
         self._held: list[Output] = []
         self._held_reasoning: list[Reasoning] = []
         self._output_guarded = self._watching = False
+
+    async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
+        self._limits.check(context, agent, response)
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
         self._report_approved(getattr(context, "tool_call_id", ""), result)
@@ -84,7 +93,7 @@ class Stream(RunHooks[Any]):
         own_filter = self._config.call_model_input_filter
         filtered = own_filter(data) if own_filter else data.model_data
         given: ModelInputData = await filtered if inspect.isawaitable(filtered) else filtered
-        return replace(given, input=without_downloads(given.input, self._config.model or data.agent.model))
+        return replace(given, input=as_it_can_take(given.input, data.agent, self._config, self._turn))
 
     async def outputs(self, result: RunResultStreaming) -> AsyncGenerator[Output, None]:
         """Follow the run to its end. Closing this stops the run."""
@@ -103,6 +112,7 @@ class Stream(RunHooks[Any]):
             for usage in meter.read(_usage(result)):
                 yield usage
             await pump
+            self.finished, ending = True, _cut_short(self._latest_response)
             for output in self._held + self._held_reasoning:
                 yield output
         except Exception as error:
@@ -110,20 +120,30 @@ class Stream(RunHooks[Any]):
             for output in self._held:
                 if isinstance(output, ToolCall):
                     yield output
-            if isinstance(error, ModelRefusalError):
-                self.cut_short = Incomplete("content_filter")
             # The SDK raises ModelBehaviorError for a reply that met its token limit, too.
-            elif not (isinstance(error, ModelBehaviorError) and self.cut_short):
+            ending = _cut_short(self._latest_response) if isinstance(error, ModelBehaviorError) else None
+            if not (
+                ending := Incomplete("content_filter") if isinstance(error, ModelRefusalError) else ending
+            ):
                 raise
         finally:
             if not pump.done():
                 result.cancel()
             await asyncio.gather(pump, return_exceptions=True)
-        if self.cut_short:
-            yield self.cut_short
-        elif not result.interruptions and not (self._streams and _ends_in_message(result)):
-            final = result.final_output
-            yield final if isinstance(final, str) else json_text(plain(final))
+        if result.interruptions and self.finished:
+            return
+        for output in self._final_output(result) if self.finished else ():
+            yield output
+        if ending:
+            yield ending
+
+    def _final_output(self, result: RunResultStreaming) -> Iterator[Output]:
+        message, final = _closing_message(result), result.final_output
+        if message and self._streams:
+            return
+        yield from (MessageBreak(), final if isinstance(final, str) else json_text(plain(final)))
+        if message and final == ItemHelpers.text_message_output(message):
+            yield from citations_in(fields_of(message.raw_item))
 
     def _release(self, result: RunResultStreaming, outputs: Iterator[Output]) -> list[Output]:
         """Input guardrails run beside the model by default, so they can trip after it has replied."""
@@ -181,11 +201,14 @@ class Stream(RunHooks[Any]):
             case "response.output_item.done" if call := hosted_call(fields := fields_of(event.item)):
                 decision = self.approved.pop(fields.get("approval_request_id", ""), None)
                 yield replace(call, approval_id=decision.id) if decision else call
+            case "response.output_item.done" if event.item.type == "message" and self._sent_deltas:
+                self._sent_citations = True
+                yield from citations_in(fields_of(event.item))
             case "response.created":
-                self._sent_deltas = False
-            case "response.incomplete":
-                filtered = getattr(event.response.incomplete_details, "reason", None) == "content_filter"
-                self.cut_short = Incomplete("content_filter" if filtered else "max_output_tokens")
+                self._latest_response = event.response
+                self._sent_deltas = self._sent_citations = False
+            case "response.completed" | "response.incomplete":
+                self._latest_response = event.response
 
     def _remember(self, item: RunItem) -> None:
         if isinstance(item, ToolCallItem | HandoffCallItem):
@@ -193,9 +216,11 @@ class Stream(RunHooks[Any]):
             self._calls[call.get("call_id", "")] = call
 
     def _item(self, item: RunItem) -> Iterator[Output]:
-        if isinstance(item, MessageOutputItem) and self._streams and not self._sent_deltas:
+        if isinstance(item, MessageOutputItem) and self._streams:
             # A model may send whole messages and no deltas.
-            yield from (MessageBreak(), ItemHelpers.text_message_output(item))
+            text = ItemHelpers.text_message_output(item)
+            yield from () if self._sent_deltas else (MessageBreak(), text)
+            yield from citations_in(fields_of(item.raw_item)) if text and not self._sent_citations else ()
         elif isinstance(item, ToolCallOutputItem | HandoffOutputItem):
             fields = fields_of(item.raw_item)
             call_id = fields.get("call_id", "")
@@ -203,7 +228,9 @@ class Stream(RunHooks[Any]):
             if call_id in self.approved:
                 yield self._approved_call(call_id, output)
             elif call_id not in self.settled and (call := self._calls.get(call_id)):
-                yield ToolCall(name_of(call), arguments_of(call), plain(output))
+                refusal = self._limits.refused.get(call_id)
+                result = {"error": refusal} if refusal else result_of(output)
+                yield ToolCall(name_of(call), arguments_of(call), **result)
 
     def _report_approved(self, call_id: str, output: object) -> None:
         if call_id in self.approved:
@@ -212,13 +239,20 @@ class Stream(RunHooks[Any]):
     def _approved_call(self, call_id: str, output: object) -> ToolCall:
         decision = self.approved.pop(call_id)
         self.settled.add(call_id)
-        return ToolCall(decision.name, decision.arguments, plain(output), approval_id=decision.id)
+        return ToolCall(decision.name, decision.arguments, approval_id=decision.id, **result_of(output))
 
 
-def _ends_in_message(result: RunResultStreaming) -> bool:
-    """Otherwise `tool_use_behavior` made a tool's result the reply."""
+def _closing_message(result: RunResultStreaming) -> MessageOutputItem | None:
+    """There is none if `tool_use_behavior` made a tool's result the reply."""
     replies = [item for item in result.new_items if isinstance(item, MessageOutputItem | ToolCallOutputItem)]
-    return not replies or isinstance(replies[-1], MessageOutputItem)
+    return replies[-1] if replies and isinstance(replies[-1], MessageOutputItem) else None
+
+
+def _cut_short(response: Any) -> Incomplete | None:
+    if response is None or not (response.incomplete_details or response.status == "incomplete"):
+        return None
+    filtered = getattr(response.incomplete_details, "reason", None) == "content_filter"
+    return Incomplete("content_filter" if filtered else "max_output_tokens")
 
 
 def _usage(result: RunResultStreaming) -> Usage:

@@ -1,8 +1,10 @@
 """Checks, starts, pauses and resumes Pydantic AI's runs."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pydantic_ai import (
@@ -16,23 +18,31 @@ from pydantic_ai import (
     UsageLimits,
 )
 from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.exceptions import ContentFilterError, ModelFeatureUnsupportedError, OutputTokenLimitExceeded
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, SystemPromptPart, UserPromptPart
 
 from agenthost import Adapter, Incomplete, Inspection, Output, Turn, Usage
 from agenthost.adapters import (
-    CONSTRAINTS,
-    HINTS,
-    INPUTS,
     STORED_OUTPUT,
     Transcript,
+    Unsupported,
     UsageMeter,
     check_options,
+    client_functions,
     transcribed,
     value_for,
     value_problems,
 )
 from agenthost.adapters.pydantic_ai import messages
-from agenthost.adapters.pydantic_ai.request import HostCapability, model_settings, reply_for, unwrapped
+from agenthost.adapters.pydantic_ai.fields import applied_by
+from agenthost.adapters.pydantic_ai.limits import limits_for
+from agenthost.adapters.pydantic_ai.request import (
+    HostCapability,
+    can_pause,
+    model_settings,
+    reply_for,
+    unwrapped,
+)
 from agenthost.adapters.pydantic_ai.stream import Stream, usage_of
 
 CODEC = "pydantic-ai/1"
@@ -80,12 +90,20 @@ class PydanticAgent(Adapter):
             toolset.apply(add_tools)
         shape = frozenset(f"tool {name}" for name, tool in tools.items() if tool.requires_approval)
         return Inspection(
-            applies=CONSTRAINTS | INPUTS | HINTS,
+            applies=applied_by(self.agent),
             problems=problems,
             shape=shape,
             answers_together=True,
             tools=frozenset(tools),
         )
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Each run enters the toolsets itself. Held open, an MCP session would outlast its user's turn."""
+        async with AsyncExitStack() as stack:
+            with self.agent.override(toolsets=[]):
+                await stack.enter_async_context(self.agent)
+            yield
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         return transcribed(turn, CODEC, messages.convert, partial(self._run, turn))
@@ -102,10 +120,9 @@ class PydanticAgent(Adapter):
             transcript.postpone_new()
             new = []
         reply, total = reply_for(turn, self.agent), RunUsage()
-        stream, meter = (
-            Stream(turn.approvals, streams_text=reply.streams, guarded=reply.guarded),
-            UsageMeter(Usage()),
-        )
+        stream, meter = Stream(turn, reply), UsageMeter(Usage())
+        functions = client_functions(turn) if can_pause(self.agent) else []
+        host = HostCapability(turn, reply, functions, new if paused else [])
 
         try:
             async with self.agent.run_stream_events(
@@ -119,30 +136,46 @@ class PydanticAgent(Adapter):
                 model_settings=partial(model_settings, turn, may_store=self.may_store),
                 usage=total,
                 usage_limits=self.usage_limits,
-                capabilities=[HostCapability(turn, reply.can_pause, new if paused else [])],
+                capabilities=[host, *limits_for(turn, functions)],
                 infer_name=False,
             ) as events:
                 async for event in events:
-                    for output in (*stream.translate(event), *meter.read(usage_of(total))):
+                    for output in chain(stream.translate(event), meter.read(usage_of(total))):
                         yield output
-        except Exception:
+        except Exception as error:
             for usage in meter.read(usage_of(total)):
                 yield usage
-            raise
+            yield _ending_for(error, turn)
+            return
 
         assert events.result is not None
         final_output, kept = events.result.output, _without(system, events.result.all_messages())
-        for output in stream.final_output(final_output):
+        for output in stream.final_output(final_output, events.result.response):
             yield output
         added, rewritten = _without_past(kept, past)
         if isinstance(final_output, DeferredToolRequests):
             waiting = {"calls": final_output.calls, "approvals": final_output.approvals}
             ids = {kind: [call.tool_call_id for call in calls] for kind, calls in waiting.items()}
             transcript.keep_paused({"messages": messages.dump(added), **ids}, replaces_past=rewritten)
-        elif cut_short := _CUT_SHORT.get(events.result.response.finish_reason or ""):
+            return
+        transcript.keep(messages.dump(added), replaces_past=rewritten)
+        if cut_short := _CUT_SHORT.get(events.result.response.finish_reason or ""):
             yield cut_short
-        else:
-            transcript.keep(messages.dump(added), replaces_past=rewritten)
+
+
+def _ending_for(error: Exception, turn: Turn) -> Incomplete:
+    """Raises, unless the model was only stopped before it had a usable answer."""
+    match error:
+        case OutputTokenLimitExceeded():
+            return _CUT_SHORT["length"]
+        case ContentFilterError():
+            return _CUT_SHORT["content_filter"]
+        case ModelFeatureUnsupportedError(feature=feature) if feature.endswith("input"):
+            kind = feature.removesuffix("input").replace("_", " ")
+            raise Unsupported("input", f"holds {kind}content that this agent's model cannot take") from error
+        case ModelFeatureUnsupportedError(feature="tool_choice") if "tool_choice" in turn.options:
+            raise Unsupported("tool_choice", "cannot insist on a tool with this agent's model") from error
+    raise error
 
 
 def _take_prompt(new: list[ModelMessage]) -> Any:

@@ -15,6 +15,7 @@ from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
+    MultiModalContent,
     SystemPromptPart,
     TextPart,
     ToolCallPart,
@@ -35,6 +36,7 @@ _PASSED_ON: dict[str, tuple[type[FileUrl], ...]] = {
     "OpenAIChatModel": (ImageUrl,),
     "AnthropicModel": (ImageUrl,),
 }
+_AUDIO_TYPES = {"mp3": "audio/mpeg", "wav": "audio/wav"}
 
 
 def dump(messages: list[ModelMessage]) -> list[dict[str, Any]]:
@@ -54,7 +56,7 @@ def convert(steps: list[Step]) -> list[dict[str, Any]]:
             messages.append(ModelResponse([ToolCallPart(step.name, step.arguments, step.call_id)]))
             messages.append(ModelRequest([result]))
         elif step["role"] == "assistant":
-            messages.append(ModelResponse([TextPart(text_of(step))]))
+            messages += [ModelResponse([TextPart(text)])] if (text := text_of(step)) else []
         elif step["role"] != "user":
             messages.append(ModelRequest([SystemPromptPart(text_of(step))]))
         elif all("text" in part for part in step["content"]):
@@ -69,6 +71,21 @@ def tool_result(result: str | list[dict[str, Any]]) -> str | list[UserContent]:
         return text_of({"type": "function_call_output", "output": result})
     # Models differ even more in what they download for a tool's result than for a prompt.
     return [part.url if isinstance(part, FileUrl) else part for part in map(_content, result)]
+
+
+def attachment(file: MultiModalContent) -> dict[str, Any]:
+    """A tool's or a model's file, as a Responses part."""
+    if isinstance(file, UploadedFile):
+        kind = "input_image" if file.media_type.startswith("image/") else "input_file"
+        return {"type": kind, "file_id": file.file_id}
+    if isinstance(file, FileUrl):
+        if isinstance(file, ImageUrl):
+            return {"type": "input_image", "image_url": file.url}
+        return {"type": "input_file", "file_url": file.url}
+    if file.is_image:
+        return {"type": "input_image", "image_url": file.data_uri}
+    filename = file.identifier + (mimetypes.guess_extension(file.media_type) or "")
+    return {"type": "input_file", "filename": filename, "file_data": file.data_uri}
 
 
 def without_downloads(messages: Sequence[ModelMessage], model: Model) -> list[ModelMessage]:
@@ -96,6 +113,8 @@ def without_downloads(messages: Sequence[ModelMessage], model: Model) -> list[Mo
 def _content(part: dict[str, Any]) -> UserContent:
     if "text" in part:
         return str(part["text"])
+    if audio := part.get("input_audio"):
+        return BinaryContent.from_data_uri(f"data:{_AUDIO_TYPES[audio['format']]};base64,{audio['data']}")
     is_image = part["type"] == "input_image"
     detail = {"detail": part["detail"]} if is_image else None
     named_type = "image/png" if is_image else mimetypes.guess_type(part.get("filename", ""))[0]

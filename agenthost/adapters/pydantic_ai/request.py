@@ -12,16 +12,18 @@ from pydantic_ai import (
     RunContext,
     StructuredDict,
     ToolDefinition,
+    UserError,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelMessage
-from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.messages import ModelMessage, ModelResponse, UserPromptPart
+from pydantic_ai.models import Model, ModelRequestContext, infer_model
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from agenthost import Turn
-from agenthost.adapters import client_functions, present, requested_schema, tool_choice
+from agenthost.adapters import Unsupported, present, requested_schema
 from agenthost.adapters.pydantic_ai import private
 from agenthost.adapters.pydantic_ai.messages import without_downloads
 
@@ -37,52 +39,74 @@ def unwrapped(agent: AbstractAgent[Any, Any]) -> Any:
     return unwrapped(agent.wrapped) if isinstance(agent, WrapperAgent) else agent
 
 
-@dataclass(frozen=True)
+def known_model(agent: AbstractAgent[Any, Any]) -> Model | None:
+    """The one model that serves the agent, or None if only a run can tell."""
+    try:
+        model = agent.model and infer_model(agent.model)
+    except (UserError, ImportError):
+        return None
+    return model if isinstance(model, Model) and not isinstance(model, FallbackModel) else None
+
+
+@dataclass
 class Reply:
     """How a run may end."""
 
     # None leaves the agent's own in force.
     output_type: list[Any] | None
-    # False if the model's text is still to be parsed or validated.
-    streams: bool
-    # True if the author's code may yet refuse or replace what the model says.
+    # False if the model's text is still to be parsed.
+    is_text: bool
+    # True if the author's code may yet refuse or replace what the model says. The run's start can set it.
     guarded: bool
-    can_pause: bool
+
+    @property
+    def streams(self) -> bool:
+        return self.is_text and not self.guarded
+
+
+def can_pause(agent: AbstractAgent[Any, Any]) -> bool:
+    return not _is_validated(agent) or DeferredToolRequests in _flattened(agent.output_type)
+
+
+def takes_schema(agent: AbstractAgent[Any, Any]) -> bool:
+    return _own_types(agent) == [str] and not _is_validated(agent)
 
 
 def reply_for(turn: Turn, agent: AbstractAgent[Any, Any]) -> Reply:
-    own = _flattened(agent.output_type)
-    types = [kind for kind in own if kind is not DeferredToolRequests]
-    # Pydantic AI refuses another output type for an agent with validators.
-    if private.has_output_validators(unwrapped(agent)):
-        return Reply(None, streams=False, guarded=True, can_pause=DeferredToolRequests in own)
-    if types == [str] and (wanted := requested_schema(turn)):
-        types = [_requested_type(wanted, agent.model)]
-    capabilities: list[Any] = []
-    agent.root_capability.apply(capabilities.append)
-    guarded = any(_has_hook(capability, hook) for capability in capabilities for hook in _REPLACING_HOOKS)
-    return Reply(
-        [*types, DeferredToolRequests], streams=str in types and not guarded, guarded=guarded, can_pause=True
-    )
+    if _is_validated(agent):
+        return Reply(None, is_text=False, guarded=True)
+    types = _own_types(agent)
+    if wanted := requested_schema(turn):
+        types = [_requested_type(wanted, agent)]
+    return Reply([*types, DeferredToolRequests], is_text=str in types, guarded=False)
+
+
+def _own_types(agent: AbstractAgent[Any, Any]) -> list[Any]:
+    return [kind for kind in _flattened(agent.output_type) if kind is not DeferredToolRequests]
+
+
+def _is_validated(agent: AbstractAgent[Any, Any]) -> bool:
+    """Pydantic AI refuses another output type for such an agent."""
+    return private.has_output_validators(unwrapped(agent))
 
 
 def _has_hook(capability: Any, hook: str) -> bool:
     module = str(getattr(getattr(capability, hook), "__module__", ""))
-    return private.has_registered_hook(capability, hook) or module.partition(".")[0] != "pydantic_ai"
+    is_the_authors = module.partition(".")[0] not in ("pydantic_ai", "agenthost")
+    return is_the_authors or private.has_registered_hook(capability, hook)
 
 
 def model_settings(turn: Turn, context: RunContext[Any], *, may_store: bool) -> ModelSettings:
     """The request's options for one step of the run, to lay over the agent's own."""
     options = turn.options
     reasoning = options.get("reasoning", {})
-    mode, function = tool_choice(turn)
-    # Insisting on a tool at every step would never let the run end.
-    first_step = context.usage.requests == 0
+    # The agent's own setting for OpenAI would count for more than `thinking`.
+    has_own_effort = "openai_reasoning_effort" in (context.model_settings or {})
     settings = present(
         **{name: options.get(name) for name in _SAME_NAMES},
         max_tokens=options.get("max_output_tokens"),
-        tool_choice=([function] if function else mode) if first_step or mode == "none" else None,
         thinking=False if reasoning.get("effort") == "none" else reasoning.get("effort"),
+        openai_reasoning_effort=reasoning.get("effort") if has_own_effort else None,
         openai_reasoning_summary=reasoning.get("summary"),
         openai_text_verbosity=options.get("text", {}).get("verbosity"),
         openai_truncation=options.get("truncation"),
@@ -96,12 +120,17 @@ class HostCapability(AbstractCapability[Any]):
     """The parts of hosting that have to happen inside the run."""
 
     turn: Turn
-    can_pause: bool
+    reply: Reply
+    # The client's, if the agent can wait for them.
+    functions: list[dict[str, Any]]
     # Messages to show after the results of a paused run's calls.
     afterwards: list[ModelMessage]
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         ctx.enqueue(*self.afterwards)
+        # Only now are those known that a function makes for each run.
+        capabilities = ctx.capabilities.values()
+        self.reply.guarded |= any(_has_hook(one, hook) for one in capabilities for hook in _REPLACING_HOOKS)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         definitions = [
@@ -111,18 +140,35 @@ class HostCapability(AbstractCapability[Any]):
                 parameters_json_schema=function["parameters"],
                 strict=function["strict"],
             )
-            for function in client_functions(self.turn)
+            for function in self.functions
         ]
-        return (
-            _WithClientFunctions(toolset, self.turn, definitions) if definitions and self.can_pause else None
-        )
+        return _WithClientFunctions(toolset, self.turn, definitions) if definitions else None
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        messages, model = request_context.messages, request_context.model
+        settings: dict[str, Any] = dict(request_context.model_settings or {})
+        if model.system == "anthropic" and _answers_a_rebuilt_call(messages):
+            # With thinking on, Anthropic wants the signed thought that led to the call.
+            settings |= {"thinking": False}
+            settings.pop("anthropic_thinking", None)
         return replace(
-            request_context, messages=without_downloads(request_context.messages, request_context.model)
+            request_context,
+            messages=without_downloads(messages, model),
+            model_settings=cast(ModelSettings, settings),
         )
+
+
+def _answers_a_rebuilt_call(messages: list[ModelMessage]) -> bool:
+    """Whether a call since the user last spoke was made from the host's items, which name no model."""
+    for message in reversed(messages):
+        if isinstance(message, ModelResponse):
+            if message.tool_calls and message.model_name is None:
+                return True
+        elif any(isinstance(part, UserPromptPart) for part in message.parts):
+            break
+    return False
 
 
 @dataclass
@@ -145,9 +191,12 @@ def _flattened(output_type: Any) -> list[Any]:
     return list(get_args(output_type)) if is_union else [output_type]
 
 
-def _requested_type(wanted: dict[str, Any], model: object) -> Any:
-    shape = StructuredDict(wanted["schema"], wanted["name"], wanted["description"])
-    native = isinstance(model, Model) and model.profile.get("supports_json_schema_output")
-    if native and wanted["type"] == "json_schema":
+def _requested_type(wanted: dict[str, Any], agent: AbstractAgent[Any, Any]) -> Any:
+    try:
+        shape = StructuredDict(wanted["schema"], wanted["name"], wanted["description"])
+    except UserError as error:
+        raise Unsupported("text.format", "must describe an object, without recursion") from error
+    model = known_model(agent)
+    if model and model.profile.get("supports_json_schema_output") and wanted["type"] == "json_schema":
         return NativeOutput(shape, strict=wanted["strict"])
     return PromptedOutput(shape)

@@ -151,13 +151,6 @@ def test_insisting_on_a_tool_holds_for_the_first_step_only(alice, model, serve, 
     assert (first, second) == (choice, "auto")
 
 
-def test_allowed_tools_narrow_the_clients_functions(alice, model):
-    choice = {"type": "allowed_tools", "mode": "auto", "tools": [LOCATE]}
-    alice.say(tools=[LOCATE, {**LOCATE, "name": "other"}], tool_choice=choice)
-
-    assert sorted(model.requests[-1].tools) == ["locate", "pay"]
-
-
 def test_a_requested_schema_reaches_the_model(alice, model):
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     model.queue(['{"n":', " 1}"], '{"any": 2}')
