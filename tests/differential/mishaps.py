@@ -10,6 +10,8 @@ from tests.support.model_replies import Call, CutShort, Fail, Hold, Think
 from tests.support.model_server import ModelServer
 
 CLIENT_TOOL = {"type": "function", "name": "locate", "parameters": {"type": "object", "properties": {}}}
+# Pydantic AI answers an empty reply in the system's voice, in a direct run too.
+_AFTER_SILENCE = "Please return text"
 
 
 def survive(api, build, seed, turns=40, **options):
@@ -37,7 +39,8 @@ def survive(api, build, seed, turns=40, **options):
 
 def _has_system_text_first(request):
     system = ("system", "developer")
-    rest = dropwhile(lambda role: role in system, [role for role, _ in request.entries])
+    roles = [role for role, text in request.entries if not text.startswith(_AFTER_SILENCE)]
+    rest = dropwhile(lambda role: role in system, roles)
     return not any(role in system for role in rest)
 
 
