@@ -15,7 +15,7 @@ from pydantic_ai import (
     UserError,
 )
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, CombinedCapability, WrapperCapability
 from pydantic_ai.messages import ModelMessage, ModelResponse, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestContext, infer_model
 from pydantic_ai.models.fallback import FallbackModel
@@ -26,6 +26,7 @@ from agenthost import Turn
 from agenthost.adapters import Unsupported, present, requested_schema
 from agenthost.adapters.pydantic_ai import private
 from agenthost.adapters.pydantic_ai.messages import without_downloads
+from agenthost.adapters.pydantic_ai.whole_replies import WholeReplies, must_not_stream
 
 _SAME_NAMES = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "parallel_tool_calls")
 _REPLACING_HOOKS = [
@@ -91,6 +92,10 @@ def _is_validated(agent: AbstractAgent[Any, Any]) -> bool:
 
 
 def _has_hook(capability: Any, hook: str) -> bool:
+    if isinstance(capability, CombinedCapability):
+        return any(_has_hook(member, hook) for member in capability.capabilities)
+    if isinstance(capability, WrapperCapability) and _has_hook(capability.wrapped, hook):
+        return True
     module = str(getattr(getattr(capability, hook), "__module__", ""))
     is_the_authors = module.partition(".")[0] not in ("pydantic_ai", "agenthost")
     return is_the_authors or private.has_registered_hook(capability, hook)
@@ -128,9 +133,8 @@ class HostCapability(AbstractCapability[Any]):
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         ctx.enqueue(*self.afterwards)
-        # Only now are those known that a function makes for each run.
-        capabilities = ctx.capabilities.values()
-        self.reply.guarded |= any(_has_hook(one, hook) for one in capabilities for hook in _REPLACING_HOOKS)
+        # Not before the run, since a function may make its capabilities.
+        self.reply.guarded |= any(_has_hook(ctx.root_capability, hook) for hook in _REPLACING_HOOKS)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         definitions = [
@@ -143,6 +147,9 @@ class HostCapability(AbstractCapability[Any]):
             for function in self.functions
         ]
         return _WithClientFunctions(toolset, self.turn, definitions) if definitions else None
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return WholeReplies(model) if must_not_stream(model) else None
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext

@@ -166,3 +166,31 @@ def test_text_is_held_back_until_the_output_guardrail_has_passed_it(alice, model
 
     assert (refused[-1]["type"], "word is x" in json.dumps(refused)) == ("response.failed", False)
     assert client.text(alice.say()) == "No comment."
+
+
+@pytest.mark.parametrize("limit", [{"tool_choice": "none"}, {"max_tool_calls": 0}])
+def test_a_handoff_that_the_request_forbids_does_not_happen(alice, model, desk, limit):
+    desk()
+    model.queue(Call(TO_BILLING), "I will see to it.")
+
+    assert client.text(alice.say(**limit)) == "I will see to it."
+    assert [request.instructions for request in model.requests] == ["Sort.", "Sort."]
+
+
+def test_the_limit_on_calls_holds_across_a_handoff(alice, model, desk):
+    desk()
+    model.queue(Call(TO_BILLING), Call("pay", {"amount": 5}), "I cannot.")
+
+    calls = alice.say(max_tool_calls=1)["output"][:-1]
+
+    assert [(call["name"], call["status"]) for call in calls] == [
+        (TO_BILLING, "completed"),
+        ("pay", "failed"),
+    ]
+
+
+def test_an_approved_call_inside_an_agent_used_as_a_tool_runs_whatever_the_limits(alice, boss, ledger):
+    paused = alice.say("go")
+
+    assert alice.say(decide(paused), after=paused, max_tool_calls=0)["status"] == "completed"
+    assert ledger.paid == [5]

@@ -5,10 +5,13 @@ from unittest.mock import Mock
 
 import pytest
 from agents import (
+    Agent,
     HostedMCPTool,
     RunConfig,
     RunContextWrapper,
+    ShellTool,
     TracingProcessor,
+    WebSearchTool,
     function_tool,
     set_trace_provider,
 )
@@ -195,3 +198,51 @@ def test_a_message_that_arrives_whole_is_shown(alice, model):
     )
 
     assert client.text(alice.say()) == "Whole."
+
+
+def test_the_request_counts_for_more_than_the_run_config(alice, model, ledger):
+    config = RunConfig(model_settings={"max_tokens": 500, "tool_choice": "pay", "top_p": 0.5})
+    serve(agent(model, approved=[ledger.pay]), run_config=config)
+    alice.say(max_output_tokens=20, tool_choice="none")
+
+    assert (
+        model.requests[0].body.items()
+        >= {"max_output_tokens": 20, "tool_choice": "none", "top_p": 0.5}.items()
+    )
+
+
+def test_a_request_does_not_carry_the_default_models_settings_to_another(alice, model):
+    serve(Agent("main"), run_config=RunConfig(model=agent(model).model))
+    alice.say(temperature=0)
+
+    assert model.requests[0].body.keys() & {"temperature", "reasoning", "text"} == {"temperature"}
+
+
+def test_a_hosted_tool_is_limited_or_withheld(alice, model):
+    serve(agent(model, tools=[WebSearchTool()]))
+    alice.say(max_tool_calls=2)
+    alice.say(tool_choice="none")
+
+    assert (model.requests[0].body["max_tool_calls"], model.requests[1].tools) == (2, [])
+
+
+def test_a_shell_call_that_the_request_forbids_does_not_run(alice, model):
+    ran = []
+    serve(agent(model, tools=[ShellTool(executor=lambda request: ran.append(request) or "ok")]))
+    call = {"type": "shell_call", "status": "completed", "action": {"commands": ["date"]}}
+    model.queue([Raw(call | {"id": f"sh_{number}", "call_id": f"c{number}"}) for number in (1, 2)], "Done.")
+
+    assert (client.text(alice.say(max_tool_calls=1)), len(ran)) == ("Done.", 1)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "input_file", "file_url": "https://files.example/a.pdf"},
+        {"type": "input_image", "file_id": "f"},
+    ],
+)
+def test_what_chat_completions_cannot_take_fails_the_turn_by_name(alice, model, part):
+    serve(agent(model, chat=True))
+
+    assert (part["type"] in alice.say([user([part])])["error"]["message"], model.requests) == (True, [])

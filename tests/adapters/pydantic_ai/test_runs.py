@@ -1,20 +1,25 @@
 """Dependencies, prompts, output types, deferred tools and URLs."""
 
 import json
+from dataclasses import dataclass, replace
 
 import pytest
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
     CallDeferred,
+    CustomEvent,
     DeferredToolRequests,
+    FunctionToolset,
     ModelRetry,
     RunContext,
+    Tool,
     UsageLimits,
 )
 from pydantic_ai.agent import WrapperAgent
-from pydantic_ai.capabilities import ProcessHistory
-from pydantic_ai.messages import ModelRequest, UserPromptPart
+from pydantic_ai.capabilities import Hooks, ProcessHistory, WebSearch
+from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
+from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
 
 import agenthost
@@ -220,3 +225,112 @@ def test_settings_from_a_function_cannot_turn_storing_on(alice, model):
 def test_another_of_the_frameworks_objects_is_refused():
     with pytest.raises(agenthost.RegistrationError, match="a UsageLimits is no agent"):
         serve(UsageLimits())
+
+
+class Whole(Model):
+    model_name = system = "whole"
+
+    async def request(self, *_):
+        return ModelResponse([TextPart("Whole.")])
+
+
+@pytest.mark.parametrize("whole", [Whole(), FunctionModel(lambda *_: ModelResponse([TextPart("Whole.")]))])
+def test_a_model_need_not_stream(alice, whole):
+    serve(Agent(whole))
+
+    assert client.text(alice.say()) == "Whole."
+
+
+@pytest.mark.parametrize(("visibility", "shown_calls"), [("redacted", 2), ("private", 1)])
+def test_what_a_tool_hides_from_a_ui_is_not_sent(alice, model, visibility, shown_calls):
+    def look_up() -> str:
+        return "SECRET"
+
+    def hidden(ctx, definition):
+        return replace(definition, ui_visibility=visibility)
+
+    tools = [Tool(look_up, prepare=hidden), Tool(look_up, name="ask", prepare=hidden, requires_approval=True)]
+    serve(agent(model, tools=tools))
+    model.queue(Call("look_up"), Call("ask"), "Done.")
+    paused = alice.say()
+    done = alice.say(decide(paused), after=paused)
+
+    assert len(client.items(paused, "mcp_call") + client.items(done, "mcp_call")) == shown_calls
+    assert ("SECRET" in json.dumps([paused, done]), model.requests[-1].results) == (False, ["SECRET"] * 2)
+
+
+@dataclass(kw_only=True)
+class StepEvent(CustomEvent):
+    done: int
+
+
+@dataclass(kw_only=True)
+class AuditEvent(CustomEvent, ui=False):
+    pass
+
+
+def test_custom_events_are_progress(alice, model):
+    async def work(ctx: RunContext) -> str:
+        await ctx.emit(AuditEvent())
+        await ctx.emit(StepEvent(done=1))
+        return "worked"
+
+    serve(agent(model, tools=[work]))
+    model.queue(Call("work"))
+
+    progress = [event["progress"] for event in alice.stream() if "progress" in event]
+    assert progress == [{"name": "step", "data": {"done": 1}}]
+
+
+def test_a_hook_that_a_function_makes_for_the_run_holds_text_back(alice, model):
+    async def refuse(ctx, *, request_context, response):
+        raise PermissionError
+
+    serve(agent(model, capabilities=[lambda ctx: Hooks(after_model_request=refuse)]))
+    model.queue("SECRET")
+
+    assert "SECRET" not in json.dumps(alice.stream())
+
+
+@pytest.mark.parametrize("built", [False, True])
+def test_the_agent_is_entered_and_each_run_enters_its_toolsets(alice, model, built):
+    log = []
+
+    class Session(FunctionToolset):
+        async def __aenter__(self):
+            log.append("connect")
+            return self
+
+        async def __aexit__(self, *_):
+            log.append("close")
+
+    class Entered(WrapperAgent):
+        async def __aenter__(self):
+            log.append("enter")
+            return await super().__aenter__()
+
+    def build():
+        return Entered(agent(model, toolsets=[Session()]))
+
+    serve(build if built else build())
+    assert [alice.say()["status"] for _ in range(2)] == ["completed"] * 2
+
+    assert log == ["enter", "connect", "close", *["enter"] * built, "connect", "close"]
+
+
+def test_a_file_that_the_model_cannot_take_fails_the_turn_by_name(alice, model):
+    serve(agent(model, capabilities=[ProcessHistory(lambda messages: messages)]))
+
+    failed = alice.say(
+        [user([{"type": "input_audio", "input_audio": {"data": "UklGRg==", "format": "wav"}}])]
+    )
+
+    assert ("audio content" in failed["error"]["message"], model.requests) == (True, [])
+
+
+def test_a_models_own_search_is_limited_or_withheld(alice, model):
+    serve(agent(model, capabilities=[WebSearch()]))
+    alice.say(max_tool_calls=2)
+    alice.say(tool_choice={"type": "allowed_tools", "tools": LOCATE}, tools=LOCATE)
+
+    assert (model.requests[0].body["max_tool_calls"], model.requests[1].tools) == (2, ["locate"])

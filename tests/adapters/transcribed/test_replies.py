@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 import agenthost
 from tests.behaviour.steps import decide, heard, user
-from tests.support.client import items, text
-from tests.support.model_replies import USAGE, Call, CutShort, Fail, Raw, Think
+from tests.support.client import answer, items, text
+from tests.support.model_replies import USAGE, Call, Cite, CutShort, Fail, Filtered, Raw, Think
 
 pytestmark = pytest.mark.usefixtures("serve")
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
@@ -86,14 +86,49 @@ def test_garbled_arguments_do_not_end_the_turn(alice, model, serve):
     assert (text(response), [call["name"] for call in items(response, "mcp_call")]) == ("Sorry.", ["weather"])
 
 
-def test_a_reply_that_meets_the_token_limit_is_incomplete_and_remembered(alice, model):
-    model.queue(["Once upon", CutShort()])
+@pytest.mark.parametrize("chat", [False, True])
+@pytest.mark.parametrize(
+    ("ending", "reason"), [(CutShort(), "max_output_tokens"), (Filtered(), "content_filter")]
+)
+def test_a_reply_that_is_cut_off_is_incomplete_and_remembered(alice, model, serve, chat, ending, reason):
+    serve(chat=chat)
+    model.queue(["Once upon", ending], [ending])
     cut = alice.say("one")
 
-    assert (cut["status"], cut["incomplete_details"]) == ("incomplete", {"reason": "max_output_tokens"})
+    assert (cut["status"], cut["incomplete_details"]) == ("incomplete", {"reason": reason})
     assert (cut["output"][0]["status"], tokens(cut)) == ("incomplete", USAGE)
-    assert heard(alice.say("go on", after=cut)) == ["one", "go on"]
-    assert model.requests[-1].said("assistant") == ["Once upon"]
+    assert alice.say("go on", after=cut)["incomplete_details"] == {"reason": reason}
+    assert model.requests[-1].said("user", "assistant") == ["one", "Once upon", "go on"]
+
+
+def test_a_citation_is_streamed(alice, model):
+    model.queue(["High.", Cite("https://tides.example", "Tides")])
+
+    [added] = [event["annotation"] for event in alice.stream() if "annotation" in event]
+
+    assert (added["url"], added["title"], added["end_index"]) == ("https://tides.example", "Tides", 5)
+
+
+def test_a_client_functions_image_reaches_the_model_in_later_turns_too(alice, model):
+    model.queue(Call("locate"))
+    asked = alice.say(tools=[LOCATE])
+    parts = [{"type": "input_text", "text": "Here."}, {"type": "input_image", "image_url": PIXEL}]
+    answered = alice.say(answer(asked, parts), after=asked)
+    alice.say(after=answered)
+
+    assert [PIXEL in json.dumps(request.body) for request in model.requests] == [False, True, True]
+    assert items(answered, "mcp_call") == []
+
+
+def test_what_the_agent_cannot_apply_is_refused_or_not_echoed(alice, model, serve):
+    serve(agent={"output_type": int})
+    audio = {"type": "input_audio", "input_audio": {"data": "UklGRg==", "format": "wav"}}
+    for request in ({"text": {"format": {"type": "json_object"}}}, {"input": [user([audio])]}):
+        assert alice.refusal(**request) == (400, "unsupported_parameter")
+
+    serve()
+    echo = alice.say(temperature=0.5, presence_penalty=1, top_logprobs=3)
+    assert (echo["temperature"], echo["presence_penalty"], echo["top_logprobs"]) == (0.5, 0, 0)
 
 
 @pytest.mark.parametrize("chat", [False, True])

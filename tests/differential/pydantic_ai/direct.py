@@ -27,9 +27,7 @@ APIS = ("chat", "responses", "anthropic")
 
 def model_for(stage, api, name="m"):
     if api == "anthropic":
-        return AnthropicModel(
-            "claude-sonnet-4-5", provider=AnthropicProvider(base_url=stage.root, api_key="unused")
-        )
+        return AnthropicModel("m", provider=AnthropicProvider(base_url=stage.root, api_key="unused"))
     provider = OpenAIProvider(base_url=stage.url, api_key="unused")
     if api == "chat":
         return OpenAIChatModel(name, provider=provider)

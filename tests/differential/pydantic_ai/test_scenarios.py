@@ -18,7 +18,7 @@ from pydantic_ai import (
     ToolReturn,
     UsageLimits,
 )
-from pydantic_ai.capabilities import Hooks, ProcessHistory
+from pydantic_ai.capabilities import Hooks, ModelFallback, ProcessHistory
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.fallback import FallbackModel
 
@@ -182,15 +182,24 @@ def a_history_processor():
     )
 
 
-@scenario
-def a_fallback_after_a_rejected_reply():
-    def build(stage):
-        def is_poor(response: ModelResponse) -> bool:
-            return response.text == "Poor."
+def is_poor(response: ModelResponse) -> bool:
+    return response.text == "Poor."
 
+
+@scenario
+def a_fallback_model_that_judges_replies():
+    def build(stage):
         return Agent(
             FallbackModel(model_for(stage, "chat"), model_for(stage, "chat", "n"), fallback_on=is_poor)
         )
+
+    return Scenario(build, [Say("Hi", "Poor.", "Good."), AGAIN], says("Good.", "Done."))
+
+
+@scenario
+def a_fallback_capability_that_judges_replies():
+    def build(stage):
+        return agent_for(stage, capabilities=[ModelFallback(model_for(stage, "chat"), fallback_on=is_poor)])
 
     return Scenario(build, [Say("Hi", "Poor.", "Good."), AGAIN], says("Good.", "Done."))
 
@@ -240,7 +249,7 @@ def images_files_and_audio_from_the_user():
         {"type": "input_file", "filename": "a.pdf", "file_data": f"data:application/pdf;base64,{PDF}"},
         {"type": "input_audio", "input_audio": {"data": WAV, "format": "wav"}},
     ]
-    build = partial(agent_for, api="chat", name="gpt-4o-audio-preview")
+    build = partial(agent_for, api="chat", name="gpt-audio-1.5")
     return Scenario(build, [Say(parts, "Seen."), AGAIN], last_shown(PNG, PDF, WAV))
 
 
