@@ -103,8 +103,8 @@ class SdkAgent(Adapter):
 
     async def _run(self, turn: Turn, transcript: Transcript) -> AsyncGenerator[Output, None]:
         paused = transcript.paused
-        last_step = paused["state"]["model_responses"][-1]["output"] if paused else ()
-        limits = Limits(turn, {name_of(call) for call in last_step})
+        last_step = paused["state"]["model_responses"][-1]["output"] if paused else []
+        limits = Limits(turn, last_step)
         stream = Stream(turn, self.run_config, limits)
         context = await value_for(turn, self.context)
         # A paused run cannot be restored without the functions that it was waiting for.

@@ -9,7 +9,6 @@ from agents import (
     Agent,
     CodeInterpreterTool,
     FileSearchTool,
-    FunctionTool,
     Handoff,
     HostedMCPTool,
     ImageGenerationTool,
@@ -19,6 +18,7 @@ from agents import (
     ShellTool,
     Tool,
     ToolApprovalItem,
+    ToolSearchTool,
     WebSearchTool,
     handoff,
 )
@@ -37,12 +37,14 @@ _UNSTOPPABLE = ("computer_call", "local_shell_call")
 class Limits:
     """Offers the model only what is allowed, and rejects what it calls all the same."""
 
-    def __init__(self, turn: Turn, paused_calls: set[str]) -> None:
+    def __init__(self, turn: Turn, paused_step: list[dict[str, Any]]) -> None:
         self._limits = ToolLimits(turn)
         self._mode, self._function = tool_choice(turn)
         self.active = self._limits.restricts or self._mode is not None
         # A paused run cannot be restored without these.
-        self._paused_calls = paused_calls
+        self._paused_calls = {
+            "hosted_mcp" if "server_label" in call else name_of(call) for call in paused_step
+        }
         self._has_replied = False
         # By call id, what the model is told instead of a result.
         self.refused: dict[str, str] = {}
@@ -73,8 +75,9 @@ class Limits:
             ]
             choice = self._choice(names, own_choice)
             if choice == "none":
-                # Some services refuse a history with calls unless the request has tools.
-                allowed = [tool for tool in tools if isinstance(tool, FunctionTool)]
+                allowed = tools  # Some services refuse a history with calls unless the request has tools.
+            elif any(getattr(tool, "defer_loading", False) for tool in allowed):
+                allowed += [tool for tool in tools if isinstance(tool, ToolSearchTool)]
             shown = [tool for tool in tools if tool in allowed or tool.name in self._paused_calls]
             settings.tool_choice = choice if shown or names else None
             agent.reset_tool_choice = resets and choice != "none"

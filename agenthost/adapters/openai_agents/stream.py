@@ -28,7 +28,7 @@ from agents import (
 )
 from agents.run_config import CallModelData, ModelInputData
 
-from agenthost import Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
+from agenthost import Commentary, Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
 from agenthost.adapters import UsageMeter, json_text
 from agenthost.adapters.openai_agents import private
 from agenthost.adapters.openai_agents.handoffs import RequestedSchema
@@ -67,13 +67,17 @@ class Stream(RunHooks[Any]):
         self._calls: dict[str, dict[str, Any]] = {}
         self._streams = self._sent_deltas = self._sent_citations = False
         self.filtered = False
-        # What waits for the input guardrails, and the reasoning that waits for the output guardrails.
+        # What waits for the input guardrails, and what waits for the output guardrails.
         self._held: list[Output] = []
-        self._held_reasoning: list[Reasoning] = []
-        self._output_guarded = self._watching = False
+        self._held_to_the_end: list[Output] = []
+        self._output_guarded = self._results_guarded = self._watching = self._is_commentary = False
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
         self._limits.check(context, agent, response)
+
+    async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+        if getattr(context, "tool_call_id", "") in self._limits.refused:
+            raise RuntimeError(f"The SDK was about to run {tool.name}, which the request does not allow.")
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
         self._report_approved(getattr(context, "tool_call_id", ""), result)
@@ -113,13 +117,16 @@ class Stream(RunHooks[Any]):
                 yield usage
             await pump
             self.finished, ending = True, _cut_short(self._latest_response)
-            for output in self._held + self._held_reasoning:
+            for output in self._held + self._held_to_the_end:
                 yield output
         except Exception as error:
             # Held text is dropped, since its guardrail tripped or never ended. Tools that ran are reported.
             for output in self._held:
                 if isinstance(output, ToolCall):
                     yield output
+            for output in self._held_to_the_end:
+                if isinstance(output, ToolCall):
+                    yield replace(output, output=None, attachments=())
             # The SDK raises ModelBehaviorError for a reply that met its token limit, too.
             ending = _cut_short(self._latest_response) if isinstance(error, ModelBehaviorError) else None
             if not (
@@ -148,8 +155,11 @@ class Stream(RunHooks[Any]):
     def _release(self, result: RunResultStreaming, outputs: Iterator[Output]) -> list[Output]:
         """Input guardrails run beside the model by default, so they can trip after it has replied."""
         for output in outputs:
-            if self._output_guarded and isinstance(output, Reasoning):
-                self._held_reasoning.append(output)
+            may_be_the_reply = (
+                self._results_guarded and isinstance(output, ToolCall) and not output.approval_id
+            )
+            if may_be_the_reply or (self._output_guarded and isinstance(output, Reasoning)):
+                self._held_to_the_end.append(output)
             else:
                 self._held.append(output)
         if not private.input_guardrails_pending(result):
@@ -171,6 +181,7 @@ class Stream(RunHooks[Any]):
         """Text is held back if it is still to be parsed, or if a guardrail may yet refuse it."""
         is_text = agent.output_type in (None, str) or isinstance(agent.output_type, RequestedSchema)
         self._output_guarded = bool(agent.output_guardrails or self._config.output_guardrails)
+        self._results_guarded = self._output_guarded and agent.tool_use_behavior != "run_llm_again"
         self._streams = is_text and not self._output_guarded
 
     def _translate(self, event: Event) -> Iterator[Output]:
@@ -191,12 +202,13 @@ class Stream(RunHooks[Any]):
         match event.type:
             case "response.output_text.delta" | "response.refusal.delta" if self._streams:
                 self._sent_deltas = True
-                yield event.delta
+                yield Commentary(event.delta) if self._is_commentary else event.delta
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 yield Reasoning(event.delta)
             case "response.reasoning_summary_part.added" if event.summary_index:
                 yield Reasoning("\n\n")
             case "response.output_item.added" if event.item.type == "message":
+                self._is_commentary = getattr(event.item, "phase", None) == "commentary"
                 yield MessageBreak()
             case "response.output_item.done" if call := hosted_call(fields := fields_of(event.item)):
                 decision = self.approved.pop(fields.get("approval_request_id", ""), None)
@@ -219,7 +231,8 @@ class Stream(RunHooks[Any]):
         if isinstance(item, MessageOutputItem) and self._streams:
             # A model may send whole messages and no deltas.
             text = ItemHelpers.text_message_output(item)
-            yield from () if self._sent_deltas else (MessageBreak(), text)
+            whole = Commentary(text) if getattr(item.raw_item, "phase", None) == "commentary" else text
+            yield from () if self._sent_deltas else (MessageBreak(), whole)
             yield from citations_in(fields_of(item.raw_item)) if text and not self._sent_citations else ()
         elif isinstance(item, ToolCallOutputItem | HandoffOutputItem):
             fields = fields_of(item.raw_item)

@@ -57,7 +57,7 @@ class Reply:
     output_type: list[Any] | None
     # False if the model's text is still to be parsed.
     is_text: bool
-    # True if the author's code may yet refuse or replace what the model says. The run's start can set it.
+    # True if the author's code may yet refuse or replace what the model says. The run sets it.
     guarded: bool
 
     @property
@@ -133,7 +133,10 @@ class HostCapability(AbstractCapability[Any]):
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         ctx.enqueue(*self.afterwards)
-        # Not before the run, since a function may make its capabilities.
+        self._look_for_hooks(ctx)
+
+    def _look_for_hooks(self, ctx: RunContext[Any]) -> None:
+        """A function may make the capabilities for each run, or for each step."""
         self.reply.guarded |= any(_has_hook(ctx.root_capability, hook) for hook in _REPLACING_HOOKS)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
@@ -154,12 +157,14 @@ class HostCapability(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        self._look_for_hooks(ctx)
         messages, model = request_context.messages, request_context.model
         settings: dict[str, Any] = dict(request_context.model_settings or {})
         if model.system == "anthropic" and _answers_a_rebuilt_call(messages):
             # With thinking on, Anthropic wants the signed thought that led to the call.
-            settings |= {"thinking": False}
-            settings.pop("anthropic_thinking", None)
+            settings["thinking"] = False
+            if settings.get("anthropic_thinking", {}).get("type") == "enabled":
+                settings["anthropic_thinking"] = {"type": "disabled"}
         return replace(
             request_context,
             messages=without_downloads(messages, model),

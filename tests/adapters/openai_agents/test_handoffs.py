@@ -194,3 +194,19 @@ def test_an_approved_call_inside_an_agent_used_as_a_tool_runs_whatever_the_limit
 
     assert alice.say(decide(paused), after=paused, max_tool_calls=0)["status"] == "completed"
     assert ledger.paid == [5]
+
+
+def test_a_tools_result_that_is_the_reply_waits_for_the_output_guardrail(alice, model, desk):
+    def look_up(word: str) -> str:
+        return word.upper()
+
+    discreet = output_guardrail(lambda _, agent, output: GuardrailFunctionOutput(None, output == "SECRET"))
+    desk(tools=[look_up], tool_use_behavior="stop_on_first_tool", output_guardrails=[discreet])
+    model.queue(Call("look_up", {"word": "secret"}), Call("look_up", {"word": "open"}))
+    refused, passed = alice.say(), alice.say()
+
+    assert ([item["name"] for item in refused["output"]], "SECRET" in json.dumps(refused)) == (
+        ["look_up"],
+        False,
+    )
+    assert (passed["output"][0]["output"], client.text(passed)) == ("OPEN", "OPEN")

@@ -221,9 +221,10 @@ def test_a_request_does_not_carry_the_default_models_settings_to_another(alice, 
 def test_a_hosted_tool_is_limited_or_withheld(alice, model):
     serve(agent(model, tools=[WebSearchTool()]))
     alice.say(max_tool_calls=2)
-    alice.say(tool_choice="none")
+    locate = [{"type": "function", "name": "locate"}]
+    alice.say(tool_choice={"type": "allowed_tools", "tools": locate}, tools=locate)
 
-    assert (model.requests[0].body["max_tool_calls"], model.requests[1].tools) == (2, [])
+    assert (model.requests[0].body["max_tool_calls"], model.requests[1].tools) == (2, ["locate"])
 
 
 def test_a_shell_call_that_the_request_forbids_does_not_run(alice, model):
@@ -246,3 +247,23 @@ def test_what_chat_completions_cannot_take_fails_the_turn_by_name(alice, model, 
     serve(agent(model, chat=True))
 
     assert (part["type"] in alice.say([user([part])])["error"]["message"], model.requests) == (True, [])
+
+
+def test_the_models_commentary_stays_commentary(alice, model):
+    serve(agent(model))
+    message = {"type": "message", "role": "assistant", "status": "completed"}
+    model.queue(
+        [
+            Raw(
+                message
+                | {
+                    "id": phase,
+                    "phase": phase,
+                    "content": [{"type": "output_text", "text": phase, "annotations": []}],
+                }
+            )
+            for phase in ("commentary", "final_answer")
+        ]
+    )
+
+    assert [item.get("phase") for item in alice.say()["output"]] == ["commentary", None]

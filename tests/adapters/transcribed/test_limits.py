@@ -83,3 +83,15 @@ def test_an_agent_without_tools_takes_any_choice_but_an_insistent_one(alice, mod
 
     assert [alice.say(tool_choice=choice)["status"] for choice in ("auto", "none")] == ["completed"] * 2
     assert "tool_choice" in alice.say(tool_choice="required")["error"]["message"]
+
+
+def test_a_call_that_was_refused_beside_a_pause_stays_refused(alice, model, looked, ledger):
+    model.queue([Call("pay", {"amount": 5}), Call("look", {"page": 1})], "Paid.")
+    paused = alice.say(tool_choice=only("pay"))
+    done = alice.say(decide(paused), after=paused)
+
+    assert (text(done), looked, ledger.paid) == ("Paid.", [], [5])
+    assert [[call["name"] for call in items(one, "mcp_call")] for one in (paused, done)] == [
+        ["look"],
+        ["pay"],
+    ]

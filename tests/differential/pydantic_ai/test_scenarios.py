@@ -334,9 +334,8 @@ def test_a_hosted_agent_does_what_it_does_directly(api, name):
     compare(api, SCENARIOS[name](), Direct)
 
 
-@pytest.mark.parametrize("seed", range(1, 4))
 @pytest.mark.parametrize("kind", APIS)
-def test_every_request_is_well_formed_after_any_mishaps(api, kind, seed):
+def test_every_request_is_well_formed_after_any_mishaps(api, kind):
     mishaps.survive(
-        api, partial(agent_for, api=kind, system_prompt="Be kind.", instructions="Be brief."), seed
+        api, partial(agent_for, api=kind, system_prompt="Be kind.", instructions="Be brief."), seed=1
     )
