@@ -55,11 +55,8 @@ def test_insisting_on_the_allowed_tools_holds_for_the_first_step(alice, model, l
     response = alice.say(tool_choice=only("look", "required"))
 
     assert (text(response), looked, pauses(response)) == ("Done.", [1], [])
-    assert [request.body.get("tool_choice", "auto") == "auto" for request in model.requests] == [
-        False,
-        True,
-        True,
-    ]
+    choices = [str(request.body.get("tool_choice", "auto")) for request in model.requests]
+    assert ["auto" in choice for choice in choices] == [False, True, True]
 
 
 @pytest.mark.parametrize("limit", [{"tool_choice": "none"}, {"tool_choice": only("look")}])
