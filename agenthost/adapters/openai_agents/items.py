@@ -20,6 +20,7 @@ _HOSTED = {
 }
 # The same for the kinds, besides functions, that the SDK runs here. Their results are items of their own.
 _LOCAL_ARGUMENTS = ("action", "actions", "operation", "input")
+_DOWNLOADING = ("litellm/", "any-llm/", "agents.extensions.models.")
 _ANY_CALL = ResponseFunctionToolCall(type="function_call", call_id="", name="", arguments="")
 
 
@@ -36,6 +37,23 @@ def input_items(steps: list[Step]) -> list[dict[str, Any]]:
         else:
             items.append({"role": "user", "content": step["content"]})
     return items
+
+
+def without_downloads(items: list[Any], model: object) -> list[Any]:
+    """`items` with URLs as plain text for LiteLLM and any-llm, which would fetch them from this server."""
+    names = [model] if isinstance(model, str) else [kind.__module__ for kind in type(model).__mro__]
+    if not any(name.startswith(_DOWNLOADING) for name in names):
+        return items
+
+    def safe(part: Any) -> Any:
+        url = isinstance(part, dict) and (part.get("image_url") or part.get("file_url"))
+        return {"type": "input_text", "text": url} if url and not str(url).startswith("data:") else part
+
+    return [
+        item
+        | {key: [*map(safe, item[key])] for key in ("content", "output") if isinstance(item.get(key), list)}
+        for item in map(fields_of, items)
+    ]
 
 
 def fields_of(raw_item: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from agents import Agent, Model, ModelSettings, OpenAIChatCompletionsModel, Open
 from agenthost import Turn
 from agenthost.adapters import CONSTRAINTS, INPUTS, Unsupported, present
 from agenthost.adapters.openai_agents import private
-from agenthost.adapters.openai_agents.items import fields_of
+from agenthost.adapters.openai_agents.items import fields_of, without_downloads
 
 _HINTS = {"tools", "parallel_tool_calls", "temperature", "top_p", "reasoning"}
 _CHAT_HINTS = {"presence_penalty", "frequency_penalty"}
@@ -19,7 +19,6 @@ _SAME_NAMES = (
     "parallel_tool_calls",
     "truncation",
 )
-_DOWNLOADING = ("litellm/", "any-llm/", "agents.extensions.models.")
 
 
 def applied_by(members: list[Agent[Any]], config: RunConfig) -> frozenset[str]:
@@ -76,8 +75,7 @@ def as_it_can_take(items: list[Any], agent: Agent[Any], config: RunConfig, turn:
         raise Unsupported("input", "holds an input_audio part, which this agent's model cannot take")
     if isinstance(model, OpenAIChatCompletionsModel):
         _check_for_chat(turn)
-    names = [model] if isinstance(model, str) else [kind.__module__ for kind in type(model).__mro__]
-    return _without_urls(items) if any(name.startswith(_DOWNLOADING) for name in names) else items
+    return without_downloads(items, model)
 
 
 def _hints(model: object) -> set[str]:
@@ -109,17 +107,3 @@ def _check_for_chat(turn: Turn) -> None:
                 raise Unsupported(
                     "input", f"holds an {part['type']} part that this agent's model needs as data"
                 )
-
-
-def _without_urls(items: list[Any]) -> list[Any]:
-    """LiteLLM and any-llm would fetch a URL from this server, so they get it as text."""
-
-    def safe(part: Any) -> Any:
-        url = isinstance(part, dict) and (part.get("image_url") or part.get("file_url"))
-        return {"type": "input_text", "text": url} if url and not str(url).startswith("data:") else part
-
-    return [
-        item
-        | {key: [*map(safe, item[key])] for key in ("content", "output") if isinstance(item.get(key), list)}
-        for item in map(fields_of, items)
-    ]
