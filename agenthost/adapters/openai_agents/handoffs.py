@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, RunContextWrapper
@@ -70,11 +71,12 @@ def start_for(
         changes[id(start)]["input_guardrails"] = first.input_guardrails + own
     if not adjust and not any(changes.values()):
         return start
+    set_up = partial(start_for, turn, name=None, functions=functions, adjust=adjust)
     copies = {id(agent): copy.copy(agent) for agent in agents}
     for original, clone in copies.items():
         for field, value in changes[original].items():
             setattr(clone, field, value)
-        clone.handoffs = [_redirected(handoff, copies) for handoff in clone.handoffs]
+        clone.handoffs = [_redirected(handoff, copies, set_up) for handoff in clone.handoffs]
         if adjust:
             adjust(clone)
     return copies[id(start)]
@@ -110,13 +112,16 @@ def client_function(function: dict[str, Any], results: Mapping[str, Any]) -> Cli
     return tool
 
 
-def _redirected(handoff: Any, copies: dict[int, Agent[Any]]) -> Any:
+def _redirected(
+    handoff: Any, copies: dict[int, Agent[Any]], set_up: Callable[[Agent[Any]], Agent[Any]]
+) -> Any:
     if not isinstance(handoff, Handoff):
         return copies[id(handoff)]
 
     async def invoke(context: RunContextWrapper[Any], arguments: str) -> Any:
         target = await handoff.on_invoke_handoff(context, arguments)
-        return copies.get(id(target), target)
+        # A Handoff that was built by hand names its target only now.
+        return copies.get(id(target)) or set_up(target)
 
     clone = copy.copy(handoff)
     clone.on_invoke_handoff = invoke

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from agents import GuardrailFunctionOutput, handoff, input_guardrail, output_guardrail
+from agents import GuardrailFunctionOutput, Handoff, handoff, input_guardrail, output_guardrail
 from agents.extensions.handoff_filters import remove_all_tools
 
 import agenthost
@@ -210,3 +210,20 @@ def test_a_tools_result_that_is_the_reply_waits_for_the_output_guardrail(alice, 
         False,
     )
     assert (passed["output"][0]["output"], client.text(passed)) == ("OPEN", "OPEN")
+
+
+def test_the_request_reaches_the_target_of_a_handoff_that_was_built_by_hand(alice, model, ledger):
+    billing = agent(model, "billing", instructions="Bill.", tools=[ledger.pay])
+
+    async def choose(context, arguments):
+        return billing
+
+    by_hand = Handoff(TO_BILLING, "Bills.", {}, choose, "billing")
+    agenthost.register("desk", agent(model, "triage", handoffs=[by_hand]), default=True)
+    model.queue(Call(TO_BILLING), Call("pay", {"amount": 5}), "No.")
+    only_the_handoff = {"type": "allowed_tools", "tools": [{"type": "function", "name": TO_BILLING}]}
+
+    reply = alice.say("my bill", instructions="Be brief.", tool_choice=only_the_handoff)
+
+    assert (client.text(reply), model.requests[-1].instructions) == ("No.", "Bill.\n\nBe brief.")
+    assert "does not allow" in model.requests[-1].results[-1]
