@@ -1,6 +1,6 @@
 """A graph as an agent: its options, and what can be known of it without running it."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
@@ -9,17 +9,18 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
+from langgraph.store.base import IndexConfig
 
 from agenthost import Adapter, Inspection, Turn
-from agenthost.adapters import CONSTRAINTS, HINTS, INPUTS, WORKFLOW_CHECKPOINTING, value_problems
+from agenthost.adapters import WORKFLOW_CHECKPOINTING, value_problems
 from agenthost.adapters.langgraph import messages
+from agenthost.adapters.langgraph.abilities import Abilities
 from agenthost.adapters.langgraph.private import collect_allowlist_from_schemas
-from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs
+from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs, own_key_in
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.serde import StrictSerializer, type_name
-from agenthost.adapters.langgraph.visibility import visibility_of
+from agenthost.adapters.langgraph.visibility import Visibility
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,12 @@ class GraphAgent(Adapter):
 
     async def inspect(self) -> Inspection:
         problems = value_problems("context", self.options.context)
+        problems |= value_problems("configurable", self.options.configurable)
         if problem := next(_own_storage(self.graphs), None):
             problems[WORKFLOW_CHECKPOINTING] = problem
         shape = frozenset(f"{path} {part}" for path, graph in self.graphs.items() for part in _shape(graph))
-        nodes = [node.bound for graph in self.graphs.values() for node in graph.nodes.values()]
-        tools = frozenset(name for node in nodes if isinstance(node, ToolNode) for name in node.tools_by_name)
-        return Inspection(applies=CONSTRAINTS | INPUTS | HINTS, problems=problems, shape=shape, tools=tools)
+        able = self.options.abilities
+        return Inspection(applies=able.applies, problems=problems, shape=shape, tools=frozenset(able.tools))
 
     async def run(self, turn: Turn) -> Outputs:
         saver = await Saver.open(turn.checkpoints, self.serde)
@@ -53,6 +54,8 @@ def adapt(
     input: Callable[[Turn], Any] | None = None,
     output: Callable[[Any], Any] | None = None,
     context: Any = None,
+    configurable: Any = None,
+    index: IndexConfig | None = None,
     nodes: Collection[str] | None = None,
     allowed_types: Collection[type] = (),
     **unknown: Any,
@@ -67,6 +70,12 @@ def adapt(
             raise TypeError(f"{name} must be a function of one argument.")
     if iscoroutinefunction(output):
         raise TypeError("output must not be async. Do what has to wait in a node.")
+    if not (configurable is None or callable(configurable) or isinstance(configurable, Mapping)):
+        raise TypeError("configurable must be a dict, or a function of the Turn that gives one.")
+    if isinstance(configurable, Mapping) and (key := own_key_in(configurable)):
+        raise TypeError(f"configurable has the key {key!r}, which only the host may set.")
+    if index is not None and not (isinstance(index, Mapping) and index.get("embed")):
+        raise TypeError('index must be a dict such as {"embed": embeddings, "fields": ["text"]}.')
     if messages.KEY not in graph.channels and (input is None or (output is None and nodes is None)):
         raise TypeError(
             "the graph's state has no `messages`. Give input=, a function from the Turn to the graph's "
@@ -77,11 +86,15 @@ def adapt(
     }
     if nodes is not None:
         _check_nodes(nodes, graphs)
+    by_path = {tuple(filter(None, path.split("|"))): one for path, one in graphs.items()}
     options = Options(
         input=input,
         output=output,
         context=context,
-        visibility=visibility_of(graph, () if output and nodes is None else nodes),
+        configurable=configurable,
+        index=index,
+        visibility=Visibility(named=() if output and nodes is None else nodes, graphs=by_path),
+        abilities=Abilities(graphs=by_path, named=nodes, input=input, has_output=output is not None),
         has_breakpoints=any(
             one.interrupt_before_nodes or one.interrupt_after_nodes for one in graphs.values()
         ),

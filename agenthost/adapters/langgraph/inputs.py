@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
-from uuid import uuid4
 
-from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage
-from langgraph.types import Overwrite
+from langchain_core.messages import BaseMessage, RemoveMessage
 
 from agenthost import Turn
 from agenthost.adapters import (
@@ -34,15 +32,24 @@ def unseen(turn: Turn, notes: Notes) -> list[Item]:
     return [item for item in redacted(turn, earlier, notes.withheld) + turn.input if item["id"] not in known]
 
 
-async def mapped(turn: Turn, mapper: Callable[[Turn], Any], unseen: Sequence[Item]) -> Any:
-    """The author's input, after the messages that a deletion made the graph miss, each mapped again."""
+async def mapped(
+    turn: Turn, mapper: Callable[[Turn], Any], unseen: Sequence[Item], *, takes_one: bool
+) -> Any:
+    """The author's input, after the messages that the graph would miss, each mapped in its turn.
+
+    Those are the ones from before a deletion, and all but the last if the function `takes_one`.
+    """
     view = replace(turn, missed_count=0) if turn.missed else turn
     given = await value_for(view, mapper)
+    has_messages = isinstance(given, dict) and messages.KEY in given
+    last = next((item["id"] for item in reversed(turn.input) if is_user_message(item)), None)
+    others = [item for item in turn.input if item["id"] != last] if takes_one and last else []
     # A function that reads the history has caught up by itself.
-    if view is turn or "history" in vars(view) or not isinstance(given, dict) or messages.KEY not in given:
+    missed = [] if view is turn or "history" in vars(view) else turn.missed
+    if not has_messages or not (missed or others):
         return given
-    earlier, missed = [], {item["id"] for item in turn.missed}
-    for from_user, items in groupby((item for item in unseen if item["id"] in missed), is_user_message):
+    earlier, ids = [], {item["id"] for item in missed + others}
+    for from_user, items in groupby((item for item in unseen if item["id"] in ids), is_user_message):
         if not from_user:
             earlier += messages.from_items(list(items))
         for item in items if from_user else ():
@@ -88,26 +95,35 @@ def outcome_for_user(turn: Turn, reply: Reply) -> str:
     )
 
 
-def all_messages(turn: Turn, notes: Notes) -> Any:
-    """All of the messages, for a reducer that cannot remove some."""
-    items = without_ids(turn.history, notes.withheld) + turn.input
-    notes.items = [item["id"] for item in items]
-    return Overwrite(messages.from_items(items))
-
-
-def removals(state: Any, notes: Notes, gone: set[str]) -> list[BaseMessage]:
-    """Takes out the last request's instructions, and the messages of the items that are `gone`."""
-    present = [message.id for message in messages.parse(messages.in_state(state)) if message.id]
-    stale = {notes.instructions, *_messages_of(gone, notes.items, present)}
-    notes.instructions, notes.items = None, [item_id for item_id in notes.items if item_id not in gone]
-    return [RemoveMessage(id=message_id) for message_id in present if message_id in stale]
-
-
-def instructions(turn: Turn, notes: Notes) -> list[BaseMessage]:
-    if not turn.instructions:
-        return []
-    notes.instructions = str(uuid4())
-    return [SystemMessage(turn.instructions, id=notes.instructions)]
+def for_messages(
+    turn: Turn,
+    notes: Notes,
+    channel: Any,
+    state: Any,
+    new: list[Any],
+    gone: set[str],
+    instructions: str | None,
+) -> Any:
+    """The update that adds `new`, removes the items that are `gone`, and keeps `instructions` in front."""
+    first = [messages.instructions(instructions)] if instructions else []
+    old, notes.instructions = notes.instructions, first[0].id if first else None
+    if not (gone or old or first):
+        return new
+    present, can_remove = messages.in_state(state), messages.can_remove(channel)
+    if gone and not can_remove:
+        items = without_ids(turn.history, notes.withheld) + turn.input
+        notes.items = [item["id"] for item in items]
+        return messages.behind(first, channel, [], messages.from_items(items))
+    ids = [message.id for message in messages.parse(present) if message.id]
+    stale = set(_messages_of(gone, notes.items, ids))
+    notes.items = [item_id for item_id in notes.items if item_id not in gone]
+    removals = [RemoveMessage(id=message_id) for message_id in ids if message_id in stale]
+    if can_remove and not first:
+        return removals + [RemoveMessage(id=message_id) for message_id in ids if message_id == old] + new
+    if can_remove and ids[:1] in ([], [notes.instructions]):
+        return removals + first + new
+    others = [one for one in present if not old or getattr(one, "id", None) != old]
+    return messages.behind(first, channel, others, removals + new)
 
 
 def _messages_of(gone: set[str], items: list[str], present: list[str]) -> Iterator[str]:

@@ -18,6 +18,9 @@ from agenthost.adapters.langgraph.private import read_task_statuses
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Call, Ref, Reply
 
+# The value of the interrupt that holds an agent at a call of the client's function.
+CLIENT_FUNCTION = "agenthost: the client runs this function"
+
 
 def needs_approval(*names: str) -> AsyncToolCallWrapper:
     """For `ToolNode(tools, awrap_tool_call=...)`: the tools with these names run only once approved."""
@@ -55,6 +58,10 @@ class Pause:
     repeats_answers: bool = False
 
     @property
+    def is_clients(self) -> bool:
+        return isinstance(self.interrupt.value, str) and self.interrupt.value == CLIENT_FUNCTION
+
+    @property
     def approvals(self) -> list[ApprovalRequest]:
         """What it asks to have approved, each with the id of its tool call as `ref`, if that is known."""
         match self.interrupt.value:
@@ -62,11 +69,14 @@ class Pause:
                 return [request]
             # The two forms of LangChain's HumanInTheLoopMiddleware.
             case {"type": "tool_approval", "name": name, "args": arguments, "tool_call_id": call_id}:
-                return [ApprovalRequest(name, arguments, ref=call_id)]
+                description = self.interrupt.value.get("description")
+                return [ApprovalRequest(name, arguments, description=description, ref=call_id)]
             case {"action_requests": actions, "review_configs": configs} if all(
                 {"approve", "reject"} <= set(config["allowed_decisions"]) for config in configs
             ):
-                return [ApprovalRequest(action["name"], action["args"]) for action in actions]
+                return [
+                    ApprovalRequest(a["name"], a["args"], description=a.get("description")) for a in actions
+                ]
         return []
 
     def can_resume(self, replies: Sequence[Reply]) -> bool:

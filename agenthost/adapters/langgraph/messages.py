@@ -16,12 +16,14 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 from langchain_core.messages.tool import ToolCall
-from langgraph.channels import BaseChannel
+from langgraph.channels import BaseChannel, LastValue
 from langgraph.types import Overwrite
 
 from agenthost.adapters import Exchange, Item, steps_in
 
 KEY = "messages"
+INSTRUCTIONS_ID = "agenthost-instructions"
+_MALFORMED = "This call did not run, since its arguments were not valid JSON."
 _ROLES = {"user": HumanMessage, "assistant": AIMessage, "system": SystemMessage, "developer": SystemMessage}
 
 
@@ -40,6 +42,14 @@ def from_items(items: Sequence[Item]) -> list[BaseMessage]:
 def id_for(item_id: str) -> str:
     """Clients may choose item ids, and the prefix keeps them from replacing a message of the graph's own."""
     return f"item-{item_id}"
+
+
+def is_item(message: BaseMessage) -> bool:
+    return (message.id or "").startswith(id_for(""))
+
+
+def instructions(text: str) -> BaseMessage:
+    return SystemMessage(text, id=INSTRUCTIONS_ID)
 
 
 def outputs_in(items: Sequence[Item]) -> dict[str, Any]:
@@ -90,6 +100,16 @@ def answered_in(values: Sequence[Any]) -> set[str]:
     return {message.tool_call_id for message in parse(values) if isinstance(message, ToolMessage)}
 
 
+def with_malformed_calls_answered(given: list[BaseMessage]) -> list[BaseMessage]:
+    """Nothing runs a call whose arguments are not JSON, and no model would take the history without a result."""
+    answered = {one.tool_call_id for one in given if isinstance(one, ToolMessage)}
+    whole = []
+    for message in given:
+        ids = [call["id"] for call in getattr(message, "invalid_tool_calls", ()) if call["id"]]
+        whole += [message, *(ToolMessage(_MALFORMED, tool_call_id=key) for key in ids if key not in answered)]
+    return whole
+
+
 def may_withhold(update: Any, known: Mapping[object, object]) -> bool:
     """Whether an update may remove or change a message that is `known`, with no summary in its place."""
     written = list(parse(in_state(update)))
@@ -108,6 +128,16 @@ def can_remove(channel: BaseChannel[Any, Any, Any]) -> bool:
     trial.update([[SystemMessage("", id="trial")]])
     trial.update([[RemoveMessage(id="trial")]])
     return not trial.get()
+
+
+def behind(first: list[BaseMessage], channel: Any, present: list[Any], update: list[Any]) -> Any:
+    """The input that puts `first` before all else. A reducer could only add it at the end."""
+    if not isinstance(channel, LastValue):
+        trial = channel.copy()
+        trial.update([Overwrite(present)])
+        trial.update([update])
+        return Overwrite([*first, *trial.get()])
+    return first + update
 
 
 def _arguments(text: str) -> dict[str, Any]:
@@ -131,6 +161,9 @@ def _block(part: dict[str, Any]) -> dict[str, Any]:
         return {"type": "image_url", "image_url": {"url": part["image_url"], "detail": part["detail"]}}
     if part["type"] == "input_image":
         return {"type": "image", "file_id": part["file_id"]}
+    if part["type"] == "input_audio":
+        sound = part["input_audio"]
+        return {"type": "audio", "base64": sound["data"], "mime_type": f"audio/{sound['format']}"}
     if part["type"] != "input_file":
         return {"type": "text", "text": part.get("text", part.get("refusal"))}
     block = {"type": "file", "extras": {"filename": part.get("filename", "file")}}

@@ -1,20 +1,24 @@
 """One turn of a graph: resume what was answered, give it what is new, and ask what it waits for."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.errors import is_invalid_resume
 from langgraph.graph import END
 from langgraph.pregel import Pregel
+from langgraph.store.base import IndexConfig
 from langgraph.types import Command
 
 from agenthost import FunctionCall, MessageBreak, Output, ToolCall, Turn
 from agenthost.adapters import (
+    Item,
+    Unsupported,
     denial,
     json_text,
     note_withheld,
@@ -22,11 +26,15 @@ from agenthost.adapters import (
     withheld_before_deletion,
     without_ids,
 )
-from agenthost.adapters.langgraph import inputs, interrupts, messages
+from agenthost.adapters.langgraph import contents, inputs, interrupts, messages
+from agenthost.adapters.langgraph.abilities import Abilities
+from agenthost.adapters.langgraph.functions import stopping_for_client
+from agenthost.adapters.langgraph.intercepting import steered_by
 from agenthost.adapters.langgraph.interrupts import Pause
 from agenthost.adapters.langgraph.redactions import note_redactions
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.snapshot import Breakpoint, Reply
+from agenthost.adapters.langgraph.steering import Steering
 from agenthost.adapters.langgraph.store import Store
 from agenthost.adapters.langgraph.translation import Translation
 from agenthost.adapters.langgraph.visibility import Visibility
@@ -41,19 +49,34 @@ class Options:
     input: Callable[[Turn], Any] | None
     output: Callable[[Any], Any] | None
     context: Any
+    configurable: Any
+    index: IndexConfig | None
     visibility: Visibility
+    abilities: Abilities
     # A run that goes on from a saved step passes any breakpoint that comes next.
     has_breakpoints: bool
 
 
+def own_key_in(configurable: Mapping[str, Any]) -> str | None:
+    """A key that chooses a thread or checkpoint, or is one of LangGraph's own."""
+    return next(
+        (k for k in configurable if k == "thread_id" or str(k).startswith(("checkpoint", "__"))), None
+    )
+
+
 class GraphRun:
     def __init__(self, graph: Graph, options: Options, turn: Turn, saver: Saver) -> None:
-        self.graph = graph.copy({"checkpointer": saver, "store": Store(turn.memory)})
+        self.steering = Steering(turn, options.abilities, saver.notes.instructions)
+        store, nodes = Store(turn.memory, saver.serde, options.index), graph.nodes
+        self.graph = graph.copy(
+            {"checkpointer": saver, "store": store, "nodes": stopping_for_client(nodes, self.steering)}
+        )
         self.options, self.turn, self.saver, self.notes = options, turn, saver, saver.notes
         self.config: RunnableConfig = {"configurable": {"thread_id": turn.session_key, "checkpoint_ns": ""}}
         saver.rename_main_thread(turn.session_key)
         self.notes.withheld += [] if turn.resumed else withheld_before_deletion(turn)
-        self.translation = Translation(options.visibility, self.notes)
+        self.translation = Translation(options.visibility, self.notes, turn)
+        self.results = self.translation.results
         # Tasks that finished before a pause or a crash have been shown already.
         for _, _, written in saver.open_writes(
             turn.session_key, messages.KEY, within=options.visibility.has_shown
@@ -62,14 +85,17 @@ class GraphRun:
         self.replies = self.notes.held + interrupts.replies_in(turn)
         self.waiting = {interrupts.ref_of(ref).interrupt for ref in turn.waiting}
         self.has_message = any(item["type"] == "message" for item in turn.input)
-        self.ran = False
+        self.ran = self.resumed_pause = False
+        # The latest node that has finished and is in no saved snapshot.
+        self.unsaved: str | None = None
 
     async def outputs(self) -> Outputs:
         first = self._go_on_after_crash if self.turn.resumed else self._resume
-        for phase in (first, self._start_over, self._conclude):
-            async with aclosing(phase()) as outputs:
-                async for output in outputs:
-                    yield output
+        with steered_by(self.steering):
+            for phase in (first, self._start_over, self._conclude):
+                async with aclosing(phase()) as outputs:
+                    async for output in outputs:
+                        yield output
         self.notes.items += [item["id"] for item in self.turn.output]
         if self.translation.rewrote:
             await self._note_withheld()
@@ -81,7 +107,7 @@ class GraphRun:
         given = [item for item in turn.history + turn.input + turn.output if item["id"] in known]
         kept = list(messages.parse(messages.in_state(await self._values())))
         given = without_ids(given, notes.withheld)
-        gone = note_withheld(turn, given, [message.content for message in kept])
+        gone = note_withheld(turn, given, [[one.content, contents.attachments(one)] for one in kept])
         texts = {message.id: str(message.text) for message in kept}
         changed = {key: texts[messages.id_for(key)] for key in gone if messages.id_for(key) in texts}
         note_redactions(turn, given, changed)
@@ -101,12 +127,16 @@ class GraphRun:
         self.notes.input_given, self.notes.concluded = bool(pauses) and not self.has_message, False
         if not (ready := self._ready(pauses)):
             return
+        self.resumed_pause = True
         for reply in (reply for replies in ready.values() for reply in replies):
             if reply.approved:
-                self.translation.awaiting_result.append(reply)
+                # A breakpoint's approval covers all of the open calls.
+                covered = [reply.ref.call_id] if reply.ref.call_id else self.notes.open_calls
+                self.steering.limits.admitted.update(covered)
+                self.results.awaited.append(reply)
             elif call := self.notes.calls.get(reply.ref.call_id or ""):
                 call.result = denial(reply.text)
-        approved = {pauses[reply.ref.interrupt].task_id for reply in self.translation.awaiting_result}
+        approved = {pauses[reply.ref.interrupt].task_id for reply in self.results.awaited}
         values = {key: pauses[key].resume_value(its) for key, its in ready.items() if pauses[key].task_id}
         try:
             async with aclosing(self._stream(Command(resume=values) if values else None)) as outputs:
@@ -137,19 +167,20 @@ class GraphRun:
         abandoned = [reply for reply in self.replies if reply.ref.interrupt in pauses]
         gone = set() if self.options.input else inputs.items_to_forget(self.turn, notes)
         # Reading the state decodes all of it, which the usual turn is spared.
-        state = await self._values() if pauses or gone or notes.calls or notes.instructions else {}
+        needs_state = pauses or gone or notes.calls or notes.instructions or self._instructions_for_state()
+        state = await self._values() if needs_state else {}
         if notes.input_given and (self.options.input or not messages.unanswered(state)):
             # No tool call awaits the outcome, so it goes to the user. The pause lasts until the next message.
             yield "\n".join(dict.fromkeys(inputs.outcome_for_user(self.turn, reply) for reply in abandoned))
             yield MessageBreak()
             return
-        if pauses:
+        if interrupts.open_pauses(self.saver, self.turn.session_key):
             # Unlike new input alone, this keeps the writes of the step's tasks that did finish.
             await self.graph.aupdate_state(self.config, None, as_node=END)
         given = await self._input(state, abandoned, gone)
         notes.input_given = True
         notes.calls.clear()
-        self.translation.awaiting_result.clear()
+        self.results.awaited.clear()
         async with aclosing(self._stream(given)) as outputs:
             async for output in outputs:
                 yield output
@@ -160,25 +191,39 @@ class GraphRun:
         update = inputs.results(state, notes, abandoned, items)
         channel: Any = self.graph.channels.get(messages.KEY)
         if self.options.input:
-            given = await inputs.mapped(turn, self.options.input, items)
+            given = await self._mapped(self.options.input, items)
             if update and channel and isinstance(given, dict):
                 given = given | {messages.KEY: update + messages.in_state(given)}
-        elif gone and not update and not messages.can_remove(channel):
-            return {messages.KEY: inputs.all_messages(turn, notes)}
         else:
-            if (gone or notes.instructions or turn.instructions) and messages.can_remove(channel):
-                # While results are owed, their calls have to stay.
-                removals = inputs.removals(state, notes, set() if update else gone)
-                update = removals + update + inputs.instructions(turn, notes)
-            given = {messages.KEY: update + messages.from_items(items)}
-        notes.items += [item["id"] for item in items]
+            # While results are owed, their calls have to stay.
+            gone, new = set() if update else gone, update + messages.from_items(items)
+            instructions = self._instructions_for_state()
+            given = {messages.KEY: inputs.for_messages(turn, notes, channel, state, new, gone, instructions)}
+        known = set(notes.items)
+        notes.items += [item["id"] for item in items if item["id"] not in known]
         return given
+
+    async def _mapped(self, mapper: Callable[[Turn], Any], items: list[Item]) -> Any:
+        abilities = self.options.abilities
+        several = sum(item["type"] == "message" for item in self.turn.input) > 1
+        takes_one = several and abilities.maps_one_message and "earlier_messages" in abilities.applies
+        given = await inputs.mapped(self.turn, mapper, items, takes_one=takes_one)
+        if takes_one and not (isinstance(given, dict) and messages.KEY in given):
+            raise Unsupported("input", "holds several messages, and this agent can be given only one")
+        return given
+
+    def _instructions_for_state(self) -> str | None:
+        """Only where no model call can be given them: a node may take them for its own system prompt."""
+        wanted = self.turn.instructions
+        return (
+            wanted if wanted and not self.options.input and not self.options.abilities.steers_models else None
+        )
 
     async def _stream(self, given: Any) -> Outputs:
         self.ran, self.notes.breakpoint, interrupted = True, None, False
         events: Any = self.graph.astream(
             given,
-            self.config | {"callbacks": [self.translation.watcher]},
+            {"configurable": await self._configurable(), "callbacks": [self.translation.watcher]},
             context=await value_for(self.turn, self.options.context),
             stream_mode=["messages", "tasks", "updates", "custom"],
             subgraphs=True,
@@ -187,26 +232,40 @@ class GraphRun:
         try:
             async with aclosing(events):
                 async for namespace, mode, data in events:
+                    if self.steering.refusal:
+                        raise self.steering.refusal
                     for output in self.translation.take(namespace, mode, data):
                         yield output
                     interrupted = interrupted or (mode == "updates" and not namespace and INTERRUPT in data)
                     if mode == "tasks" and "result" in data and not (data["error"] or data["interrupts"]):
-                        await self._after_task(data["name"])
-        except Exception:
+                        self.saver.compact()
+                        self.unsaved = data["name"]
+                    await self._save_step()
+        except Exception as error:
             for output in self.translation.finish(failed=True):
                 yield output
+            if self.steering.refusal not in (None, error):
+                raise self.steering.refusal from error
             raise
         for output in self.translation.finish(paused=interrupted):
             yield output
-        if interrupted and not self._pauses() and (nodes := (await self.graph.aget_state(self.config)).next):
+        at_breakpoint = interrupted and not interrupts.open_pauses(self.saver, self.turn.session_key)
+        if at_breakpoint and (nodes := (await self.graph.aget_state(self.config)).next):
             calls = [{"name": c.name, "arguments": c.arguments} for c in self.notes.open_calls.values()]
             self.notes.breakpoint = Breakpoint(str(uuid4()), {"next": list(nodes), "tool_calls": calls})
 
-    async def _after_task(self, name: str) -> None:
-        self.saver.compact()
+    async def _configurable(self) -> dict[str, Any]:
+        values = await value_for(self.turn, self.options.configurable) or {}
+        if key := own_key_in(values):
+            raise ValueError(f"configurable= gave the key {key!r}, which only the host may set.")
+        return {**values, **self.config["configurable"]}
+
+    async def _save_step(self) -> None:
         # Any other turn either ends or leaves no trace, so its middle steps would never be read.
-        if self.turn.resumable and self.translation.settled and not self.options.has_breakpoints:
-            await self.saver.save(name)
+        saves = self.turn.resumable and not self.options.has_breakpoints
+        if saves and self.unsaved and self.translation.settled:
+            label, self.unsaved = self.unsaved, None
+            await self.saver.save(label)
 
     async def _conclude(self) -> Outputs:
         pauses, notes = self._pauses(), self.notes
@@ -227,9 +286,15 @@ class GraphRun:
         """The last outputs, once the graph has reached its end."""
         outputs: list[Output] = [
             ToolCall(reply.name, reply.arguments, approval_id=reply.approval_id)
-            for reply in self.translation.awaiting_result
+            for reply in self.results.awaited
         ]
-        state = await self._values() if self.options.output or self.notes.open_calls else {}
+        if not self.resumed_pause and not self.turn.resumed:
+            self.steering.check_applied()
+        direct = self._direct_results()
+        state = await self._values() if self.options.output or self.notes.open_calls or direct else {}
+        last = next(messages.parse(messages.in_state(state)[-1:]), None)
+        if isinstance(last, ToolMessage) and last.tool_call_id in direct and last.status != "error":
+            outputs += [str(last.text), MessageBreak()]
         if self.options.output and (reply := self.options.output(state)) is not None:
             outputs += [reply if isinstance(reply, str) else json_text(reply), MessageBreak()]
         calls, offered = messages.unanswered(state), {tool["name"] for tool in self.turn.tools}
@@ -239,8 +304,15 @@ class GraphRun:
             FunctionCall(c["name"], c["args"], call_id=c["id"]) for c in calls if c["name"] in offered
         ]
 
+    def _direct_results(self) -> set[str]:
+        """The calls of this turn whose tool has `return_direct`, which makes its result the reply."""
+        tools, calls = self.options.abilities.tools, self.notes.calls
+        shown = () if self.options.output else self.results.shown & calls.keys()
+        return {key for key in shown if getattr(tools.get(calls[key].name), "return_direct", False)}
+
     def _pauses(self) -> dict[str, Pause]:
-        return interrupts.open_pauses(self.saver, self.turn.session_key)
+        pauses = interrupts.open_pauses(self.saver, self.turn.session_key)
+        return {key: pause for key, pause in pauses.items() if not pause.is_clients}
 
     def _was_asked(self, key: str) -> bool:
         return key in self.waiting or any(reply.ref.interrupt == key for reply in self.replies)

@@ -1,0 +1,127 @@
+"""What the user sees of a LangChain message: text, reasoning, sources, a provider's tools, and files."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from agenthost import Citation, Output, Reasoning, ToolCall
+from agenthost.adapters import json_text, present, well_formed
+from agenthost.adapters.langgraph.private import ANNOTATIONS, REFUSAL
+
+_TEXT = ("text", "refusal")
+
+
+def whole(message: AIMessage) -> list[Output]:
+    outputs: list[Output] = []
+    for is_text, blocks in _runs(message):
+        outputs += [_piece(block, message) for block in blocks]
+        outputs += _citations(blocks) if is_text else ()
+    return outputs + list(_chat_fields(message))
+
+
+def streamed(chunk: AIMessage, so_far: Callable[[], AIMessage]) -> Iterator[Output]:
+    """`so_far()` joins the chunks up to this one, which is slow."""
+    for block in _shown(chunk):
+        yield _piece(block, so_far() if block["type"] == "server_tool_result" else chunk)
+
+
+def last_citations(message: AIMessage) -> list[Citation]:
+    """Those of the latest unbroken text. They wait for its end, since a source may come before its words."""
+    texts = [blocks for is_text, blocks in _runs(message) if is_text]
+    return list(_citations(texts[-1])) if texts else []
+
+
+def ending(message: AIMessage, *, in_text: bool) -> list[Output]:
+    """What remains of a message whose chunks have been sent."""
+    return [*(last_citations(message) if in_text else ()), *_chat_fields(message)]
+
+
+def result_text(message: ToolMessage) -> str:
+    if text := well_formed(str(message.text)):
+        return text
+    return json_text(message.content) if message.content and not attachments(message) else ""
+
+
+def attachments(message: BaseMessage) -> list[dict[str, Any]]:
+    """Its images and files, as Responses parts."""
+    blocks: list[Any] = [] if isinstance(message.content, str) else message.content_blocks
+    return [part for block in blocks if block["type"] in ("image", "file") and (part := _part(block))]
+
+
+def _part(block: dict[str, Any]) -> dict[str, Any] | None:
+    kind = block.get("mime_type") or "application/octet-stream"
+    data = block.get("base64") and f"data:{kind};base64,{block['base64']}"
+    url, file_id = block.get("url"), block.get("file_id")
+    if not (data or url or file_id):
+        return None
+    if block["type"] == "image":
+        return present(type="input_image", image_url=data or url, file_id=file_id)
+    name = block.get("filename") or block.get("extras", {}).get("filename")
+    return present(type="input_file", filename=name, file_data=data, file_url=url, file_id=file_id)
+
+
+def _shown(message: AIMessage) -> Iterator[dict[str, Any]]:
+    block: Any
+    for block in message.content_blocks:
+        if block["type"] == "server_tool_result" or (
+            block["type"] in (*_TEXT, "reasoning") and block.get(block["type"])
+        ):
+            yield block
+
+
+def _runs(message: AIMessage) -> list[tuple[bool, list[dict[str, Any]]]]:
+    """Text blocks in a row become one of the host's messages."""
+    return [(is_text, list(run)) for is_text, run in groupby(_shown(message), lambda b: b["type"] in _TEXT)]
+
+
+def _piece(block: dict[str, Any], message: AIMessage) -> Output:
+    if block["type"] in _TEXT:
+        return str(block[block["type"]])
+    return Reasoning(block["reasoning"]) if block["type"] == "reasoning" else _providers_tool(block, message)
+
+
+def _citations(blocks: list[dict[str, Any]]) -> Iterator[Citation]:
+    offset = 0
+    for block in blocks:
+        length = len(block[block["type"]])
+        for note in block.get("annotations") or ():
+            if note.get("type") in ("citation", "url_citation"):
+                yield from _citation(note, offset, length)
+        offset += length
+
+
+def _citation(note: dict[str, Any], offset: int, length: int) -> Iterator[Citation]:
+    # Anthropic's `search_result` blocks name their page as a source, and cite a whole block.
+    source = str(note.get("extras", {}).get("source"))
+    if url := note.get("url") or (source if source.startswith(("https://", "http://")) else None):
+        start, end = note.get("start_index") or 0, note.get("end_index") or length
+        yield Citation(url, note.get("title") or "", start=offset + start, end=offset + end)
+
+
+def _chat_fields(message: AIMessage) -> Iterator[Output]:
+    extra = message.additional_kwargs
+    for note in extra.get(ANNOTATIONS, ()) if message.text else ():
+        yield from _citation(note.get("url_citation") or {}, 0, len(message.text))
+    if REFUSAL in extra and not extra.get("refusal"):
+        yield extra[REFUSAL]
+
+
+def _providers_tool(result: dict[str, Any], message: AIMessage) -> ToolCall:
+    """A tool that the model's provider ran, such as a web search."""
+    blocks: list[Any] = message.content_blocks
+    calls = (
+        b
+        for b in blocks
+        if b["type"].startswith("server_tool_call") and b.get("id") == result["tool_call_id"]
+    )
+    call: dict[str, Any] = next(calls, {})
+    name = call.get("extras", {}).get("tool_name") or call.get("name", "tool")
+    arguments = call["args"] if isinstance(call.get("args"), dict) else {}
+    error = (
+        str(result.get("extras", {}).get("error", "The tool failed."))
+        if result.get("status") == "error"
+        else None
+    )
+    return ToolCall(name, arguments, result.get("output"), error=error)
