@@ -43,7 +43,7 @@ class Abilities:
             fields |= {"tool_choice", "max_tool_calls"}
         if self.models and self.knows_reply and all(map(providers.is_known, self.models)):
             fields |= {"max_output_tokens", *set.intersection(*map(providers.hints_of, self.models))}
-            if not self.has_output and not any(agent.has_response_format for agent in self._agents.values()):
+            if not self.has_output and not any(agent.response_format for agent in self._agents.values()):
                 fields.add("text.format")
             # Without a node for tools, an agent with a format takes any call for a malformed response.
             if () in self._agents and ("tools" in self.graphs[()].nodes or "text.format" in fields):
@@ -54,7 +54,10 @@ class Abilities:
     def models(self) -> list[Any]:
         """The LangChain chat models that its nodes hold, and the classes from which they may build one."""
         found = reachable(list(nodes_of(self.graphs[()]).values()))
-        return [one for one in found if _is_chat_model(one if issubclass(type(one), type) else type(one))]
+        models = [one for one in found if _is_chat_model(one if issubclass(type(one), type) else type(one))]
+        # Each model leads to its own class, too.
+        classes = {kind for one in models for kind in type(one).__mro__}
+        return [one for one in models if not isinstance(one, type) or one not in classes]
 
     @property
     def steers_models(self) -> bool:

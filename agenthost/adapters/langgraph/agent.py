@@ -16,11 +16,11 @@ from agenthost import Adapter, Inspection, Turn
 from agenthost.adapters import WORKFLOW_CHECKPOINTING, value_problems
 from agenthost.adapters.langgraph import messages
 from agenthost.adapters.langgraph.abilities import Abilities
-from agenthost.adapters.langgraph.private import collect_allowlist_from_schemas
+from agenthost.adapters.langgraph.private import agent_node, collect_allowlist_from_schemas
 from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs, own_key_in
 from agenthost.adapters.langgraph.saver import Saver
 from agenthost.adapters.langgraph.serde import StrictSerializer, type_name
-from agenthost.adapters.langgraph.visibility import Visibility
+from agenthost.adapters.langgraph.visibility import Visibility, nodes_of
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,8 @@ def _serializer(graphs: dict[str, Graph], allowed_types: Collection[type]) -> St
     allowed = {type_name(kind) for kind in allowed_types}
     for graph in graphs.values():
         schemas = [*allowed_types, *(graph.builder.schemas if isinstance(graph, CompiledStateGraph) else ())]
+        if (agent := agent_node(nodes_of(graph).get("model"))) and agent.response_format:
+            schemas.append(agent.response_format.schema)
         allowed |= collect_allowlist_from_schemas(schemas=schemas, channels=graph.channels)
     return StrictSerializer(allowed)
 

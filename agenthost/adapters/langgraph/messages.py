@@ -101,7 +101,7 @@ def answered_in(values: Sequence[Any]) -> set[str]:
 
 
 def with_malformed_calls_answered(given: list[BaseMessage]) -> list[BaseMessage]:
-    """Nothing runs a call whose arguments are not JSON, and no model would take the history without a result."""
+    """Nothing runs a call whose arguments are not JSON, and models refuse a call without a result."""
     answered = {one.tool_call_id for one in given if isinstance(one, ToolMessage)}
     whole = []
     for message in given:

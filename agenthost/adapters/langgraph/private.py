@@ -31,7 +31,7 @@ class AgentNode:
 
     # The middleware around the model call, as one function.
     wrapper: Any
-    has_response_format: bool
+    response_format: Any
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,7 @@ def agent_node(node: Any) -> AgentNode | None:
         return None
     held = dict(zip(call.__code__.co_freevars, call.__closure__, strict=True))
     return AgentNode(
-        held["awrap_model_call_handler"].cell_contents,
-        held["initial_response_format"].cell_contents is not None,
+        held["awrap_model_call_handler"].cell_contents, held["initial_response_format"].cell_contents
     )
 
 

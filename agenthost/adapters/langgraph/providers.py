@@ -10,6 +10,7 @@ from agenthost.adapters import Unsupported, present, requested_schema
 from agenthost.adapters.langgraph.private import uses_responses_api
 
 Settings = dict[str, Any]
+_CHAT_ONLY = {"presence_penalty", "frequency_penalty"}
 
 
 def is_openai(model: Any) -> bool:
@@ -31,7 +32,7 @@ def hints_of(model: Any) -> set[str]:
         hints |= {"temperature", "top_p"} if is_openai(model) else set() if model.top_p else {"temperature"}
     if is_openai(model) and not uses_responses_api(model, {}):
         return hints | (
-            set() if profile.get("reasoning_output") else {"presence_penalty", "frequency_penalty"}
+            set() if profile.get("reasoning_output") else _CHAT_ONLY
         )
     return hints | ({"reasoning"} if is_openai(model) and profile.get("reasoning_output") else set())
 
@@ -45,7 +46,7 @@ def with_hints(model: Any, settings: Settings, turn: Turn, applies: frozenset[st
         hints["reasoning"] = (model.reasoning or {}) | present(**hints["reasoning"])
     if is_openai(model):
         if uses_responses_api(model, settings):
-            hints = {name: value for name, value in hints.items() if not name.endswith("_penalty")}
+            hints = {name: value for name, value in hints.items() if name not in _CHAT_ONLY}
         return settings | hints | present(parallel_tool_calls=parallel)
     if "temperature" in hints:
         hints["temperature"] = min(hints["temperature"], 1)

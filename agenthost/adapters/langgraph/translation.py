@@ -173,8 +173,8 @@ class Translation:
     def _remove(self, task: str, message_id: str | None, *, withholds: bool) -> None:
         """None stands for all messages."""
         for gone in [message_id] if message_id else [*self._before_hooks]:
-            if self._visibility.shows(task) and self._before_hooks.pop(gone, None):
-                del self._seen[gone]  # The same update may write it again.
+            if gone in self._before_hooks and self._visibility.shows(task):
+                del self._before_hooks[gone], self._seen[gone]  # The same update may write it again.
         if withholds:
             self.results.withhold(message_id, task)
 
@@ -200,7 +200,7 @@ class Translation:
     def _replace(self, sent: _Sent, message: AIMessage) -> None:
         if message.text != sent.text:
             sent.text, self.rewrote = message.text, True
-            self._outbox.replace(sent.outgoing, message.text)
+            self._outbox.replace(sent.outgoing, str(message.text))
 
     def _enter(self, task: str, key: object, message: BaseMessage) -> None:
         if isinstance(message, AIMessage) and (hooks := self._visibility.hooks_after(task)):

@@ -39,10 +39,10 @@ class Visibility:
         """Whether the messages that this task returns are shown."""
         if self.named is None:
             return self.in_conversation(task)
-        *outer, last = path_of(task)
-        # A hook speaks for the model whose reply it changes.
-        speaker = ("model", "agent") if last in self.hooks_after(task) else ()
-        return any(name in self.named for name in (*outer, last, *speaker))
+        path = path_of(task)
+        # A hook speaks for the nodes whose replies it changes.
+        beside = self.graphs[path[:-1]].nodes if path[-1] in self.hooks_after(task) else ()
+        return any(name in self.named for name in (*path, *beside))
 
     def in_conversation(self, task: str) -> bool:
         """Whether this task writes to the conversation's messages."""

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware, before_model
 from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 
@@ -191,3 +191,37 @@ def test_one_breakpoint_may_follow_another(ann):
 def test_needs_approval_refuses_anything_but_names(pay):
     with pytest.raises(TypeError, match="names of tools"):
         needs_approval(pay)
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+def test_an_approval_has_its_description(ann, llm, pay, mode):
+    about = {"pay": {"allowed_decisions": ["approve", "reject"], "description": "Money leaves."}}
+    serve(create_agent(llm, [pay], middleware=[HumanInTheLoopMiddleware(about, interrupt_mode=mode)]))
+
+    assert ann.send("pay 5").approvals[0]["description"] == "Money leaves."
+
+
+def test_a_result_that_a_guard_blocks_is_never_shown(host, ann, llm, pay, paid):
+    host.raise_failures = False
+    guard = PIIMiddleware("receipt", detector="receipt", strategy="block", apply_to_tool_results=True)
+    serve(create_agent(llm, [pay], middleware=[HumanInTheLoopMiddleware({"pay": True}), guard]))
+    failed = ann.send("pay 5", conversation="c").approve()
+    after = ann.send("Well?", conversation="c")
+
+    assert (failed.status, paid) == ("failed", [5])
+    assert "receipt" not in json.dumps([failed.response, after.response])
+
+
+def test_a_result_waits_for_its_hook_while_another_approval_is_open(ann, llm, pay):
+    @before_model
+    def redact(state, runtime):
+        results = [one for one in state["messages"] if one.type == "tool"]
+        return {"messages": [one.model_copy(update={"content": "hidden"}) for one in results]}
+
+    asks = HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call")
+    serve(create_agent(llm, [pay], middleware=[asks, redact]))
+    paused = ann.send("pay 5 7")
+    half = paused.send([decision(paused.approvals[0])])
+    done = half.send([decision(paused.approvals[1])])
+
+    assert [output for *_, output in tool_calls(half) + tool_calls(done)] == ["hidden", "hidden"]

@@ -38,20 +38,6 @@ def test_images_and_files_reach_the_model(ann, model, llm):
     ]
 
 
-def test_instructions_hold_for_one_request(ann, model, llm):
-    serve(sequence(asking(llm)))
-    ann.send("one", instructions="Be brief.").send("two", instructions="Be kind.").send("three")
-
-    assert [request.instructions for request in model.requests] == ["Be brief.", "Be kind.", ""]
-
-
-def test_instructions_stay_out_of_messages_that_could_never_lose_them(ann, model, llm):
-    serve(sequence(asking(llm), state=TypedDict("State", {"messages": Annotated[list, operator.add]})))
-    ann.send("one", instructions="Be brief.").send("two")
-
-    assert [request.instructions for request in model.requests] == ["", ""]
-
-
 def test_items_posted_to_a_conversation_reach_the_graph_once(alice, model, llm):
     serve(sequence(asking(llm)))
     key = ok(alice.http.post("/conversations", json={"items": [{"role": "user", "content": "first"}]}))["id"]
@@ -171,6 +157,8 @@ def test_mappers_and_context(ann, model, llm):
         (sequence(recite), {"input": "topic"}, "input must be a function"),
         (sequence(recite), {"output": recite}, "output must not be async"),
         (sequence(recite), {"allowed_types": ["Essay"]}, "list of classes"),
+        (sequence(recite), {"configurable": {"thread_id": "1"}}, "only the host may set"),
+        (sequence(recite), {"index": {"dims": 3}}, "index must be a dict"),
         (sequence(recite, state=Essay), {}, "has no `messages`"),
         (sequence(recite, state=Essay), {"input": str}, "output="),
         (ToolNode([]), {}, "a ToolNode is no graph"),

@@ -1,13 +1,12 @@
 """What the user sees of a run."""
 
 import asyncio
-import json
 import operator
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 from langgraph.cache.memory import InMemoryCache
@@ -15,7 +14,6 @@ from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import CachePolicy, Command
-from pydantic import BaseModel
 
 import agenthost
 from tests.adapters.langgraph.graphs import (
@@ -29,7 +27,7 @@ from tests.adapters.langgraph.graphs import (
     tool_loop,
 )
 from tests.support.client import events
-from tests.support.model_replies import Call, CutShort, Fail, Hold, Raw, Think
+from tests.support.model_replies import Call, Cite, CutShort, Fail, Hold, Raw, Think
 
 
 class Appended(TypedDict):
@@ -180,24 +178,9 @@ def test_a_reply_that_was_cut_short_is_incomplete(ann, model, responses_api):
     assert reply.send("more").status == "completed"
 
 
-class Forecast(BaseModel):
-    degrees: int
-
-
-@pytest.mark.parametrize(
-    ("strategy", "step"),
-    [(ProviderStrategy, '{"degrees": 3}'), (ToolStrategy, Call("Forecast", {"degrees": 3}))],
-)
-def test_a_structured_response_is_the_replys_text(ann, model, llm, strategy, step):
-    serve(create_agent(llm, response_format=strategy(Forecast)), allowed_types=[Forecast])
-    model.queue(step)
-
-    assert json.loads(ann.send("Weather?").text) == {"degrees": 3}
-
-
 def test_a_node_may_write_outputs_to_the_custom_stream(ann):
     async def work(state):
-        for output in ("ignored", {"progress": 1}, agenthost.Reasoning("H"), agenthost.Reasoning("m.")):
+        for output in (float("nan"), {"progress": 1}, agenthost.Reasoning("H"), agenthost.Reasoning("m.")):
             get_stream_writer()(output)
         get_stream_writer()(agenthost.ToolCall("look", {}, "seen"))
         return {"messages": AIMessage("Done.")}
@@ -225,3 +208,44 @@ def test_cancelling_stops_every_node(alice, model, llm):
 
     assert alice.http.post(f"/responses/{running['id']}/cancel").json()["status"] == "cancelled"
     assert all(hold.dropped.wait(60) for hold in holds.values())
+
+
+def test_custom_events_are_progress(alice):
+    async def work(state):
+        for event in ("Searching", {"done": 1}, agenthost.Progress([2])):
+            get_stream_writer()(event)
+        return say("Done.")
+
+    serve(sequence(work))
+
+    assert [one["progress"] for one in alice.stream() if "progress" in one] == ["Searching", {"done": 1}, [2]]
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+def test_chat_completions_keep_their_citations(ann, model, llm, streaming):
+    serve(sequence(asking(llm.model_copy(update={"disable_streaming": not streaming}))))
+    model.queue(["It rains.", Cite("https://a.example/", "A")])
+
+    [note] = ann.send("Rain?").items("message")[0]["content"][0]["annotations"]
+    assert (note["url"], note["end_index"]) == ("https://a.example/", 9)
+
+
+def test_a_hook_holds_back_even_a_named_node(alice, model, llm):
+    def post_model_hook(state):
+        return {"messages": [AIMessage("Sorry.", id=state["messages"][-1].id)]}
+
+    serve(sequence(("write", asking(llm)), post_model_hook), nodes=["write"])
+    model.queue("The secret.")
+
+    assert [one["delta"] for one in alice.stream() if "delta" in one] == ["Sorry."]
+
+
+def test_middleware_replaces_what_a_named_node_has_streamed(ann, model, llm):
+    @wrap_model_call
+    async def shorten(request, handler):
+        return AIMessage((await handler(request)).result[0].text[:4])
+
+    serve(create_agent(llm, middleware=[shorten]), nodes=["model"])
+    model.queue("Long story.")
+
+    assert texts(ann.send("go")) == ["Long"]

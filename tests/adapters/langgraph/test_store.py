@@ -66,3 +66,16 @@ def test_the_anonymous_user_has_no_store(host):
     serve(sequence(("read", lambda state: get_store().get(("a",), "key"))))
     with pytest.raises(AgentFailed, match="Memory needs a user"):
         host.user(None).send("go")
+
+
+@pytest.mark.parametrize(
+    ("use", "cure"),
+    [
+        (lambda store: store.search(("a",), query="tea"), "Register the graph with index="),
+        (lambda store: store.put(("a",), "key", {"it": object()}), "The store takes JSON"),
+    ],
+)
+def test_what_the_store_cannot_do_fails_with_its_cure(ann, use, cure):
+    serve(sequence(("use", lambda state: use(get_store()))))
+    with pytest.raises(AgentFailed, match=cure):
+        ann.send("go")

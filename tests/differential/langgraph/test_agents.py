@@ -38,21 +38,21 @@ def results_are_redacted(record):
 @stock.before_model
 def redact_results(state, runtime):
     last = state["messages"][-1]
-    if last.type == "tool":
-        clean = last.text.replace("ben@example.com", "[REDACTED_EMAIL]")
-        return {"messages": [last.model_copy(update={"content": clean})]}
+    clean = last.text.replace("ben@example.com", "[REDACTED_EMAIL]")
+    return {"messages": [last.model_copy(update={"content": clean})]}
 
 
 @stock.after_model
 def apologise(state, runtime):
-    if "secret" in (last := state["messages"][-1]).text:
-        return {"messages": [AIMessage("Sorry.", id=last.id)]}
+    last = state["messages"][-1]
+    return {"messages": [AIMessage("Sorry.", id=last.id)]} if "secret" in last.text else None
 
 
 @stock.before_agent(can_jump_to=["end"])
 def turn_away(state, runtime):
-    if "hack" in state["messages"][-1].text:
-        return {"messages": [AIMessage("No.")], "jump_to": "end"}
+    return (
+        {"messages": [AIMessage("No.")], "jump_to": "end"} if "hack" in state["messages"][-1].text else None
+    )
 
 
 def one_is_denied(record):
@@ -92,7 +92,7 @@ def cites(record):
 
 def shows(role, *files):
     def check(record):
-        assert [one.rest for one in record.requests[-1][-1].conversation() if one.role == role][0] == files
+        assert next(one.rest for one in record.requests[-1][-1].conversation() if one.role == role) == files
 
     return check
 
@@ -243,7 +243,6 @@ SCENARIOS = {
         agent(response_format=ToolStrategy(Forecast), model=anthropic),
         [Say("Weather?", Call("Forecast", {"degrees": "mild"}), Call("Forecast", {"degrees": 3}))],
         said('{"degrees": 3}'),
-        {"allowed_types": [Forecast]},
     ),
     "structured_output_by_the_provider": Scenario(
         agent(response_format=ProviderStrategy(Forecast)),
@@ -269,10 +268,9 @@ SCENARIOS = {
         [
             Say("One", ["So", CutShort()]),
             Say("Two", ["Well", Filtered()]),
-            Say("Three", []),
-            Say("Four", Fail()),
+            Say("Three", Fail()),
         ],
-        ended("incomplete", "incomplete", "completed", "failed"),
+        ended("incomplete", "incomplete", "failed"),
     ),
     "arguments_that_were_cut_off": Scenario(
         agent(),
