@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.prebuilt import ToolNode
+from langgraph.pregel import Pregel
 
 from agenthost import Turn
 from agenthost.adapters import INPUTS, reachable
@@ -52,8 +53,11 @@ class Abilities:
 
     @cached_property
     def models(self) -> list[Any]:
-        """The LangChain chat models that its nodes hold, and the classes from which they may build one."""
-        found = reachable(list(nodes_of(self.graphs[()]).values()))
+        """The LangChain chat models that may reply, and the classes from which a node may build one."""
+        roots: list[Any] = [(agent.model, agent.wrapper) for agent in self._agents.values()]
+        for graph in (graph for path, graph in self.graphs.items() if path not in self._agents):
+            roots += [node for node in _speakers(graph).values() if not isinstance(node, Pregel)]
+        found = reachable(roots)
         models = [one for one in found if _is_chat_model(one if issubclass(type(one), type) else type(one))]
         # Each model leads to its own class, too.
         classes = {kind for one in models for kind in type(one).__mro__}
@@ -101,11 +105,10 @@ class Abilities:
 
     @cached_property
     def _only_speaker(self) -> Path | None:
-        """The one node that is neither tools nor middleware, in the one subgraph if it is that."""
+        """The only node that may reply, which may be inside a subgraph."""
         path: Path = ()
         while path in self.graphs:
-            nodes = nodes_of(self.graphs[path])
-            names = [n for n in nodes if not isinstance(nodes[n], ToolNode) and not n.endswith(_MIDDLEWARE)]
+            names = list(_speakers(self.graphs[path]))
             if len(names) != 1:
                 return None
             path = (*path, names[0])
@@ -116,6 +119,14 @@ class Abilities:
         """The attributes that the `input` function and its helpers name."""
         functions = (one for one in reachable(self.input) if inspect.isfunction(one))
         return {name for function in functions for name in _names(function.__code__)}
+
+
+def _speakers(graph: Any) -> dict[str, Any]:
+    """Its nodes, without tools and middleware."""
+    nodes = nodes_of(graph).items()
+    return {
+        name: one for name, one in nodes if not isinstance(one, ToolNode) and not name.endswith(_MIDDLEWARE)
+    }
 
 
 def _is_chat_model(kind: type) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.types import interrupt
 
 from agenthost.adapters.langgraph.interrupts import CLIENT_FUNCTION
@@ -14,14 +14,13 @@ def stopping_for_client(nodes: dict[str, Any], steering: Steering) -> dict[str, 
     """The nodes of a `create_agent`. Nothing resumes this pause: the output comes as the next input."""
     if not steering.offers_functions or "tools" not in nodes:
         return nodes
-    offered = {tool["name"] for tool in steering.turn.tools}
+    offered, tools = {tool["name"] for tool in steering.turn.tools}, nodes["tools"]
 
-    async def stop_for_client(calls: Any) -> Any:
+    async def run_or_stop(calls: Any, config: RunnableConfig) -> Any:
         # Each call has a task of its own.
         name = (calls[0] if isinstance(calls, list) else calls["tool_call"])["name"]
         if name in offered - steering.own_tools and name not in await tools_for(steering.turn):
             interrupt(CLIENT_FUNCTION)
-        return calls
+        return await tools.bound.ainvoke(calls, config)
 
-    tools = nodes["tools"]
-    return nodes | {"tools": tools.copy({"bound": RunnableLambda(stop_for_client) | tools.bound})}
+    return nodes | {"tools": tools.copy({"bound": RunnableLambda(run_or_stop)})}

@@ -29,6 +29,7 @@ REFUSAL, ANNOTATIONS = "streamed_refusal", "url_citations"
 class AgentNode:
     """The model node of a `create_agent`."""
 
+    model: Any
     # The middleware around the model call, as one function.
     wrapper: Any
     response_format: Any
@@ -48,9 +49,8 @@ def agent_node(node: Any) -> AgentNode | None:
     if getattr(call, "__module__", None) != _FACTORY:
         return None
     held = dict(zip(call.__code__.co_freevars, call.__closure__, strict=True))
-    return AgentNode(
-        held["awrap_model_call_handler"].cell_contents, held["initial_response_format"].cell_contents
-    )
+    names = ("model", "awrap_model_call_handler", "initial_response_format")
+    return AgentNode(*(held[name].cell_contents for name in names))
 
 
 def agent_call() -> AgentCall | None:

@@ -31,9 +31,7 @@ def hints_of(model: Any) -> set[str]:
         # Anthropic's models take only one of the two.
         hints |= {"temperature", "top_p"} if is_openai(model) else set() if model.top_p else {"temperature"}
     if is_openai(model) and not uses_responses_api(model, {}):
-        return hints | (
-            set() if profile.get("reasoning_output") else _CHAT_ONLY
-        )
+        return hints | (set() if profile.get("reasoning_output") else _CHAT_ONLY)
     return hints | ({"reasoning"} if is_openai(model) and profile.get("reasoning_output") else set())
 
 

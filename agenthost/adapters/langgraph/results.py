@@ -34,6 +34,12 @@ class Results:
     def settled(self) -> bool:
         return not self.awaited and not self._held
 
+    def awaits(self, call_id: str) -> bool:
+        """Whether the user is to be shown this call's result, and has not been."""
+        call = self._calls.get(call_id)
+        is_open = call is not None and call.shown and (call.result is None or call.unshown)
+        return is_open or any(reply.ref.call_id == call_id for reply in self.awaited)
+
     def note_calls(self, message: AIMessage, *, shown: bool) -> None:
         for call in message.tool_calls:
             noted, made = self._calls.get(call["id"] or ""), Call(call["name"], as_json(call["args"]), shown)

@@ -43,8 +43,8 @@ class Translation:
     """One turn's output."""
 
     def __init__(self, visibility: Visibility, notes: Notes, turn: Turn) -> None:
-        self.watcher = Watcher()
         self.results = Results(visibility, notes.calls)
+        self.watcher = Watcher(self.results.awaits)
         self.cut_short: Incomplete | None = None
         # True once a node may have removed or changed one of the conversation's messages.
         self.rewrote = False

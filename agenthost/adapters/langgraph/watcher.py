@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -31,7 +32,8 @@ class Watcher(BaseCallbackHandler):
 
     run_inline = True
 
-    def __init__(self) -> None:
+    def __init__(self, is_awaited: Callable[[str], bool]) -> None:
+        self._is_awaited = is_awaited
         self.caught: deque[Usage | ToolMessage] = deque()
         self.tools_by_task: Counter[str] = Counter()
         self._call_chunks: dict[UUID, list[AIMessageChunk]] = {}
@@ -40,11 +42,13 @@ class Watcher(BaseCallbackHandler):
         self, serialized: Any, messages: list[list[BaseMessage]], *, metadata: Any = None, **_: Any
     ) -> None:
         since_reply = takewhile(lambda one: one.type != "ai", reversed(messages[0]))
-        results = [one for one in since_reply if isinstance(one, ToolMessage)][::-1]
+        results = [
+            one for one in since_reply if isinstance(one, ToolMessage) and self._is_awaited(one.tool_call_id)
+        ]
         path = path_of((metadata or {}).get("langgraph_checkpoint_ns", ""))
         if results and not any(name.endswith(RESULT_HOOKS) for name in path):
             with suppress(RuntimeError):  # The node has started a thread without its context.
-                get_stream_writer()(GivenToModel(results))
+                get_stream_writer()(GivenToModel(results[::-1]))
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
         if getattr(getattr(chunk, "message", None), "tool_call_chunks", None):

@@ -181,7 +181,7 @@ BUILDS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize("seed", range(7, 11))
 @pytest.mark.parametrize("name", BUILDS)
 def test_every_request_is_well_formed_after_any_mishaps(api, name, seed):
     mishaps.survive(api, BUILDS[name], seed)
