@@ -77,6 +77,12 @@ class Results:
             if message.tool_call_id in self._held:
                 yield self._release(message.tool_call_id)
 
+    def after(self, task: str) -> Iterator[ToolCall]:
+        """In an agent without hooks nothing else can change a result, so it does not wait for other tools."""
+        seen = self._visibility
+        if seen.is_agents(task, "tools") and not (seen.may_change_result(task) or seen.hooks_after(task)):
+            yield from (self._release(key) for key, held in [*self._held.items()] if held.task == task)
+
     def before_output_of(self, task: str) -> Iterator[ToolCall]:
         for call_id, held in [*self._held.items()]:
             if held.task and (

@@ -28,7 +28,7 @@ class ModelCall:
 
     input: Any
     settings: Settings
-    # Set if this call makes the reply.
+    # Set if this is a call that a tool may be forced in.
     steering: "Steering | None" = None
     limits: Limits | None = None
     output_tools: Collection[str] = ()
@@ -97,8 +97,8 @@ class Steering:
                 self._limit_tools(model, call)
             if answers:
                 self._constrain(model, task, call, agent)
-            elif self.must_call and "tool_choice" in self._applies and not self._abilities.knows_reply:
-                self._fail("tool_choice", "cannot insist on a tool, since any of several nodes may reply")
+            elif self.must_call and not self._abilities.knows_reply:
+                self._force_if_offered(model, call)
         return call
 
     def check_applied(self) -> None:
@@ -158,6 +158,14 @@ class Steering:
             call.settings, self._has_format = providers.with_format(model, call.settings, self.turn), True
         if providers.is_known(model):
             call.settings = providers.with_hints(model, call.settings, self.turn, self._applies)
+
+    def _force_if_offered(self, model: Any, call: ModelCall) -> None:
+        """Of several nodes, the first whose model has the tool is made to call it."""
+        names = set(map(providers.name_of, call.settings.get("tools") or []))
+        self.turn.refuse_forcing(names)
+        has_it = any(tool_choice(self.turn)[1] in (None, one) and self.limits.allows(one) for one in names)
+        if has_it and "tool_choice" in self._applies and providers.is_known(model):
+            call.settings, call.steering = self._forcing(model, call.settings), self
 
     def _takes(self, model: Any, task: str, field: str) -> bool:
         """Whether this call is the one to apply the field to. If so, its model has to be able to."""

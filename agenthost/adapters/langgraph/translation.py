@@ -227,7 +227,7 @@ class Translation:
         # A node often wraps what its model has just streamed in a message of its own.
         if same := next((sent for sent in earlier if sent.text == message.text), None):
             same.key, outgoing = _identity(message), None
-        elif earlier and earlier[-1].outgoing.chunks and self._visibility.is_agents_model(task):
+        elif earlier and earlier[-1].outgoing.chunks and self._visibility.is_agents(task, "model"):
             # Middleware around the call has changed what the model streamed.
             self._replace(earlier[-1], message)
             earlier[-1].key, outgoing = _identity(message), None
@@ -265,6 +265,7 @@ class Translation:
             if task_id in outgoing.task:
                 self._end(outgoing)
         self._take_update(task, update)
+        self._outbox.queue(*self.results.after(task))
         if (structured := update.get("structured_response")) is not None and self._visibility.shows(task):
             value = as_json(structured)
             texts = [sent.text for sent in self._sent_within(task)]

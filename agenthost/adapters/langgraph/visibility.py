@@ -56,10 +56,11 @@ class Visibility:
         """Whether this task's graph has a hook that may change a tool's result before the model sees it."""
         return path_of(task)[:-1] in self._with_result_hooks
 
-    def is_agents_model(self, task: str) -> bool:
+    def is_agents(self, task: str, node: str) -> bool:
+        """Whether this task is that node of a `create_agent`."""
         *outer, last = path_of(task)
         graph = self.graphs.get(tuple(outer))
-        return last == "model" and graph is not None and bool(private.agent_node(nodes_of(graph).get(last)))
+        return last == node and graph is not None and bool(private.agent_node(nodes_of(graph).get("model")))
 
     def has_shown(self, namespace: str) -> bool:
         """Whether the finished tasks of the graph in this namespace have been shown."""

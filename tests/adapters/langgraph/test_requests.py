@@ -275,8 +275,9 @@ def test_an_agent_is_offered_the_clients_functions(alice, model, stage, llm):
     assert (text(done), items(done, "mcp_call"), stage.ran) == ("Fine.", [], [("look", 1)])
 
 
-def test_a_tool_is_forced_only_once(alice, model, stage):
-    serve(agent()(stage))
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_tool_is_forced_only_once(alice, model, stage, nested):
+    serve(sequence(("first", lambda state: {}), ("inner", agent()(stage))) if nested else agent()(stage))
     model.queue(Call("look", {"page": 1}))
     alice.say(tool_choice="required")
 
