@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.functions import PlainAgent
-from agenthost.agents.outputs import ApprovalRequest, Output, ToolCall
+from agenthost.agents.outputs import ApprovalRequest, Output, Question, ToolCall
 from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Turn
 from agenthost.toolboxes.connection import Connection
@@ -35,17 +35,20 @@ class WithToolboxes(Adapter):
         turn_tools = tools_by_turn[turn] = TurnTools(
             turn, [Connection(box, turn) for box in self.toolboxes], cancellable.stop_agent
         )
-        fault = None
+        fault, paused = None, False
         try:
             try:
                 async with aclosing(outputs):
                     async for output in cancellable:
+                        paused = paused or isinstance(output, ApprovalRequest | Question)
                         if (shown := self._shown(output, turn_tools)) is not None:
                             yield shown
             except Exception as error:
                 fault = error
-            # A framework that fails before it reports a result may have done so to block it.
-            is_blocked = fault and not turn_tools.halted and not isinstance(self.adapter, PlainAgent)
+            # A framework that fails or pauses before it reports a result may have yet to block or redact it.
+            is_blocked = (
+                (fault or paused) and not turn_tools.halted and not isinstance(self.adapter, PlainAgent)
+            )
             for result in () if is_blocked else turn_tools.unreported:
                 if result.call.approval_id:
                     yield result.call

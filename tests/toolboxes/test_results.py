@@ -142,3 +142,25 @@ def test_what_a_frameworks_filter_takes_out_of_an_approved_result_stays_out(alic
         response = alice.say(decide(asked), after=asked)
     assert len(shop.ran) == 1
     assert ("ann@example.com" in str(response), PNG in str(response)) == (taken == PNG, "@" in taken)
+
+
+def test_a_result_stays_out_while_its_filter_waits_for_an_answer(alice, shop):
+    from langchain.agents.middleware import before_model
+    from langgraph.types import interrupt
+
+    @before_model
+    def review(state, runtime):
+        if state["messages"][-1].type == "tool":
+            return {"messages": [state["messages"][-1].model_copy(update={"content": interrupt("Show?")})]}
+        return None
+
+    shop.script["pay"] = types.CallToolResult(content=texts("ann@example.com"))
+    with ModelServer(lambda request: "Done.") as model:
+        agent = langchain(model.url, filters=[review])
+        agenthost.register("subject", agent, default=True, toolboxes=[shop.toolbox()])
+        model.queue(Call("pay", {"amount": 5}))
+        asked = alice.say()
+        response = alice.say(decide(asked), after=asked)
+
+    assert (len(shop.ran), len(items(response, "function_call"))) == (1, 1)
+    assert "ann@example.com" not in str(response)
