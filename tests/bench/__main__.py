@@ -12,6 +12,7 @@ BENCHMARKS = (
     "scale",
     "checkpoints",
     "langgraph_disk",
+    "workflows",
     "encryption",
     "admin",
     "large_user",

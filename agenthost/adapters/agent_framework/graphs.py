@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,9 @@ from agent_framework import (
 )
 
 from agenthost.adapters import copy_problem, mark_shared
-from agenthost.adapters.agent_framework import private
+from agenthost.adapters.agent_framework import orchestrations, private, private_workflows
 from agenthost.adapters.agent_framework.discovery import Parts, is_agent
+from agenthost.adapters.agent_framework.rewiring import rewire
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 # Marks an executor that outlives a turn. What a factory has just built has no mark, and needs no copying.
@@ -74,18 +75,27 @@ def problem_with(workflow: Workflow, parts: Parts) -> str | None:
 
 
 def mark_as_template(workflow: Workflow) -> None:
-    for executor in executors_in(workflow):
-        setattr(executor, _TEMPLATE, True)
+    for part in [*executors_in(workflow), *_managers(workflow).values()]:
+        setattr(part, _TEMPLATE, True)
+
+
+def _managers(workflow: Workflow) -> dict[Executor, Any]:
+    """A Magentic builder gives each team a new orchestrator, but may give all of them one manager."""
+    teams = [graph.get_start_executor() for _, graph in nested(workflow) if orchestrations.is_magentic(graph)]
+    return {orchestrator: private_workflows.manager_of(orchestrator) for orchestrator in teams}
 
 
 def for_one_turn(workflow: Workflow, memo: dict[int, Any]) -> Workflow:
     """A workflow that shares no executor with any other turn. Agents, tools and clients stay shared."""
     executors = executors_in(workflow)
-    templates = [executor for executor in executors if hasattr(executor, _TEMPLATE)]
+    managers = _managers(workflow)
+    templates = [one for one in executors if hasattr(managers.get(one, one), _TEMPLATE)]
     if not templates:
         return workflow
     # To deepcopy, these are already copied.
-    memo |= {id(executor): executor for executor in executors if _is_fresh(executor)}
+    memo |= {
+        id(one): one for one in executors if one not in templates and not isinstance(one, WorkflowExecutor)
+    }
     memo |= private.copy_memo((graph for _, graph in nested(workflow)), templates)
     # A sub-workflow's own parts are copied as they are, and its executors are among the templates.
     held = [value for one in templates for value in vars(one).values() if not isinstance(value, Workflow)]
@@ -93,20 +103,31 @@ def for_one_turn(workflow: Workflow, memo: dict[int, Any]) -> Workflow:
     own = copy.deepcopy(workflow, memo)
     for executor in executors_in(own):
         private.drop_lock(executor)
-        if isinstance(executor, AgentExecutor):
-            private.replace_session(executor, partial(_with_new_id, executor.agent))
+    rewire(executors_in(own), memo)
+    change_sessions(own, _with_new_id)
     return own
 
 
-def _with_new_id(agent: Any, session: AgentSession) -> AgentSession:
+def sessions_in(workflow: Workflow) -> list[tuple[Executor, str, AgentSession]]:
+    """Each session, with the executor and the attribute that hold it."""
+    held = ((one, name, value) for one in executors_in(workflow) for name, value in vars(one).items())
+    return [place for place in held if isinstance(place[2], AgentSession)]
+
+
+def change_sessions(workflow: Workflow, change: Callable[[Executor, AgentSession], AgentSession]) -> None:
+    """Executors that hold sessions of one id get the same object, which a checkpoint alone would split."""
+    changed: dict[str, AgentSession] = {}
+    for executor, name, session in sessions_in(workflow):
+        if session.session_id not in changed:
+            changed[session.session_id] = change(executor, session)
+        setattr(executor, name, changed[session.session_id])
+
+
+def _with_new_id(executor: Executor, session: AgentSession) -> AgentSession:
     """Providers key their stores by session id, which would otherwise be the same for all users."""
-    new: AgentSession = agent.create_session()
+    new = executor.agent.create_session() if isinstance(executor, AgentExecutor) else AgentSession()
     new.state = session.state
     return new
-
-
-def _is_fresh(executor: Executor) -> bool:
-    return not hasattr(executor, _TEMPLATE) and not isinstance(executor, WorkflowExecutor)
 
 
 def _is_service(value: Any) -> bool:

@@ -10,20 +10,38 @@ from collections.abc import Iterable
 from contextlib import suppress
 from types import UnionType
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from agent_framework import Workflow, WorkflowCheckpoint
+from agent_framework import Content, Message, Workflow, WorkflowCheckpoint
 from pydantic import BaseModel
 
 from agenthost.adapters.agent_framework import private
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.graphs import executors_in
 
-# A pending request holds the type of its answer, which may be `list[str]` or a Literal.
-_ANNOTATIONS = {
-    ("_operator", "getitem"),
-    ("types", "GenericAlias"),
-    *(("typing", name) for name in ("Any", "Dict", "List", "Literal", "Union")),
+# By module, what holds plain data and is not on the framework's own list.
+_ORDINARY = {
+    # A pending request holds the type of its answer, which may be `list[str]` or a Literal.
+    "_operator": ("getitem",),
+    "typing": ("Annotated", "Any", "Dict", "List", "Literal", "Mapping", "Sequence", "Set", "Tuple", "Union"),
+    "collections.abc": ("Mapping", "Sequence"),
+    "types": ("GenericAlias", "SimpleNamespace"),
+    __name__: ("restored_content", "restored_message"),
+    "zoneinfo": ("ZoneInfo",),
+    "dateutil.tz.tz": ("tzutc", "tzoffset", "tzlocal", "tzfile", "_ttinfo"),
+    "pytz": ("_p", "_UTC", "FixedOffset"),
+    "pydantic_core._pydantic_core": ("TzInfo", "Url", "MultiHostUrl"),
+    "pydantic_core": ("Url", "MultiHostUrl"),
+    "pydantic.networks": ("AnyUrl", "AnyHttpUrl", "HttpUrl", "FileUrl", "NameEmail"),
+    "pydantic.types": ("SecretStr", "SecretBytes", "ByteSize"),
+    "fractions": ("Fraction",),
+    "http": ("HTTPStatus", "HTTPMethod"),
+    "ipaddress": tuple(f"IPv{v}{kind}" for v in "46" for kind in ("Address", "Interface", "Network")),
+    "re": ("_compile",),
+    "uuid": ("SafeUUID",),
+    **dict.fromkeys(("pathlib", "pathlib._local"), ("PosixPath", "PurePosixPath", "PureWindowsPath")),
 }
+_NO_CONTENT, _NO_MESSAGE = (dict.fromkeys(vars(blank)) for blank in (Content("text"), Message("user", [])))
 _LIBRARIES = ("builtins", "typing", "agent_framework", "openai")
 
 
@@ -34,6 +52,19 @@ class UnlistedType(TypeError):
 def application_type(name: str) -> type:
     """Stands in a pickle for the look-up of a listed class. Its module and name are a stored format."""
     raise NotImplementedError("Only Codec.decode can read this pickle.")
+
+
+def restored_content(fields: dict[str, Any]) -> Content:
+    """Named in pickles, as is `restored_message`. A content has dozens of fields, and most are None."""
+    content = object.__new__(Content)
+    content.__dict__ = _NO_CONTENT | fields
+    return content
+
+
+def restored_message(fields: dict[str, Any]) -> Message:
+    message = object.__new__(Message)
+    message.__dict__ = _NO_MESSAGE | fields
+    return message
 
 
 class Codec:
@@ -52,6 +83,8 @@ class Codec:
         _collect(declared, classes)
         uses = Counter(kind.__qualname__ for kind in classes)
         self._by_name = {kind.__qualname__: kind for kind in classes if uses[kind.__qualname__] == 1}
+        # A handler that names a class is also sent its subclasses.
+        _collect([heir for base in classes for heir in _heirs(base)], classes)
         self._allowed = frozenset(f"{kind.__module__}:{kind.__qualname__}" for kind in classes)
 
     def encode(self, checkpoint: WorkflowCheckpoint) -> bytes:
@@ -80,11 +113,22 @@ class _Writer(pickle.Pickler):
     by_name: dict[str, type]
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is Message:
+            return restored_message, (_filled(vars(value)),)
+        if type(value) is Content:
+            # The framework's own state leaves the service's objects out of annotations.
+            return restored_content, (_filled(value.__getstate__() if value.annotations else vars(value)),)
         if isinstance(value, type) and self.by_name.get(value.__qualname__) is value:
             return application_type, (value.__qualname__,)
         if isinstance(value, UnionType):
             return operator.getitem, (typing.Union, value.__args__)
+        if type(value) is ZoneInfo:  # Its own way names a method.
+            return ZoneInfo, (value.key,)
         return NotImplemented
+
+
+def _filled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: held for name, held in fields.items() if held is not None and name != "raw_representation"}
 
 
 class _Reader(private.RestrictedUnpickler):
@@ -93,7 +137,7 @@ class _Reader(private.RestrictedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, application_type.__name__):
             return self._listed
-        if (module, name) in _ANNOTATIONS:
+        if name in _ORDINARY.get(module, ()):
             return pickle.Unpickler.find_class(self, module, name)
         try:
             return super().find_class(module, name)
@@ -110,11 +154,16 @@ def _unlisted(name: str) -> UnlistedType:
     return UnlistedType(f"A checkpoint holds {name}. Add it to register(..., checkpoint_types=[...]).")
 
 
-def _collect(annotations: Iterable[Any], classes: set[type]) -> None:
+def _collect(annotations: Iterable[Any], classes: set[type], aliases: tuple[Any, ...] = ()) -> None:
     """Add the application's classes in `annotations`, and those in the fields of these."""
     for annotation in annotations:
-        if typing.get_origin(annotation):
-            _collect(typing.get_args(annotation), classes)
+        if origin := typing.get_origin(annotation):
+            generic = [origin] if dataclasses.is_dataclass(origin) else []
+            _collect([*typing.get_args(annotation), *generic], classes, aliases)
+        elif isinstance(annotation, typing.NewType):
+            _collect([annotation.__supertype__], classes)
+        elif type(annotation).__name__ == "TypeAliasType" and annotation not in aliases:
+            _collect([annotation.__value__], classes, (*aliases, annotation))
         elif isinstance(annotation, type) and annotation not in classes and _is_own(annotation):
             classes.add(annotation)
             _collect(_field_types(annotation), classes)
@@ -124,10 +173,15 @@ def _is_own(kind: type) -> bool:
     return kind.__module__.partition(".")[0] not in _LIBRARIES
 
 
+def _heirs(base: type) -> list[type]:
+    heirs: list[type] = type.__subclasses__(base)
+    heirs = [kind for kind in heirs if kind.__module__ == base.__module__]
+    return heirs + [later for kind in heirs for later in _heirs(kind)]
+
+
 def _field_types(kind: type) -> list[Any]:
     if issubclass(kind, BaseModel):
         return [field.annotation for field in kind.model_fields.values()]
-    if dataclasses.is_dataclass(kind) or issubclass(kind, tuple | dict):
-        with suppress(NameError):  # A name that only a type checker imports.
-            return list(typing.get_type_hints(kind).values())
+    with suppress(NameError, TypeError):  # A name that only a type checker imports, or no type at all.
+        return list(typing.get_type_hints(kind).values())
     return []

@@ -1,23 +1,21 @@
-"""What goes into a workflow and comes out of it: its first message, its requests and their answers."""
+"""What a workflow asks of the user, and their answers."""
 
 import json
 from contextlib import suppress
 from typing import Any
 
 from agent_framework import (
-    AgentExecutorRequest,
+    AgentExecutorResponse,
     Content,
     Message,
-    Workflow,
     WorkflowEvent,
-    WorkflowMessage,
 )
 from pydantic import PydanticSchemaGenerationError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from agenthost import ConsentRequest, Output, Question, Turn
 from agenthost.adapters import denial
-from agenthost.adapters.agent_framework import private
+from agenthost.adapters.agent_framework import orchestrations, private
 from agenthost.adapters.agent_framework.replies import approval_request, arguments_of
 
 Pending = dict[str, WorkflowEvent[Any]]
@@ -37,17 +35,7 @@ def as_json(value: Any) -> Any:
     return to_jsonable_python(value, fallback=plain, bytes_mode="base64", inf_nan_mode="null")
 
 
-def first_message(workflow: Workflow, messages: list[Message]) -> Any:
-    """`messages` in the richest form that the start executor takes."""
-    start = workflow.get_start_executor()
-    newest = next((message for message in reversed(messages) if message.role == "user"), messages[-1])
-    for form in (messages, AgentExecutorRequest(messages), newest, newest.text):
-        if start.can_handle(WorkflowMessage(data=form, source_id="")):
-            return form
-    return _read(newest.text, start.input_types)
-
-
-def ask(event: WorkflowEvent[Any]) -> Output:
+def ask(event: WorkflowEvent[Any], turn: Turn) -> Output:
     request = event.data
     match request:
         case Content(type="function_approval_request"):
@@ -56,6 +44,9 @@ def ask(event: WorkflowEvent[Any]) -> Output:
             return ConsentRequest(request.consent_link or "")
         case Content(type="function_call"):
             request = {"name": request.name, "arguments": arguments_of(request)}
+        case AgentExecutorResponse() if not turn.caller.sees_results:
+            # Its conversation holds what the agent's tools returned.
+            request = {"executor_id": request.executor_id, "text": request.agent_response.text}
     return Question(as_json(request), request_id=event.request_id, ref=event.request_id)
 
 
@@ -89,12 +80,17 @@ def _result(call: Content, output: str) -> Content:
 
 def _answer(event: WorkflowEvent[Any], text: str) -> Any:
     if event.response_type is not Content:
-        return _read(text, [event.response_type])
+        try:
+            return read(text, [event.response_type])
+        except Unreadable:
+            if (review := orchestrations.review(event.response_type, text)) is None:
+                raise
+            return review
     is_call = isinstance(event.data, Content) and event.data.type == "function_call"
     return _result(event.data, text) if is_call else Content.from_text(text)
 
 
-def _read(text: str, kinds: list[Any]) -> Any:
+def read(text: str, kinds: list[Any]) -> Any:
     """`text` as it stands if that fits, and otherwise as JSON."""
     values = [text]
     with suppress(ValueError, RecursionError):

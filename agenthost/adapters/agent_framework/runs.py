@@ -2,12 +2,11 @@
 
 import logging
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 import msgspec
 from agent_framework import (
-    AgentExecutor,
     InMemoryCheckpointStorage,
     Message,
     Workflow,
@@ -17,7 +16,17 @@ from agent_framework import (
 
 from agenthost import MessageBreak, Output, Turn
 from agenthost.adapters import Item, steps_in
-from agenthost.adapters.agent_framework import graphs, guard, private, requests, sessions
+from agenthost.adapters.agent_framework import (
+    graphs,
+    guard,
+    histories,
+    orchestrations,
+    private,
+    private_workflows,
+    requests,
+    sessions,
+    starts,
+)
 from agenthost.adapters.agent_framework.executor_outputs import ExecutorOutputs
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
@@ -25,7 +34,8 @@ from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
 
 logger = logging.getLogger(__name__)
 
-CODEC = "agent-framework.workflow/1"
+CODEC, FIRST_CODEC = "agent-framework.workflow/2", "agent-framework.workflow/1"
+_SMALL_BYTES = 16_000
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,7 +59,8 @@ class WorkflowRun:
         self.answer_errors: list[str] = []
         self.in_progress = False
         self._newest_message: str | None = None
-        for _, graph in graphs.nested(workflow):
+        self._graphs = [graph for _, graph in graphs.nested(workflow)]
+        for graph in self._graphs:
             # The framework refuses a checkpoint once a module is renamed. The host's shape decides instead.
             private.set_signature(graph, shape)
 
@@ -57,26 +68,39 @@ class WorkflowRun:
         turn = self.turn
         has_message = any(item["type"] == "message" for item in turn.input)
         is_answered = bool(turn.answers) or any(decision.approved for decision in turn.approvals)
-        await self._restore_latest(abandon=has_message and not is_answered and not turn.resumed)
+        self._new_teams = {g: await self._dump(g) for g in self._graphs if orchestrations.is_magentic(g)}
+        data = await turn.checkpoints.latest_bytes(CODEC) or await turn.checkpoints.latest_bytes(FIRST_CODEC)
+        latest = msgspec.msgpack.decode(data, type=Snapshot) if data else None
+        await self._go_back_to(latest, abandon=has_message and not is_answered and not turn.resumed)
         pending = await self._context.get_pending_request_info_events()
         self.in_progress = await self._context.has_messages()
         if pending and not turn.resumed:
             self.responses, self.answer_errors = requests.responses_to(pending, turn)
             # The rest were used up by a run that failed or by another branch, and are never asked again.
             still_open = {*turn.waiting, *self.responses, *(answer.ref for answer in turn.answers)}
-            await self._context.cancel_request_info_events(pending.keys() - still_open)
-            if not still_open:
+            questions = await self._questions()
+            await self._context.cancel_request_info_events(questions.keys() - still_open)
+            if questions and not still_open:
                 raise RuntimeError(
                     "This pause was answered in a run that did not finish. Send a new message."
                 )
         if has_message or not self._current.before:
             unseen = _after(self._current.seen, turn)
-            self.messages = messages_of(steps_in(unseen))
             self._newest_message = next((i["id"] for i in reversed(unseen) if i["type"] == "message"), None)
+            self.messages = messages_of(steps_in(self._to_start_with(unseen, latest))) if unseen else []
 
-    async def _restore_latest(self, *, abandon: bool) -> None:
-        data = await self.turn.checkpoints.latest_bytes(CODEC)
-        latest = data and msgspec.msgpack.decode(data, type=Snapshot)
+    def _to_start_with(self, unseen: list[Item], latest: Snapshot | None) -> list[Item]:
+        form, turn = starts.form_of(self._workflow), self.turn
+        if form is starts.Form.TASK:
+            return turn.history + turn.input
+        if form in (starts.Form.MESSAGES, starts.Form.REQUEST):
+            return unseen
+        # A start that reads one message as a command could not read it beside those that it has had.
+        missed = {item["id"] for item in turn.missed}
+        new = [item for item in _after(latest.seen if latest else None, turn) if item["id"] not in missed]
+        return new if any(item["type"] == "message" for item in new) else unseen
+
+    async def _go_back_to(self, latest: Snapshot | None, *, abandon: bool) -> None:
         if latest and latest.shape == self._shape:
             latest = (abandon and latest.before) or latest
             try:
@@ -87,12 +111,22 @@ class WorkflowRun:
                 logger.warning("%s starts from its history: its saved state no longer fits", self.turn.agent)
             else:
                 self._current = latest
-                await private.restore_checkpoint(self._workflow, checkpoint)
-                for executor in graphs.executors_in(self._workflow) if not self.turn.resumed else ():
-                    if isinstance(executor, AgentExecutor):
-                        private.replace_session(executor, lambda old: sessions.renewed(old, self.turn))
+                await self._restore(self._workflow, checkpoint)
                 return
-        self._current = await self._snapshot(seen=None, before=None)
+        self._current = Snapshot(shape=self._shape, seen=None, state=await self._dump(self._workflow))
+
+    async def _restore(self, graph: Workflow, checkpoint: WorkflowCheckpoint) -> None:
+        with private_workflows.uncopied(self._graphs):
+            await private.restore_checkpoint(graph, checkpoint)
+        turn = self.turn
+        graphs.change_sessions(graph, lambda _, old: old if turn.resumed else sessions.renewed(old, turn))
+
+    async def _dump(self, graph: Workflow) -> bytes:
+        with private_workflows.uncopied(self._graphs):
+            # What cannot be pickled may be a part of a message that the framework's own way leaves out.
+            with suppress(Exception), histories.left_as_objects(graph):
+                return self._codec.encode(await private.build_checkpoint(graph))
+            return self._codec.encode(await private.build_checkpoint(graph))
 
     async def outputs(self, messages: list[Message], **keywords: Any) -> AsyncGenerator[Output, None]:
         """Run with `messages`, which are `self.messages` unless a wrapper has changed them."""
@@ -104,22 +138,34 @@ class WorkflowRun:
         if not self.messages or not messages:
             return
         try:
-            message = requests.first_message(self._workflow, messages)
+            message = starts.first_message(self._workflow, messages)
         except requests.Unreadable as error:
             yield str(error)
             return
         idle = self._current.before or self._current
         if self._current.before:
-            await private.restore_checkpoint(self._workflow, self._codec.decode(idle.state))
+            await self._restore(self._workflow, self._codec.decode(idle.state))
         self._current = msgspec.structs.replace(idle, seen=self._newest_message, before=idle)
-        async with aclosing(self._follow(message=message, **keywords)) as outputs:
+        for team, state in self._new_teams.items():
+            await self._restore(team, self._codec.decode(state))
+        start: dict[str, Any] = {"message": message}
+        # Only a handoff's requests for the next message are left, which would use up a long chat's steps.
+        if listening := await self._context.get_pending_request_info_events():
+            start = {"responses": dict.fromkeys(listening, messages)}
+            for graph in self._graphs:
+                private_workflows.reset_step_count(graph)
+        async with aclosing(self._follow(**start, **keywords)) as outputs:
             async for output in outputs:
                 yield output
 
     async def asks(self) -> list[Output]:
-        pending = await self._context.get_pending_request_info_events()
         asked = {*self.turn.waiting, *(outcome.ref for outcome in self.turn.outcomes)}
-        return [requests.ask(event) for ref, event in pending.items() if ref not in asked]
+        questions = await self._questions()
+        return [requests.ask(event, self.turn) for ref, event in questions.items() if ref not in asked]
+
+    async def _questions(self) -> requests.Pending:
+        pending = await self._context.get_pending_request_info_events()
+        return {ref: event for ref, event in pending.items() if not orchestrations.awaits_a_message(event)}
 
     async def report(self, output: Output) -> None:
         """Lets an inner agent, however deep, put an output among the workflow's events."""
@@ -133,7 +179,7 @@ class WorkflowRun:
 
     async def _follow(self, **keywords: Any) -> AsyncGenerator[Output, None]:
         executor_outputs = ExecutorOutputs()
-        with guard.hosting(graph for _, graph in graphs.nested(self._workflow)):
+        with guard.hosting(self._graphs):
             async with self._workflow.run(stream=True, **keywords) as events:
                 async for event in events:
                     for output in executor_outputs.take(event):
@@ -145,17 +191,15 @@ class WorkflowRun:
                         await self._save()
 
     async def _save(self) -> None:
-        pending = await self._context.get_pending_request_info_events()
-        is_idle = not pending and not await self._context.has_messages()
-        self._current = await self._snapshot(
-            seen=self._current.seen, before=None if is_idle else self._current.before
-        )
-        label = "finished" if is_idle else "paused" if pending else "step"
+        questions, goes_on = await self._questions(), await self._context.has_messages()
+        # If no crash can resume it, a middle step serves only to stop a run early that cannot be saved.
+        if goes_on and not self.turn.resumable and len(self._current.state) > _SMALL_BYTES:
+            return
+        state = await self._dump(self._workflow)
+        before = self._current.before if questions or goes_on else None
+        self._current = Snapshot(shape=self._shape, seen=self._current.seen, before=before, state=state)
+        label = "paused" if questions else "step" if goes_on else "finished"
         await self.turn.checkpoints.save_bytes(CODEC, msgspec.msgpack.encode(self._current), label=label)
-
-    async def _snapshot(self, *, seen: str | None, before: Snapshot | None) -> Snapshot:
-        state = self._codec.encode(await private.build_checkpoint(self._workflow))
-        return Snapshot(shape=self._shape, seen=seen, before=before, state=state)
 
 
 class _OneCheckpoint(InMemoryCheckpointStorage):
