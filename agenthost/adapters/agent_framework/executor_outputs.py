@@ -14,7 +14,7 @@ from agent_framework import (
     WorkflowEvent,
 )
 
-from agenthost import Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost import Citation, Commentary, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
 from agenthost.adapters.agent_framework.replies import Reply
 from agenthost.adapters.agent_framework.requests import as_json
 
@@ -23,18 +23,19 @@ class ExecutorOutputs:
     """Executors may run side by side. One streams, and the others are held until it has finished."""
 
     def __init__(self) -> None:
-        self._replies: defaultdict[str | None, Reply] = defaultdict(Reply)
+        self._replies: defaultdict[tuple[str | None, str], Reply] = defaultdict(Reply)
         # In the order in which they began. Nothing is held for the first.
         self._held: dict[str | None, list[Output]] = {}
 
     def take(self, event: WorkflowEvent[Any]) -> list[Output]:
         executor_id = event.executor_id
-        if event.type == "data" and isinstance(event.data, Usage | ToolCall):
+        if event.type == "data" and isinstance(event.data, Usage | ToolCall | Incomplete):
             return [event.data]
-        if event.type in ("output", "intermediate"):
-            self._held.setdefault(executor_id, []).extend(self._outputs_of(executor_id, event.data))
+        if event.type in _SHOWN:
+            self._held.setdefault(executor_id, []).extend(self._outputs_of(event))
         elif event.type == "executor_completed" and executor_id in self._held:
-            self._replies.pop(executor_id, None)
+            for kind in _SHOWN:
+                self._replies.pop((executor_id, kind), None)
             self._held[executor_id].append(_FINISHED)
         return list(self._release())
 
@@ -46,31 +47,49 @@ class ExecutorOutputs:
                 return
             del self._held[executor_id]
 
-    def _outputs_of(self, executor_id: str | None, data: Any) -> list[Output]:
-        if isinstance(data, AgentResponseUpdate):
-            # An inner agent's tool calls are not shown, and its usage is reported separately.
-            shown = str | Reasoning | MessageBreak | Incomplete
-            return [output for output in self._replies[executor_id].take(data) if isinstance(output, shown)]
-        return [output for text in _texts(data) if text for output in (text, MessageBreak())]
+    def _outputs_of(self, event: WorkflowEvent[Any]) -> list[Output]:
+        outputs: list[Output] = []
+        if isinstance(event.data, AgentResponseUpdate):
+            outputs += self._replies[event.executor_id, event.type].take(event.data)
+        else:
+            for update in _updates(event.data):
+                outputs += [*Reply().take(update), MessageBreak()]
+        # An inner agent's tool calls are not shown, and its usage is reported separately.
+        shown: list[Output] = [output for output in outputs if isinstance(output, _SHOWN[event.type])]
+        if event.type == "output":
+            return shown
+        return [Commentary(output) if isinstance(output, str) else output for output in shown]
 
 
 _FINISHED = MessageBreak()
+_OF_A_MESSAGE = (str, Reasoning, Citation, MessageBreak)
+_SHOWN = {"output": (*_OF_A_MESSAGE, Incomplete), "intermediate": _OF_A_MESSAGE}
 
 
-def _texts(data: Any) -> list[str | None]:
+def _updates(data: Any) -> list[AgentResponseUpdate]:
+    """One for each message of a value that was yielded whole."""
     match data:
         case str():
-            return [data]
+            return _updates(Content.from_text(data))
         case Content(type="text"):
-            return [data.text]
+            return [AgentResponseUpdate(contents=[data])]
+        case Message(role="assistant"):
+            said = [one for one in data.contents if one.type in ("text", "text_reasoning")]
+            # A message cannot hold a file, so that follows as JSON.
+            files = [one for one in data.contents if one.type in ("data", "uri", "hosted_file")]
+            return [
+                AgentResponseUpdate(contents=said),
+                *(update for one in files for update in _updates(one)),
+            ]
         case Message():
-            return [data.text] if data.role == "assistant" else []
+            return []
         case AgentExecutorResponse():
-            return _texts(data.agent_response)
+            return _updates(data.agent_response)
         case AgentResponse():
-            return [text for message in data.messages for text in _texts(message)]
+            ending = AgentResponseUpdate(finish_reason=data.finish_reason)
+            return [*(update for message in data.messages for update in _updates(message)), ending]
         case [Message(), *_]:
             # A whole conversation, of which the user has seen all up to their own last message.
             asked = max((index for index, message in enumerate(data) if message.role == "user"), default=0)
-            return [text for message in data[asked:] for text in _texts(message)]
-    return [json.dumps(as_json(data), ensure_ascii=False)]
+            return [update for message in data[asked:] for update in _updates(message)]
+    return _updates(json.dumps(as_json(data), ensure_ascii=False))

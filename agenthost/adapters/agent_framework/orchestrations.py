@@ -5,7 +5,7 @@ Their package is optional, so its classes are known by name.
 
 from typing import Any
 
-from agent_framework import Message, Workflow, WorkflowEvent
+from agent_framework import Executor, Message, Workflow, WorkflowEvent
 
 _APPROVING = ("", "approve", "true", "yes")
 # The classes of a person's review, each with its list of messages, which is empty for an approval.
@@ -23,8 +23,8 @@ def is_magentic(workflow: Workflow) -> bool:
     return _name_of(type(workflow.get_start_executor())) == "MagenticOrchestrator"
 
 
-def is_handoff(workflow: Workflow) -> bool:
-    return _name_of(type(workflow.get_start_executor())) == "HandoffAgentExecutor"
+def hands_off(executor: Executor) -> bool:
+    return _name_of(type(executor)) == "HandoffAgentExecutor"
 
 
 def awaits_a_message(event: WorkflowEvent[Any]) -> bool:

@@ -6,8 +6,6 @@ from functools import wraps
 from typing import Any
 
 from agent_framework import (
-    AgentExecutor,
-    AgentSession,
     Executor,
     FunctionalWorkflow,
     RawAgent,
@@ -73,10 +71,6 @@ def set_signature(workflow: Workflow, signature: str) -> None:
 def request_types(executor: Executor) -> Iterable[tuple[Any, Any]]:
     """The type of each request that the executor makes, with the type of its answer."""
     return getattr(executor, "_response_handlers", ())
-
-
-def replace_session(executor: AgentExecutor, change: Callable[[AgentSession], AgentSession]) -> None:
-    executor._session = change(executor._session)
 
 
 def copy_memo(workflows: Iterable[Workflow], executors: Iterable[Executor]) -> dict[int, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from agent_framework import (
+    FunctionTool,
     InMemoryCheckpointStorage,
     Message,
     Workflow,
@@ -30,7 +31,6 @@ from agenthost.adapters.agent_framework import (
 from agenthost.adapters.agent_framework.executor_outputs import ExecutorOutputs
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
-from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
 
 logger = logging.getLogger(__name__)
 
@@ -50,9 +50,11 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
 class WorkflowRun:
     """`load`, then `outputs` if there is work, then `asks`."""
 
-    def __init__(self, workflow: Workflow, shape: str, codec: Codec, turn: Turn) -> None:
+    def __init__(
+        self, workflow: Workflow, shape: str, codec: Codec, turn: Turn, tools: list[FunctionTool]
+    ) -> None:
         self._workflow, self._shape, self._codec, self.turn = workflow, shape, codec, turn
-        self._context = private.context_of(workflow)
+        self._context, self._tools = private.context_of(workflow), tools
         # The messages with which the workflow is to start, once any pause has been resumed.
         self.messages: list[Message] = []
         self.responses: dict[str, Any] = {}
@@ -68,17 +70,18 @@ class WorkflowRun:
         turn = self.turn
         has_message = any(item["type"] == "message" for item in turn.input)
         is_answered = bool(turn.answers) or any(decision.approved for decision in turn.approvals)
+        # A Magentic team does one task, so each message gets it as it was built.
         self._new_teams = {g: await self._dump(g) for g in self._graphs if orchestrations.is_magentic(g)}
         data = await turn.checkpoints.latest_bytes(CODEC) or await turn.checkpoints.latest_bytes(FIRST_CODEC)
         latest = msgspec.msgpack.decode(data, type=Snapshot) if data else None
         await self._go_back_to(latest, abandon=has_message and not is_answered and not turn.resumed)
         pending = await self._context.get_pending_request_info_events()
         self.in_progress = await self._context.has_messages()
-        if pending and not turn.resumed:
+        questions = await self._questions()
+        if (questions or turn.answers) and pending and not turn.resumed:
             self.responses, self.answer_errors = requests.responses_to(pending, turn)
             # The rest were used up by a run that failed or by another branch, and are never asked again.
             still_open = {*turn.waiting, *self.responses, *(answer.ref for answer in turn.answers)}
-            questions = await self._questions()
             await self._context.cancel_request_info_events(questions.keys() - still_open)
             if questions and not still_open:
                 raise RuntimeError(
@@ -130,33 +133,42 @@ class WorkflowRun:
 
     async def outputs(self, messages: list[Message], **keywords: Any) -> AsyncGenerator[Output, None]:
         """Run with `messages`, which are `self.messages` unless a wrapper has changed them."""
-        keywords["tools"] = [*(keywords.get("tools") or ()), *await toolbox_tools(self.turn)] or None
+        keywords["tools"] = [*(keywords.get("tools") or ()), *self._tools] or None
         if self.responses or self.in_progress:
             async with aclosing(self._follow(**await self._resume_arguments(), **keywords)) as outputs:
                 async for output in outputs:
                     yield output
         if not self.messages or not messages:
             return
+        idle = self._current.before or self._current
+        # A handoff takes the message as its answer. Any other request goes with the run that made it.
+        listening = list(
+            self._codec.decode(idle.state).pending_request_info_events
+            if self._current.before
+            else await self._context.get_pending_request_info_events()
+        )
         try:
-            message = starts.first_message(self._workflow, messages)
+            start = (
+                {"responses": dict.fromkeys(listening, messages)}
+                if listening
+                else {"message": starts.first_message(self._workflow, messages)}
+            )
         except requests.Unreadable as error:
             yield str(error)
             return
-        idle = self._current.before or self._current
+        await self._prepare_to_start(idle)
+        async with aclosing(self._follow(**start, **keywords)) as outputs:
+            async for output in outputs:
+                yield output
+
+    async def _prepare_to_start(self, idle: Snapshot) -> None:
         if self._current.before:
             await self._restore(self._workflow, self._codec.decode(idle.state))
         self._current = msgspec.structs.replace(idle, seen=self._newest_message, before=idle)
         for team, state in self._new_teams.items():
             await self._restore(team, self._codec.decode(state))
-        start: dict[str, Any] = {"message": message}
-        # Only a handoff's requests for the next message are left, which would use up a long chat's steps.
-        if listening := await self._context.get_pending_request_info_events():
-            start = {"responses": dict.fromkeys(listening, messages)}
-            for graph in self._graphs:
-                private_workflows.reset_step_count(graph)
-        async with aclosing(self._follow(**start, **keywords)) as outputs:
-            async for output in outputs:
-                yield output
+        for graph in self._graphs:  # A handoff's whole chat is one run, which would use up its steps.
+            private_workflows.reset_step_count(graph)
 
     async def asks(self) -> list[Output]:
         asked = {*self.turn.waiting, *(outcome.ref for outcome in self.turn.outcomes)}

@@ -1,8 +1,8 @@
 """Serves a workflow, bare or behind agents that wrap it, with its checkpoints in the host's store."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Collection
+from contextlib import AbstractAsyncContextManager, aclosing
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,28 +11,34 @@ from agent_framework import (
     AgentResponse,
     AgentResponseUpdate,
     Content,
-    ContextProvider,
-    FunctionInvocationContext,
     Message,
-    SessionContext,
     Workflow,
     WorkflowEvent,
-    function_middleware,
 )
 
-from agenthost import Adapter, Inspection, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
-from agenthost.adapters import CONSTRAINTS, HINTS, INPUTS, WORKFLOW_CHECKPOINTING
-from agenthost.adapters.agent_framework import graphs, private, sessions
+from agenthost import (
+    Adapter,
+    Citation,
+    Commentary,
+    Inspection,
+    MessageBreak,
+    Output,
+    Reasoning,
+    Turn,
+)
+from agenthost.adapters import WORKFLOW_CHECKPOINTING
+from agenthost.adapters.agent_framework import graphs, inner_agents, inner_options, opening, private, sessions
 from agenthost.adapters.agent_framework.agents import closing, started
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.guard import WorkflowGuard
 from agenthost.adapters.agent_framework.options import storage_problems
 from agenthost.adapters.agent_framework.pickling import Codec
-from agenthost.adapters.agent_framework.replies import TOOL_FAILED, Reply, token_counts, tool_call
+from agenthost.adapters.agent_framework.replies import Reply
 from agenthost.adapters.agent_framework.runs import WorkflowRun
+from agenthost.adapters.agent_framework.toolboxes import toolbox_tools
 
-# The author's agents are shared by all turns, and find the running one here.
-_run: ContextVar[WorkflowRun] = ContextVar("agenthost_workflow_run")
+# Marks a draft on its way through the wrappers, which may keep its message id or its content.
+_DRAFT = "agenthost_commentary"
 _relay: ContextVar["_Relay"] = ContextVar("agenthost_workflow_relay")
 
 
@@ -46,8 +52,10 @@ class WorkflowAdapter(Adapter):
         self._shape = Inspection(shape=graphs.shape_of(workflow))
         self._codec = Codec(workflow, parts, types)
         for agent in parts.agents:
-            if _OBSERVER not in agent.context_providers:
-                agent.context_providers.append(_OBSERVER)
+            inner_agents.attach_to(agent)
+
+    def opened(self) -> AbstractAsyncContextManager[Any]:
+        return opening.opened(self._wrapper, self._parts.agents)
 
     async def inspect(self) -> Inspection:
         graphs.mark_as_template(self._workflow)
@@ -57,7 +65,7 @@ class WorkflowAdapter(Adapter):
         # An inner agent would keep an early approval in the checkpoint, unused, for any branch to run.
         together = any(isinstance(one, AgentExecutor) for one in graphs.executors_in(self._workflow))
         return Inspection(
-            applies=CONSTRAINTS | INPUTS | HINTS,
+            applies=inner_options.applied_by(self._workflow, self._parts),
             problems=problems,
             shape=self._shape.shape,
             answers_together=together,
@@ -66,8 +74,9 @@ class WorkflowAdapter(Adapter):
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         guard = WorkflowGuard()
-        run = WorkflowRun(graphs.for_one_turn(self._workflow, {}), self._shape.fingerprint, self._codec, turn)
-        _run.set(run)
+        workflow, tools = graphs.for_one_turn(self._workflow, {}), await toolbox_tools(turn)
+        run = WorkflowRun(workflow, self._shape.fingerprint, self._codec, turn, tools)
+        inner_agents.follow(run, inner_options.InnerOptions(turn, workflow, self._parts, tools))
         await run.load()
         for error in run.answer_errors:
             yield error
@@ -89,11 +98,17 @@ class WorkflowAdapter(Adapter):
         stream = await started(self._wrapper.run(messages, stream=True, session=session))
         async with closing(stream):
             async for update in stream:
-                for output in [*relay.drain(), *reply.take(update)]:
+                for output in [*relay.drain(), *_outputs_of(update, reply)]:
                     yield output
         for output in relay.drain():
             yield output
         sessions.keep(session, run.turn, self._parts.workflow_agents, may_store=self._may_store)
+
+
+def _outputs_of(update: AgentResponseUpdate, reply: Reply) -> list[Output]:
+    marks = [update.message_id or "", *(key for one in update.contents for key in one.additional_properties)]
+    is_draft = any(mark.startswith(_DRAFT) for mark in marks)
+    return [Commentary(one) if is_draft and isinstance(one, str) else one for one in reply.take(update)]
 
 
 def _as_message(request_id: str, response: Any) -> Message:
@@ -127,13 +142,18 @@ class _Relay:
                 match output:
                     case str():
                         contents = [Content.from_text(output)]
+                    case Commentary():
+                        contents = [Content.from_text(output.text, additional_properties={_DRAFT: True})]
+                    case Citation():
+                        contents = [Content.from_text("", annotations=[_annotation(output)])]
                     case Reasoning():
                         contents = [Content.from_text_reasoning(text=output.text)]
                     case MessageBreak():
                         number += 1
                     case _:
                         self._bypassing.append(output)
-                update = AgentResponseUpdate(role="assistant", contents=contents, message_id=str(number))
+                message_id = f"{_DRAFT if isinstance(output, Commentary) else ''}{number}"
+                update = AgentResponseUpdate(role="assistant", contents=contents, message_id=message_id)
                 if streaming:
                     yield WorkflowEvent("output", data=update)
                 elif contents:
@@ -142,41 +162,14 @@ class _Relay:
             yield WorkflowEvent("output", data=AgentResponse.from_updates(whole))
 
 
+def _annotation(source: Citation) -> Any:
+    span = {"type": "text_span", "start_index": source.start, "end_index": source.end}
+    return {"type": "citation", "url": source.url, "title": source.title, "annotated_regions": [span]}
+
+
 def _relay_for(workflow: Workflow) -> Callable[..., Any] | None:
     relay = _relay.get(None)
     return relay.events if relay and relay.registered is workflow else None
 
 
-class _Observer(ContextProvider):
-    """Reports each inner agent's usage and approved calls. A workflow's events cover only its output."""
-
-    async def before_run(self, *, context: SessionContext, **_: Any) -> None:
-        if (run := _run.get(None)) and run.turn.approvals:
-            context.extend_middleware(self.source_id, _report_approved_call)
-
-    async def after_run(self, *, context: SessionContext, **_: Any) -> None:
-        if (run := _run.get(None)) and context.response:
-            await run.report(Usage(**token_counts(context.response.usage_details)))
-
-
-@function_middleware
-async def _report_approved_call(
-    context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
-) -> None:
-    run, response = _run.get(), context.metadata.get("approval_response")
-    decision = next((one for one in run.turn.approvals if response and one.ref == response.id), None)
-    if decision is None:
-        await call_next()
-        return
-    call = (decision.name, decision.arguments)
-    try:
-        await call_next()
-    except Exception:
-        await run.report(ToolCall(*call, error=TOOL_FAILED, approval_id=decision.id))
-        raise
-    result = Content.from_function_result("", result=context.result)
-    await run.report(tool_call(*call, result, approval_id=decision.id))
-
-
-_OBSERVER = _Observer("agenthost")
 private.redirect_workflow_agents(_relay_for)

@@ -1,13 +1,24 @@
 import asyncio
 import os
 import pickle
+import re
 import threading
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum
+from fractions import Fraction
+from http import HTTPStatus
+from ipaddress import ip_network
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NewType
+from uuid import uuid4
+from zoneinfo import ZoneInfo
 
 import pytest
 from agent_framework import Executor, WorkflowContext, executor, handler
-from pydantic import BaseModel
+from dateutil import tz
+from pydantic import BaseModel, HttpUrl, SecretStr
 
 from agenthost.adapters.agent_framework.discovery import Parts
 from agenthost.adapters.agent_framework.pickling import Codec, UnlistedType
@@ -25,6 +36,15 @@ def quiet(step):
 
 class Tally:
     count = 0
+
+
+class Animal:
+    pass
+
+
+@dataclass
+class Cat(Animal):
+    meals: NewType("Meals", Tally)
 
 
 @executor
@@ -53,6 +73,36 @@ def test_a_listed_type_is_restored_and_its_removal_strands_no_finished_turn(alic
 
     serve(chain(without))
     assert text(alice.say("on", after=second)) == "on"
+
+
+class Typed(BaseModel):
+    at: datetime
+    link: HttpUrl
+    secret: SecretStr
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        Typed(at="2030-01-02T09:00:00+01:00", link="https://example.com", secret="s"),
+        datetime(2030, 1, 2, tzinfo=ZoneInfo("Europe/Oslo")),
+        datetime(2030, 1, 2, tzinfo=tz.gettz("Europe/Oslo")),
+        [Path("a"), Fraction(1, 3), ip_network("10.0.0.0/8"), re.compile("a+"), HTTPStatus.OK, uuid4()],
+        SimpleNamespace(kind=dict[str, int | None]),
+    ],
+)
+def test_ordinary_types_need_no_listing(value):
+    codec = Codec(chain(tally), Parts(), [Typed])
+    assert codec.decode(codec.encode(value)) == value
+
+
+def test_subclasses_and_fields_of_a_declared_type_need_no_listing():
+    @executor
+    async def feed(animal: Animal, ctx: WorkflowContext[None, str]):
+        pass
+
+    codec = Codec(chain(feed), Parts(), ())
+    assert type(codec.decode(codec.encode(Cat(Tally()))).meals) is Tally
 
 
 def test_declared_types_need_no_listing_even_inside_a_factory(alice):

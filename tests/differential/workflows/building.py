@@ -2,12 +2,12 @@
 
 import json
 
+import anthropic
+import openai
 from agent_framework import Agent, tool
 from agent_framework.anthropic import AnthropicClient
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder, MagenticBuilder
-from anthropic import AsyncAnthropic
-from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 HIDDEN = {"replay": "A replayed chat starts a new session, which lacks what the user was not shown."}
 APIS = ("chat", "responses", "anthropic")
@@ -33,10 +33,13 @@ def agent(stage, name, api="chat", *, tools=(), options=None, **settings):
 
 
 def _client(stage, api):
-    if api == "anthropic":
-        return AnthropicClient(model="m", anthropic_client=AsyncAnthropic(base_url=stage.root, api_key="-"))
     # Loading certificates would take most of a scenario's time.
-    sdk = AsyncOpenAI(base_url=stage.url, api_key="-", http_client=DefaultAsyncHttpxClient(verify=False))
+    if api == "anthropic":
+        http = anthropic.DefaultAsyncHttpxClient(verify=False)
+        sdk = anthropic.AsyncAnthropic(base_url=stage.root, api_key="-", http_client=http)
+        return AnthropicClient(model="m", anthropic_client=sdk)
+    http = openai.DefaultAsyncHttpxClient(verify=False)
+    sdk = openai.AsyncOpenAI(base_url=stage.url, api_key="-", http_client=http)
     return (OpenAIChatClient if api == "responses" else OpenAIChatCompletionClient)("m", async_client=sdk)
 
 

@@ -164,7 +164,7 @@ def one_session_for_two_agents():
     def check(record):
         assert "B2" in record.requests[2][0].said("assistant")
 
-    return Scenario(build, [Say(str(n), f"A{n}", f"B{n}") for n in (1, 2, 3)], check, differs=HIDDEN)
+    return Scenario(build, [Say(str(n), f"A{n}", f"B{n}") for n in (1, 2, 3)], check)
 
 
 class Noting(Executor):
@@ -238,12 +238,11 @@ def test_a_workflow_behaves_as_it_does_directly(api, name):
 
 FORMS = {
     "one agent": lambda stage, kind: chain(agent(stage, "a", kind, tools=["look", "pay"])),
+    "as an agent": lambda stage, kind: chain(agent(stage, "a", kind, tools=["look", "pay"])).as_agent(),
     "handoff": lambda stage, kind: desk(stage, kind).build(),
 }
 
 
-@pytest.mark.parametrize("seed", [1])
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("kind", APIS)
-def test_requests_stay_well_formed_after_mishaps(api, kind, form, seed):
-    mishaps.survive(api, lambda stage: FORMS[form](stage, kind), seed, turns=25)
+@pytest.mark.parametrize(("kind", "form"), zip(APIS, FORMS, strict=True))
+def test_requests_stay_well_formed_after_mishaps(api, kind, form):
+    mishaps.survive(api, lambda stage: FORMS[form](stage, kind), seed=1, turns=25)

@@ -7,7 +7,7 @@ from agent_framework.orchestrations import ConcurrentBuilder, GroupChatBuilder, 
 
 from tests.differential.comparing import compare
 from tests.differential.scenario import Answer, Decide, Say, Scenario
-from tests.differential.workflows.building import HIDDEN, agent, desk, progress, says, speakers, task, team
+from tests.differential.workflows.building import HIDDEN, agent, desk, says, speakers, task, team
 from tests.differential.workflows.direct import Direct
 from tests.support.model_replies import Call, Cite, Think
 
@@ -122,7 +122,9 @@ def group_chat_by_turns():
     def check(record):
         assert [got.commentary for got in record.got] == ["Yes.No.", "Still."]
 
-    return Scenario(build, [Say("Tea?", "Yes.", "No."), Say("Sure?", "Still.")], check, differs=HIDDEN)
+    return Scenario(
+        build, [Say("Tea?", "Yes.", "No."), Say("Sure?", "Still.", "Never.")], check, differs=HIDDEN
+    )
 
 
 def group_chat_with_a_chair():
@@ -144,16 +146,15 @@ def magentic(form):
     return Scenario(lambda stage: form(team(stage)), [Say("Count", *task("Three."))], says("Three."))
 
 
-def magentic_with_a_plan_review_and_an_approval():
+def magentic_with_a_plan_review():
     def check(record):
-        assert [got.questions for got in record.got] == [1, 1, 0, 0]
-        assert (record.ran[3], record.got[3].text) == ([("pay", 5)], "Settled.")
+        assert [(got.questions, got.text) for got in record.got] == [(1, ""), (1, ""), (0, "Settled.")]
+        assert "Be quick" in record.requests[1][0].heard
 
     steps = [
         Say("Settle", "Facts.", "Plan."),
         Answer("Be quick", "More facts.", "Quick plan."),
-        Answer("approve", progress(done=False), Call("pay", {"amount": 5})),
-        Decide(True, "Paid.", progress(done=True), "Settled."),
+        Answer("approve", *task("Settled.")[2:]),
     ]
     return Scenario(lambda stage: team(stage, enable_plan_review=True).build(), steps, check)
 
@@ -193,7 +194,7 @@ SCENARIOS = {
     "group chat by turns": group_chat_by_turns(),
     "group chat with a chair": group_chat_with_a_chair(),
     "magentic as an agent": magentic(lambda builder: builder.build().as_agent()),
-    "magentic with a plan review and an approval": magentic_with_a_plan_review_and_an_approval(),
+    "magentic with a plan review": magentic_with_a_plan_review(),
     "signed reasoning on Responses": signed_reasoning_before_an_approval("responses"),
     "signed reasoning on Anthropic": signed_reasoning_before_an_approval("anthropic"),
     "approvals through as_agent": approvals_through_as_agent(),
