@@ -139,9 +139,6 @@ class _Reader(private.RestrictedUnpickler):
             return self._listed
         if name in _ORDINARY.get(module, ()):
             return pickle.Unpickler.find_class(self, module, name)
-        if module.startswith("anthropic.types.") and name[:1].isupper() and name.isidentifier():
-            # The framework allows OpenAI's, and leaves both kinds in the results of a service's own tools.
-            return pickle.Unpickler.find_class(self, module, name)
         try:
             return super().find_class(module, name)
         except pickle.UnpicklingError as error:

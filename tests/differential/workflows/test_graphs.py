@@ -27,7 +27,7 @@ from tests.differential.comparing import compare
 from tests.differential.scenario import Answer, Decide, Say, Scenario
 from tests.differential.workflows.building import APIS, HIDDEN, agent, desk, says
 from tests.differential.workflows.direct import Direct
-from tests.support.model_replies import Call, Cite, CutShort, Fail
+from tests.support.model_replies import Call, Cite, CutShort, Fail, Raw
 
 pytestmark = pytest.mark.sqlite_only
 PICTURE = "data:image/png;base64,aGk="
@@ -203,6 +203,18 @@ def an_image():
     return Scenario(lambda stage: chain(agent(stage, "a", "anthropic")), steps, check)
 
 
+def a_search_at_the_model_service():
+    page = {"type": "web_search_result", "url": "https://example.com", "title": "A", "encrypted_content": "x"}
+    call = Raw({"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}})
+    found = Raw({"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [page]})
+
+    def check(record):
+        assert "encrypted_content" in str(record.requests[1][0].body)
+
+    steps = [Say("Search", [call, found, "Found."]), Say("More", "No more.")]
+    return Scenario(lambda stage: chain(agent(stage, "a", "anthropic")), steps, check)
+
+
 def malformed_calls_and_a_failure():
     def check(record):
         assert (record.ran, record.got[1].status) == ([[], []], "failed")
@@ -226,6 +238,7 @@ SCENARIOS = {
     "a tool that the client runs": a_tool_that_the_client_runs(),
     "one session for two agents": one_session_for_two_agents(),
     "an executor's own tools": an_executors_own_tools(),
+    "a search at the model service": a_search_at_the_model_service(),
     "an image": an_image(),
     "malformed calls and a failure": malformed_calls_and_a_failure(),
 }
@@ -243,6 +256,6 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize(("kind", "form"), zip(APIS, FORMS, strict=True))
+@pytest.mark.parametrize(("kind", "form"), list(zip(APIS, FORMS, strict=True)))
 def test_requests_stay_well_formed_after_mishaps(api, kind, form):
     mishaps.survive(api, lambda stage: FORMS[form](stage, kind), seed=1, turns=25)
