@@ -21,7 +21,7 @@ from agenthost.testing import Host
 from tests.bench import report
 from tests.bench.report import goal
 
-EARLY, LATE, ROUNDS = 15, 150, 9
+EARLY, LATE, ROUNDS = 15, 150, 15
 
 
 class Instant(FunctionInvocationLayer, ChatMiddlewareLayer, BaseChatClient):
@@ -39,27 +39,27 @@ def build():
     return SequentialBuilder(participants=agents).build()
 
 
-def costs(turn):
-    """The median CPU time, in ms, of the turns from EARLY on and of those from LATE on."""
-    times = []
-    for number in range(LATE + ROUNDS):
-        start = time.process_time()
-        turn(f"Message {number}.")
-        times.append(1000 * (time.process_time() - start))
-    return [median(times[first : first + ROUNDS]) for first in (EARLY, LATE)]
+def milliseconds(work, *arguments, **keywords):
+    start = time.process_time()
+    work(*arguments, **keywords)
+    return 1000 * (time.process_time() - start)
 
 
 def late_turns():
-    workflow = build()
-    with asyncio.Runner() as loop:
-        direct = costs(lambda said: loop.run(workflow.run(said, stream=True).get_final_response()))
+    """The two take turns, so that a drift in the machine's speed reaches both."""
     agenthost.register("pair", build(), default=True)
-    with Host() as host:
+    workflow, hosted, direct = build(), [], []
+    with Host() as host, asyncio.Runner() as loop:
         user = host.user("alice")
-        hosted = costs(lambda said: user.send(said, conversation="c"))
-    for turn, its, own in zip((EARLY, LATE), hosted, direct, strict=True):
-        print(f"  turn {turn}: hosted {its:.0f} ms, direct {own:.0f} ms")
-    goal("a late turn's CPU time over a direct run's", hosted[1] / direct[1], most=3)
+        for said in map("Message {}.".format, range(LATE + ROUNDS)):
+            hosted.append(milliseconds(user.send, said, conversation="c"))
+            direct.append(milliseconds(loop.run, workflow.run(said, stream=True).get_final_response()))
+    for first in (EARLY, LATE):
+        its, own = (median(times[first : first + ROUNDS]) for times in (hosted, direct))
+        print(
+            f"  median CPU time of {ROUNDS} turns from {first} on: hosted {its:.0f} ms, direct {own:.0f} ms"
+        )
+    goal("a late turn's CPU time over a direct run's", its / own, most=3)
 
 
 if __name__ == "__main__":
