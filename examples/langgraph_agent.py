@@ -1,6 +1,6 @@
 """A LangGraph agent that remembers its user and asks before it refunds.
 
-    pip install ".[langgraph]" langchain-openai
+    pip install ".[langgraph]"
     OPENAI_API_KEY=... agenthost serve examples/langgraph_agent.py
 
     curl localhost:8088/v1/responses -H 'x-agent-user-id: alice' --json '{"input": "Refund order 7"}'

@@ -7,6 +7,7 @@ from agent_framework import FunctionalWorkflow, RawAgent, Workflow
 
 from agenthost import Adapter
 from agenthost.adapters import check_options
+from agenthost.adapters.agent_framework import unstreamed
 from agenthost.adapters.agent_framework.agents import AgentAdapter
 from agenthost.adapters.agent_framework.discovery import discover, is_agent
 from agenthost.adapters.agent_framework.options import forbid_storing
@@ -23,6 +24,7 @@ def adapt(thing: Any, may_store: bool, /, **options: Any) -> Adapter:
     if not is_agent(thing) and not isinstance(thing, Workflow | FunctionalWorkflow):
         raise TypeError(f"a {type(thing).__name__} is neither an agent nor a built workflow.")
     parts = discover(thing)
+    unstreamed.attach_to(parts.agents)
     if not may_store:
         forbid_storing(parts.agents)
     if isinstance(thing, Workflow):

@@ -15,6 +15,7 @@ from agent_framework import (
     WorkflowCheckpoint,
     WorkflowRunState,
 )
+from agent_framework._middleware import categorize_middleware
 from agent_framework._workflows import _checkpoint_encoding, _typing_utils
 
 AnyWorkflow = Workflow | FunctionalWorkflow
@@ -34,6 +35,12 @@ def is_entered(agent: RawAgent[Any]) -> bool:
 
 def set_exit_stack(agent: RawAgent[Any], stack: AsyncExitStack) -> None:
     agent._async_exit_stack = stack
+
+
+def reply_middleware(middleware: list[Any]) -> list[Any]:
+    """Those around a run or a model call, and not around a tool."""
+    kinds = categorize_middleware(middleware)
+    return [*kinds["agent"], *kinds["chat"]]
 
 
 def computes_headers(tool: object) -> bool:

@@ -1,4 +1,4 @@
-"""The host always streams. This serves the middleware that sets or replaces a whole response."""
+"""Serves the middleware that sets or replaces a whole response while the host streams."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
@@ -10,6 +10,7 @@ from agent_framework import (
     ChatContext,
     ChatResponse,
     ChatResponseUpdate,
+    Content,
     MiddlewareTermination,
     ResponseStream,
 )
@@ -26,8 +27,11 @@ def as_stream(response: AgentResponse[Any] | ChatResponse[Any]) -> ResponseStrea
 
     async def updates() -> AsyncIterator[Any]:
         for message in response.messages:
-            about: dict[str, Any] = {"role": message.role, "message_id": message.message_id}
-            yield kind(contents=message.contents, finish_reason=response.finish_reason, **about)
+            about: dict[str, Any] = {"role": message.role, "author_name": message.author_name}
+            about["message_id"] = message.message_id
+            yield kind(contents=message.contents, **about)
+        usage = [Content.from_usage(response.usage_details)] if response.usage_details else []
+        yield kind(contents=usage, finish_reason=response.finish_reason)
 
     return ResponseStream(updates(), finalizer=lambda _: response)
 

@@ -85,7 +85,8 @@ class Steering(ContextProvider):
     async def _around_the_model(self, context: ChatContext, call_next: CallNext) -> None:
         self._check_attachments(context)
         if self._refused_replies >= _STOP_AFTER:
-            context.result = as_stream(ChatResponse(messages=Message("assistant", [_GAVE_UP])))
+            gave_up = ChatResponse(messages=Message("assistant", [_GAVE_UP]))
+            context.result = as_stream(gave_up) if context.stream else gave_up
             return
         if self._resumes:
             context.messages = history.results_after_calls(context.messages)

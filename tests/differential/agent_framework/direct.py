@@ -19,9 +19,9 @@ class Direct:
         keywords = {name: value for name, value in {"tools": tools, "options": options}.items() if value}
         async with agent if isinstance(agent, AbstractAsyncContextManager) else nullcontext():
             try:
-                stream = agent.run(self._input(step), stream=True, session=self.session, **keywords)
-                updates = [update async for update in stream]
-                response = await stream.get_final_response()
+                response, updates = await self._run(
+                    agent, self._input(step), session=self.session, **keywords
+                )
             except Exception:
                 return Got(status="failed")
         self.requests = response.user_input_requests
@@ -39,6 +39,11 @@ class Direct:
             sources=[source["url"] for content in texts for source in content.annotations or ()],
         )
 
+    async def _run(self, agent, given, **keywords):
+        stream = agent.run(given, stream=True, **keywords)
+        updates = [update async for update in stream]
+        return await stream.get_final_response(), updates
+
     def _input(self, step):
         if isinstance(step, Decide):
             verdicts = step.given if isinstance(step.given, list) else [step.given] * len(self.requests)
@@ -50,6 +55,12 @@ class Direct:
             ]
             return Message("tool", results)
         return step.given if isinstance(step.given, str) else Message("user", list(map(_content, step.given)))
+
+
+class Unstreamed(Direct):
+    async def _run(self, agent, given, **keywords):
+        response = await agent.run(given, **keywords)
+        return response, [response]
 
 
 def _declared(tool):
