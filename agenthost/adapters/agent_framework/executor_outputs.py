@@ -55,13 +55,21 @@ class ExecutorOutputs:
             for update in _updates(event.data):
                 outputs += [*Reply().take(update), MessageBreak()]
         # An inner agent's tool calls are not shown, and its usage is reported separately.
-        shown: list[Output] = [output for output in outputs if isinstance(output, _SHOWN[event.type])]
+        shown: list[Output] = [
+            one
+            for one in outputs
+            if isinstance(one, _SHOWN[event.type])
+            or (isinstance(one, ToolCall) and one.name in _FILES and one.attachments)
+        ]
         if event.type == "output":
             return shown
         return [Commentary(output) if isinstance(output, str) else output for output in shown]
 
 
 _FINISHED = MessageBreak()
+_SAID = ("text", "text_reasoning", "data", "uri", "image_generation_tool_result")
+# The calls as which `Reply` passes on a reply's own files.
+_FILES = ("attachment", "image_generation")
 _OF_A_MESSAGE = (str, Reasoning, Citation, MessageBreak)
 _SHOWN = {"output": (*_OF_A_MESSAGE, Incomplete), "intermediate": _OF_A_MESSAGE}
 
@@ -74,13 +82,7 @@ def _updates(data: Any) -> list[AgentResponseUpdate]:
         case Content(type="text"):
             return [AgentResponseUpdate(contents=[data])]
         case Message(role="assistant"):
-            said = [one for one in data.contents if one.type in ("text", "text_reasoning")]
-            # A message cannot hold a file, so that follows as JSON.
-            files = [one for one in data.contents if one.type in ("data", "uri", "hosted_file")]
-            return [
-                AgentResponseUpdate(contents=said),
-                *(update for one in files for update in _updates(one)),
-            ]
+            return [AgentResponseUpdate(contents=[one for one in data.contents if one.type in _SAID])]
         case Message():
             return []
         case AgentExecutorResponse():

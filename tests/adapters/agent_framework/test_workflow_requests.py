@@ -124,6 +124,16 @@ def test_a_start_that_takes_one_message_is_given_earlier_images_too(alice):
     assert text(alice.say([*IMAGE, user("What?")])) == "text data"
 
 
+def test_an_image_in_a_yielded_message_reaches_the_client(alice):
+    @executor
+    async def draw(said: str, ctx: WorkflowContext[None, Message]):
+        await ctx.yield_output(Message("assistant", ["Here.", Content.from_data(b"hi", "image/png")]))
+
+    serve(chain(draw))
+    [call] = items(response := alice.say(), "mcp_call")
+    assert (text(response), call["attachments"][0]["image_url"]) == ("Here.", "data:image/png;base64,aGk=")
+
+
 def only(*names):
     return {
         "type": "allowed_tools",
