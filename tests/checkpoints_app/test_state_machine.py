@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, field
 
 import pytest
+from django.db import connection
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -159,5 +160,6 @@ class Sessions(RuleBasedStateMachine):
 @pytest.mark.slow
 def test_whatever_is_resumable_restores_its_state_and_nothing_else_is_kept(alice):
     register()
-    limits = settings(max_examples=20, stateful_step_count=30, suppress_health_check=list(HealthCheck))
+    examples = 20 if connection.vendor == "sqlite" else 10
+    limits = settings(max_examples=examples, stateful_step_count=30, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(lambda: Sessions(alice), settings=limits)

@@ -34,7 +34,9 @@ def plain(stage):
 
 
 def agent_framework(stage):
-    return af.Agent(OpenAIChatCompletionClient("m", async_client=_client(stage)), name="a", tools=_look(stage))
+    return af.Agent(
+        OpenAIChatCompletionClient("m", async_client=_client(stage)), name="a", tools=_look(stage)
+    )
 
 
 def workflow(stage):

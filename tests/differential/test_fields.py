@@ -6,7 +6,7 @@ import re
 import pytest
 
 import agenthost
-from agenthost.agents.fields import FIELDS
+from agenthost.agents.fields import FIELDS, INPUTS
 from tests.differential.kinds import COLUMNS
 from tests.differential.scenario import Stage
 from tests.support.client import text
@@ -69,7 +69,10 @@ def outcome(user, model, stage, field):
     reply = user.post(**fields)
     if reply.status_code == 400:
         error = reply.json()["error"]
-        assert (error["code"], error["param"]) == ("unsupported_parameter", next(iter(fields)).replace("text", field))
+        assert (error["code"], error["param"]) == (
+            "unsupported_parameter",
+            "input" if field in INPUTS else field,
+        )
         return "400"
     response = reply.json()
     if response["status"] != "completed":
@@ -93,6 +96,5 @@ def test_each_field_fares_as_the_manual_says(alice, column):
         agenthost.register("subject", COLUMNS[column](stage), default=True)
 
         found = {field: outcome(alice, model, stage, field) for field in SENT}
-    open("/tmp/cols", "a").write(json.dumps([column, found]) + "\n")
 
     assert found == in_the_manual(column)
