@@ -16,7 +16,7 @@ _TEXT = ("text", "refusal")
 def whole(message: AIMessage) -> list[Output]:
     outputs: list[Output] = []
     for is_text, blocks in _runs(message):
-        outputs += [_piece(block, message) for block in blocks]
+        outputs += filter(None, (_piece(block, message) for block in blocks))
         outputs += _citations(blocks) if is_text else ()
     return outputs + list(_chat_fields(message))
 
@@ -24,7 +24,8 @@ def whole(message: AIMessage) -> list[Output]:
 def streamed(chunk: AIMessage, so_far: Callable[[], AIMessage]) -> Iterator[Output]:
     """`so_far()` joins the chunks up to this one, which is slow."""
     for block in _shown(chunk):
-        yield _piece(block, so_far() if block["type"] == "server_tool_result" else chunk)
+        if piece := _piece(block, so_far() if block["type"] == "server_tool_result" else chunk):
+            yield piece
 
 
 def last_citations(message: AIMessage) -> list[Citation]:
@@ -63,10 +64,14 @@ def _part(block: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _shown(message: AIMessage) -> Iterator[dict[str, Any]]:
+    if isinstance(message.content, list) and any(isinstance(one, str) for one in message.content):
+        # ChatAnthropic may stream strings between its citations, and then leaves them out of the blocks.
+        parts = [{"type": "text", "text": one} if isinstance(one, str) else one for one in message.content]
+        message = message.model_copy(update={"content": parts})
     block: Any
     for block in message.content_blocks:
         if block["type"] == "server_tool_result" or (
-            block["type"] in (*_TEXT, "reasoning") and block.get(block["type"])
+            block["type"] in (*_TEXT, "reasoning") and (block.get(block["type"]) or block.get("annotations"))
         ):
             yield block
 
@@ -78,17 +83,18 @@ def _runs(message: AIMessage) -> list[tuple[bool, list[dict[str, Any]]]]:
 
 def _piece(block: dict[str, Any], message: AIMessage) -> Output:
     if block["type"] in _TEXT:
-        return str(block[block["type"]])
+        return str(block.get(block["type"], ""))
     return Reasoning(block["reasoning"]) if block["type"] == "reasoning" else _providers_tool(block, message)
 
 
 def _citations(blocks: list[dict[str, Any]]) -> Iterator[Citation]:
-    offset = 0
-    for block in blocks:
-        length = len(block[block["type"]])
+    offset, lengths = 0, [len(block.get(block["type"], "")) for block in blocks]
+    for block, length in zip(blocks, lengths, strict=True):
+        # A source that came apart from its words stands for the whole text.
+        span = (offset, length) if length else (0, sum(lengths))
         for note in block.get("annotations") or ():
-            if note.get("type") in ("citation", "url_citation"):
-                yield from _citation(note, offset, length)
+            if note.get("type") in ("citation", "url_citation") and any(lengths):
+                yield from _citation(note, *span)
         offset += length
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
+from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 from langgraph.cache.memory import InMemoryCache
@@ -228,6 +229,16 @@ def test_chat_completions_keep_their_citations(ann, model, llm, streaming):
 
     [note] = ann.send("Rain?").items("message")[0]["content"][0]["annotations"]
     assert (note["url"], note["end_index"]) == ("https://a.example/", 9)
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_claude_without_tools_keeps_its_text_and_its_citations(ann, model, live):
+    claude = ChatAnthropic(model="m", base_url=model.url.removesuffix("/v1"), api_key="unused")
+    serve(sequence(asking(claude), *([] if live else [("rest", lambda _: None)])))
+    model.queue(["It rains.", Cite("https://a.example/", "A")])
+
+    [part] = ann.send("Rain?").items("message")[0]["content"]
+    assert (part["text"], [note["end_index"] for note in part["annotations"]]) == ("It rains.", [9])
 
 
 def test_a_hook_holds_back_even_a_named_node(alice, model, llm):
