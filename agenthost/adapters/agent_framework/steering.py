@@ -104,7 +104,10 @@ class Steering(ContextProvider):
     def _check_attachments(self, context: ChatContext) -> None:
         """Only now, since the agent's own middleware may have turned a file into text."""
         given = {(one.uri, one.file_id): one for one in self._attachments}
+        answered = {item.get("call_id") for item in self._turn.input}
         for content in history.contents_of(context.messages) if given else ():
+            if content.type == "function_result" and content.call_id not in answered:
+                continue  # The agent's own tool may return the very file that the user sent.
             for one in content.items or [content]:
                 in_result = one is not content
                 if (one.uri, one.file_id) in given and not messages.is_sent(

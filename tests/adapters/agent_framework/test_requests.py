@@ -114,6 +114,17 @@ def test_what_a_client_would_drop_is_refused(alice, model):
     assert model.requests == []
 
 
+def test_a_tool_may_return_the_image_that_the_user_sent(alice, model):
+    async def look() -> Content:
+        return Content.from_data(b"hi", "image/png")
+
+    serve(agent(model, tools=[look]))
+    model.queue(Call("look"))
+    image = {"type": "input_image", "image_url": "data:image/png;base64,aGk="}
+
+    assert alice.say([{"role": "user", "content": [image]}])["status"] == "completed"
+
+
 @pytest.mark.parametrize("service", ["chat", "responses"])
 def test_a_citation_is_streamed_and_stored_with_its_place(alice, model, service):
     serve(agent(model, service))
