@@ -103,7 +103,7 @@ class AgentAdapter(Adapter):
         return None
 
     def opened(self) -> AbstractAsyncContextManager[Any]:
-        return opening.opened(self.agent, self.parts.agents)
+        return opening.opened([self.agent], self.parts.agents)
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         return transcribed(turn, CODEC, history.convert, lambda kept: _Run(self, turn, kept).outputs())

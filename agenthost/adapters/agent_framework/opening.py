@@ -4,7 +4,7 @@ Closing an agent closes its client for good, and a function that builds agents o
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import wraps
@@ -39,14 +39,15 @@ _shared: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _Shared]] = Weak
 
 
 @asynccontextmanager
-async def opened(thing: object, agents: Sequence[RawAgent[Any]]) -> AsyncIterator[None]:
-    """`agents` are the chat agents in `thing`. Those that their author has entered are left as they are."""
+async def opened(things: Iterable[object], agents: Sequence[RawAgent[Any]]) -> AsyncIterator[None]:
+    """`agents` are the chat agents in `things`. Those that their author has entered are left alone."""
     stacks = {id(agent): _AgentStack(agent) for agent in agents if not private.is_entered(agent)}
     for its in stacks.values():
         private.set_exit_stack(its.agent, its)
     async with AsyncExitStack() as stack:
-        if isinstance(thing, AbstractAsyncContextManager) and not isinstance(thing, RawAgent):
-            await _enter(stack, thing)
+        for thing in {id(one): one for one in things}.values():
+            if isinstance(thing, AbstractAsyncContextManager) and not isinstance(thing, RawAgent):
+                await _enter(stack, thing)
         for its in stacks.values():
             if not its.is_used:  # A wrapper may have entered it.
                 await _enter(stack, its.agent)

@@ -29,7 +29,7 @@ from agenthost import (
 from agenthost.adapters import WORKFLOW_CHECKPOINTING
 from agenthost.adapters.agent_framework import graphs, inner_agents, inner_options, opening, private, sessions
 from agenthost.adapters.agent_framework.agents import closing, started
-from agenthost.adapters.agent_framework.discovery import Parts
+from agenthost.adapters.agent_framework.discovery import Parts, is_agent
 from agenthost.adapters.agent_framework.guard import WorkflowGuard
 from agenthost.adapters.agent_framework.options import storage_problems
 from agenthost.adapters.agent_framework.pickling import Codec
@@ -55,7 +55,8 @@ class WorkflowAdapter(Adapter):
             inner_agents.attach_to(agent)
 
     def opened(self) -> AbstractAsyncContextManager[Any]:
-        return opening.opened(self._wrapper, self._parts.agents)
+        held = (one for step in graphs.executors_in(self._workflow) for one in vars(step).values())
+        return opening.opened([self._wrapper, *filter(is_agent, held)], self._parts.agents)
 
     async def inspect(self) -> Inspection:
         graphs.mark_as_template(self._workflow)

@@ -5,7 +5,7 @@ from agent_framework import Agent, MCPStreamableHTTPTool
 
 import agenthost
 from agenthost.agents import lifetimes
-from tests.adapters.agent_framework.building import Wrapper, agent, serve
+from tests.adapters.agent_framework.building import Wrapper, agent, chain, serve
 from tests.behaviour.steps import shown
 from tests.support.model_replies import Call
 from tests.toolboxes.server import McpServer
@@ -112,6 +112,26 @@ def test_an_agent_that_cannot_be_entered_is_not_served(alice, model):
 
     serve(Broken(agent(model)))
     assert (alice.post().status_code == 200, model.requests) == (False, [])
+
+
+@pytest.mark.parametrize("built_anew", [False, True])
+def test_a_workflows_agent_of_any_class_is_entered_and_closed(api, alice, model, built_anew):
+    log = []
+
+    class Remote(Wrapper):
+        async def __aenter__(self):
+            log.append("entered")
+
+        async def __aexit__(self, *_):
+            log.append("closed")
+
+    def build():
+        return chain(Remote(agent(model)))
+
+    serve(build if built_anew else build())
+    assert alice.say()["status"] == "completed"
+    api.call(lifetimes.close_all())
+    assert log == ["entered", "closed"]
 
 
 def test_the_requests_limits_hold_for_mcp_tools(alice, model, shop):
