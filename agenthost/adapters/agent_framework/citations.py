@@ -1,10 +1,10 @@
 """The sources that a model cites, placed in the text of the host's message."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from agent_framework import AgentResponseUpdate, Content
+from agent_framework import AgentResponse, AgentResponseUpdate, Content
 
 from agenthost import Citation, Output, Usage
 
@@ -38,20 +38,19 @@ class Citations:
             # The url of a cited file is only its name.
             if annotation.get("url") and not annotation.get("file_id"):
                 (self._early if event == "citations_delta" else placed).extend(self._citations(annotation))
+        if content.type == "text" and (message := getattr(content.raw_representation, "message", None)):
+            placed += (cited for source in _sources(message) for cited in self._citations(source))
         return placed if self._length else [one for one in placed if not isinstance(one, Citation)]
 
     def after(self, update: AgentResponseUpdate) -> list[Citation]:
         citations = self._release() if update.finish_reason else []
-        # The Chat Completions client leaves its citations in the chunk.
-        chunk = getattr(update.raw_representation, "raw_representation", None)
-        for choice in (
-            chunk.choices if chunk and getattr(chunk, "object", "") == "chat.completion.chunk" else ()
-        ):
-            for annotation in getattr(choice.delta, "annotations", None) or ():
-                source = annotation.get("url_citation") if isinstance(annotation, dict) else None
-                if source and source.get("url") and self._length:
-                    citations += self._citations(source | {"annotated_regions": [source]})
+        if self._length and (chunk := _chunk_in(update.raw_representation)):
+            citations += self.in_chunk(chunk)
         return citations
+
+    def in_chunk(self, chunk: Any) -> list[Citation]:
+        sources = (source for choice in chunk.choices for source in _sources(choice.delta))
+        return [cited for source in sources for cited in self._citations(source)]
 
     def _citations(self, annotation: Mapping[str, Any]) -> list[Citation]:
         whole = Citation(str(annotation["url"]), str(annotation.get("title") or ""))
@@ -67,3 +66,27 @@ class Citations:
     def _release(self) -> list[Citation]:
         early, self._early = self._early, []
         return [replace(one, start=self._part_start, end=self._length) for one in early if self._length]
+
+
+def of_last_message(response: AgentResponse[Any]) -> list[Citation]:
+    """Also those that a stream from Chat Completions has left in its chunks."""
+    follower, said = Citations(), (one for one in response.messages[-1].contents if one.type == "text")
+    outputs = (output for one in said for output in follower.among([one.text or ""], one))
+    if cited := [output for output in outputs if isinstance(output, Citation)]:
+        return cited
+    updates = response.raw_representation if isinstance(response.raw_representation, list) else ()
+    chunks = list(filter(None, map(_chunk_in, updates)))
+    return [found for one in chunks if one.id == chunks[-1].id for found in follower.in_chunk(one)]
+
+
+def _chunk_in(chat_update: object) -> Any:
+    chunk = getattr(chat_update, "raw_representation", None)
+    return chunk if getattr(chunk, "object", "") == "chat.completion.chunk" else None
+
+
+def _sources(message: object) -> Iterator[dict[str, Any]]:
+    """The Chat Completions client leaves its citations in the service's own message or delta."""
+    for annotation in getattr(message, "annotations", None) or ():
+        source = dict(dict(annotation).get("url_citation") or {})
+        if source.get("url"):
+            yield source | {"annotated_regions": [source]}

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from agent_framework import (
@@ -19,6 +20,15 @@ from agenthost.adapters.agent_framework.replies import Reply
 from agenthost.adapters.agent_framework.requests import as_json
 
 
+@dataclass(frozen=True)
+class LastWords:
+    """An inner agent's last message, with what is lost when another executor passes that on."""
+
+    text: str
+    citations: list[Citation]
+    ending: Incomplete | None
+
+
 class ExecutorOutputs:
     """Executors may run side by side. One streams, and the others are held until it has finished."""
 
@@ -26,12 +36,15 @@ class ExecutorOutputs:
         self._replies: defaultdict[tuple[str | None, str], Reply] = defaultdict(Reply)
         # In the order in which they began. Nothing is held for the first.
         self._held: dict[str | None, list[Output]] = {}
+        self._last_words: dict[str, LastWords] = {}
 
     def take(self, event: WorkflowEvent[Any]) -> list[Output]:
         executor_id = event.executor_id
         if event.type == "data" and isinstance(event.data, Usage | ToolCall | Incomplete):
             return [event.data]
-        if event.type in _SHOWN:
+        if isinstance(event.data, LastWords):
+            self._last_words[event.data.text] = event.data
+        elif event.type in _SHOWN:
             self._held.setdefault(executor_id, []).extend(self._outputs_of(event))
         elif event.type == "executor_completed" and executor_id in self._held:
             for kind in _SHOWN:
@@ -53,7 +66,8 @@ class ExecutorOutputs:
             outputs += self._replies[event.executor_id, event.type].take(event.data)
         else:
             for update in _updates(event.data):
-                outputs += [*Reply().take(update), MessageBreak()]
+                said = Reply().take(update)
+                outputs += [*said, *self._lost_from(update.text, said), MessageBreak()]
         # An inner agent's tool calls are not shown, and its usage is reported separately.
         shown: list[Output] = [
             one
@@ -64,6 +78,11 @@ class ExecutorOutputs:
         if event.type == "output":
             return shown
         return [Commentary(output) if isinstance(output, str) else output for output in shown]
+
+    def _lost_from(self, text: str, said: list[Output]) -> Iterator[Output]:
+        if text in self._last_words and not any(isinstance(one, Citation) for one in said):
+            yield from self._last_words[text].citations
+        yield from (one.ending for one in self._last_words.values() if one.ending and one.text in text)
 
 
 _FINISHED = MessageBreak()

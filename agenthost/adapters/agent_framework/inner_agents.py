@@ -15,9 +15,10 @@ from agent_framework import (
 )
 
 from agenthost import Incomplete, ToolCall, Usage
-from agenthost.adapters.agent_framework import history
+from agenthost.adapters.agent_framework import citations, history
+from agenthost.adapters.agent_framework.executor_outputs import LastWords
 from agenthost.adapters.agent_framework.inner_options import InnerOptions
-from agenthost.adapters.agent_framework.replies import TOOL_FAILED, token_counts, tool_call
+from agenthost.adapters.agent_framework.replies import CUT_SHORT, TOOL_FAILED, token_counts, tool_call
 from agenthost.adapters.agent_framework.results import CallNext
 from agenthost.adapters.agent_framework.runs import WorkflowRun
 
@@ -54,6 +55,9 @@ class _Observer(ContextProvider):
             # The answer is built on what the request's own limit has cut off.
             if context.response.finish_reason == "length" and "max_output_tokens" in run.turn.options:
                 await run.report(Incomplete())
+            if context.response.messages and (text := context.response.messages[-1].text):
+                ending = CUT_SHORT.get(context.response.finish_reason or "")
+                await run.report(LastWords(text, citations.of_last_message(context.response), ending))
 
 
 async def _pair_calls(context: ChatContext, call_next: CallNext) -> None:

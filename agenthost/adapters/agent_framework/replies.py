@@ -29,7 +29,7 @@ _TOKEN_COUNTS = {
     "cache_creation_input_token_count": "cache_write_tokens",
     "reasoning_output_token_count": "reasoning_tokens",
 }
-_CUT_SHORT = {"length": Incomplete("max_output_tokens"), "content_filter": Incomplete("content_filter")}
+CUT_SHORT = {"length": Incomplete("max_output_tokens"), "content_filter": Incomplete("content_filter")}
 _UNFINISHED = ("in_progress", "interpreting", "searching", "generating")
 
 
@@ -99,8 +99,8 @@ class Reply:
         event = getattr(update.raw_representation, "raw_representation", None)
         if event is not None and getattr(event, "type", None) == "response.failed":
             raise RuntimeError(f"The model service failed: {event.response.error}")
-        if update.finish_reason in _CUT_SHORT:
-            outputs.append(_CUT_SHORT[update.finish_reason])
+        if update.finish_reason in CUT_SHORT:
+            outputs.append(CUT_SHORT[update.finish_reason])
         return outputs
 
     def _add_text(

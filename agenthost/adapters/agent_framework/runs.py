@@ -28,7 +28,7 @@ from agenthost.adapters.agent_framework import (
     sessions,
     starts,
 )
-from agenthost.adapters.agent_framework.executor_outputs import ExecutorOutputs
+from agenthost.adapters.agent_framework.executor_outputs import ExecutorOutputs, LastWords
 from agenthost.adapters.agent_framework.messages import messages_of
 from agenthost.adapters.agent_framework.pickling import Codec
 
@@ -179,7 +179,7 @@ class WorkflowRun:
         pending = await self._context.get_pending_request_info_events()
         return {ref: event for ref, event in pending.items() if not orchestrations.awaits_a_message(event)}
 
-    async def report(self, output: Output) -> None:
+    async def report(self, output: Output | LastWords) -> None:
         """Lets an inner agent, however deep, put an output among the workflow's events."""
         await self._context.add_event(WorkflowEvent("data", data=output))
 

@@ -8,10 +8,11 @@ from agent_framework import (
     Content,
     Message,
     WorkflowContext,
+    WorkflowExecutor,
     agent_middleware,
     executor,
 )
-from agent_framework.orchestrations import HandoffBuilder
+from agent_framework.orchestrations import ConcurrentBuilder, HandoffBuilder
 
 from tests.adapters.agent_framework.building import WithMiddleware, agent, chain, serve
 from tests.adapters.agent_framework.test_opening import connection, searches, shop  # noqa: F401
@@ -21,7 +22,7 @@ from tests.differential.comparing import got_from
 from tests.differential.scenario import Stage
 from tests.differential.workflows import building
 from tests.support.client import decide, items, text
-from tests.support.model_replies import Call, CutShort
+from tests.support.model_replies import Call, Cite, CutShort
 
 pytestmark = pytest.mark.sqlite_only
 SCHEMA = {"format": {"type": "json_schema", "name": "title", "schema": {"type": "object"}, "strict": True}}
@@ -237,3 +238,27 @@ def test_the_agents_of_a_registered_workflow_are_connected_once(alice, model, sh
 
     assert searches(alice, model) and searches(alice, model)
     assert len(shop.seen("server/discover")) == 1
+
+
+@executor
+async def repeat(said: AgentExecutorResponse, ctx: WorkflowContext[None, str]):
+    await ctx.yield_output(said.agent_response.text)
+
+
+@pytest.mark.parametrize("service", ["chat", "responses"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda one, two: ConcurrentBuilder(participants=[one, two]).build(),
+        lambda one, _: chain(WorkflowExecutor(chain(one), "inner", allow_direct_output=True)),
+        lambda one, _: chain(one, repeat, output_from=[repeat]),
+    ],
+    ids=["concurrent", "nested", "repeated"],
+)
+def test_a_reply_that_is_passed_on_keeps_its_citation_and_its_ending(alice, model, build, service):
+    serve(build(agent(model, service, name="one"), agent(model, service, name="two")))
+    model.script = lambda _: ["The moon", Cite("https://example.com/moon", "Moon"), " do", CutShort()]
+    response = alice.say()
+
+    [note] = items(response, "message")[-1]["content"][0]["annotations"]
+    assert (response["status"], note["title"], note["end_index"]) == ("incomplete", "Moon", 8)
