@@ -63,7 +63,11 @@ class ExecutorOutputs:
     def _outputs_of(self, event: WorkflowEvent[Any]) -> list[Output]:
         outputs: list[Output] = []
         if isinstance(event.data, AgentResponseUpdate):
-            outputs += self._replies[event.executor_id, event.type].take(event.data)
+            key = (event.executor_id, event.type)
+            # An orchestrator sends a finished answer as one update of its own making.
+            is_whole = key not in self._replies and event.data.raw_representation is None
+            outputs += self._replies[key].take(event.data)
+            outputs += list(self._lost_from(event.data.text, outputs)) if is_whole else ()
         else:
             for update in _updates(event.data):
                 said = Reply().take(update)

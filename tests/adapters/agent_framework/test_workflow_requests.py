@@ -245,6 +245,11 @@ async def repeat(said: AgentExecutorResponse, ctx: WorkflowContext[None, str]):
     await ctx.yield_output(said.agent_response.text)
 
 
+@executor
+async def conclude(said: AgentExecutorResponse, ctx: WorkflowContext[None, AgentResponseUpdate]):
+    await ctx.yield_output(AgentResponseUpdate(contents=[Content.from_text(said.agent_response.text)]))
+
+
 @pytest.mark.parametrize("service", ["chat", "responses"])
 @pytest.mark.parametrize(
     "build",
@@ -252,8 +257,9 @@ async def repeat(said: AgentExecutorResponse, ctx: WorkflowContext[None, str]):
         lambda one, two: ConcurrentBuilder(participants=[one, two]).build(),
         lambda one, _: chain(WorkflowExecutor(chain(one), "inner", allow_direct_output=True)),
         lambda one, _: chain(one, repeat, output_from=[repeat]),
+        lambda one, _: chain(one, conclude, output_from=[conclude]),
     ],
-    ids=["concurrent", "nested", "repeated"],
+    ids=["concurrent", "nested", "repeated", "concluded"],
 )
 def test_a_reply_that_is_passed_on_keeps_its_citation_and_its_ending(alice, model, build, service):
     serve(build(agent(model, service, name="one"), agent(model, service, name="two")))
