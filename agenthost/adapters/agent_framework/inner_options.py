@@ -116,17 +116,17 @@ class _StepSteering(Steering):
 
     def __init__(self, turn: Turn, requested: dict[str, Any], limits: ToolLimits) -> None:
         super().__init__(replace(turn, approvals=()), requested, supplies=True)
-        self._limits = limits
-        self._refusals |= dict.fromkeys(decision.ref for decision in turn.approvals)
+        self.limits = limits
+        self.refusals |= dict.fromkeys(decision.ref for decision in turn.approvals)
 
-    def _refusal(self, key: str | None, name: str) -> str | None:
+    def refusal_of(self, key: str | None, name: str) -> str | None:
         # A handoff only chooses who answers, and its own middleware has acted before any of the host's.
-        return None if name.startswith("handoff_to_") else super()._refusal(key, name)
+        return None if name.startswith("handoff_to_") else super().refusal_of(key, name)
 
-    def _review(self, response: ChatResponse[Any], tools: list[Any]) -> None:
+    def review(self, response: ChatResponse[Any], tools: list[Any]) -> None:
         """A workflow pauses for a whole batch of calls. So if one is refused, none may ask for approval."""
         calls = list(filter(history.is_local_call, history.contents_of(response.messages)))
         if refusals := list(filter(None, map(self.refusal, calls))):
             asking = {one.name for one in tools if getattr(one, "approval_mode", None) == "always_require"}
-            self._refusals |= {call.id or call.call_id: refusals[0] for call in calls if call.name in asking}
-        super()._review(response, tools)
+            self.refusals |= {call.id or call.call_id: refusals[0] for call in calls if call.name in asking}
+        super().review(response, tools)

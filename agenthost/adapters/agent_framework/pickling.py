@@ -21,23 +21,19 @@ from agenthost.adapters.agent_framework.graphs import executors_in
 
 # By module, what holds plain data and is not on the framework's own list.
 _ORDINARY = {
+    **private.PICKLE_HELPERS,
     # A pending request holds the type of its answer, which may be `list[str]` or a Literal.
-    "_operator": ("getitem",),
     "typing": ("Annotated", "Any", "Dict", "List", "Literal", "Mapping", "Sequence", "Set", "Tuple", "Union"),
     "collections.abc": ("Mapping", "Sequence"),
     "types": ("GenericAlias", "SimpleNamespace"),
     __name__: ("restored_content", "restored_message"),
     "zoneinfo": ("ZoneInfo",),
-    "dateutil.tz.tz": ("tzutc", "tzoffset", "tzlocal", "tzfile", "_ttinfo"),
-    "pytz": ("_p", "_UTC", "FixedOffset"),
-    "pydantic_core._pydantic_core": ("TzInfo", "Url", "MultiHostUrl"),
     "pydantic_core": ("Url", "MultiHostUrl"),
     "pydantic.networks": ("AnyUrl", "AnyHttpUrl", "HttpUrl", "FileUrl", "NameEmail"),
     "pydantic.types": ("SecretStr", "SecretBytes", "ByteSize"),
     "fractions": ("Fraction",),
     "http": ("HTTPStatus", "HTTPMethod"),
     "ipaddress": tuple(f"IPv{v}{kind}" for v in "46" for kind in ("Address", "Interface", "Network")),
-    "re": ("_compile",),
     "uuid": ("SafeUUID",),
     **dict.fromkeys(("pathlib", "pathlib._local"), ("PosixPath", "PurePosixPath", "PureWindowsPath")),
 }

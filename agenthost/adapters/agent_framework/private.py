@@ -22,6 +22,14 @@ AnyWorkflow = Workflow | FunctionalWorkflow
 RestrictedUnpickler = _checkpoint_encoding._RestrictedUnpickler
 REGISTERED_TYPES = _checkpoint_encoding._REGISTERED_CHECKPOINT_TYPE_KEYS
 is_instance_of, try_coerce_to_type = _typing_utils.is_instance_of, _typing_utils.try_coerce_to_type
+# Other libraries' private names, which their pickles of types, time zones, URLs and patterns spell.
+PICKLE_HELPERS = {
+    "_operator": ("getitem",),
+    "dateutil.tz.tz": ("tzutc", "tzoffset", "tzlocal", "tzfile", "_ttinfo"),
+    "pytz": ("_p", "_UTC", "FixedOffset"),
+    "pydantic_core._pydantic_core": ("TzInfo", "Url", "MultiHostUrl"),
+    "re": ("_compile",),
+}
 # The key in a session's state under which a run counts its tool calls.
 BUDGET_STATE = "_function_invocation_budget_state"
 # What the framework tells a model about a call that the user has denied.

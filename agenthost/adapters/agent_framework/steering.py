@@ -37,12 +37,12 @@ class Steering(ContextProvider):
     def __init__(self, turn: Turn, requested: dict[str, Any], *, supplies: bool) -> None:
         super().__init__(_SOURCE)
         self._turn, self._requested, self._supplies = turn, requested, supplies
-        self._limits, self._attachments = ToolLimits(turn), messages.attachments_in(turn)
+        self.limits, self._attachments = ToolLimits(turn), messages.attachments_in(turn)
         # A call is counted once, though several places ask about it.
-        self._refusals: dict[str | None, str | None] = {}
+        self.refusals: dict[str | None, str | None] = {}
         for decision in turn.approvals:
             call = decision.ref["function_call"]
-            self._refusals[call.get("id") or call.get("call_id")] = None
+            self.refusals[call.get("id") or call.get("call_id")] = None
         self._refused_replies, self._resumes = 0, False
         self._supplied: dict[str, Any] = {}
         self._unapplied: set[str] | None = None
@@ -51,16 +51,16 @@ class Steering(ContextProvider):
         _current.set(self)
 
     def refusal(self, call: Content) -> str | None:
-        return self._refusal(call.id or call.call_id, call.name or "")
+        return self.refusal_of(call.id or call.call_id, call.name or "")
 
-    def _refusal(self, key: str | None, name: str) -> str | None:
-        if key not in self._refusals:
-            self._refusals[key] = self._limits.refusal(name)
-        return self._refusals[key]
+    def refusal_of(self, key: str | None, name: str) -> str | None:
+        if key not in self.refusals:
+            self.refusals[key] = self.limits.refusal(name)
+        return self.refusals[key]
 
     def marked(self, output: Output) -> Output:
         """The client sees a refused call as one that failed."""
-        if isinstance(output, ToolCall) and output.output and output.output in self._refusals.values():
+        if isinstance(output, ToolCall) and output.output and output.output in self.refusals.values():
             return replace(output, output=None, error=output.output)
         return output
 
@@ -77,9 +77,9 @@ class Steering(ContextProvider):
         else:
             self._unapplied = missing.keys() & (missing if self._unapplied is None else self._unapplied)
         self._resumes = any(map(_is_an_answer, history.contents_of(context.input_messages)))
-        if self._supplied or self._attachments or self._resumes or self._limits.restricts:
+        if self._supplied or self._attachments or self._resumes or self.limits.restricts:
             context.extend_middleware(_SOURCE, self._around_the_model)
-        if self._limits.restricts:
+        if self.limits.restricts:
             context.extend_middleware(_SOURCE, self._around_a_tool)
 
     async def _around_the_model(self, context: ChatContext, call_next: CallNext) -> None:
@@ -97,9 +97,9 @@ class Steering(ContextProvider):
             self._supplied.pop("tool_choice", None)
         await call_next()
         if isinstance(context.result, ChatResponse):
-            self._review(context.result, tools)
+            self.review(context.result, tools)
         else:
-            context.stream_result_hooks.append(lambda response: self._review(response, tools))
+            context.stream_result_hooks.append(lambda response: self.review(response, tools))
 
     def _check_attachments(self, context: ChatContext) -> None:
         """Only now, since the agent's own middleware may have turned a file into text."""
@@ -126,7 +126,7 @@ class Steering(ContextProvider):
         names = {tool["name"] for tool in choice["tools"]}
         return {"tools": [tool for tool in tools if isinstance(tool, FunctionTool) and tool.name in names]}
 
-    def _review(self, response: ChatResponse[Any], tools: list[Any]) -> None:
+    def review(self, response: ChatResponse[Any], tools: list[Any]) -> None:
         """The framework asks for approval before any middleware sees a call, so the tool is replaced."""
         calls = filter(history.is_local_call, history.contents_of(response.messages))
         own = {
@@ -143,7 +143,7 @@ class Steering(ContextProvider):
 
     async def _around_a_tool(self, context: FunctionInvocationContext, call_next: CallNext) -> None:
         key = context.metadata.get("function_call_occurrence_id") or context.metadata["call_id"]
-        if refusal := self._refusal(key, context.function.name):
+        if refusal := self.refusal_of(key, context.function.name):
             context.result = refusal
             return
         # Each call has a task of its own. An agent that serves as this tool is not held to the request.

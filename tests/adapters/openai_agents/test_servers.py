@@ -78,7 +78,7 @@ def test_a_turn_that_ends_does_not_close_a_server_under_another(api, alice, mode
 
 
 def test_a_server_that_the_author_connected_stays_so(api, alice, model, server):
-    api.call(lifetimes.keep_open("the author's", lambda: server))
+    api.call(lifetimes.keep_open(server, "The author's server", lambda: server, 60))
     serve(lambda: agent(model, mcp_servers=[server]))
 
     assert searches(alice, model)
@@ -97,9 +97,10 @@ def test_a_server_that_cannot_connect_is_tried_again(api, alice, model, server, 
     async def refuse():
         raise ConnectionError
 
+    monkeypatch.setattr(lifetimes, "RETRY_SECONDS", 0)
     serve(agent(model, mcp_servers=[server]))
     with monkeypatch.context() as patch:
         patch.setattr(server, "connect", refuse)
-        assert alice.post().status_code >= 500
+        assert alice.post().status_code == 503
 
     assert searches(alice, model)
