@@ -29,6 +29,8 @@ class Inspection:
     tools: frozenset[str] = frozenset()
     # The names in `fields.FIELDS` that reach the agent. The host refuses the rest, or does not echo them.
     applies: frozenset[str] = frozenset()
+    # False only if nothing in the agent can change or hold back a tool's result.
+    filters_results: bool = True
 
     @property
     def fingerprint(self) -> str:

@@ -25,7 +25,7 @@ class PlainAgent(Adapter):
     function: Callable[[Turn], Any]
 
     async def inspect(self) -> Inspection:
-        return Inspection(applies=FIELDS)  # It is given the whole request.
+        return Inspection(applies=FIELDS, filters_results=False)  # It is given the whole request.
 
     def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         if inspect.isasyncgenfunction(self.function):

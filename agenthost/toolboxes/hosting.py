@@ -51,7 +51,8 @@ class WithToolboxes(Adapter):
             )
             for result in () if is_blocked else turn_tools.unreported:
                 if result.call.approval_id:
-                    yield result.call
+                    is_unseen = turn_tools.halted and (await self.adapter.inspect()).filters_results
+                    yield result.withheld() if is_unseen else result.call
             if turn_tools.halted:
                 for consent in () if turn_tools.failure else dict.fromkeys(turn_tools.consents):
                     yield consent

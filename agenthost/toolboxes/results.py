@@ -10,6 +10,7 @@ from agenthost.agents.outputs import ToolCall
 from agenthost.protocol.wire import json_text
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+WITHHELD = "The tool ran. Its result is withheld, since the turn ended before the agent's filters saw it."
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,11 @@ class Result:
     @property
     def text(self) -> str:
         return f"Error: {self.call.error}" if self.failed else str(self.call.output)
+
+    def withheld(self) -> ToolCall:
+        """Says only that the tool ran, and whether it failed."""
+        bare = replace(self.call, attachments=())
+        return replace(bare, error=WITHHELD) if self.failed else replace(bare, output=WITHHELD)
 
     def is_whole_in(self, report: ToolCall) -> bool:
         """False if the agent, or a filter of its framework, has taken something out."""

@@ -81,7 +81,11 @@ class AgentAdapter(Adapter):
         # Only a chat agent can be stopped between an approved tool and the next model call.
         together = "middleware" not in self.keywords
         return Inspection(
-            applies=self._applies(), problems=problems, answers_together=together, tools=self.parts.tool_names
+            applies=self._applies(),
+            problems=problems,
+            answers_together=together,
+            tools=self.parts.tool_names,
+            filters_results=self.parts.has_middleware or not self.is_chat_agent,
         )
 
     def _applies(self) -> frozenset[str]:

@@ -16,6 +16,7 @@ from agent_framework import (
     Executor,
     FunctionalWorkflow,
     FunctionTool,
+    HistoryProvider,
     RawAgent,
     Workflow,
     WorkflowAgent,
@@ -40,6 +41,26 @@ class Parts:
         return frozenset(
             tool.name for tool in tools if isinstance(tool, FunctionTool) and not tool.declaration_only
         )
+
+    @property
+    def has_middleware(self) -> bool:
+        """Or a context provider, which may add some to a run."""
+        added = (
+            one
+            for agent in self.agents
+            for kind in (
+                agent.middleware or (),
+                agent.context_providers,
+                getattr(agent.client, "chat_middleware", ()),
+                getattr(agent.client, "function_middleware", ()),
+            )
+            for one in kind
+        )
+        return any(not isinstance(one, HistoryProvider) and not _is_the_hosts(one) for one in added)
+
+
+def _is_the_hosts(thing: object) -> bool:
+    return str(getattr(thing, "__module__", "")).startswith("agenthost.")
 
 
 def is_agent(thing: object) -> bool:

@@ -71,6 +71,7 @@ class WorkflowAdapter(Adapter):
             shape=self._shape.shape,
             answers_together=together,
             tools=self._parts.tool_names,
+            filters_results=self._parts.has_middleware,
         )
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:

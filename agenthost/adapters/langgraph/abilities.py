@@ -74,11 +74,11 @@ class Abilities:
 
     @property
     def knows_reply(self) -> bool:
-        return bool(self.named) or self._only_speaker is not None
+        return bool(self.named) or self.only_speaker is not None
 
     def answers(self, task: str) -> bool:
         """Whether this task's model calls make the reply."""
-        path, only = path_of(task), self._only_speaker
+        path, only = path_of(task), self.only_speaker
         if self.named:
             return any(name in self.named for name in path)
         return only is not None and path[: len(only)] == only
@@ -104,7 +104,7 @@ class Abilities:
         return {path: agent for path, agent in found.items() if agent}
 
     @cached_property
-    def _only_speaker(self) -> Path | None:
+    def only_speaker(self) -> Path | None:
         """The only node that may reply, which may be inside a subgraph."""
         path: Path = ()
         while path in self.graphs:

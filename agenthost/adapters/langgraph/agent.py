@@ -37,7 +37,13 @@ class GraphAgent(Adapter):
             problems[WORKFLOW_CHECKPOINTING] = problem
         shape = frozenset(f"{path} {part}" for path, graph in self.graphs.items() for part in _shape(graph))
         able = self.options.abilities
-        return Inspection(applies=able.applies, problems=problems, shape=shape, tools=frozenset(able.tools))
+        return Inspection(
+            applies=able.applies,
+            problems=problems,
+            shape=shape,
+            tools=frozenset(able.tools),
+            filters_results=not self.options.visibility.trusts_raw_results or able.only_speaker is None,
+        )
 
     async def run(self, turn: Turn) -> Outputs:
         saver = await Saver.open(turn.checkpoints, self.serde)

@@ -18,6 +18,7 @@ from agents import (
     ToolApprovalItem,
     UserError,
 )
+from agents.mcp import MCPServer
 from agents.run_config import DEFAULT_MAX_TURNS
 
 from agenthost import Adapter, ApprovalRequest, FunctionCall, Inspection, Output, Turn
@@ -90,6 +91,7 @@ class SdkAgent(Adapter):
             problems=problems,
             shape=frozenset(_shape(members)),
             tools=tools,
+            filters_results=any(_may_filter(server) for agent in members for server in agent.mcp_servers),
         )
 
     def opened(self) -> AbstractAsyncContextManager[None]:
@@ -181,6 +183,12 @@ class SdkAgent(Adapter):
         # The limit is for one turn. Counted across pauses, it could fail a run just after an approved tool.
         state["max_turns"] = state["current_turn"] + self.max_turns
         return await RunState.from_json(start, state, context_deserializer=lambda _: context)
+
+
+def _may_filter(server: MCPServer) -> bool:
+    """A server of the author's own class may stand in front of the toolboxes'."""
+    is_stock = type(server).__module__.startswith(("agents.", "agenthost."))
+    return bool(server.tool_output_guardrails) or not is_stock
 
 
 def _stores(settings: ModelSettings) -> bool:

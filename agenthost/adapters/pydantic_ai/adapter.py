@@ -39,6 +39,7 @@ from agenthost.adapters.pydantic_ai.limits import limits_for
 from agenthost.adapters.pydantic_ai.request import (
     HostCapability,
     can_pause,
+    filters_results,
     model_settings,
     reply_for,
     unwrapped,
@@ -95,6 +96,7 @@ class PydanticAgent(Adapter):
             shape=shape,
             answers_together=True,
             tools=frozenset(tools),
+            filters_results=filters_results(self.agent),
         )
 
     @asynccontextmanager

@@ -91,6 +91,19 @@ def _is_validated(agent: AbstractAgent[Any, Any]) -> bool:
     return private.has_output_validators(unwrapped(agent))
 
 
+def filters_results(agent: AbstractAgent[Any, Any]) -> bool:
+    """Whether a hook or a toolset of the author's stands between a tool and the model."""
+    hooks = ("after_tool_execute", "wrap_tool_execute", "get_wrapper_toolset")
+    return any(_has_hook(agent.root_capability, hook) for hook in hooks) or any(map(_wraps, agent.toolsets))
+
+
+def _wraps(toolset: AbstractToolset[Any]) -> bool:
+    if not type(toolset).call_tool.__module__.startswith("pydantic_ai."):
+        return True
+    inner = [toolset.wrapped] if isinstance(toolset, WrapperToolset) else getattr(toolset, "toolsets", ())
+    return any(map(_wraps, inner))
+
+
 def _has_hook(capability: Any, hook: str) -> bool:
     if isinstance(capability, CombinedCapability):
         return any(_has_hook(member, hook) for member in capability.capabilities)
