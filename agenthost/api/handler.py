@@ -19,6 +19,7 @@ from agenthost.api import bodies, errors, turns
 from agenthost.api.bodies import Receive
 from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
 from agenthost.api.rendering import EventStream, error_response
+from agenthost.protocol.sse import DONE
 from agenthost.runtime.callers import key_of
 from sessions_app.conf import conf
 
@@ -105,11 +106,15 @@ async def _send_stream(response: EventStream, send: Send) -> None:
     headers = [(name.encode(), value.encode("latin-1")) for name, value in response.items()]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     del headers
+    last = b""
     async with aclosing(response.chunks):
         async for chunk in response.chunks:
+            if chunk.endswith(DONE):  # It shares a write with the end of the body.
+                last = chunk
+                break
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
             del chunk
-    await send({"type": "http.response.body"})
+    await send({"type": "http.response.body", "body": last})
 
 
 class _Client:

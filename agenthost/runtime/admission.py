@@ -132,12 +132,7 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
     """An unsaved turn that starts where `parent` ended."""
     partition = session.key if session.kind == Session.Kind.CHAIN else None
     partition = partition or (ids.partition_of(parent.response_id) if parent else ids.new_partition())
-    turn = Turn(
-        end_user_id=owner.id,
-        tenant_id=owner.tenant_id,
-        session=session,
-        response_id=ids.new_response_id(partition),
-    )
+    turn = turns.new(owner, session, ids.new_response_id(partition))
     if parent:
         turn.parent_id, turn.open_approvals = parent.id, parent.open_approvals
         turn.history_bytes = parent.history_bytes

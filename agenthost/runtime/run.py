@@ -67,6 +67,7 @@ class Run:
         self.exception = ""
         self._inheritance: commit.Inheritance | None = None
         self._counted = False
+        self._max_output_bytes = conf().max_output_bytes
 
     @property
     def _response(self) -> Response:
@@ -169,7 +170,7 @@ class Run:
                 self._translation.show_progress(output.data, self._response)
         elif result := self._translation.take(output):
             await asyncio.shield(db.write(self._store_result, result))
-        if self._translation.size > conf().max_output_bytes:
+        if self._translation.size > self._max_output_bytes:
             self.stop(failures.OUTPUT_LIMIT)
         elif self._translation.pauses and not self.row.stored:
             self.stop(failures.NEEDS_STORE)

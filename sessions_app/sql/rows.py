@@ -1,7 +1,7 @@
 """Between model instances and written SQL. Every value passes through its field, in both directions."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
@@ -11,22 +11,33 @@ from sessions_app.cursors import fetch, is_postgresql
 from sessions_app.models import UserData
 
 Row = TypeVar("Row", bound=models.Model)
+Prepare = Callable[[Any], Any]
 
 
 def prepared(model: type[models.Model], /, **values: Any) -> dict[str, Any]:
     """Each value as its column takes it, by the column's name. An unknown name raises FieldDoesNotExist."""
-    database = connections[DEFAULT_DB_ALIAS]
-    return {
-        (field := _field(model, name)).column: _prepared(field, value, database)
-        for name, value in values.items()
-    }
+    result = {}
+    for name, value in values.items():
+        column, prepare, remembered = _preparer(model, name)
+        # Most of a turn's values are None, a flag, an id that it has used before, or empty.
+        repeats = value is None or isinstance(value, int) or (type(value) in (str, bytes) and not value)
+        result[column] = remembered(value) if repeats else prepare(value)
+    return result
+
+
+def unsaved(model: type[Row]) -> Row:
+    """`model()`, less the signals and descriptors, which take 2 to 3% of a turn's CPU."""
+    row, (constant, computed) = model.__new__(model), _defaults(model)
+    vars(row).update(constant, _state=ModelState())
+    vars(row).update((field.attname, field.get_default()) for field in computed)
+    return row
 
 
 def insert(row: UserData) -> None:
     """`row.save()` for a new row, without signals."""
-    database, fields = connections[DEFAULT_DB_ALIAS], _fields(type(row))[1:]
-    values = [_prepared(field, getattr(row, field.attname), database) for field in fields]
-    [(row.pk,)] = fetch(_insert_into(type(row)), *values)
+    model = type(row)
+    values = prepared(model, **{name: getattr(row, name) for name in _attribute_names(model)[1:]})
+    [(row.pk,)] = fetch(_insert_into(model), *values.values())
     row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
 
 
@@ -51,7 +62,7 @@ def one_with(
 
 def instance(model: type[Row], stored: Iterable[Any]) -> Row:
     """`model.from_db()`, less the signals and descriptors that make it cost more than the query."""
-    database, values = connections[DEFAULT_DB_ALIAS], list(stored)
+    database, values = _dialect(), list(stored)
     for index, column, convert in _converters(model):
         if values[index] is not None:
             values[index] = convert(values[index], column, database)
@@ -66,16 +77,25 @@ def columns(model: type[models.Model], alias: str) -> str:
     return ", ".join(f'{alias}."{field.column}"' for field in _fields(model))
 
 
-def _prepared(field: Any, value: Any, database: Any) -> Any:
-    # Most of a turn's values are None, a flag or empty, so the results for those are kept.
-    if value is None or (type(value) in (bool, int, str, bytes) and not value) or value is True:
-        return _prepared_constant(field, value)
-    return field.get_db_prep_save(value, database)
+@cache
+def _preparer(model: type[models.Model], name: str) -> tuple[str, Prepare, Prepare]:
+    """A field's column and its conversion, without a cache and with one."""
+    field = _field(model, name)
+    prepare = partial(field.get_db_prep_save, connection=_dialect())
+    return field.column, prepare, lru_cache(typed=True)(prepare)
 
 
-@lru_cache(maxsize=None, typed=True)
-def _prepared_constant(field: Any, value: Any) -> Any:
-    return field.get_db_prep_save(value, connections[DEFAULT_DB_ALIAS])
+@cache
+def _dialect() -> Any:
+    """For fields, which ask only for the database's kind. Finding this thread's connection is slow."""
+    return connections[DEFAULT_DB_ALIAS]
+
+
+@cache
+def _defaults(model: type[models.Model]) -> tuple[dict[str, Any], list[Any]]:
+    """The defaults that never change, and the fields that compute theirs."""
+    computed = [field for field in _fields(model) if field.has_default() and callable(field.default)]
+    return {field.attname: field.get_default() for field in _fields(model) if field not in computed}, computed
 
 
 @cache
@@ -87,8 +107,8 @@ def _insert_into(model: type[models.Model]) -> str:
 
 @cache
 def _converters(model: type[models.Model]) -> list[tuple[int, Any, Any]]:
-    """What the ORM would apply to each column. They depend on the database's kind, not on the connection."""
-    database = connections[DEFAULT_DB_ALIAS]
+    """What the ORM would apply to each column."""
+    database = _dialect()
     return [
         (index, column, convert)
         for index, column in enumerate(field.get_col(model._meta.db_table) for field in _fields(model))

@@ -9,10 +9,11 @@ from django.db.models import QuerySet
 
 from sessions_app import budget, clock, codec
 from sessions_app.conf import conf
-from sessions_app.models import Item, Turn, item_place
+from sessions_app.models import Item, Session, Turn, item_place
 from sessions_app.scopes import Owner, enter
 from sessions_app.sql import pages, turn_path
 from sessions_app.sql.rows import insert as insert_row
+from sessions_app.sql.rows import unsaved
 from sessions_app.stores import sessions
 
 STORED_ITEM = ("turn_id", "source", "public_id", "body")
@@ -42,6 +43,13 @@ def check_lease(owner: Owner, turn: Turn) -> bool:
     if held is None or not turn_path.is_leased(owner, turn):
         raise LeaseLost
     return held
+
+
+def new(owner: Owner, session: Session, response_id: str) -> Turn:
+    turn = unsaved(Turn)
+    turn.end_user_id, turn.tenant_id = owner.id, owner.tenant_id
+    turn.session, turn.response_id = session, response_id
+    return turn
 
 
 def insert(turn: Turn) -> bool:

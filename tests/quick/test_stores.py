@@ -119,6 +119,14 @@ def test_written_sql_stores_what_the_orm_would():
     assert {name: updated[name] for name in values} == {name: by_orm[name] for name in values}
 
 
+def test_an_unsaved_row_has_its_models_defaults_and_a_time_of_its_own():
+    ours, djangos = sql_rows.unsaved(Turn), Turn()
+
+    assert ours.created_at != sql_rows.unsaved(Turn).created_at
+    assert vars_of(ours) == vars_of(djangos) | {"created_at": ours.created_at}
+    assert (ours.pk, ours._state.adding) == (None, True)
+
+
 def vars_of(row):
     return {field.attname: getattr(row, field.attname) for field in row._meta.fields[1:]}
 
