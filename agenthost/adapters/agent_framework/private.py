@@ -26,6 +26,7 @@ is_instance_of, try_coerce_to_type = _typing_utils.is_instance_of, _typing_utils
 PICKLE_HELPERS = {
     "_operator": ("getitem",),
     "dateutil.tz.tz": ("tzutc", "tzoffset", "tzlocal", "tzfile", "_ttinfo"),
+    "dateutil.tz._tzfile": ("tzfile", "_unpickle"),
     "pytz": ("_p", "_UTC", "FixedOffset"),
     "pydantic_core._pydantic_core": ("TzInfo", "Url", "MultiHostUrl"),
     "re": ("_compile",),
