@@ -123,7 +123,7 @@ def _play(scenario, model, stage, turn):
         assert not model.faults, f"{model.faults[0]}\n{model.requests[-1].body}"
         model.forget_queued()
         record.requests.append(list(model.requests))
-        record.ran.append(list(stage.ran))
+        record.ran.append(sorted(stage.ran, key=repr))  # The tools of one reply run at once, in any order.
     return record
 
 
@@ -131,7 +131,7 @@ def _comparable(record, scenario, way):
     arranged = (lambda values: sorted(values, key=repr)) if scenario.unordered else list
     return [
         {
-            "the tools that ran": arranged(ran),
+            "the tools that ran": ran,
             "what the model was shown": arranged(_shown(request, way) for request in requests),
             "the model's settings": arranged(map(_settings, requests)),
             "what the user got": got,

@@ -124,7 +124,7 @@ def test_the_frameworks_approval_middleware_keeps_its_rules(alice, model, ledger
     assert shown(alice.say("pay 5"))["results"] == ["receipt 5"]
     asked = alice.say("pay 50 70")
     assert shown(alice.say(decide(asked), after=asked))["results"] == ["receipt 50", "receipt 70"]
-    assert ledger.paid == [5, 50, 70]
+    assert sorted(ledger.paid) == [5, 50, 70]
 
 
 class Notice(ContextProvider):

@@ -82,7 +82,7 @@ def cut_short(form):
 
 def approvals_in_a_sub_workflow():
     def check(record):
-        assert record.ran == [[], [("pay", 5), ("look", 1)]]
+        assert record.ran == [[], [("look", 1), ("pay", 5)]]
 
     calls = [Call("pay", {"amount": 5}), Call("pay", {"amount": 7}), Call("look", {"page": 1})]
     steps = [Say("Pay", calls), Decide([True, False], "Paid one.")]
