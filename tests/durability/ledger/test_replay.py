@@ -1,103 +1,27 @@
-"""A restore undoes nothing that was promised. Here the tables go back in time under a running host."""
+"""A restore undoes nothing that was promised: `reconcile` repeats it."""
 
 import asyncio
-import re
-import sqlite3
 import threading
-from contextlib import closing, suppress
+from contextlib import suppress
 
-import httpx
 import pytest
-from django.apps import apps
-from django.core.management import CommandError, call_command
-from django.core.management.color import no_style
 from django.db import connection
 
 import agenthost
 from agenthost.governance import audit_log, erasure, holds, policy, roles
 from agenthost.models import Erasure, Grant
 from agenthost.runtime import queue
-from agenthost.runtime.gate import Gate
-from agenthost.runtime.supervisor import supervisor
-from sessions_app import db, unfinished
-from sessions_app.ledger import outbox, store
+from sessions_app import unfinished
+from sessions_app.ledger import outbox
 from sessions_app.models import ApiKey, Approval, EndUser, Item, Session, Tenant, Turn
-from sessions_app.scopes import across_users
 from sessions_app.stores import keys
-from tests.governance.conftest import operator as operator_client  # noqa: F401
+from tests.durability.ledger.tables import back_up
 from tests.governance.people import BY, command, owner_of, tenant
 from tests.privacy.looking import delete_item_with
-from tests.support import agents
-from tests.support.admin import account, operator, path_of, visitor, words
+from tests.support.admin import account
 from tests.support.client import decide, ok, text
 from tests.support.database import change, everything_stored, new_key, rows
 from tests.support.servers import wait_until
-
-MODELS = apps.get_models(include_auto_created=True)
-
-
-def back_up():
-    outbox.catch_up()
-    with across_users(), connection.cursor() as cursor:
-        saved = {}
-        for model in MODELS:
-            cursor.execute(f"SELECT * FROM {model._meta.db_table}")
-            saved[model._meta.db_table] = cursor.fetchall()
-    return saved
-
-
-@pytest.fixture
-def restore(api):
-    """As the database's own tools would: row ids that were given since are given again."""
-
-    def restore(saved):
-        with across_users(write=True), connection.cursor() as cursor:
-            for table, values in saved.items():
-                cursor.execute(f"DELETE FROM {table}")
-                if values:
-                    cursor.executemany(
-                        f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(values[0]))})", values
-                    )
-            resets = connection.ops.sequence_reset_sql(no_style(), MODELS)
-            for statement in resets or ["DELETE FROM sqlite_sequence"]:
-                cursor.execute(statement)
-        notice(api)
-
-    return restore
-
-
-def notice(api):
-    """What the host does by itself within a second."""
-
-    async def next_round():
-        await supervisor().gate.catch_up()
-
-    api.call(next_round())
-
-
-@pytest.fixture
-def reconcile(api):
-    def reconcile():
-        said = command("reconcile")
-        notice(api)
-        assert audit_log.verify().problem == ""
-        return said
-
-    return reconcile
-
-
-@pytest.fixture
-def seen():
-    agents.recall()
-    return agents.payer()
-
-
-def ledger_file():
-    return store.configured()["NAME"]
-
-
-def readiness(api):
-    return httpx.get(f"{api.url}/readiness", trust_env=False).json()
 
 
 def test_an_approval_an_erasure_and_a_revocation_stand(api, alice, bob, seen, restore, reconcile):
@@ -128,44 +52,6 @@ def test_an_approval_an_erasure_and_a_revocation_stand(api, alice, bob, seen, re
     assert api.user("ann", key=key).refusal()[0] == 401
     assert "were lost in a restore" in command("audit", "verify", "--head", head)
     assert reconcile() == "The database has all that its ledger has.\n"
-
-
-def test_a_database_that_is_behind_serves_nothing(api, alice, seen, restore, operator_client):  # noqa: F811
-    admin, ops = operator("root", "administrator"), operator_client()
-    asked = alice.say("pay 5", model="payer")
-    backup = back_up()
-    alice.say(decide(asked), after=asked)
-
-    restore(backup)
-
-    reply = alice.post(decide(asked), previous_response_id=asked["id"])
-    assert (reply.status_code, "agenthost reconcile" in reply.text, seen.paid) == (503, True, [5])
-    others = (
-        alice.http.get("/conversations"),
-        ops.get("/users"),
-        admin.get(path_of("users")),
-        visitor().get("/admin/login/"),
-    )
-    assert {one.status_code for one in others} == {503}
-    assert readiness(api)["checks"]["ledger"] == {"ok": False, "details": [outbox.BEHIND]}
-    for arguments in (["keys", "list"], ["prune"]):
-        with pytest.raises(CommandError, match="reconcile"):
-            call_command(*arguments, skip_checks=False)
-
-
-def test_a_host_that_has_not_noticed_yet_still_runs_no_tool(api, alice, seen, restore, monkeypatch):
-    asked = alice.say("pay 5", model="payer")
-    backup = back_up()
-    alice.say(decide(asked), after=asked)
-    restore(backup)
-
-    async def let_in(_):
-        pass
-
-    monkeypatch.setattr(Gate, "require", let_in)
-
-    assert alice.say(decide(asked), after=asked)["status"] == "failed"
-    assert seen.paid == [5]
 
 
 def test_a_decision_that_was_queued_in_the_backup_is_not_run_again(
@@ -230,6 +116,7 @@ def test_holds_suspensions_roles_policy_and_deletions_are_replayed_in_order(api,
 def test_a_row_id_that_is_given_again_is_not_mistaken_for_its_first_owner(api, seen, restore, reconcile):
     new_key("acme")
     empty = back_up()
+    restore(empty)  # Row ids then start over, however many earlier tests have used.
     api.user("first").say("her words")
     with_first, first_id = back_up(), owner_of("first").id
     policy.change(tenant(), {"retention_days": 5}, actor="test")
@@ -286,19 +173,6 @@ def test_a_later_restore_repeats_only_what_its_backup_lacks(
         assert "1 facts" in reconcile()
         stored = everything_stored()
         assert b"second life" in stored and b"evidence" in stored and b"his secret" not in stored
-
-
-@pytest.mark.parametrize("error", [db.DatabaseUnavailable, RuntimeError])
-def test_no_tool_starts_while_the_ledger_cannot_be_told(alice, seen, monkeypatch, settings, error):
-    asked = alice.say("pay 5", model="payer")
-    settings.AGENTHOST_LEASE_SECONDS = 1
-
-    async def fail(_):
-        raise error
-
-    monkeypatch.setattr(Gate, "catch_up", fail)
-
-    assert (alice.say(decide(asked), after=asked)["error"]["cause"], seen.paid) == ("interrupted", [])
 
 
 def test_the_deleted_output_of_a_turn_that_ran_during_the_backup_stays_deleted(alice, restore, reconcile):
@@ -393,84 +267,3 @@ def test_with_no_ledger_every_open_approval_is_closed(
     assert alice.refusal(decide(asked), previous_response_id=asked["id"]) == (400, "approval_closed")
     alice.say("And now?", after=asked)
     assert (seen.paid, seen.turns[-1].outcomes[0].output[:15]) == ([5], "Outcome unknown")
-
-
-def test_work_goes_on_while_the_ledger_is_down_and_it_catches_up(
-    api, alice, seen, restore, reconcile, settings, tmp_path
-):
-    settings.AGENTHOST_LEDGER_URL = f"sqlite:///{tmp_path}/away/ledger"
-    asked = alice.say("pay 5", model="payer")
-    backup = back_up()
-
-    assert text(alice.say(decide(asked), after=asked)) == "paid. "
-    state = readiness(api)
-    assert state["status"] == "ready" and "lacks up to 1 audit" in state["checks"]["ledger"]["details"][0]
-    assert "agenthost_ledger_lag_entries 1.0" in httpx.get(f"{api.url}/metrics", trust_env=False).text
-    assert "The ledger does not answer" in words(operator("root", "viewer").get(path_of("index")))
-    with pytest.raises(CommandError, match="does not answer"):
-        command("reconcile")
-
-    (tmp_path / "away").mkdir()
-    wait_until(lambda: "lag_entries 0.0" in httpx.get(f"{api.url}/metrics", trust_env=False).text)
-    restore(backup)
-    reconcile()
-    assert alice.refusal(decide(asked), previous_response_id=asked["id"]) == (400, "approval_already_used")
-
-
-def test_a_ledger_that_hangs_stops_no_turn(alice, seen, monkeypatch):
-    asked, answer = alice.say("pay 5", model="payer"), threading.Event()
-    monkeypatch.setattr(store, "ANSWER_SECONDS", 0.2)
-    monkeypatch.setattr(store._Session, "_execute", lambda *_: answer.wait(60) and [])
-    try:
-        assert text(alice.say(decide(asked), after=asked)) == "paid. "
-        assert outbox.catch_up().is_down
-    finally:
-        monkeypatch.undo()
-        answer.set()
-
-
-def test_the_ledger_has_an_approval_before_its_tool_starts_and_names_nobody(api):
-    in_ledger = []
-
-    @agenthost.agent("payer", default=True)
-    async def run(turn):
-        if turn.approvals:
-            in_ledger.append(await asyncio.to_thread(store.newest, database, 1))
-        else:
-            yield agenthost.ApprovalRequest("pay", {"to": "zebra"})
-
-    caller, database = api.user("wilhelmina"), outbox.own_id()
-    asked = caller.say()
-    caller.say(decide(asked), after=asked)
-    erasure.erase_user(owner_of("wilhelmina"), actor="test", reason="Asked by giraffe")
-
-    assert outbox.opened(in_ledger[0][0]).action == "approval.approved"
-    entries = store.newest(database, 100)
-    everything = repr([entries, [outbox.opened(entry) for entry in entries if entry.facts]])
-    assert "erase.user" in everything and not re.search("wilhelmina|zebra|giraffe", everything)
-
-
-def test_an_altered_ledger_is_not_replayed(alice, seen, restore):
-    alice.say()
-    backup = back_up()
-    holds.place(owner_of("alice"), **BY)
-    restore(backup)
-    with closing(sqlite3.connect(ledger_file())) as ledger, ledger:
-        ledger.execute(
-            "UPDATE agenthost_ledger SET facts = facts || '00' WHERE database_id = ?", [outbox.own_id()]
-        )
-
-    with pytest.raises(CommandError, match="was altered"):
-        command("reconcile")
-
-
-def test_a_gap_cannot_hide_the_removal_of_more_entries(restore, reconcile):
-    new_key()
-    backup = back_up()
-    new_key()
-    restore(backup)
-    reconcile()
-    with connection.cursor() as cursor:
-        cursor.execute("DELETE FROM sessions_app_auditentry WHERE id = 1")
-
-    assert audit_log.verify().problem == "Entry 1 is missing."
