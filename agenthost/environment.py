@@ -21,6 +21,7 @@ _MAY_BE_ZERO = (
     "prune_grace_seconds",
     "batch_pause_seconds",
     "event_seconds",
+    "retry_seconds",
     "rewrite_at_once_bytes",
     "rewrite_interval_seconds",
     "shutdown_delay_seconds",

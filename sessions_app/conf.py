@@ -26,6 +26,8 @@ class Conf:
     jwt_user_claim: str = "sub"
     jwt_tenant_claim: str = ""
     jwt_stale_keys_seconds: float = 6 * 3600
+    user_header: str = ""
+    chat_header: str = ""
     cors_origins: tuple[str, ...] = ()
     metrics_token: str = ""
     database_threads: int = 4
@@ -34,6 +36,7 @@ class Conf:
     lease_seconds: float = 30
     turn_seconds: float = 900
     queue_seconds: float = 3600
+    retry_seconds: float = 10
     drain_seconds: float = 25
     shutdown_delay_seconds: float = 5
     keep_alive_seconds: int = 620

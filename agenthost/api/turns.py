@@ -1,29 +1,27 @@
 """The routes that run or stream a turn. They are async and no DRF views, which would each hold a thread."""
 
-import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from rest_framework.exceptions import MethodNotAllowed
 
-from agenthost.api import bodies, errors, headers
+from agenthost.api import answers, bodies, delivery, errors
 from agenthost.api.middleware import IdentifiedRequest
 from agenthost.api.queries import StreamQuery
 from agenthost.api.rendering import EventStream, json_response
-from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
-from agenthost.protocol.request import ResponseRequest, parse_request
+from agenthost.protocol.request import parse_request
 from agenthost.protocol.wire import parse_body
 from agenthost.resources import responses
-from agenthost.runtime import stored, threads
-from agenthost.runtime.direct_callers import shown, shown_stream
+from agenthost.runtime import threads
+from agenthost.runtime.direct_callers import shown_stream
 from agenthost.runtime.following import follow
-from agenthost.runtime.routing import choose_agent
-from agenthost.runtime.run import Run
-from agenthost.runtime.supervisor import supervisor
 from sessions_app import db
 from sessions_app.conf import conf
 
+Parsed = TypeVar("Parsed")
 INLINE_BYTES = 32 * 2**10
 
 
@@ -32,19 +30,9 @@ async def create(request: IdentifiedRequest) -> HttpResponseBase:
         refusal = await errors.refusal(request, MethodNotAllowed(request.method or ""))
         refusal["allow"] = "POST, OPTIONS"
         return refusal
-    identity, wanted = request.agenthost_identity, await _parsed(request)
-    agent = await choose_agent(identity, wanted)
-    started = await supervisor().start(identity, agent, wanted, _trace(request))
-    if not isinstance(started, Run):
-        if wanted.stream:
-            return EventStream(shown_stream(identity, agent.name, follow(started.owner, started.turn.id, -1)))
-        return json_response({**stored.bare_response(started.turn, started.echo), "status": "queued"})
-    if started.live:
-        return EventStream(shown_stream(identity, agent.name, started.live.batches(on_close=started.stop)))
-    try:
-        return json_response(shown(identity, agent.name, await asyncio.shield(started.result)))
-    finally:
-        started.stop()  # Matters only if the client has left.
+    wanted = await parsed(request, lambda values: parse_request(values, delivery.from_headers(request)))
+    answer = await answers.start(request, wanted)
+    return EventStream(answer.batches()) if wanted.stream else json_response(await answer.response())
 
 
 def asks_for_stream(request: HttpRequest) -> bool:
@@ -67,19 +55,12 @@ async def not_supported(request: HttpRequest) -> HttpResponseBase:
     raise ApiError(404, "unknown_route", "This route is not served, since only the agent knows its model.")
 
 
-async def _parsed(request: HttpRequest) -> ResponseRequest:
+async def parsed(request: HttpRequest, parse: Callable[[dict[str, Any]], Parsed]) -> Parsed:
     """A large body is parsed on a thread, so that other users' streams go on."""
     read = getattr(request, "read_body", None)
     body = await read() if read else bodies.buffered(request)
 
-    def parse() -> ResponseRequest:
-        return parse_request(parse_body(body, conf().max_body_values))
+    def work() -> Parsed:
+        return parse(parse_body(body, conf().max_body_values))
 
-    return await threads.for_host(parse) if len(body) > INLINE_BYTES else parse()
-
-
-def _trace(request: HttpRequest) -> dict[str, str]:
-    """What ties a run to its request, in whichever process it runs."""
-    carried = {name: headers.echoable(request, name) for name in ("traceparent", "tracestate")}
-    carried["request_id"] = request_ids.get().get("request_id") or ""
-    return {name: value for name, value in carried.items() if value}
+    return await threads.for_host(work) if len(body) > INLINE_BYTES else work()

@@ -1,7 +1,10 @@
 """The body of `POST /responses`."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from agenthost.protocol.errors import invalid, unsupported
 from agenthost.protocol.fields import Fields, present
@@ -13,9 +16,26 @@ from agenthost.protocol.tools import parse_tool_choice, parse_tools
 
 _MAX_COUNT = 2**31 - 1
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Delivery:
+    """What a request's route and headers say about it."""
+
+    is_chat: bool = False
+    # The client's own id for this chat.
+    chat_id: str | None = None
+    pauses_as_text: bool = False
+    idempotency_key: str | None = None
+    # True if the client says that it has sent this request before.
+    is_retry: bool = False
+
+
+PLAIN = Delivery()
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class ResponseRequest:
     """A checked request. `echo` is what the Response object repeats, and holds only what was sent."""
 
@@ -28,9 +48,12 @@ class ResponseRequest:
     store: bool
     background: bool
     echo: dict[str, Any]
+    delivery: Delivery
+    # Equal for two bodies that are the same JSON value, whether or not they ask for a stream.
+    fingerprint: bytes
 
 
-def parse_request(values: dict[str, Any]) -> ResponseRequest:
+def parse_request(values: dict[str, Any], delivery: Delivery = PLAIN) -> ResponseRequest:
     body = Fields(values)
     previous = body.get("previous_response_id", str) or None
     conversation = _conversation(body)
@@ -59,6 +82,8 @@ def parse_request(values: dict[str, Any]) -> ResponseRequest:
             conversation=conversation and {"id": conversation},
             **_options(body),
         ),
+        delivery=delivery,
+        fingerprint=hashlib.sha256(_sorted_json(values | {"stream": None, "stream_options": None})).digest(),
     )
 
 

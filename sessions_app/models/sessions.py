@@ -20,6 +20,11 @@ def _tenant_copy() -> "models.ForeignKey[Tenant, Tenant]":
     return models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
 
 
+def _digest() -> "models.CharField[str | None, str | None]":
+    """Keyed with the user's own key."""
+    return models.CharField(max_length=32, null=True)
+
+
 class Session(UserData):
     """One conversation or one chain of responses: a tree of turns."""
 
@@ -37,6 +42,8 @@ class Session(UserData):
     stamp = EncryptedField()
     metadata = EncryptedField(default=b"")
     head = _link("Turn")
+    # True for a chain that is listed as a conversation, since its client replays it. Any turn moves its head.
+    replayed = models.BooleanField(default=False)
     checkpoint_count = models.PositiveBigIntegerField(default=0)
     created_at = models.DateTimeField(default=clock.now)
     active_at = models.DateTimeField(default=clock.activity)
@@ -158,6 +165,17 @@ class Turn(UserData):
     notes = models.JSONField(null=True)
     # The size of the items that its children inherit, so that room can be made before they are read.
     history_bytes = models.PositiveBigIntegerField(null=True)
+    # What a replay finds it by: the transcript up to its end, what that does not show, and its request's
+    # instructions and chat id. See agenthost/runtime/replays.py.
+    transcript_digest = _digest()
+    hidden_digest = _digest()
+    instructions_digest = _digest()
+    chat_digest = _digest()
+    # What a retry finds it by: its Idempotency-Key or else its request. With a key, also the request's.
+    retry_digest = _digest()
+    body_digest = _digest()
+    # Set once its client has left. It runs on until then, for a retry.
+    awaited_until = models.DateTimeField(null=True)
     input_tokens = models.PositiveBigIntegerField(default=0)
     output_tokens = models.PositiveBigIntegerField(default=0)
     # The caller's claims and trace, while a background turn needs them.
@@ -187,6 +205,16 @@ class Turn(UserData):
                 fields=["lease_expires_at"],
                 condition=Q(lease_expires_at__isnull=False),
                 name="turn_unfinished",
+            ),
+            models.Index(
+                fields=["end_user", "transcript_digest"],
+                condition=Q(transcript_digest__isnull=False),
+                name="turn_by_transcript",
+            ),
+            models.Index(
+                fields=["end_user", "retry_digest", "id"],
+                condition=Q(retry_digest__isnull=False),
+                name="turn_by_request",
             ),
             models.Index(fields=["call_id"], condition=Q(call_id__gt=""), name="turn_by_call_id"),
             models.Index(fields=["id"], condition=Q(status="failed"), name="turn_failed"),

@@ -1,0 +1,37 @@
+"""The headers that say how a turn's request is to be understood."""
+
+from django.http import HttpRequest
+
+from agenthost.api import headers
+from agenthost.protocol.errors import invalid
+from agenthost.protocol.request import PLAIN, Delivery
+from sessions_app.conf import conf
+
+PAUSES_HEADER = "x-agent-pauses"
+KEY_HEADER = "idempotency-key"
+RETRY_HEADER = "x-stainless-retry-count"
+MAX_LENGTH = 1024
+
+
+def from_headers(request: HttpRequest, *, is_chat: bool = False) -> Delivery:
+    pauses = (_single(request, PAUSES_HEADER) or ("text" if is_chat else "items")).lower()
+    if pauses not in ("text", "items"):
+        raise invalid(PAUSES_HEADER, "must be text or items")
+    retries = headers.first(request, RETRY_HEADER)
+    delivery = Delivery(
+        is_chat=is_chat,
+        chat_id=_single(request, conf().chat_header.lower()) if conf().chat_header else None,
+        pauses_as_text=pauses == "text",
+        idempotency_key=_single(request, KEY_HEADER),
+        is_retry=retries.isdigit() and bool(retries.strip("0")),
+    )
+    return PLAIN if delivery == PLAIN else delivery  # Open streams then share one.
+
+
+def _single(request: HttpRequest, name: str) -> str | None:
+    sent = set(headers.values(request, name))
+    if len(sent) > 1:
+        raise invalid(name, "was sent twice, with different values")
+    if len(value := b"".join(sent)) > MAX_LENGTH:
+        raise invalid(name, f"may have at most {MAX_LENGTH} characters")
+    return value.decode("latin-1") or None
