@@ -30,6 +30,7 @@ def register(
     tracing: bool = False,
     toolboxes: Sequence[Toolbox] = (),
     applies: Collection[str] = (),
+    repeatable: Collection[str] | bool = False,
     **options: Any,
 ) -> None:
     """Serve `thing` under `name`. Other keywords go to its framework's adapter."""
@@ -48,6 +49,10 @@ def register(
         raise RegistrationError(f"Two toolboxes of {name!r} have the same label. Give each its own.")
     if not isinstance(applies, list | tuple | set | frozenset) or not FIELDS.issuperset(applies):
         raise RegistrationError(f"applies of {name!r} must be a list out of: {', '.join(sorted(FIELDS))}.")
+    if not isinstance(repeatable, bool) and not (
+        isinstance(repeatable, list | tuple | set | frozenset) and all(isinstance(t, str) for t in repeatable)
+    ):
+        raise RegistrationError(f"repeatable of {name!r} must be a list of tools' names, or True for all.")
     permissions: dict[str, Any] = {
         "allow_user_instructions": allow_user_instructions,
         "show_tool_results": show_tool_results,
@@ -76,6 +81,7 @@ def register(
         time_limit=time_limit,
         applies=frozenset(applies),
         toolboxes=tuple(toolboxes),
+        repeatable=True if repeatable is True else frozenset(repeatable or ()),
         **permissions,
     )
 

@@ -18,7 +18,7 @@ from sessions_app.conf import conf
 from sessions_app.lanes import Blocked, Job, Lane
 from sessions_app.outages import DatabaseUnavailable
 
-__all__ = ["DatabaseUnavailable", "Locked", "ahead", "look_up", "read", "write"]
+__all__ = ["DatabaseUnavailable", "Locked", "ahead", "look_up", "read", "write", "write_blocking"]
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -39,6 +39,16 @@ class Locked(DatabaseUnavailable):
 async def write(work: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
     """Run `work` atomically, and return once that is on disk. `work` may be run several times."""
     return await _run(_lane(writing=True), partial(work, *args, **kwargs))
+
+
+def write_blocking(work: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:
+    """`write` for sync code. It needs no event loop, since that code may be running on one."""
+    future: concurrent.futures.Future[Result] = concurrent.futures.Future()
+    job = Job(
+        partial(work, *args, **kwargs), partial(_answer, future), future.cancelled, budget.current.get()
+    )
+    _lane(writing=True).submit(job)
+    return future.result()
 
 
 async def read(work: Callable[Params, Result], *args: Params.args, **kwargs: Params.kwargs) -> Result:

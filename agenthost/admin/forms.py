@@ -91,7 +91,7 @@ class _PolicyFields(forms.ModelForm):  # type: ignore[type-arg]
 
     class Meta:
         model = Tenant
-        fields = [*policy.FIELDS, "suspended_agents", "suspended"]
+        fields = [*policy.FIELDS, "unstored", "suspended_agents", "suspended"]
 
 
 class PolicyForm(ThemedForm, _PolicyFields):

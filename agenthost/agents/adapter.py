@@ -31,6 +31,8 @@ class Inspection:
     applies: frozenset[str] = frozenset()
     # False only if nothing in the agent can change or hold back a tool's result.
     filters_results: bool = True
+    # False only if the agent starts nothing but tools, each inside `turn.action`.
+    unseen_effects: bool = True
 
     @property
     def fingerprint(self) -> str:

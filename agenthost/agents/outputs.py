@@ -96,6 +96,7 @@ class ToolCall(_Call):
 
     The result of an approved tool is stored at once. It is matched to its approval by `approval_id`,
     or else by name and arguments. `attachments` are the result's `input_image` and `input_file` parts.
+    `record=False` keeps it out of the action record, for a call that did not run.
     """
 
     output: Any = None
@@ -104,6 +105,7 @@ class ToolCall(_Call):
     server_label: str = HOST_LABEL
     approval_id: str | None = None
     attachments: Sequence[dict[str, Any]] = ()
+    record: bool = True
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from agenthost.agents.adapter import RESOURCES, WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.lifetimes import Opener, keep_open
@@ -36,7 +37,13 @@ class Agent:
     # What the author's own code applies, besides the adapter.
     applies: frozenset[str] = frozenset()
     toolboxes: tuple[Toolbox, ...] = ()
+    # The tools that a retry may run again, or True for all that the agent does.
+    repeatable: frozenset[str] | Literal[True] = frozenset()
+    version: str = "1"
     _inspection: Inspection | None = None
+
+    def may_repeat(self, tool: str) -> bool:
+        return self.repeatable is True or tool in self.repeatable
 
     async def inspection(self) -> Inspection:
         """The adapter's findings, which hold for the life of the process."""

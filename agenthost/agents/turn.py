@@ -7,6 +7,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from agenthost.agents.actions import Action, ActionLog
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.stores import Checkpoints, Memory
 from agenthost.protocol.items import Item, is_user_message, text_of
@@ -82,6 +83,7 @@ class Turn:
     _identity: Identity
     _load_history: Callable[[], list[Item]]
     _load_output: Callable[[], list[Item]]
+    _actions: ActionLog
     agent: str
     response_id: str
     session_key: str
@@ -147,6 +149,18 @@ class Turn:
     def output(self) -> list[Item]:
         """The items that this turn has finished so far, with their ids."""
         return self._load_output()
+
+    def action(
+        self,
+        name: str,
+        arguments: dict[str, Any] | None = None,
+        *,
+        server_label: str = HOST_LABEL,
+        approval_id: str | None = None,
+        repeatable: bool = False,
+    ) -> Action:
+        """A block to run a tool in. Entering it puts the call on record, or raises."""
+        return Action(self._actions, name, arguments, server_label, approval_id, repeatable)
 
     def refuse_forcing(self, own_tools: Iterable[str]) -> None:
         """Raise if a restricted caller forces one of these tools, which `Inspection.tools` could not list."""

@@ -46,7 +46,7 @@ def create_tenant(name: str, *, actor: str) -> Tenant:
 
 
 def describe(tenant: Tenant) -> dict[str, Any]:
-    return {name: getattr(tenant, name) for name in ("suspended", "suspended_agents", *FIELDS)}
+    return {name: getattr(tenant, name) for name in ("suspended", "suspended_agents", "unstored", *FIELDS)}
 
 
 def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str = "") -> Changes:
@@ -113,8 +113,11 @@ def _checked(name: str, value: Any) -> Any:
         if type(value) is not list or not all(type(a) is str and registry.NAME.fullmatch(a) for a in value):
             raise _invalid(name, f"Suspended agents are a list of names that match {registry.NAME.pattern}.")
         return sorted(set(value))
+    elif name == "unstored":
+        if value not in Tenant.Unstored.values:
+            raise _invalid(name, f"'unstored' must be one of: {', '.join(Tenant.Unstored.values)}.")
     elif name not in FIELDS:
-        raise _invalid(name, f"A policy has only suspended, suspended_agents, {', '.join(FIELDS)}.")
+        raise _invalid(name, f"A policy has only suspended, suspended_agents, unstored, {', '.join(FIELDS)}.")
     elif value is not None and not (type(value) is int and 1 <= value <= MAX_LIMIT):
         raise _invalid(name, f"'{name}' must be a whole number from 1 to {MAX_LIMIT}, or unset for no limit.")
     return value

@@ -165,7 +165,7 @@ class PolicySerializer(RowSerializer):
 
     class Meta:
         model = Tenant
-        fields = ["suspended", "suspended_agents", *policy.FIELDS]
+        fields = ["suspended", "suspended_agents", "unstored", *policy.FIELDS]
         extra_kwargs = {name: {"max_value": policy.MAX_LIMIT} for name in policy.FIELDS}
 
 

@@ -16,7 +16,7 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.response import IGNORED
 from agenthost.protocol.wire import encode
-from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, states, stored
+from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, states, stored, unstored
 from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app.deltas import Payload
@@ -57,6 +57,7 @@ def admit(
     identity: Identity, agent: Agent, inspection: Inspection, request: ResponseRequest, trace: dict[str, str]
 ) -> Admitted:
     user = callers.locked(identity)
+    request = unstored.under_policy(user, request)
     owner = user.as_owner()
     if agent.name in user.tenant.suspended_agents:
         raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")

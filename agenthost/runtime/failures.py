@@ -11,6 +11,9 @@ NEEDS_STORE = Failure(
     "approval_requires_store", "The agent has to pause for an approval or an answer, which needs store=true."
 )
 CHECKPOINT_FAILED = Failure("checkpoint_failed", "A checkpoint could not be saved, so the run was stopped.")
+NOT_RECORDED = Failure(
+    "action_not_recorded", "A tool call could not be recorded, so the tool was not started."
+)
 SHUTDOWN = Failure("server_shutdown", "The server shut down before the turn ended.")
 INTERRUPTED = Failure("interrupted", "The process that ran this turn stopped responding.")
 NEVER_STARTED = Failure("queue_timeout", "No worker took this turn in time.")

@@ -9,7 +9,7 @@ from functools import partial
 
 from agenthost.agents.fields import Unsupported
 from agenthost.agents.history import newest
-from agenthost.agents.outputs import Progress, Usage
+from agenthost.agents.outputs import Progress, ToolCall, Usage
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Caller, Turn, running_turn
 from agenthost.protocol.events import EventWriter
@@ -36,6 +36,7 @@ from agenthost.runtime.callers import key_of
 from agenthost.runtime.flag import Flag
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
+from agenthost.runtime.turn_actions import TurnActions
 from agenthost.runtime.turn_stores import TurnCheckpoints, TurnMemory, prepared
 from agenthost.toolboxes.interruptions import Halted
 from sessions_app import clock, codec, db
@@ -62,6 +63,7 @@ class Run:
         self._checkpoints = TurnCheckpoints(
             admitted, self._flush, partial(self._fail, failures.CHECKPOINT_FAILED)
         )
+        self._actions = TurnActions(admitted, agent, partial(self._fail, failures.NOT_RECORDED))
         self._over = Flag()
         self._failure: Failure | None = None
         self.exception = ""
@@ -93,6 +95,7 @@ class Run:
             self.result.set_result(response)
             # These point back at the run, and a cycle would keep its data until Python's next collection.
             self._checkpoints.close()
+            self._actions.close()
 
     async def _run_agent(self, observation: telemetry.Observation) -> None:
         self._start_stream()
@@ -163,6 +166,8 @@ class Run:
             self._fail(failures.AGENT_ERROR, error)
 
     async def _take(self, output: object) -> None:
+        if isinstance(output, ToolCall):
+            self._actions.take(output)
         if self._over.is_set() and not isinstance(output, Usage):
             return
         if isinstance(output, Progress):
@@ -170,6 +175,8 @@ class Run:
                 self._translation.show_progress(output.data, self._response)
         elif result := self._translation.take(output):
             await asyncio.shield(db.write(self._store_result, result))
+        if isinstance(output, ToolCall):
+            await self._actions.try_flush()
         if self._translation.size > self._max_output_bytes:
             self.stop(failures.OUTPUT_LIMIT)
         elif self._translation.pauses and not self.row.stored:
@@ -230,6 +237,7 @@ class Run:
                 _history, [*admitted.history, *admitted.host_items], admitted.input, self.agent.history_limit
             ),
             _load_output=self._translation.items,
+            _actions=self._actions,
             agent=name,
             response_id=self.row.response_id,
             session_key=opaque_ids.session_key(self.row.session),
@@ -296,6 +304,7 @@ class Run:
     async def _try_commit(
         self, response: Response, inheritance: commit.Inheritance | None, last: list[Item]
     ) -> Response:
+        await self._actions.flush()
         unstored = []
         if self._stored:
             await self._stored.close()

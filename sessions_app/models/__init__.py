@@ -1,3 +1,4 @@
+from sessions_app.models.actions import Action
 from sessions_app.models.audit import AuditEntry, SealKey
 from sessions_app.models.base import EncryptedField, UserData
 from sessions_app.models.processes import Ballast, ClockMark, Heartbeat
@@ -5,6 +6,7 @@ from sessions_app.models.sessions import (
     Approval,
     EventBatch,
     FormerMetadata,
+    HeldContent,
     Item,
     Memory,
     Session,
@@ -17,6 +19,7 @@ from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, Dai
 __all__ = [
     "DEFAULT_TENANT",
     "TENANT_NAME",
+    "Action",
     "ApiKey",
     "Approval",
     "AuditEntry",
@@ -28,6 +31,7 @@ __all__ = [
     "EventBatch",
     "FormerMetadata",
     "Heartbeat",
+    "HeldContent",
     "Item",
     "Memory",
     "SealKey",

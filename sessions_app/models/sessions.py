@@ -263,6 +263,23 @@ def item_place(turn_id: int, source: str, public_id: str) -> str:
     return f"item/{turn_id}/{source}/{public_id}"
 
 
+class HeldContent(UserData):
+    """What a turn with `store: false` said, kept for a legal hold. No route for end users reads it."""
+
+    turn = models.OneToOneField(Turn, models.CASCADE, related_name="+")
+    request = EncryptedField()
+    # JSON arrays of items.
+    input = EncryptedField()
+    output = EncryptedField(default=b"")
+    exception = EncryptedField(default=b"")
+
+    class Meta:
+        indexes = [models.Index(fields=["end_user"], name="held_content_by_user")]
+
+    def place(self, field: str) -> str:
+        return f"held/{field}/{self.turn_id}"
+
+
 class Approval(UserData):
     """A pause for a person: an approval of a tool, or a workflow's question."""
 

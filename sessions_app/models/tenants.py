@@ -33,6 +33,11 @@ class Metered(models.Model):
 class Tenant(Metered):
     """An application or organisation, with its policy. An empty limit means none."""
 
+    class Unstored(models.TextChoices):
+        HONOUR = "honour", "Honour: store none of its content"
+        KEEP = "keep", "Keep: store it as any other"
+        REFUSE = "refuse", "Refuse the request"
+
     # Users' keys are bound to the name, so it never changes.
     name = models.CharField(
         max_length=128,
@@ -43,6 +48,13 @@ class Tenant(Metered):
     suspended = models.BooleanField(default=False, help_text="Refuse all of this tenant's requests.")
     suspended_agents = models.JSONField(default=list, blank=True, help_text="Agents that take no new turns.")
     erasing = models.BooleanField(default=False, editable=False)
+    unstored = models.CharField(
+        "unstored turns",
+        max_length=6,
+        choices=Unstored,
+        default=Unstored.HONOUR.value,
+        help_text="What a request with store: false gets.",
+    )
     retention_days = _limit("Delete sessions and memory once they have been idle for this many days.")
     resumable_turns = _limit("Only this many of a session's newest turns can be continued.")
     turns_per_minute = _limit("For the whole tenant.")

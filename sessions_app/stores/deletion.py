@@ -15,6 +15,7 @@ from sessions_app.models import (
     EndUser,
     EventBatch,
     FormerMetadata,
+    HeldContent,
     Item,
     Memory,
     Session,
@@ -103,6 +104,7 @@ def blank_hidden(owner: Owner, session_id: int | None) -> QuerySet[Turn]:
     if session_id is None:
         Memory.objects.of(owner).filter(deleted_at__isnull=False).delete()
         FormerMetadata.objects.of(owner).delete()
+        HeldContent.objects.of(owner).delete()
     return copying
 
 

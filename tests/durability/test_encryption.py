@@ -27,6 +27,16 @@ from tests.support.database import change, content, encrypted_fields, everything
 MISMATCH = "hosted_session_identity_mismatch"
 # The other columns of user data that could hold text. docs/identity.md says that these stay readable.
 READABLE = {
+    "Action": {
+        "uid",
+        "response_id",
+        "agent",
+        "agent_version",
+        "server_label",
+        "tool",
+        "approval_id",
+        "outcome",
+    },
     "Approval": {"public_id", "status", "fingerprint"},
     "Checkpoint": {"bases", "codec"},
     "FormerMetadata": {"uid"},

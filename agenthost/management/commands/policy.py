@@ -16,13 +16,19 @@ def number_or_none(text: str) -> int | None:
 
 
 class Command(ActionCommand):
-    help = "Show or change a tenant's retention and limits."
+    help = "Show or change a tenant's retention, limits and handling of store: false."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
         add_tenant_argument(actions.add_parser("show", help="Print the policy as JSON."))
         change = actions.add_parser("set", help="Change the values that are given. `none` lifts a limit.")
         add_action_arguments(change, needs_reason=False)
+        change.add_argument(
+            "--unstored",
+            choices=Tenant.Unstored.values,
+            default=SUPPRESS,
+            help="What a request with store: false gets.",
+        )
         for field in Tenant._meta.fields:
             if field.name in policy.FIELDS:
                 flag = f"--{field.name.replace('_', '-')}"
@@ -32,7 +38,7 @@ class Command(ActionCommand):
 
     def handle(self, *, action: str, tenant: str, **options: Any) -> None:
         if action == "set":
-            values = {name: options[name] for name in policy.FIELDS if name in options}
+            values = {name: options[name] for name in ("unstored", *policy.FIELDS) if name in options}
             if not values:
                 raise CommandError("Give a value to set. `agenthost policy set --help` lists them.")
             policy.change(find_tenant(tenant), values, actor=command_actor(), reason=options["reason"])

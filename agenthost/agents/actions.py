@@ -1,0 +1,75 @@
+"""`turn.action`, which puts a tool call on record before the tool starts."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, Self
+
+Ending = Literal["completed", "failed", "unknown", "withdrawn"]
+
+
+class ActionLog(Protocol):
+    """Starting raises if the action is not on disk. Ending never does, since the tool has run by then."""
+
+    async def start(self, action: "Action") -> None: ...
+
+    async def end(self, action: "Action") -> None: ...
+
+    def start_blocking(self, action: "Action") -> None: ...
+
+    def end_blocking(self, action: "Action") -> None: ...
+
+
+@dataclass(eq=False, repr=False)
+class Action:
+    """One call of a tool. Run the tool inside `async with`, or inside `with` in sync code."""
+
+    _log: ActionLog
+    name: str
+    # Never stored. They only tell calls of one tool apart.
+    arguments: dict[str, Any] | None
+    server_label: str
+    approval_id: str | None
+    repeatable: bool
+    ending: Ending | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and isinstance(self.server_label, str)):
+            raise TypeError("An action's name and server_label are of type str.")
+        if not (isinstance(self.arguments, dict | None) and isinstance(self.repeatable, bool)):
+            raise TypeError("An action's arguments are a dict, and repeatable is True or False.")
+
+    def fail(self) -> None:
+        """Say that the tool failed, though the block raises nothing."""
+        self.ending = "failed"
+
+    def lose(self) -> None:
+        """Say that nobody knows how the tool ended, as after a time-out."""
+        self.ending = "unknown"
+
+    def withdraw(self) -> None:
+        """Say that the tool certainly did not run, which takes the call off the record."""
+        self.ending = "withdrawn"
+
+    async def __aenter__(self) -> Self:
+        self.ending = None
+        await self._log.start(self)
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._settle(kind)
+        await self._log.end(self)
+
+    def __enter__(self) -> Self:
+        self.ending = None
+        self._log.start_blocking(self)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._settle(kind)
+        self._log.end_blocking(self)
+
+    def _settle(self, raised: type[BaseException] | None) -> None:
+        if self.ending is None:
+            # A tool that was cancelled may or may not have had its effect.
+            self.ending = (
+                "completed" if not raised else "failed" if issubclass(raised, Exception) else "unknown"
+            )

@@ -1,0 +1,162 @@
+"""Writes one run's tool calls to the action record."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from agenthost.agents.actions import Action, Ending
+from agenthost.agents.outputs import ToolCall
+from agenthost.agents.registry import Agent
+from agenthost.agents.turn import Decision
+from agenthost.runtime.admission import Admitted
+from sessions_app import db
+from sessions_app.models.actions import MAX_NAME
+from sessions_app.models.base import new_uid
+from sessions_app.scopes import enter
+from sessions_app.sql import turn_path
+from sessions_app.stores import actions, turns
+
+Candidate = TypeVar("Candidate", Action, Decision)
+Endings = dict[actions.Call, Ending]
+
+
+class TurnActions:
+    """Sync tools call this from their own threads, so each change to its collections is a single step."""
+
+    __slots__ = ("_agent", "_calls", "_loop", "_on_failure", "_owner", "_turn", "_unused", "_unwritten")
+
+    def __init__(self, admitted: Admitted, agent: Agent, on_failure: Callable[[Exception], None]) -> None:
+        self._owner, self._turn, self._agent = admitted.owner, admitted.turn, agent
+        self._on_failure, self._loop = on_failure, asyncio.get_running_loop()
+        self._unused = {one.id: one for one in admitted.pauses.decisions if one.approved}
+        # The announced calls, each with whether the agent has yielded its ToolCall.
+        self._calls: dict[Action, tuple[actions.Call, bool]] = {}
+        self._unwritten: Endings = {}
+
+    def close(self) -> None:
+        """Let go of the run. A tool that is still running can yet record its end."""
+        self._on_failure = _ignore
+
+    async def start(self, action: Action) -> None:
+        call = self._announced(action)
+        try:
+            await db.write(self._write_start, call)
+        except BaseException as error:
+            self._not_started(action, error)
+            raise
+
+    def start_blocking(self, action: Action) -> None:
+        call = self._announced(action)
+        try:
+            db.write_blocking(self._write_start, call)
+        except Exception as error:
+            self._not_started(action, error)
+            raise
+
+    async def end(self, action: Action) -> None:
+        self._ended(action)
+        await self.try_flush()
+
+    def end_blocking(self, action: Action) -> None:
+        self._ended(action)
+        with suppress(db.DatabaseUnavailable):
+            db.write_blocking(self._write_endings, endings := self._unwritten.copy())
+            self._written(endings)
+
+    def take(self, report: ToolCall) -> None:
+        """Note a call that the agent has yielded for the next flush, unless it was announced."""
+        if not report.record:
+            return
+        ending: Ending = "completed" if report.error is None else "failed"
+        unreported = [one for one, (_, reported) in self._calls.copy().items() if not reported]
+        if action := _best_match(report, unreported):
+            self._calls[action] = (call := self._calls[action][0]), True
+            if action.ending is None:
+                action.ending = ending
+            elif action.ending == "completed" and ending == "failed":
+                self._unwritten[call] = action.ending = ending
+        else:
+            self._unwritten[self._new_call(report, repeatable=False)] = ending
+
+    async def flush(self) -> None:
+        """Write the endings that the database has not confirmed."""
+        if self._unwritten:
+            await db.write(self._write_endings, endings := self._unwritten.copy())
+            self._written(endings)
+
+    async def try_flush(self) -> None:
+        """The turn's commit tries again. The shield is for a tool that ends after that."""
+        if self._unwritten:
+            with suppress(db.DatabaseUnavailable):
+                await asyncio.shield(self.flush())
+
+    def _announced(self, action: Action) -> actions.Call:
+        call = self._new_call(action, repeatable=action.repeatable)
+        self._calls[action] = call, False
+        return call
+
+    def _new_call(self, made: Action | ToolCall, *, repeatable: bool) -> actions.Call:
+        decision = self._unused.get(made.approval_id or "") or _best_match(made, [*self._unused.values()])
+        approved = self._unused.pop(decision.id, None) if decision else None
+        return actions.Call(
+            uid=new_uid(),
+            agent_version=self._agent.version,
+            server_label=_storable(made.server_label),
+            tool=_storable(made.name),
+            approval_id=approved.id if approved else "",
+            repeatable=repeatable or self._agent.may_repeat(made.name),
+        )
+
+    def _not_started(self, action: Action, error: BaseException) -> None:
+        action.withdraw()  # The write may have landed all the same.
+        self._ended(action)
+        # Frameworks would hand the error to the model, and carry on.
+        if isinstance(error, Exception) and _runs_on(self._loop):
+            self._on_failure(error)
+        elif isinstance(error, Exception):
+            self._loop.call_soon_threadsafe(self._on_failure, error)
+
+    def _ended(self, action: Action) -> None:
+        call, _ = self._calls.pop(action) if action.ending == "withdrawn" else self._calls[action]
+        self._unwritten[call] = action.ending or "unknown"
+
+    def _written(self, endings: Endings) -> None:
+        for call, ending in endings.items():
+            if self._unwritten.get(call) == ending:
+                self._unwritten.pop(call, None)
+
+    def _write_start(self, call: actions.Call) -> None:
+        turns.check_lease(self._owner, self._turn)
+        actions.start(self._owner, self._turn, call)
+
+    def _write_endings(self, endings: Endings) -> None:
+        enter(self._owner)
+        if turn_path.lock_for_writing(self._owner) is None:
+            return
+        for call, ending in endings.items():
+            if ending == "withdrawn":
+                actions.withdraw(self._owner, self._turn, call)
+            else:
+                actions.finish(self._owner, self._turn, call, ending)
+
+
+def _best_match(made: Action | ToolCall, candidates: Sequence[Candidate]) -> Candidate | None:
+    """Arguments only break a tie, since a framework may have converted them."""
+    named = [one for one in candidates if one.name == made.name]
+    return next((one for one in named if one.arguments == made.arguments), named[0] if named else None)
+
+
+def _runs_on(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
+
+
+def _storable(name: str) -> str:
+    return "".join(filter(str.isprintable, name[:MAX_NAME]))
+
+
+def _ignore(_: Exception) -> None:
+    pass
