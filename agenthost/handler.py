@@ -17,7 +17,7 @@ from sessions_app.conf import conf
 
 Application = Callable[[Any, Receive, Send], Awaitable[None]]
 
-_API_PATH = r"/(v1|responses|conversations|models|readiness|liveness|metrics)(/|\Z)"
+_API_PATH = r"/(v1|responses|chat/completions|conversations|models|readiness|liveness|metrics)(/|\Z)"
 _PAGE_PATH = r"/(admin|ops|docs)(/|\Z)"
 
 

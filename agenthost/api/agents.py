@@ -14,6 +14,8 @@ from agenthost.runtime.routing import unknown_agent
 class AgentViewSet(EndUserViewSet):
     tag, lookup_field = "Models", "model"
     serializer_class, pagination_class = ModelSerializer, WholeList
+    # Gateways and chat front ends list models before anyone has signed in.
+    needs_user = False
 
     @operation("listModels")
     def list(self, request: Request) -> Response:

@@ -30,6 +30,12 @@ async def refusal(request: HttpRequest, error: Exception) -> HttpResponse:
     return error_response(_as_api_error(error))
 
 
+async def only_post(request: HttpRequest) -> HttpResponse:
+    response = await refusal(request, exceptions.MethodNotAllowed(request.method or ""))
+    response["allow"] = "POST, OPTIONS"
+    return response
+
+
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
     """For what Django's middleware refuses, such as a wrong host name."""
     if request.path.startswith("/admin/"):

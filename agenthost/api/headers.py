@@ -6,6 +6,7 @@ import unicodedata
 from django.http import HttpRequest
 
 from agenthost.protocol.errors import ApiError
+from sessions_app.conf import conf
 
 USER_HEADER = "x-agent-user-id"
 LEGACY_USER_HEADER = "x-agent-user-isolation-key"
@@ -31,13 +32,22 @@ def bearer_token(request: HttpRequest) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
+def user_header() -> str:
+    """The name that refusals give."""
+    return conf().user_header.lower() or USER_HEADER
+
+
 def user_id(request: HttpRequest) -> str | None:
-    """The user header, not yet checked. None if it is absent."""
-    sent = values(request, USER_HEADER) or values(request, LEGACY_USER_HEADER)
-    if len(sent) > 1:
+    """The user that the headers name, not yet checked. None if they name none."""
+    ours = values(request, USER_HEADER) or values(request, LEGACY_USER_HEADER)
+    gateways = values(request, user_header()) if conf().user_header else []
+    if len(ours) > 1 or len(gateways) > 1:
         raise _invalid_user("was sent twice")
+    # A gateway sets one, and may have passed the other on from its user. Nothing shows which.
+    if ours and gateways and ours != gateways:
+        raise _invalid_user(f"differs between {user_header()} and {USER_HEADER}")
     try:
-        return sent[0].decode() if sent else None
+        return sent[0].decode() if (sent := gateways or ours) else None
     except UnicodeDecodeError:
         raise _invalid_user("is not UTF-8") from None
 
@@ -69,4 +79,4 @@ def echoable(request: HttpRequest, name: str) -> str:
 
 
 def _invalid_user(why: str) -> ApiError:
-    return ApiError(400, "invalid_user_id", f"The user id {why}.", param=USER_HEADER)
+    return ApiError(400, "invalid_user_id", f"The user id {why}.", param=user_header())

@@ -27,11 +27,11 @@ _CLOCK_SKEW_SECONDS = 5
 async def identify(request: HttpRequest) -> Identity:
     name = conf().identity or ("api_key" if conf().hosted else "")
     identity = await _PROVIDERS.get(name, _custom)(request)
-    if not identity.user_id and (conf().hosted or name):
+    if not identity.user_id and (conf().hosted or name) and _needs_user(request):
         # Under a gateway, a missing header is the gateway's fault and not the client's.
-        message = f"The request names no user. Send the {headers.USER_HEADER} header."
+        message = f"The request names no user. Send the {headers.user_header()} header."
         raise ApiError(
-            500 if name == "platform" else 400, "missing_user_identity", message, param=headers.USER_HEADER
+            500 if name == "platform" else 400, "missing_user_identity", message, param=headers.user_header()
         )
     if identity.user_id is not None:
         headers.check_user_id(identity.user_id)
@@ -39,6 +39,11 @@ async def identify(request: HttpRequest) -> Identity:
         raise ApiError(401, "invalid_tenant", "The tenant's name is missing or not valid.")
     call_id = headers.call_id(request)
     return replace(identity, call_id=call_id) if call_id else identity
+
+
+def _needs_user(request: HttpRequest) -> bool:
+    viewset = getattr(request.resolver_match and request.resolver_match.func, "cls", None)
+    return getattr(viewset, "needs_user", True)
 
 
 async def _local(request: HttpRequest) -> Identity:

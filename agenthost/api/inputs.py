@@ -41,14 +41,14 @@ class _AnyOfSchema(OpenApiSerializerFieldExtension):
         return {"anyOf": [auto_schema._map_serializer_field(kind, direction) for kind in self.target.kinds]}
 
 
-def _typed(name: str, /, *types: str, **fields: Any) -> Any:
+def typed(name: str, /, *types: str, **fields: Any) -> Any:
     return inline_serializer(name, {"type": ChoiceField(types), **fields})
 
 
 _PART = AnyOf(
-    _typed("TextPart", "input_text", "output_text", text=CharField()),
-    _typed("ImagePart", "input_image", image_url=Text(), file_id=Text()),
-    _typed("FilePart", "input_file", filename=Text(), file_data=Text(), file_url=Text(), file_id=Text()),
+    typed("TextPart", "input_text", "output_text", text=CharField()),
+    typed("ImagePart", "input_image", image_url=Text(), file_id=Text()),
+    typed("FilePart", "input_file", filename=Text(), file_data=Text(), file_url=Text(), file_id=Text()),
 )
 _Content = partial(AnyOf, CharField(), serializers.ListField(child=_PART))
 _ITEM = AnyOf(
@@ -60,19 +60,23 @@ _ITEM = AnyOf(
             "content": _Content(),
         },
     ),
-    _typed("FunctionCall", "function_call", call_id=ItemId(), name=CharField(), arguments=Text()),
-    _typed("FunctionOutput", "function_call_output", call_id=ItemId(), output=_Content()),
-    _typed(
+    typed("FunctionCall", "function_call", call_id=ItemId(), name=CharField(), arguments=Text()),
+    typed("FunctionOutput", "function_call_output", call_id=ItemId(), output=_Content()),
+    typed(
         "Decision",
         "mcp_approval_response",
         approval_request_id=ItemId(),
         approve=BooleanField(),
         reason=Text(),
     ),
-    _typed("Reference", "item_reference", id=ItemId()),
-    _typed("ReplayedOutput", "reasoning", "mcp_call", "mcp_approval_request", "oauth_consent_request"),
+    typed("Reference", "item_reference", id=ItemId()),
+    typed("ReplayedOutput", "reasoning", "mcp_call", "mcp_approval_request", "oauth_consent_request"),
 )
-_FUNCTION = {"name": CharField(), "description": Text(), "parameters": DictField(required=False)}
+FUNCTION: dict[str, Any] = {
+    "name": CharField(),
+    "description": Text(),
+    "parameters": DictField(required=False),
+}
 
 
 class InputItems(serializers.ListField):
@@ -95,13 +99,13 @@ class ResponseRequestSerializer(serializers.Serializer[Any]):
     background = BooleanField(default=False)
     metadata = Metadata(required=False)
     tools = serializers.ListField(
-        child=_typed("Function", "function", **_FUNCTION),
+        child=typed("Function", "function", **FUNCTION),
         required=False,
         help_text="Functions that the client runs. Tools of other types are skipped.",
     )
     tool_choice = AnyOf(
         ChoiceField(["none", "auto", "required"]),
-        _typed("ForcedTools", "function", "allowed_tools", name=Text()),
+        typed("ForcedTools", "function", "allowed_tools", name=Text()),
         required=False,
     )
     text = DictField(required=False, help_text="`format` and `verbosity`.")

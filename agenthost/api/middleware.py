@@ -47,7 +47,7 @@ class EnvelopeMiddleware(AsyncMiddleware):
         response["x-request-id"] = request_id
         if origin := _allowed_origin(request):
             response["access-control-allow-origin"] = origin
-            response["access-control-expose-headers"] = "x-request-id, retry-after"
+            response["access-control-expose-headers"] = "x-request-id, retry-after, x-should-retry"
             response["vary"] = "origin"
         return response
 

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
-from rest_framework.exceptions import MethodNotAllowed
 
 from agenthost.api import answers, bodies, delivery, errors
 from agenthost.api.middleware import IdentifiedRequest
@@ -27,9 +26,7 @@ INLINE_BYTES = 32 * 2**10
 
 async def create(request: IdentifiedRequest) -> HttpResponseBase:
     if request.method != "POST":
-        refusal = await errors.refusal(request, MethodNotAllowed(request.method or ""))
-        refusal["allow"] = "POST, OPTIONS"
-        return refusal
+        return await errors.only_post(request)
     wanted = await parsed(request, lambda values: parse_request(values, delivery.from_headers(request)))
     answer = await answers.start(request, wanted)
     return EventStream(answer.batches()) if wanted.stream else json_response(await answer.response())

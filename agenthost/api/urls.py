@@ -1,10 +1,10 @@
-"""The Responses API, under /v1/ and at the root, and the probes."""
+"""The Responses API and Chat Completions, under /v1/ and at the root, and the probes."""
 
 from typing import Any
 
 from django.urls import include, path
 
-from agenthost.api import agents, conversations, probes, responses, turns
+from agenthost.api import agents, chat, conversations, probes, responses, turns
 from agenthost.api.routing import Router, enveloped, identified
 
 router = Router(
@@ -19,6 +19,7 @@ router = Router(
 
 _api: list[Any] = [
     path("responses", identified(turns.create)),
+    path("chat/completions", identified(chat.create)),
     # Routes of the SDK that would otherwise be read as response ids.
     *(path(f"responses/{name}", enveloped(turns.not_supported)) for name in ("compact", "input_tokens")),
     *router.urls,

@@ -11,12 +11,13 @@ from drf_spectacular.settings import SPECTACULAR_DEFAULTS, patched_settings
 from drf_spectacular.utils import OpenApiExample, OpenApiParameter
 from rest_framework.request import Request
 
-from agenthost.api import headers
+from agenthost.api import delivery, headers
 from agenthost.api import urls as api
 from agenthost.api.inputs import ResponseRequestSerializer
 from agenthost.api.responses import RESPONSE_OR_STREAM
 from agenthost.api.schema import operation
 from agenthost.api.viewsets import EndUserViewSet
+from agenthost.openapi.chat import ChatCompletionSerializer, ChatRequestSerializer
 from agenthost.ops import urls as ops
 
 _ABOUT = (
@@ -29,6 +30,13 @@ _CREDENTIALS = {
     "OperatorKey": {"type": "http", "scheme": "bearer", "description": "It is bound to one tenant."},
 }
 _CALL_ID = "Shown to the agent, recorded on the turn, and sent on to registered toolboxes."
+_TURN_HEADERS = [
+    OpenApiParameter(headers.CALL_HEADER, str, "header", description=_CALL_ID, pattern="^[ -~]{1,1024}$"),
+    OpenApiParameter(delivery.KEY_HEADER, str, "header", description="A repeat gets the first one's answer."),
+]
+_PAUSES = OpenApiParameter(
+    delivery.PAUSES_HEADER, str, "header", enum=["items", "text"], description="How pauses are shown."
+)
 _patching = threading.Lock()
 
 
@@ -39,11 +47,7 @@ class _Turns(EndUserViewSet):
 
     @operation(
         "createResponse",
-        [
-            OpenApiParameter(
-                headers.CALL_HEADER, str, "header", description=_CALL_ID, pattern="^[ -~]{1,1024}$"
-            )
-        ],
+        [*_TURN_HEADERS, _PAUSES],
         ResponseRequestSerializer,
         RESPONSE_OR_STREAM,
         examples=[OpenApiExample("Hello", {"input": "Hello"}, request_only=True)],
@@ -55,10 +59,32 @@ class _Turns(EndUserViewSet):
         """
 
 
+class _Chats(EndUserViewSet):
+    """Stands in for `api.chat.create`."""
+
+    tag = "Chat Completions"
+
+    @operation(
+        "createChatCompletion",
+        _TURN_HEADERS,
+        ChatRequestSerializer,
+        {(200, "application/json"): ChatCompletionSerializer, (200, "text/event-stream"): dict},
+        examples=[
+            OpenApiExample("Hello", {"messages": [{"role": "user", "content": "Hello"}]}, request_only=True)
+        ],
+    )
+    def create(self, request: Request) -> None:
+        """Answer a chat.
+
+        A chat that is sent again with a new message continues its session. A turn that fails is an error.
+        """
+
+
 @cache
 def document() -> dict[str, Any]:
     patterns = [
         path("v1/responses", _Turns.as_view({"post": "create"})),
+        path("v1/chat/completions", _Chats.as_view({"post": "create"})),
         path("v1/", include(api.router.urls)),
         path("ops/v1/", include(ops.router.urls)),
     ]

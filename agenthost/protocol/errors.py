@@ -16,6 +16,7 @@ class ApiError(Exception):
         *,
         param: str | None = None,
         retry_after: int | None = None,
+        response_id: str | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -23,10 +24,19 @@ class ApiError(Exception):
         self.message = message
         self.param = param
         self.retry_after = retry_after
+        # The turn that failed, where a protocol can say so only with an error.
+        self.response_id = response_id
 
     def body(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
-        return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
+        error = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
+        return {"error": error | ({"response_id": self.response_id} if self.response_id else {})}
+
+    def about(self, param: str, words: str = "") -> "ApiError":
+        """Give the parameter the name that the client knows. The message calls it `words`, or that name."""
+        self.message = self.message.replace(f"'{self.param}'", words or f"'{param}'", 1)
+        self.param, self.args = param, (self.message,)
+        return self
 
 
 def invalid(param: str, rule: str) -> ApiError:

@@ -12,6 +12,7 @@ from agenthost.protocol.wire import json_text
 MAX_ITEMS = 10_000
 MAX_PARTS = 1_000
 ROLES = ("user", "assistant", "system", "developer")
+IMAGE_DETAILS = ("auto", "low", "high", "original")
 
 
 def parse_items(body: Fields, key: str, most: int = MAX_ITEMS) -> list[Item]:
@@ -69,7 +70,7 @@ def _part(part: Fields, role: str) -> dict[str, Any]:
             part = Fields(
                 {**part.values, "image_url": part.child("image_url").require("url", str)}, part.path
             )
-        detail = part.choice("detail", ("auto", "low", "high", "original"), "auto")
+        detail = part.choice("detail", IMAGE_DETAILS, "auto")
         return {"type": kind, "detail": detail, **_source(part, "image_url", "file_id")}
     if kind == "input_file":
         source = _source(part, "file_data", "file_url", "file_id")

@@ -8,7 +8,7 @@ from agenthost.protocol.wire import encode, on_one_line
 
 DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
-_LAST = ("response.completed", "response.incomplete", "response.failed")
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 def frames(events: Iterable[Event]) -> bytes:
@@ -22,8 +22,8 @@ async def stream(batches: Batches) -> AsyncGenerator[bytes, None]:
     async with aclosing(batches):
         async for batch in batches:
             last = batch[-1]["type"] if batch else last
-            yield _chunk(batch, ends=last in _LAST)
-    if last not in (*_LAST, "error"):
+            yield _chunk(batch, ends=last in LAST_EVENTS)
+    if last not in (*LAST_EVENTS, "error"):
         yield DONE
 
 

@@ -13,6 +13,7 @@ from tests.support.routes import served
 NOT_FOUND = (404, "not_found")
 OWN = (200, None)
 NOTE = {"items": [{"role": "user", "content": "a note"}]}
+HELLO = [{"role": "user", "content": "hello"}]
 # Route, method, path, body, and what anyone but the owner gets. `OWN` routes answer with the caller's own.
 TABLE = [
     ("responses", "POST", "/responses", lambda ids: {"input": "hi", "conversation": ids.conversation}, OWN),
@@ -37,6 +38,7 @@ TABLE = [
         lambda ids: {"model": "payer", "input": ids.decision},
         (400, "approval_not_found"),
     ),
+    ("chat/completions", "POST", "/chat/completions", lambda ids: {"messages": ids.chat}, OWN),
     ("responses/<response_id>", "GET", "/responses/{response}", None, NOT_FOUND),
     ("responses/<response_id>", "GET", "/responses/{response}?stream=true", None, NOT_FOUND),
     ("responses/<response_id>", "DELETE", "/responses/{response}", None, NOT_FOUND),
@@ -97,6 +99,11 @@ def hers(alice):
         running=alice.say(model="gated", background=True)["id"],
         conversation="hers",
         item=alice.get("/conversations/hers/items", order="asc")["first_id"],
+        chat=[
+            *HELLO,
+            ok(alice.http.post("/chat/completions", json={"messages": HELLO}))["choices"][0]["message"],
+            *HELLO,
+        ],
         decision=decide(alice.say("5", model="payer")),
     )
 
@@ -112,7 +119,8 @@ def view_of(alice, hers):
 
 
 def test_the_table_has_every_route_and_method():
-    assert {(method, route) for route, method, *_ in TABLE} == {("POST", "responses"), *served(router)}
+    turns = [("POST", "responses"), ("POST", "chat/completions")]
+    assert {(method, route) for route, method, *_ in TABLE} == {*turns, *served(router)}
 
 
 @pytest.mark.parametrize("known", [True, False], ids=["with data", "new"])

@@ -35,7 +35,8 @@ EXAMPLES = int(os.environ.get("AGENTHOST_TEST_EXAMPLES", "15"))
 
 
 def test_every_route_is_described_and_no_other():
-    routes = [(method, f"/v1/{route}") for method, route in [("POST", "responses"), *served(api_router)]]
+    turns = [("POST", "responses"), ("POST", "chat/completions")]
+    routes = [(method, f"/v1/{route}") for method, route in [*turns, *served(api_router)]]
     routes += [(method, f"/ops/v1/{route}") for method, route in served(ops_router)]
 
     assert {(method.lower(), re.sub(r"<(\w+)>", r"{\1}", route)) for method, route in routes} == set(

@@ -1,0 +1,1 @@
+"""Chat Completions, as a translation to and from the Responses protocol."""
