@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.conf import settings
+from django.core.handlers.asgi import ASGIHandler
 
-from agenthost.api import bodies
+from agenthost.api import bodies, websocket
 from agenthost.api.bodies import Receive
 from agenthost.api.handler import ApiHandler, Send, readable
 from agenthost.api.rendering import error_response
@@ -30,6 +31,7 @@ def with_agenthost(django_application: Application, prefix: str = "") -> Applica
         settings.ROOT_URLCONF == "agenthost.urls",
         re.compile(re.escape(prefix) + _PAGE_PATH),
     )
+    websocket_paths = (f"{prefix}/v1/responses", f"{prefix}/responses")
 
     async def application(scope: Any, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -44,6 +46,11 @@ def with_agenthost(django_application: Application, prefix: str = "") -> Applica
                 await api.send_response(error_response(error), send)
             else:
                 await django_application(readable(scope), _replaying(body, receive), send)
+        elif scope["type"] == "websocket" and scope["path"] in websocket_paths:
+            await websocket.serve(scope, receive, send)
+        # Django's own handler would raise. Any other may have WebSockets of the project's.
+        elif scope["type"] == "websocket" and isinstance(django_application, ASGIHandler):
+            await websocket.refuse_route(scope, receive, send)
         else:
             await django_application(scope, receive, send)
 

@@ -86,12 +86,24 @@ class Protocol(HttpToolsProtocol):
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
+            if self._should_upgrade():
+                self.scope["method"] = "GET"
+                return self.handle_websocket_upgrade()
             # Java's client and `curl --http2` offer h2c, and the parser then takes the body for another
             # protocol. The offer is declined by parsing the request again without it.
-            lines = [b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)]
+            version = self.parser.get_http_version().encode()
+            lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
             lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
             self.parser = httptools.HttpRequestParser(self)
             self.parser.feed_data(b"\r\n".join([*lines, b"", data[upgrade.args[0] :]]))
+
+    def _should_upgrade(self) -> bool:
+        """uvicorn would pass HTTP/1.0 off as 1.1, and hand over a connection that still owes an answer."""
+        return (
+            super()._should_upgrade()
+            and (self.parser.get_method(), self.parser.get_http_version()) == (b"GET", "1.1")
+            and (self.cycle is None or self.cycle.response_complete)
+        )
 
     def _set_deadline(self) -> None:
         self._deadline = self._deadline or self.loop.call_later(conf().read_seconds, self._refuse, _TOO_SLOW)

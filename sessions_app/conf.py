@@ -46,6 +46,9 @@ class Conf:
     max_attempts: int = 3
     max_running_turns: int = 10_000
     max_user_requests: int = 2000
+    max_websockets: int = 10_000
+    max_user_websockets: int = 100
+    websocket_seconds: float = 3600
     worker_turns: int = 200
     worker_user_turns: int = 50
     agent_threads: int = 1000

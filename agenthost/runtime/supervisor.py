@@ -114,9 +114,12 @@ class Supervisor:
         await lifetimes.close_all()
         _supervisors.pop(asyncio.get_running_loop(), None)
 
-    def _check_room(self, identity: Identity, agent: Agent) -> None:
+    def refuse_if_draining(self) -> None:
         if self.draining:
             raise ApiError(503, "server_draining", "This server is shutting down.", retry_after=1)
+
+    def _check_room(self, identity: Identity, agent: Agent) -> None:
+        self.refuse_if_draining()
         if len(self._tasks) >= conf().max_running_turns:
             raise ApiError(503, "server_busy", "This server is running all the turns it may.", retry_after=1)
         match threads.stuck_limit(agent.name, key_of(identity)):

@@ -75,7 +75,7 @@ def _beside(worker_options: list[str] | None, *, several: bool) -> Iterator[None
 def _server_options() -> dict[str, Any]:
     return {
         "http": "agenthost.http_protocol:Protocol",
-        "ws": "none",
+        "ws": "agenthost.websocket_protocol:Protocol",
         "backlog": 4096,
         "access_log": False,
         "log_config": None,

@@ -4,9 +4,11 @@ import uuid
 import httpx
 import pytest
 from django.db import connection
+from websockets.sync.client import connect
 
 from tests.support.client import Caller, refusal, text
 from tests.support.servers import free_port, listening, wait_until
+from tests.support.sockets import connected
 
 EMAIL, PASSWORD = "boss@shop.example", "a long enough password"
 
@@ -52,6 +54,11 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
     assert refusal(Caller(url, "alice").post()) == (401, "invalid_api_key"), "mounting is strict by default"
     first = alice.stream()[-1]["response"]
     assert text(alice.wait(alice.say(after=first, background=True))) == "1 member, 2 items"
+    with connected(Caller(url, "bob", key)) as socket:
+        assert text(socket.say()) == "1 member, 0 items"
+    for path in ("/v1/responses", "/agents/v1/stock"):
+        with connect(server.url.replace("http", "ws") + path, proxy=None) as own:
+            assert own.recv(10) == path
 
     with httpx.Client(base_url=server.url, trust_env=False) as browser:
         log_in(browser, "/admin/login/")

@@ -19,6 +19,7 @@ class LiveServer:
         config = uvicorn.Config(
             application,
             http=Protocol,
+            ws="agenthost.websocket_protocol:Protocol",
             log_config=None,
             access_log=False,
             timeout_keep_alive=75,

@@ -1,0 +1,143 @@
+"""An open WebSocket: answers its messages one at a time, each as `POST /responses` would."""
+
+import asyncio
+import io
+import json
+import time
+from contextlib import aclosing
+from typing import Any
+
+from django.core.handlers.asgi import ASGIRequest
+
+from agenthost.api import answers, delivery, errors, turns
+from agenthost.api.bodies import Receive
+from agenthost.api.handler import Send
+from agenthost.api.identity import identify
+from agenthost.api.websocket_inbox import Inbox, Message
+from agenthost.protocol import websocket
+from agenthost.protocol.errors import ApiError
+from agenthost.protocol.events import Event
+from agenthost.protocol.request import ResponseRequest, parse_request
+from agenthost.protocol.wire import encode
+from agenthost.runtime import refusals
+from agenthost.runtime.callers import key_of
+from agenthost.runtime.supervisor import supervisor
+from sessions_app import budget
+from sessions_app.conf import conf
+
+LIMIT_REACHED = "websocket_connection_limit_reached"
+# The SDK connects again by itself after these, and not after the code for a broken rule.
+_CLOSE_CODES = {LIMIT_REACHED: 1001, "server_draining": 1012, "server_busy": 1013}
+_BROKEN_RULE = 1008
+
+
+class _Left(Exception):
+    """The client has gone, or has stopped reading."""
+
+
+class Connection:
+    def __init__(self, scope: Any, user: tuple[str, str], receive: Receive, send: Send) -> None:
+        """`scope` is that of the HTTP request which each message stands for."""
+        self._scope, self._user, self._send = scope, user, send
+        self._inbox = Inbox(receive, user)
+        self._stream_id: str | None = None
+
+    async def run(self) -> None:
+        tasks = [asyncio.create_task(job) for job in (self._inbox.fill(), self._answer_all())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._inbox.clear()
+        if isinstance(error := done.pop().exception(), Exception) and not isinstance(error, _Left):
+            await self._close(error)
+
+    async def _answer_all(self) -> None:
+        """What this raises ends the connection."""
+        deadline = time.monotonic() + conf().websocket_seconds
+        while (left := deadline - time.monotonic()) > 0:
+            try:
+                async with asyncio.timeout(left):
+                    message = await self._inbox.take()
+            except TimeoutError:
+                break
+            budget.current.set(message.reservation)
+            try:
+                await self._answer(message)
+            finally:
+                message.release()
+            self._stream_id = None
+        problem = f"A connection lasts {conf().websocket_seconds:g} seconds. Open a new one to go on."
+        raise ApiError(400, LIMIT_REACHED, problem)
+
+    async def _answer(self, message: Message) -> None:
+        request = self._request()
+        try:
+            if message.refusal:
+                raise message.refusal
+            await self._identify(request)
+            request.read_body = message.read_body
+            wanted = await turns.parsed(request, lambda values: self._parse(request, values))
+            async with aclosing((await answers.start(request, wanted)).batches()) as batches:
+                async for batch in batches:
+                    await self._send_events(batch)
+        except Exception as error:
+            if isinstance(error, _Left) or _is_final(error):
+                raise
+            await self._send_events([await _refusal(request, error)])
+
+    def _request(self) -> Any:
+        return ASGIRequest(self._scope, io.BytesIO())
+
+    async def _identify(self, request: Any) -> None:
+        """For each message, since a key may have been revoked or a token have expired."""
+        await supervisor().gate.require()
+        try:
+            request.agenthost_identity = await identify(request)
+            if key_of(request.agenthost_identity) != self._user:
+                raise ApiError(401, "invalid_credentials", "The credentials now name another user.")
+        except ApiError as error:
+            await refusals.record(error.code)
+            raise
+
+    def _parse(self, request: Any, values: dict[str, Any]) -> ResponseRequest:
+        self._stream_id = websocket.stream_id(values)
+        return parse_request(websocket.request_values(values), delivery.from_headers(request))
+
+    async def _send_events(self, batch: list[Event]) -> None:
+        label = {"stream_id": self._stream_id} if self._stream_id else None
+        for event in batch:
+            text = encode(event | label if label else event).decode()
+            await self._send_in_time({"type": "websocket.send", "text": text})
+        batch.clear()  # An idle stream must not keep its last events in memory.
+
+    async def _send_in_time(self, message: dict[str, Any]) -> None:
+        try:
+            async with asyncio.timeout(conf().stalled_reader_seconds):
+                await self._send(message)
+        # uvicorn raises the second once it has closed the connection itself. A TimeoutError is the first.
+        except (OSError, RuntimeError) as error:
+            raise _Left from error
+
+    async def _close(self, error: Exception) -> None:
+        event = await _refusal(self._request(), error)
+        reason = event["error"]["code"]
+        try:
+            await self._send_events([event])
+            code = _CLOSE_CODES.get(reason, _BROKEN_RULE)
+            await self._send_in_time({"type": "websocket.close", "code": code, "reason": reason})
+        except _Left:
+            pass
+
+
+def _is_final(error: Exception) -> bool:
+    """Whether no later message could fare better. A connection cannot change its credentials or server."""
+    return isinstance(error, ApiError) and (error.status == 401 or error.code == "server_draining")
+
+
+async def _refusal(request: Any, error: Exception) -> Event:
+    response = await errors.refusal(request, error)
+    details = json.loads(response.content)["error"]
+    return websocket.refusal_event(response.status_code, details, response.get("retry-after"))

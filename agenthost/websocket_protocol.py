@@ -1,0 +1,106 @@
+"""uvicorn's WebSocket protocol, with the limits that it lacks."""
+
+import asyncio
+import copy
+from typing import Any
+
+from uvicorn import Config
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
+from websockets.http11 import Request
+
+from agenthost.api.bodies import PROGRESS_BYTES
+from agenthost.api.websocket_inbox import PROGRESS
+from sessions_app.conf import conf
+
+# About what it takes to keep a fragment, even an empty one.
+_FRAGMENT_BYTES = 64
+
+
+class Protocol(WebSocketsSansIOProtocol):
+    def __init__(self, config: Config, **others: Any) -> None:
+        config = copy.copy(config)
+        config.ws_max_size = conf().max_body_bytes
+        # Compression takes memory for each connection, and lets a few bytes stand for a huge message.
+        config.ws_per_message_deflate = False
+        config.ws_ping_interval = conf().heartbeat_seconds
+        config.ws_ping_timeout = conf().stalled_reader_seconds
+        super().__init__(config, **others)
+        self._progress = {"wanted": False}
+        # Of the message that is arriving: its fragments so far, and what the application has been told.
+        self._fragment_bytes = self._reported = 0
+        self._stalled: asyncio.TimerHandle | None = None
+
+    def handle_connect(self, event: Request) -> None:
+        super().handle_connect(event)
+        if not self.close_sent:
+            self.scope["extensions"][PROGRESS] = self._progress  # type: ignore[assignment]
+
+    def data_received(self, data: bytes) -> None:
+        if self.handshake_initiated and not self.handshake_complete:
+            self.transport.abort()  # A client has to wait for the answer, and this one is still a stranger.
+        elif self.close_sent and self._arrived() > PROGRESS_BYTES:
+            # The rest of a refused message is dropped. Closing now could destroy the refusal on its way.
+            if self.transport.can_write_eof():
+                self.transport.write_eof()
+        else:
+            super().data_received(data)
+            if self._progress["wanted"] and self._arrived() >= self._reported + PROGRESS_BYTES:
+                self._report()
+
+    def handle_text(self, event: Frame) -> None:
+        self._fragment_bytes = len(event.data)
+        super().handle_text(event)
+
+    def handle_bytes(self, event: Frame) -> None:
+        self._fragment_bytes = len(event.data)
+        super().handle_bytes(event)
+
+    def handle_cont(self, event: Frame) -> None:
+        self._fragment_bytes += max(len(event.data), _FRAGMENT_BYTES)
+        super().handle_cont(event)
+
+    def send_receive_event_to_app(self) -> None:
+        self._fragment_bytes = self._reported = 0
+        super().send_receive_event_to_app()
+
+    def handle_ping(self) -> None:
+        if self.writable.is_set():
+            super().handle_ping()
+        else:
+            self.conn.data_to_send()  # Or pongs would pile up for a client that does not read.
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        # Closing would wait for the client to take what is buffered.
+        self._stalled = self.loop.call_later(conf().stalled_reader_seconds, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._clear_stalled()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clear_stalled()
+        super().connection_lost(exc)
+
+    def _arrived(self) -> int:
+        return self._fragment_bytes + len(self.conn.reader.buffer)
+
+    def _report(self) -> None:
+        """Read no further until the application has found room for what has come."""
+        if self.close_sent or self.transport.is_closing():
+            return
+        self._reported = self._arrived()
+        report: Any = {"type": PROGRESS, "size": self._reported}
+        self.queue.put_nowait(report)
+        if not self.read_paused:
+            self.read_paused = True
+            self.transport.pause_reading()
+        # A client cannot answer a ping in the middle of a frame.
+        self.stop_keepalive()
+        self.start_keepalive()
+
+    def _clear_stalled(self) -> None:
+        if self._stalled:
+            self._stalled.cancel()
+            self._stalled = None
