@@ -32,7 +32,7 @@ def prose(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=name_of)
 def test_a_pages_examples_run_as_one_file(page, deployment, tmp_path):
     code = "\n".join(EXAMPLE.findall(page.read_text()))
-    if "responses.create" in code:
+    if "http://127.0.0.1:8088" in code:
         code = code.replace("http://127.0.0.1:8088", deployment.serve(worker=True).url)
     (tmp_path / "test_page.py").write_text(code)
     # As a reader would run it: outside Django, and with no model that could be reached.
