@@ -9,6 +9,8 @@ from agenthost.agents.turn import Identity
 from agenthost.api import headers
 from agenthost.api.middleware import IdentifiedRequest
 from agenthost.logs import request_ids
+from agenthost.protocol import foreign_items
+from agenthost.protocol.errors import ApiError
 from agenthost.protocol.events import Batches
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.response import Response
@@ -51,7 +53,12 @@ class Answer:
 async def start(request: IdentifiedRequest, wanted: ResponseRequest) -> Answer:
     identity = request.agenthost_identity
     agent = await choose_agent(identity, wanted)
-    return Answer(identity, agent.name, await supervisor().start(identity, agent, wanted, _trace(request)))
+    try:
+        return Answer(
+            identity, agent.name, await supervisor().start(identity, agent, wanted, _trace(request))
+        )
+    except ApiError as error:
+        raise foreign_items.as_sent(error, wanted.input) from None
 
 
 def _trace(request: HttpRequest) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The routes under /conversations."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,9 @@ from agenthost.api.serializers import (
     DeletedSerializer,
     ItemSerializer,
 )
-from agenthost.api.viewsets import EndUserViewSet, read, write
+from agenthost.api.viewsets import EndUserViewSet, Result, read, write
+from agenthost.protocol import foreign_items
+from agenthost.protocol.errors import ApiError
 from agenthost.resources import conversations, listing, purging
 
 
@@ -33,6 +36,15 @@ class _InConversation(EndUserViewSet):
         serializer = serializer_class(data=self.request.data)
         serializer.is_valid(raise_exception=True)
         return dict(serializer.validated_data)
+
+    def write_items(
+        self, work: Callable[..., Result], where: object, serializer_class: type[BaseSerializer[Any]]
+    ) -> Result:
+        body = self.body(serializer_class)
+        try:
+            return write(work, where, **body)
+        except ApiError as error:
+            raise foreign_items.as_sent(error, body["items"]) from None
 
 
 class ConversationViewSet(_InConversation):
@@ -58,7 +70,7 @@ class ConversationViewSet(_InConversation):
         Optional, since one is also created when a turn first names it. Its first turn chooses its agent.
         """
         return self.answer(
-            write(conversations.create, self.identity, **self.body(serializers.NewConversationSerializer))
+            self.write_items(conversations.create, self.identity, serializers.NewConversationSerializer)
         )
 
     @operation("getConversation", [AgentQuery])
@@ -95,7 +107,7 @@ class ItemViewSet(_InConversation):
     def create(self, request: Request, **_: str) -> Response:
         """Add items without running the agent."""
         return self.get_paginated_response(
-            write(conversations.add_items, self.address, **self.body(serializers.NewItemsSerializer))
+            self.write_items(conversations.add_items, self.address, serializers.NewItemsSerializer)
         )
 
     @operation("getConversationItem", [AgentQuery])

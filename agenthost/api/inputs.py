@@ -15,6 +15,7 @@ from rest_framework.serializers import (
     IntegerField,
 )
 
+from agenthost.protocol import foreign_items
 from agenthost.protocol.ids import CONVERSATION_ID, ITEM_ID
 
 Text = partial(CharField, required=False)
@@ -71,6 +72,8 @@ _ITEM = AnyOf(
     ),
     typed("Reference", "item_reference", id=ItemId()),
     typed("ReplayedOutput", "reasoning", "mcp_call", "mcp_approval_request", "oauth_consent_request"),
+    typed("Compaction", "compaction", encrypted_content=CharField()),
+    typed("SkippedItem", *sorted(foreign_items.KINDS)),
 )
 FUNCTION: dict[str, Any] = {
     "name": CharField(),

@@ -98,6 +98,6 @@ class NewItemsSerializer(Serializer):
     items = InputItems(min_length=1, max_length=ITEMS_PER_CALL)
 
     def to_internal_value(self, data: Any) -> dict[str, Any]:
-        if not (items := parse_items(Fields(data), "items", ITEMS_PER_CALL)):
+        if not Fields(data).get("items", list):
             raise invalid("items", "must hold at least one item")
-        return {"items": items}
+        return {"items": parse_items(Fields(data), "items", ITEMS_PER_CALL)}

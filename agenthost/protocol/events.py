@@ -105,9 +105,15 @@ class EventWriter:
             opened |= {"arguments": "", "status": "in_progress"}
             self._event("response.output_item.added", output_index=index, item=opened)
             place = {"item_id": item["id"], "output_index": index}
+            if item["type"] == "mcp_call":
+                self._event("response.mcp_call.in_progress", **place)
             self._event(f"response.{item['type']}_arguments.delta", **place, delta=item["arguments"])
             done = {"name": item["name"], "arguments": item["arguments"]}
             self._event(f"response.{item['type']}_arguments.done", **place, **done)
+            if item["type"] == "mcp_call":
+                self._event(
+                    f"response.mcp_call.{'completed' if item['status'] == 'completed' else 'failed'}", **place
+                )
         else:
             self._event("response.output_item.added", output_index=index, item=item)
         self._finish(item)

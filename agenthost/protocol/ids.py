@@ -9,6 +9,8 @@ RESPONSE_ID = re.compile(r"resp_[A-Za-z0-9]{50}")
 ITEM_ID = re.compile(r"[!-~]{1,255}")
 # Marks the call id of a question, so that ordinary function outputs need no look-up.
 QUESTION_PREFIX = "ask"
+# Starts the content of a compaction item that the host made.
+COMPACTION_MARK = "ahc_"
 
 
 def new_id(prefix: str) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from agenthost.protocol.errors import invalid
+from agenthost.protocol.errors import invalid, unsupported
 from agenthost.protocol.fields import Fields, present
+from agenthost.protocol.foreign_items import Remaining, is_foreign
 from agenthost.protocol.ids import ITEM_ID, new_id
 from agenthost.protocol.items import Item
 from agenthost.protocol.wire import json_text
@@ -16,8 +17,13 @@ IMAGE_DETAILS = ("auto", "low", "high", "original")
 
 
 def parse_items(body: Fields, key: str, most: int = MAX_ITEMS) -> list[Item]:
-    """The items under `key`, each with an id. References are left for the caller to resolve."""
-    return [_item(fields) for fields in body.children(key, most)]
+    """The items under `key`, each with an id, less another provider's. References are left unresolved."""
+    sent = body.children(key, most)
+    if sent and sent[-1].values.get("type") == "compaction_trigger":  # Anywhere else it is only history.
+        raise unsupported(sent[-1].path, "asks for compaction, which only POST /v1/responses/compact does")
+    indexes = [index for index, fields in enumerate(sent) if not is_foreign(fields.values)]
+    items = [_item(sent[index]) for index in indexes]
+    return items if len(items) == len(sent) else Remaining(items, indexes)
 
 
 def user_message(text: str) -> Item:
@@ -121,7 +127,6 @@ def _reasoning(fields: Fields) -> Item:
     return present(
         summary=texts("summary", "summary_text"),
         content=texts("content", "reasoning_text") or None,
-        encrypted_content=fields.get("encrypted_content", str),
     )
 
 
@@ -171,6 +176,10 @@ def _consent_request(fields: Fields) -> Item:
     return {key: fields.get(key, str, default="") for key in ("consent_link", "server_label")}
 
 
+def _compaction(fields: Fields) -> Item:
+    return {"encrypted_content": fields.require("encrypted_content", str)}
+
+
 _KINDS: dict[str, tuple[str, Callable[[Fields], Item]]] = {
     "message": ("msg", _message),
     "function_call": ("fc", _function_call),
@@ -180,4 +189,5 @@ _KINDS: dict[str, tuple[str, Callable[[Fields], Item]]] = {
     "mcp_approval_request": ("mcpr", _approval_request),
     "mcp_approval_response": ("mcpa", _approval_response),
     "oauth_consent_request": ("oacr", _consent_request),
+    "compaction": ("cmp", _compaction),
 }

@@ -282,7 +282,9 @@ class Run:
         if self._failure:
             return response | {"status": self._failure.status, **self._failure.ending()}
         if done.needs_consent or done.cut_short:
-            return response | {"status": "incomplete", "incomplete_details": {"reason": done.cut_short}}
+            # No reason in the SDKs' closed list fits consent, and the AI SDK refuses a null one.
+            details = {"reason": done.cut_short} if done.cut_short else None
+            return response | {"status": "incomplete", "incomplete_details": details}
         return response | {"status": "completed", "completed_at": int(clock.estimate())}
 
     async def _commit(self) -> Response:

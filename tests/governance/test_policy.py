@@ -36,6 +36,9 @@ def assert_limited(reply, limit):
     assert refusal(reply) == (429, "rate_limit_exceeded")
     assert f" {limit} " in reply.json()["error"]["message"]
     assert 1 <= int(reply.headers["retry-after"]) <= longest
+    assert reply.headers.get("x-should-retry") == (
+        "false" if int(reply.headers["retry-after"]) > 60 else None
+    )
 
 
 def test_a_change_is_audited_with_its_old_and_new_values():

@@ -6,6 +6,7 @@ import pytest
 from django.db import connection
 from websockets.sync.client import connect
 
+from tests.support.chat import reply_to
 from tests.support.client import Caller, refusal, text
 from tests.support.servers import free_port, listening, wait_until
 from tests.support.sockets import connected
@@ -59,6 +60,7 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
     for path in ("/v1/responses", "/agents/v1/stock"):
         with connect(server.url.replace("http", "ws") + path, proxy=None) as own:
             assert own.recv(10) == path
+    assert reply_to(Caller(url, "bob", key), stream=True)["content"] == "1 member, 0 items"
 
     with httpx.Client(base_url=server.url, trust_env=False) as browser:
         log_in(browser, "/admin/login/")
