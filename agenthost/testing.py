@@ -142,12 +142,15 @@ class Reply:
 
 async def _run_turn(identity: Identity, body: dict[str, Any]) -> tuple[dict[str, Any], str]:
     # Imported late, since these need Django to be set up.
+    from agenthost.runtime import starting
+    from agenthost.runtime.retries import Repeated
     from agenthost.runtime.routing import choose_agent
     from agenthost.runtime.run import Run
-    from agenthost.runtime.supervisor import supervisor
 
     request = parse_request({**body, "stream": False, "background": False})
-    run = await supervisor().start(identity, await choose_agent(identity, request), request, {})
+    run = await starting.start(identity, await choose_agent(identity, request), request, {})
+    if isinstance(run, Repeated) and run.response:
+        return run.response, ""
     assert isinstance(run, Run)
     return await run.result, run.exception
 

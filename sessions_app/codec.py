@@ -4,6 +4,7 @@ A value is a format byte, its plain size if it is compressed (4 bytes), a nonce 
 output. The associated data is its place, so it opens only in the row and column that it was written for.
 """
 
+import hashlib
 import hmac
 import json
 import os
@@ -28,6 +29,7 @@ __all__ = [
     "has_key",
     "plain_size",
     "read",
+    "short_digest",
     "stored",
 ]
 
@@ -106,6 +108,11 @@ def read(owner: Owner, row: UserData, field: str) -> bytes:
 def digest(owner: Owner, *parts: str) -> str:
     """For finding equal content within one user's. Without their key, it cannot confirm a guess."""
     return hmac.digest(_keys_of(owner).for_digests, json.dumps(parts).encode(), "sha256").hex()
+
+
+def short_digest(owner: Owner, data: bytes) -> str:
+    """As `digest`, in half the length. Every turn takes several, and HMAC would give up the GIL for each."""
+    return hashlib.blake2b(data, key=_keys_of(owner).for_digests, digest_size=16).hexdigest()
 
 
 def _keys_of(owner: Owner) -> _UserKeys:

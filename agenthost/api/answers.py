@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from django.http import HttpRequest
 
@@ -9,18 +10,21 @@ from agenthost.agents.turn import Identity
 from agenthost.api import headers
 from agenthost.api.middleware import IdentifiedRequest
 from agenthost.logs import request_ids
-from agenthost.protocol import foreign_items
+from agenthost.protocol import foreign_items, pause_text
 from agenthost.protocol.errors import ApiError
-from agenthost.protocol.events import Batches
+from agenthost.protocol.events import Batches, Event, events_of
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.response import Response
-from agenthost.runtime import stored
+from agenthost.runtime import starting, stored
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.direct_callers import shown, shown_stream
 from agenthost.runtime.following import follow
+from agenthost.runtime.retries import Repeated
 from agenthost.runtime.routing import choose_agent
 from agenthost.runtime.run import Run
 from agenthost.runtime.supervisor import supervisor
+
+_ENDED = ("completed", "incomplete", "failed", "cancelled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,36 +33,52 @@ class Answer:
 
     identity: Identity
     agent: str
-    started: Run | Admitted
+    started: Run | Admitted | Repeated
 
     async def response(self) -> Response:
         started = self.started
-        if not isinstance(started, Run):
-            return {**stored.bare_response(started.turn, started.echo), "status": "queued"}
-        try:
-            return shown(self.identity, self.agent, await asyncio.shield(started.result))
-        finally:
-            started.stop()  # Matters only if the client has left.
+        if isinstance(started, Run):
+            try:
+                response = await asyncio.shield(started.result)
+            except asyncio.CancelledError:
+                supervisor().note_leaving(started)
+                raise
+        elif isinstance(started, Repeated):
+            assert started.response is not None
+            response = started.response
+        else:
+            response = {**stored.bare_response(started.turn, started.echo), "status": "queued"}
+        response = shown(self.identity, self.agent, response)
+        return pause_text.in_response(response, self._as_text) if self._as_text else response
 
     def batches(self) -> Batches:
         started = self.started
         if isinstance(started, Run):
             assert started.live is not None
-            batches = started.live.batches(on_close=started.stop)
+            batches = started.live.batches(on_leaving=partial(supervisor().note_leaving, started))
+        elif isinstance(started, Repeated) and started.response and started.response["status"] in _ENDED:
+            batches = _at_once(events_of(started.response))
         else:
             batches = follow(started.owner, started.turn.id, -1)
-        return shown_stream(self.identity, self.agent, batches)
+        batches = shown_stream(self.identity, self.agent, batches)
+        return pause_text.in_stream(batches, self._as_text) if self._as_text else batches
+
+    @property
+    def _as_text(self) -> pause_text.AsText | None:
+        return (self.started.admitted if isinstance(self.started, Run) else self.started).as_text
 
 
 async def start(request: IdentifiedRequest, wanted: ResponseRequest) -> Answer:
     identity = request.agenthost_identity
     agent = await choose_agent(identity, wanted)
     try:
-        return Answer(
-            identity, agent.name, await supervisor().start(identity, agent, wanted, _trace(request))
-        )
+        return Answer(identity, agent.name, await starting.start(identity, agent, wanted, _trace(request)))
     except ApiError as error:
         raise foreign_items.as_sent(error, wanted.input) from None
+
+
+async def _at_once(events: list[Event]) -> Batches:
+    yield events
 
 
 def _trace(request: HttpRequest) -> dict[str, str]:

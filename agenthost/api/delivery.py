@@ -24,6 +24,8 @@ def from_headers(request: HttpRequest, *, is_chat: bool = False) -> Delivery:
         pauses_as_text=pauses == "text",
         idempotency_key=_single(request, KEY_HEADER),
         is_retry=retries.isdigit() and bool(retries.strip("0")),
+        # LiteLLM makes a 500 of a failed response, and then it and its own client each try three times.
+        retries_failures=is_chat or headers.first(request, "user-agent").startswith("litellm/"),
     )
     return PLAIN if delivery == PLAIN else delivery  # Open streams then share one.
 

@@ -1,14 +1,25 @@
 """The routes for a stored response. api/turns.py has those that run or stream one."""
 
+from asgiref.sync import async_to_sync
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from agenthost.api import delivery
 from agenthost.api.queries import StreamQuery
 from agenthost.api.schema import operation
-from agenthost.api.serializers import DeletedSerializer, ItemSerializer, ResponseSerializer
+from agenthost.api.serializers import (
+    CompactionRequestSerializer,
+    CompactionSerializer,
+    DeletedSerializer,
+    ItemSerializer,
+    ResponseSerializer,
+)
 from agenthost.api.viewsets import EndUserViewSet, read, write
-from agenthost.resources import purging, responses
+from agenthost.protocol.fields import Fields
+from agenthost.protocol.request import parse_request
+from agenthost.resources import compaction, purging, responses
+from agenthost.runtime.routing import choose_agent
 
 RESPONSE_OR_STREAM = {(200, "application/json"): ResponseSerializer, (200, "text/event-stream"): dict}
 
@@ -42,3 +53,16 @@ class ResponseViewSet(EndUserViewSet):
     def input_items(self, request: Request, response_id: str) -> Response:
         """List a response's inherited history and its own input."""
         return self.page(lambda page: read(responses.input_items, self.identity, response_id, page))
+
+    @operation("compactResponse", request=CompactionRequestSerializer, responses={200: CompactionSerializer})
+    @action(["post"], detail=False, serializer_class=CompactionSerializer)
+    def compact(self, request: Request) -> Response:
+        """Get one item that stands for a history in later requests.
+
+        The agent is still shown the whole history.
+        """
+        values = dict(request.data)
+        Fields(values).require("model", str)
+        wanted = parse_request(values, delivery.from_headers(request._request))
+        agent = async_to_sync(choose_agent)(self.identity, wanted)
+        return self.answer(write(compaction.compact, self.identity, agent.name, wanted))

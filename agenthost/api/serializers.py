@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.serializers import CharField, ChoiceField, DictField, IntegerField
 
 from agenthost.api.fields import Constant, UnixTime
-from agenthost.api.inputs import InputItems, Metadata
+from agenthost.api.inputs import AnyOf, InputItems, Metadata
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.fields import Fields
 from agenthost.protocol.parse_items import parse_items
@@ -44,6 +44,23 @@ class ResponseSerializer(OpenSerializer):
     error = DictField(allow_null=True, help_text="`code`, `message` and the finer `cause`.")
     incomplete_details = DictField(allow_null=True)
     usage = DictField(allow_null=True)
+
+
+class CompactionSerializer(OpenSerializer):
+    id = CharField()
+    object = Constant("response.compaction")
+    created_at = IntegerField()
+    output = ItemSerializer(many=True)
+    usage = DictField()
+
+
+class CompactionRequestSerializer(Serializer):
+    """It needs `input` or `previous_response_id`."""
+
+    model = CharField()
+    input = AnyOf(CharField(), InputItems(), required=False)
+    previous_response_id = CharField(required=False)
+    instructions = CharField(required=False)
 
 
 class ConversationSerializer(Serializer):

@@ -20,8 +20,8 @@ router = Router(
 _api: list[Any] = [
     path("responses", identified(turns.create)),
     path("chat/completions", identified(chat.create)),
-    # Routes of the SDK that would otherwise be read as response ids.
-    *(path(f"responses/{name}", enveloped(turns.not_supported)) for name in ("compact", "input_tokens")),
+    # A route of the SDK that would otherwise be read as a response id.
+    path("responses/input_tokens", enveloped(turns.not_supported)),
     *router.urls,
 ]
 

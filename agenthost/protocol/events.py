@@ -36,13 +36,13 @@ class EventWriter:
     def announce(self, step: str, response: Response, **extensions: Any) -> None:
         self._event(f"response.{step}", response=response, **extensions)
 
-    def piece(self, kind: str, text: str, phase: str | None = None) -> None:
+    def piece(self, kind: str, text: str, phase: str | None = None, *, item_id: str | None = None) -> None:
         """Add text to the open item of `kind`, `message` or `reasoning`, opening one if need be."""
         if not text:
             return
         if self._open is None or self._open["type"] != kind or self._open.get("phase") != phase:
             self.close_item()
-            self._open_item(kind, phase)
+            self._open_item(kind, phase, item_id)
         if self._half_pair or not text.isascii():
             text, self._half_pair = self._half_pair + text, ""
             if "\ud800" <= text[-1] <= "\udbff":  # Its other half may start the next piece.
@@ -167,18 +167,18 @@ class EventWriter:
                 self._text += event["delta"].encode()
         self.close_item("incomplete")
 
-    def _open_item(self, kind: str, phase: str | None) -> None:
+    def _open_item(self, kind: str, phase: str | None, item_id: str | None) -> None:
         item: Item
         delta: Event
         if kind == "message":
-            item = {"type": kind, "id": new_id("msg"), "role": "assistant"}
+            item = {"type": kind, "id": item_id or new_id("msg"), "role": "assistant"}
             item |= {"status": "in_progress", "content": []} | ({"phase": phase} if phase else {})
             added, delta = (
                 "response.content_part.added",
                 {"type": "response.output_text.delta", "logprobs": []},
             )
         else:
-            item = {"type": kind, "id": new_id("rs"), "summary": []}
+            item = {"type": kind, "id": item_id or new_id("rs"), "summary": []}
             added, delta = (
                 "response.reasoning_summary_part.added",
                 {"type": "response.reasoning_summary_text.delta"},
@@ -207,6 +207,27 @@ class EventWriter:
         if self._send:
             self._send({"type": kind, "sequence_number": self.sequence, **fields})
         self.sequence += 1
+
+
+def events_of(response: Response) -> list[Event]:
+    """The stream of a response that has ended already."""
+    events: list[Event] = []
+    writer = EventWriter(events.append)
+    empty = dict.fromkeys(("error", "incomplete_details", "usage", "completed_at"))
+    for step in ("created", "in_progress"):
+        writer.announce(step, response | empty | {"status": "in_progress", "output": []})
+    for item in response["output"]:
+        parts = (
+            item.get("content") or item.get("summary") if item["type"] in ("message", "reasoning") else None
+        )
+        if not parts or not parts[0]["text"]:
+            writer.add_item(item)
+            continue
+        writer.piece(item["type"], parts[0]["text"], item.get("phase"), item_id=item["id"])
+        for one in parts[0].get("annotations", ()):
+            writer.cite(one["url"], one["title"], one["start_index"], one["end_index"])
+        writer.close_item(item.get("status", "completed"))
+    return events + writer.ending(response)
 
 
 def _part(kind: str, text: str, annotations: list[dict[str, Any]] | None = None) -> dict[str, Any]:

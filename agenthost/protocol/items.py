@@ -27,6 +27,13 @@ def text_of(item: Item) -> str:
     return "\n".join(part["text"] for part in content if "text" in part)
 
 
+def is_pause(item: Item) -> bool:
+    """Whether `item` asks a person for an approval or an answer."""
+    if item["type"] == "function_call":
+        return bool(item["call_id"].startswith(f"{QUESTION_PREFIX}_"))
+    return bool(item["type"] == "mcp_approval_request")
+
+
 def asked_id(item: Item) -> str | None:
     """The id under which `item` awaits a result or decision."""
     if item["type"] == "function_call":

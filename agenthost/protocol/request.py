@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 import msgspec
@@ -30,6 +31,8 @@ class Delivery:
     idempotency_key: str | None = None
     # True if the client says that it has sent this request before.
     is_retry: bool = False
+    # True if a failed turn reaches the client as a 5xx, which it may retry for longer than the retry window.
+    retries_failures: bool = False
 
 
 PLAIN = Delivery()
@@ -49,8 +52,12 @@ class ResponseRequest:
     background: bool
     echo: dict[str, Any]
     delivery: Delivery
-    # Equal for two bodies that are the same JSON value, whether or not they ask for a stream.
+    # Equal for a request and its retries.
     fingerprint: bytes
+    # False if it only stores its input, as a compaction does.
+    runs: bool = True
+    # For a retry that has waited for an earlier turn to end, that turn's id.
+    waited_for: int | None = None
 
 
 def parse_request(values: dict[str, Any], delivery: Delivery = PLAIN) -> ResponseRequest:
@@ -83,7 +90,7 @@ def parse_request(values: dict[str, Any], delivery: Delivery = PLAIN) -> Respons
             **_options(body),
         ),
         delivery=delivery,
-        fingerprint=hashlib.sha256(_sorted_json(values | {"stream": None, "stream_options": None})).digest(),
+        fingerprint=_fingerprint(values),
     )
 
 
@@ -115,6 +122,20 @@ def parse_metadata(body: Fields) -> dict[str, str]:
         if not isinstance(value, str) or len(value) > 512:
             raise invalid(f"metadata.{key}", "must be a string of at most 512 characters")
     return metadata
+
+
+def _fingerprint(values: dict[str, Any]) -> bytes:
+    """A retry may differ in asking for a stream, and Codex adds to its input what the failed turn said."""
+    given = values.get("input")
+    if isinstance(given, list):
+        given = list(dropwhile(_is_said_by_agent, reversed(given)))
+    return hashlib.sha256(
+        _sorted_json(values | {"input": given, "stream": None, "stream_options": None})
+    ).digest()
+
+
+def _is_said_by_agent(item: dict[str, Any]) -> bool:
+    return item.get("role") == "assistant" or item.get("type") in ("reasoning", "mcp_call")
 
 
 def _agent_names(body: Fields) -> dict[str, str]:

@@ -7,10 +7,21 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import invalid, not_found
 from agenthost.protocol.ids import CONVERSATION_ID, new_id
 from agenthost.protocol.items import Item, asked_id, pause_answered_by
+from agenthost.protocol.transcripts import preamble_of
 from agenthost.protocol.wire import encode
 from agenthost.resources import deleting
 from agenthost.resources.paging import Branch, Listed, Page, read_items
-from agenthost.runtime import admission, callers, direct_callers, inputs, pauses, records, stored
+from agenthost.runtime import (
+    admission,
+    callers,
+    compaction_items,
+    direct_callers,
+    inputs,
+    pauses,
+    records,
+    replays,
+    stored,
+)
 from agenthost.runtime.history import History
 from sessions_app import budget, clock, models
 from sessions_app.models import EndUser, Session, Turn
@@ -56,7 +67,7 @@ def delete(address: Address) -> tuple[Owner, int]:
 
 def list_items(address: Address, page: Page) -> Listed:
     user, session = _find(address)
-    found = read_items(Branch(user.as_owner(), session.id, session.head_id, is_conversation=True), page)
+    found = read_items(_branch(user.as_owner(), session), page)
     return found._replace(
         rows=[direct_callers.shown(address.identity, session.agent, one) for one in found.rows]
     )
@@ -83,8 +94,33 @@ def delete_item(address: Address, item_id: str) -> Conversation:
     return as_object(owner, session)
 
 
+def add_turn(
+    owner: Owner,
+    session: Session,
+    parent: Turn | None,
+    history: History,
+    items: list[Item],
+    *,
+    is_head: bool,
+    as_text: bool = False,
+    **digests: Any,
+) -> Turn:
+    """Store items as a turn that runs no agent."""
+    turn = admission.child_of(owner, session, parent)
+    transcript = replays.transcript_of(owner, parent, history, items, as_text=as_text)
+    vars(turn).update(digests, transcript_digest=transcript.visible or None, hidden_digest=transcript.hidden)
+    if parent is None:
+        turn.preamble_digest = replays.preamble_digest(owner, preamble_of(items))
+    turn.history_bytes = history.size + sum(len(encode(item)) for item in items)
+    turn.status, turn.ran, turn.kept, turn.finished_at = Turn.Status.COMPLETED, False, True, clock.now()
+    turn.save()
+    stored.add_items(owner, turn, stored.Source.CLIENT, items)
+    sessions.note_turn(owner, turn, is_head=is_head)
+    return turn
+
+
 def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]) -> list[Item]:
-    """Add items as a turn that runs no agent."""
+    compaction_items.refuse(sent, "items")
     items = inputs.resolve_references(owner, sent, "items")
     head = turns.by_id(owner, session.head_id) if session.head_id else None
     history = History(owner, head)
@@ -100,12 +136,7 @@ def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]
     if any(row.decided_at is None for row in answered.values()):
         raise invalid("items", "cannot answer an approval. Send the answer as the input of a response")
     fresh = inputs.new_to(history, items, as_sent=sent)
-    turn = admission.child_of(owner, session, head)
-    turn.history_bytes = history.size + sum(len(encode(item)) for item in fresh)
-    turn.status, turn.ran, turn.kept, turn.finished_at = Turn.Status.COMPLETED, False, True, clock.now()
-    turn.save()
-    stored.add_items(owner, turn, stored.Source.CLIENT, fresh)
-    sessions.note_turn(owner, turn, is_head=True)
+    add_turn(owner, session, head, history, fresh, is_head=True)
     return fresh or items
 
 
@@ -120,10 +151,12 @@ def _find(address: Address, *, lock: bool = False) -> tuple[EndUser, Session]:
     return user, found[0]
 
 
+def _branch(owner: Owner, session: Session) -> Branch:
+    return Branch(owner, session.id, session.head_id, is_conversation=not session.replayed)
+
+
 def _find_item(owner: Owner, session: Session, item_id: str) -> models.Item:
-    if (
-        row := Branch(owner, session.id, session.head_id, is_conversation=True).find(item_id)
-    ) and not row.deleted:
+    if (row := _branch(owner, session).find(item_id)) and not row.deleted:
         budget.need(row.size)
         return row
     raise not_found("item")

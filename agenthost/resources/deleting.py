@@ -23,8 +23,9 @@ def response(user: EndUser, turn: Turn, *, actor: str = audit.END_USER) -> Sessi
     owner = user.as_owner()
     commit.cancel_running(owner, id=turn.id)
     deletion.hide_turn(owner, turn)
-    others = Turn.objects.of(owner).filter(session_id=turn.session_id, stored=True, deleted_at=None)
-    if remains := turn.session.kind == Session.Kind.CONVERSATION or others.exists():
+    others = Turn.objects.of(owner).filter(session_id=turn.session_id, ran=True, stored=True, deleted_at=None)
+    is_named = turn.session.kind == Session.Kind.CONVERSATION and not turn.session.replayed
+    if remains := is_named or others.exists():
         rewinding.after_deletion(user, turn.session_id, turn.id)
     else:
         _hide(user, turn.session)

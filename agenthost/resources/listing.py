@@ -7,6 +7,7 @@ user's row remembers for a while where their latest pages ended.
 import hashlib
 from contextlib import suppress
 from datetime import datetime
+from itertools import filterfalse
 from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
@@ -14,6 +15,7 @@ from django.db.models import Q, QuerySet
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.items import text_of
+from agenthost.protocol.transcripts import is_system
 from agenthost.resources.conversations import Conversation, as_object
 from agenthost.resources.paging import Listed, Page
 from agenthost.runtime import callers, stored
@@ -24,6 +26,8 @@ from sessions_app.sql import pages
 from sessions_app.stores import approvals, sessions, turns
 
 PREVIEW_CHARACTERS = 120
+# How far a preview looks for a message that is no system or developer message.
+PREAMBLE_ITEMS = 8
 REMEMBERED_PAGES = 16
 REMEMBERED_SECONDS = 3600
 
@@ -121,4 +125,8 @@ def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
 def _preview(owner: Owner, session: Session) -> str:
     """One at a time, since each first message may hold a large file."""
     item = stored.decode(b"".join(turns.opened(owner, pages.first_input(owner, session.id))) or b"{}")
+    if is_system(item):
+        sent = turns.visible_items(owner).filter(turn__session_id=session.id, source=stored.Source.CLIENT)
+        later = (stored.item(owner, row) for row in sent.defer("body")[1:PREAMBLE_ITEMS])
+        item = next(filterfalse(is_system, later), {})
     return text_of(item)[:PREVIEW_CHARACTERS] if item.get("type") == "message" else ""

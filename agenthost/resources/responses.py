@@ -19,7 +19,8 @@ def retrieve(identity: Identity, response_id: str) -> Response:
 
 def input_items(identity: Identity, response_id: str, page: Page) -> Listed:
     user, turn = _find(identity, response_id)
-    found = read_items(Branch(user.as_owner(), turn.session_id, turn.parent_id, turn.moves_head, turn), page)
+    is_conversation = turn.moves_head and not turn.session.replayed
+    found = read_items(Branch(user.as_owner(), turn.session_id, turn.parent_id, is_conversation, turn), page)
     return found._replace(
         rows=[direct_callers.shown(identity, turn.session.agent, one) for one in found.rows]
     )

@@ -10,13 +10,27 @@ from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
 from agenthost.protocol import ids
-from agenthost.protocol.errors import ApiError, invalid
+from agenthost.protocol.errors import ApiError
 from agenthost.protocol.events import Event, EventWriter
 from agenthost.protocol.items import Item
+from agenthost.protocol.pause_text import AsText
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.response import IGNORED
+from agenthost.protocol.transcripts import Transcript
 from agenthost.protocol.wire import encode
-from agenthost.runtime import callers, direct_callers, inputs, opaque_ids, pauses, states, stored, unstored
+from agenthost.runtime import (
+    callers,
+    direct_callers,
+    opaque_ids,
+    pauses,
+    placement,
+    replays,
+    retries,
+    states,
+    stored,
+    text_pauses,
+    unstored,
+)
 from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app.deltas import Payload
@@ -24,7 +38,7 @@ from sessions_app import budget, clock, codec
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, events, sessions, turns, usage
+from sessions_app.stores import approvals, events, turns, usage
 
 
 @dataclass(kw_only=True)
@@ -48,6 +62,11 @@ class Admitted:
     history_bytes: int
     user_key: str
     rewind: Rewind | None
+    # Of the history and the input. None if the turn is not stored.
+    transcript: Transcript | None
+    hides_preamble: bool
+    # Set if the caller is shown pauses as text.
+    as_text: AsText | None = None
     resumed: bool = False
     # What a background turn's followers have been sent so far.
     events: list[Event] = field(default_factory=list)
@@ -56,45 +75,27 @@ class Admitted:
 def admit(
     identity: Identity, agent: Agent, inspection: Inspection, request: ResponseRequest, trace: dict[str, str]
 ) -> Admitted:
-    user = callers.locked(identity)
+    user = callers.locked_for(identity, agent.name)
     request = unstored.under_policy(user, request)
     owner = user.as_owner()
-    if agent.name in user.tenant.suspended_agents:
-        raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")
+    retry_digests = retries.digests(owner, agent.name, request)
+    retries.check(owner, agent, inspection, request, retry_digests)
     direct_callers.check_options(identity, agent.name, inspection, request.echo)
     fields.check_options(request.echo, inspection.applies)
     if ignored := fields.ignored_hints(request.echo, inspection.applies):
         request = replace(request, echo=request.echo | {IGNORED: ignored})
-    items = inputs.resolve_references(owner, request.input, "input")
-    session, parent = _named_place(owner, agent.name, request)
-    history = History(owner, parent)
-    replies = pauses.find_replies(owner, agent.name, items)
-    if replies.pending and not request.store:
-        raise invalid("store", "must be true to answer an approval, since the tool's result has to be kept")
-    items = direct_callers.checked(
-        identity, owner, agent.name, items, "input", history=history, as_sent=request.input
-    )
-    left = pauses.left_behind(owner, agent.name, items)
-    if session is None and replies.pending:
-        session, parent = _place_of_pause(owner, replies)
-        history = History(owner, parent)
-        items = pauses.new_part_of_replay(items, replies)
-    elif session is None:
-        session = sessions.create(owner, agent.name, Session.Kind.CHAIN, ids.new_partition())
-        items = pauses.with_missed_results(owner, items, replies)
-    if parent and parent.expired:
-        message = "This response is too old to continue under the tenant's policy. Continue a newer one."
-        raise ApiError(400, "checkpoint_expired", message, param="previous_response_id")
-
-    items = inputs.new_to(history, items, as_sent=request.input)
-    inputs.check_outputs_have_calls(history, items)
+    place = placement.find(identity, owner, agent.name, inspection, request)
+    if place.instructions != request.echo.get("instructions"):
+        request = replace(request, echo=request.echo | {"instructions": place.instructions})
+    parent, history, items = place.parent, place.history, place.items
     fields.check_input(items, inspection.applies)
-    plan = pauses.plan(owner, parent, items, replies, inspection)
-    if left := {public_id: row for public_id, row in left.items() if public_id not in plan.claims}:
+    plan = pauses.plan(owner, parent, items, place.replies, inspection)
+    if left := {public_id: row for public_id, row in place.left.items() if public_id not in plan.claims}:
         items = pauses.with_denials(items, left)
         for row in left.values():
             plan.give_up(row)
-    turn = child_of(owner, session, parent)
+    turn = child_of(owner, place.session, parent)
+    vars(turn).update(retry_digests | (place.digests if request.store else {}))
     if (rewound := rewind(owner, parent)) and rewound.base:
         states.inherit(owner, turn, rewound.base)
     loaded = states.load(owner, turn, turn.checkpoint)
@@ -102,16 +103,18 @@ def admit(
     if request.background and turns.unfinished(owner).count() >= conf().max_user_requests:
         raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
 
-    _insert(owner, turn, identity, agent, request, trace)
+    _insert(owner, turn, identity, agent, request, trace, hides_preamble=place.hides_preamble)
     history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.host_items)
     history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
     if request.background:
         _announce_queued(owner, turn, request.echo)
     if not approvals.claim(owner, turn, plan.claims):
         raise pauses.already_used()
-    # The run needs neither value again, and Python left the dictionary twice as large as it need be. For
+    as_text = request.delivery.pauses_as_text
+    # The run needs none of these again, and Python left the dictionary twice as large as it need be. For
     # 10,000 streams that is 10 MB.
-    turn.__dict__ = dict(turn.__dict__.items(), request=b"", state=b"")
+    needed = {name: value for name, value in vars(turn).items() if not name.endswith("_digest")}
+    turn.__dict__ = dict(needed.items(), request=b"", state=b"")
     return Admitted(
         identity=identity,
         owner=owner,
@@ -126,26 +129,26 @@ def admit(
         history_bytes=history_bytes,
         user_key=opaque_ids.user_key(user, agent.name),
         rewind=rewound and rewound.with_host_items(plan.host_items),
+        transcript=replays.transcript_of(owner, parent, history, plan.host_items + items, as_text=as_text)
+        if request.store
+        else None,
+        hides_preamble=place.hides_preamble,
+        as_text=text_pauses.for_answer(owner, turn, request.input) if as_text else None,
     )
 
 
 def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
     """An unsaved turn that starts where `parent` ended."""
-    partition = session.key if session.kind == Session.Kind.CHAIN else None
+    partition = session.key if session.kind == Session.Kind.CHAIN or session.replayed else None
     partition = partition or (ids.partition_of(parent.response_id) if parent else ids.new_partition())
     turn = turns.new(owner, session, ids.new_response_id(partition))
     if parent:
         turn.parent_id, turn.open_approvals = parent.id, parent.open_approvals
-        turn.history_bytes = parent.history_bytes
+        turn.history_bytes, turn.preamble_digest = parent.history_bytes, parent.preamble_digest
         turn.stale_since = parent.stale_since  # Until it commits a state of its own.
     if not turn.stale_since:
         states.inherit(owner, turn, parent)
     return turn
-
-
-def agent_gone(agent: str) -> ApiError:
-    message = f"This session belongs to the agent {agent!r}, which is not served here."
-    return ApiError(404, "model_not_found", message, param="model")
 
 
 def ambiguous(found: list[Session], param: str) -> ApiError:
@@ -159,34 +162,6 @@ def conversation_locked() -> ApiError:
     return ApiError(400, "conversation_locked", message, param="conversation")
 
 
-def _named_place(owner: Owner, agent: str, request: ResponseRequest) -> tuple[Session | None, Turn | None]:
-    if request.conversation:
-        found = sessions.conversations(owner, request.conversation, None)
-        own = next((session for session in found if session.agent in (agent, "")), None)
-        if found and not own and agent not in request.agent_names.values():
-            raise agent_gone(found[0].agent)
-        session = own or sessions.create(owner, agent, Session.Kind.CONVERSATION, request.conversation)
-        if not session.agent:
-            sessions.assign(owner, session, agent)
-        return session, turns.by_id(owner, session.head_id) if session.head_id else None
-    if not (previous := request.previous_response_id):
-        return None, None
-    param = "previous_response_id"
-    parent = turns.by_response_id(owner, previous) if ids.RESPONSE_ID.fullmatch(previous) else None
-    if parent is None or parent.session.agent != agent:
-        raise ApiError(400, "previous_response_not_found", "No such previous response.", param=param)
-    if not parent.ended:
-        raise ApiError(400, "previous_response_in_progress", "That response has not ended yet.", param=param)
-    return parent.session, parent
-
-
-def _place_of_pause(owner: Owner, replies: pauses.Replies) -> tuple[Session, Turn]:
-    parent = turns.by_id(owner, max(row.open_at_id or 0 for row in replies.pending.values()))
-    if parent is None or parent.deleted_at:
-        raise pauses.not_found()
-    return sessions.checked(owner, parent.session), parent
-
-
 def _insert(
     owner: Owner,
     turn: Turn,
@@ -194,6 +169,8 @@ def _insert(
     agent: Agent,
     request: ResponseRequest,
     trace: dict[str, str],
+    *,
+    hides_preamble: bool,
 ) -> None:
     turn.call_id = identity.call_id or ""
     turn.stored, turn.background = request.store, request.background
@@ -206,10 +183,9 @@ def _insert(
         turn.status = Turn.Status.QUEUED
         turn.lease_expires_at = clock.now() + timedelta(seconds=conf().queue_seconds)
         turn.attempts_left = conf().max_attempts if agent.resumable else 1
-        handover = json.dumps(
-            {"claims": dict(identity.claims), "direct": identity.direct, "trace": trace}
-        ).encode()
-        turn.handover = codec.stored(owner, turn, "handover", handover)
+        handover = {"claims": dict(identity.claims), "direct": identity.direct, "trace": trace}
+        handover |= {"as_text": request.delivery.pauses_as_text, "hides_preamble": hides_preamble}
+        turn.handover = codec.stored(owner, turn, "handover", json.dumps(handover).encode())
     else:
         turn.status = Turn.Status.IN_PROGRESS
         turn.lease, turn.lease_expires_at = turns.new_lease(), turns.lease_deadline()

@@ -30,6 +30,14 @@ def locked(identity: Identity) -> EndUser:
     return user
 
 
+def locked_for(identity: Identity, agent: str) -> EndUser:
+    """As `locked`, if the caller may add to this agent's sessions."""
+    user = locked(identity)
+    if agent in user.tenant.suspended_agents:
+        raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")
+    return user
+
+
 def is_shut_out(user: EndUser, agent: str) -> bool:
     tenant = user.tenant
     return (

@@ -10,6 +10,7 @@ from django.db import transaction
 from agenthost.protocol.events import Event, EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Failure, Response
+from agenthost.protocol.transcripts import Transcript
 from agenthost.protocol.wire import encode
 from agenthost.runtime import failures, states, stored, telemetry
 from checkpoints_app.deltas import Payload
@@ -40,6 +41,9 @@ class Inheritance:
     notes: dict[str, Any]
     # The size of its history and input.
     history_bytes: int
+    # Of its history and input, and of the state and checkpoint that it ends on.
+    transcript: Transcript | None = None
+    state_digest: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,11 +121,15 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         values |= {"kept": True, "checkpoint": inheritance.checkpoint, "open_approvals": still_open or None}
         values |= {"stale_since": None, "notes": inheritance.notes or None}
         values |= states.save(owner, turn, inheritance.state)
+        if inheritance.transcript:
+            ended = inheritance.transcript.after(response["output"])
+            values |= {"transcript_digest": ended.visible or None, "hidden_digest": ended.hidden}
+            values["state_digest"] = inheritance.state_digest
         approvals.leave_open(owner, turn, inheritance.waiting)
         for pause in inheritance.pauses:
             approvals.create(owner, turn, *pause, fingerprint=inheritance.fingerprint)
     turn_path.update_turn(owner, turn, **values)
-    sessions.note_turn(owner, turn, is_head=bool(inheritance) and turn.moves_head)
+    sessions.note_turn(owner, turn, is_head=bool(inheritance) and (turn.moves_head or turn.session.replayed))
     if turn.background:
         events.append(owner, turn, ending.events, ends=True)
     usage.count(owner, turn.session.agent, turns=1, failures=int(response["status"] == "failed"), **tokens)

@@ -12,6 +12,7 @@ from agenthost.protocol.events import Batches
 from agenthost.protocol.items import Item, is_from_agent
 from agenthost.protocol.request import forced_tools
 from agenthost.protocol.tools import functions_in
+from agenthost.protocol.transcripts import is_visible
 from agenthost.runtime import inputs, records, stored
 from agenthost.runtime.history import History
 from sessions_app.models import Approval
@@ -71,25 +72,36 @@ def checked(
     *,
     history: History,
     as_sent: list[Item],
+    known: int = 0,
 ) -> list[Item]:
-    """`items`, with the host's own record in place of each one that only an agent can produce."""
+    """`items`, with the host's own record in place of each one that only an agent can produce.
+
+    The first `known` are left out, since the history stands for their transcript.
+    """
     if identity.direct:
         _check_files(items, param)
     if not is_restricted(identity, agent):
-        return items
+        return items[known:]
     if any(item.get("role") in ("system", "developer") for item in items):
         raise invalid(param, f"may not hold system or developer messages {_WHEN}")
-    if any(map(is_from_agent, items)):
+    # What a transcript leaves out was not matched, and is checked there too.
+    to_check = {
+        index
+        for index, item in enumerate(items)
+        if is_from_agent(item) and (index >= known or not (is_visible(item) or item["type"] == "compaction"))
+    }
+    found: dict[int, list[Item]] = {}
+    if to_check:
         view = (lambda item: item) if sees_results(identity, agent) else redaction.redacted_item
         referenced = {item["id"] for item in as_sent if item["type"] == "item_reference"}
         # Compared with what the caller was shown, or a refusal would tell a right guess from a wrong one.
         sent = [view(item) if item["id"] in referenced else item for item in items]
-        found = records.find(owner, agent, sent, stored.decode_items(history), view)
-        for index, item in enumerate(items):
-            if is_from_agent(item) and index not in found:
-                kind = "an assistant message" if item["type"] == "message" else f"a {item['type']} item"
-                raise invalid(f"{param}[{index}]", f"is {kind} that this agent did not produce at that point")
-        items = [one for index, item in enumerate(items) for one in found.get(index, [item])]
+        found = records.find(owner, agent, sent, to_check, stored.decode_items(history), view)
+    if unknown := to_check - found.keys():
+        item = items[index := min(unknown)]
+        kind = "an assistant message" if item["type"] == "message" else f"a {item['type']} item"
+        raise invalid(f"{param}[{index}]", f"is {kind} that this agent did not produce at that point")
+    items = [one for index, item in enumerate(items[known:], known) for one in found.get(index, [item])]
     inputs.check_outputs_have_calls(history, items, param, questions_too=True)
     return _with_recorded_decisions(owner, agent, items, param)
 

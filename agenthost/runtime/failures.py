@@ -3,12 +3,15 @@
 from agenthost.protocol.response import Failure
 
 CANCELLED = Failure("cancelled", "The turn was cancelled.", status="cancelled")
+ABANDONED = Failure("cancelled", "An earlier try of this request was cancelled.")
 AGENT_ERROR = Failure("agent_error", "The agent failed. Its operator can see why.")
 TIME_LIMIT = Failure("time_limit", "The agent ran past its time limit.")
 OUTPUT_LIMIT = Failure("output_limit", "The agent's output is larger than this server allows.")
 STATE_LIMIT = Failure("state_limit", "The agent's state is larger than this server allows.")
 NEEDS_STORE = Failure(
-    "approval_requires_store", "The agent has to pause for an approval or an answer, which needs store=true."
+    "approval_requires_store",
+    "The agent has to pause for an approval or an answer, which needs store=true. "
+    "For a client that cannot send that, an operator can run `agenthost policy set --unstored keep`.",
 )
 CHECKPOINT_FAILED = Failure("checkpoint_failed", "A checkpoint could not be saved, so the run was stopped.")
 NOT_RECORDED = Failure(

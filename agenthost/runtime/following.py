@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import sys
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
@@ -46,6 +47,12 @@ async def follow(owner: Owner, turn_id: int, after: int) -> Batches:
             reservation.clear()
         if not has_more and not await poll.more_after(turn_id, after):
             yield []
+
+
+async def ended(turn_id: int) -> None:
+    """Wait until a turn that any process runs has ended."""
+    while not await _polls.setdefault(asyncio.get_running_loop(), _Poll()).more_after(turn_id, sys.maxsize):
+        pass
 
 
 def _error(after: int, code: str, message: str) -> Event:

@@ -55,8 +55,11 @@ class Replies:
     pending: dict[str, Approval]
 
 
-def find_replies(owner: Owner, agent: str, items: list[Item]) -> Replies:
-    """Look the answers up. Those in the trailing input must be known, and cannot all be stale."""
+def find_replies(owner: Owner, agent: str, items: list[Item], *, may_regenerate: bool) -> Replies:
+    """Look the answers up. Those in the trailing input must be known, and cannot all be stale.
+
+    With `may_regenerate` they can, if each repeats a decision whose turn has ended.
+    """
     answers = {answered: item for item in items if (answered := pause_answered_by(item))}
     known = {
         public_id: row
@@ -69,10 +72,11 @@ def find_replies(owner: Owner, agent: str, items: list[Item]) -> Replies:
     trailing = [pause_answered_by(item) for item in _trailing(items)]
     if any(answered and answered not in known for answered in trailing):
         raise not_found()
-    if trailing and all(trailing) and not pending:
-        if any(known[one or ""].status == Status.UNKNOWN for one in trailing):
+    stale = [one for one in trailing if one] if all(trailing) and not pending else []
+    if stale and not (may_regenerate and all(_repeats(owner, answers[one], known[one]) for one in stale)):
+        if any(known[one].status == Status.UNKNOWN for one in stale):
             raise closed_by_restore()
-        raise closed() if any(known[one or ""].closed_by_deletion for one in trailing) else already_used()
+        raise closed() if any(known[one].closed_by_deletion for one in stale) else already_used()
     check_arguments(owner, items, pending, "input")
     return Replies(known, pending)
 
@@ -120,7 +124,7 @@ def with_denials(items: list[Item], denied: dict[str, Approval]) -> list[Item]:
     for item in items:
         completed.append(item)
         if item["type"] == "mcp_approval_request" and item["id"] in denied:
-            completed.append(_decision_item(item["id"], False, SUPERSEDED))
+            completed.append(decision_item(item["id"], False, SUPERSEDED))
     return completed
 
 
@@ -132,6 +136,12 @@ def new_part_of_replay(items: list[Item], replies: Replies) -> list[Item]:
         for index, item in enumerate(items)
         if (answered := pause_answered_by(item)) in replies.pending or (index >= earlier and not answered)
     ]
+
+
+def without_settled(items: list[Item], parent: Turn | None) -> list[Item]:
+    """Without what a replay says became of its parent's approvals, which the host's own record tells."""
+    open_there = (parent and parent.open_approvals) or ()
+    return [item for item in items if item.get("approval_request_id") not in open_there]
 
 
 def with_missed_results(owner: Owner, items: list[Item], replies: Replies) -> list[Item]:
@@ -184,11 +194,11 @@ def plan(owner: Owner, parent: Turn | None, items: list[Item], replies: Replies,
         if row.status != Status.PENDING:
             approved = row.status == Status.APPROVED
             reason = CLOSED if row.closed_by_deletion else RESTORED if row.status == Status.UNKNOWN else None
-            result.host_items += [_decision_item(public_id, approved, reason)] if visible else []
+            result.host_items += [decision_item(public_id, approved, reason)] if visible else []
             result.host_items += [_result(owner, row)] if visible and approved else []
         elif moves_on or row.item_deleted:
             result.give_up(row)
-            result.host_items += [_decision_item(public_id, False, SUPERSEDED)] if visible else []
+            result.host_items += [decision_item(public_id, False, SUPERSEDED)] if visible else []
         elif agent.answers_together:
             message = f"This agent needs all of its open approvals decided at once. {public_id} is missing."
             raise ApiError(400, "approvals_incomplete", message, param="input")
@@ -249,6 +259,11 @@ def _trailing(items: list[Item]) -> list[Item]:
     return items[start:]
 
 
+def _repeats(owner: Owner, answer: Item, row: Approval) -> bool:
+    is_same = row.status == (Status.APPROVED if answer.get("approve") else Status.DENIED)
+    return is_same and not turns.unfinished(owner).filter(id=row.decided_by_id or 0).exists()
+
+
 def _is_new_message(item: Item) -> bool:
     return item["type"] == "message" and not is_from_agent(item)
 
@@ -260,7 +275,7 @@ def _shows(item: Item, asked: Item) -> bool:
     return same_tool and json_value(item["arguments"]) == json_value(asked["arguments"])
 
 
-def _decision_item(public_id: str, approved: bool, reason: str | None = None) -> Item:
+def decision_item(public_id: str, approved: bool, reason: str | None = None) -> Item:
     decision = present(approval_request_id=public_id, approve=approved, reason=reason)
     return {"type": "mcp_approval_response", "id": new_id("mcpa"), **decision}
 

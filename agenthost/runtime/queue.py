@@ -8,7 +8,7 @@ from django.db.models.functions import RowNumber
 
 from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
-from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, states, stored
+from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, replays, states, stored
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import rewind
@@ -76,7 +76,8 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
     sent = turns.counted_bodies(owner, turns.own_items(owner, turn, stored.Source.CLIENT))
     items = stored.decode_items(sent)
     open_pauses = pauses.classify(owner, turn, items, first_attempt=turn.lease is None)
-    host_items = stored.own_items(owner, turn, stored.Source.HOST) + open_pauses.results
+    recorded = stored.own_items(owner, turn, stored.Source.HOST)
+    host_items = recorded + open_pauses.results
     own_checkpoint = checkpoints.newest_of(owner, turn)
     rewound = rewind(owner, parent) if turn.stale_since else None
     return Admitted(
@@ -99,6 +100,10 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
         history_bytes=history.size + sum(map(len, sent)),
         user_key=opaque_ids.user_key(user, session.agent),
         rewind=rewound and rewound.with_host_items(host_items),
+        transcript=replays.transcript_of(
+            owner, parent, history, recorded + items, as_text=handover.get("as_text", False)
+        ),
+        hides_preamble=handover.get("hides_preamble", False),
         resumed=own_checkpoint is not None,
         events=events.read_all(owner, turn.id),
     )

@@ -26,9 +26,14 @@ Rows = QuerySet[models.Item]
 
 
 def find(
-    owner: Owner, agent: str, items: list[Item], history: list[Item], view: Callable[[Item], Item]
+    owner: Owner,
+    agent: str,
+    items: list[Item],
+    indexes: set[int],
+    history: list[Item],
+    view: Callable[[Item], Item],
 ) -> dict[int, list[Item]]:
-    """The recorded items for each index of `items` that has any. `view` is what the client saw of an item."""
+    """The recorded items for each of `indexes` that has any. `view` is what the client saw of an item."""
     question = next((_words(item) for item in reversed(history) if is_user_message(item)), None)
     earlier = {item["id"]: item for item in history}
     found: dict[int, list[Item]] = {}
@@ -36,11 +41,13 @@ def find(
     for index, item in enumerate(items):
         if is_user_message(item):
             question = _words(item)
+        elif index not in indexes:
+            continue
         elif item["id"] in earlier and _content(view(earlier[item["id"]])) == _content(item):
             found[index] = [earlier[item["id"]]]
         elif _content(item) in ("", ("reasoning", "")):
             found[index] = []  # A client's stand-in for a turn that said nothing.
-        elif is_from_agent(item):
+        else:
             wanted[_content(item)][index] = question
 
     produced = _produced(owner).filter(turn__session__agent=agent).order_by("-id")

@@ -14,7 +14,7 @@ from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import Approval, EndUser, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, deletion, turns
+from sessions_app.stores import approvals, deletion, lookalikes, turns
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def after_deletion(user: EndUser, session_id: int, turn_id: int) -> None:
     ids, size = sorted(stale), conf().batch_size
     for start in range(0, len(ids), size):
         later.filter(id__in=ids[start : start + size], stale_since=None).update(stale_since=clock.now())
+    lookalikes.forget(owner, later.exclude(stale_since=None))
     deletion.note_deletion(owner, session_id)
     if not user.held_since:
         destroy_hidden(owner, session_id)

@@ -6,7 +6,7 @@ from agenthost.protocol.errors import ApiError
 from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.items import pause_answered_by
 from agenthost.protocol.request import ResponseRequest
-from agenthost.runtime import admission, callers
+from agenthost.runtime import admission, callers, placement
 from sessions_app import db
 from sessions_app.stores import approvals, sessions, turns
 
@@ -26,7 +26,7 @@ async def choose_agent(identity: Identity, request: ResponseRequest) -> registry
     )
     if continues and (earlier := await db.read(_agent_so_far, identity, request)):
         if earlier not in registry.agents:
-            raise admission.agent_gone(earlier)
+            raise placement.agent_gone(earlier)
         return registry.agents[earlier]
     if default:
         return default

@@ -17,6 +17,7 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.request import options_in
 from agenthost.protocol.response import Failure, Response
 from agenthost.protocol.tools import functions_in
+from agenthost.protocol.transcripts import without_preamble
 from agenthost.protocol.wire import lossless_json
 from agenthost.runtime import (
     commit,
@@ -26,6 +27,7 @@ from agenthost.runtime import (
     leases,
     opaque_ids,
     refusals,
+    replays,
     states,
     stored,
     telemetry,
@@ -234,7 +236,11 @@ class Run:
             missed_count=rewind.missed if rewind else 0,
             missed_notes=rewind.notes if rewind else None,
             _load_history=partial(
-                _history, [*admitted.history, *admitted.host_items], admitted.input, self.agent.history_limit
+                _history,
+                [*admitted.history, *admitted.host_items],
+                admitted.input,
+                self.agent.history_limit,
+                admitted.hides_preamble,
             ),
             _load_output=self._translation.items,
             _actions=self._actions,
@@ -273,6 +279,8 @@ class Run:
             pauses=self._translation.pauses,
             notes=turn.notes,
             history_bytes=self.admitted.history_bytes,
+            transcript=self.admitted.transcript,
+            state_digest=replays.state_digest(self.owner, self.row, state, self._checkpoints.newest),
             fingerprint=(await self.agent.inspection()).fingerprint,
         )
 
@@ -348,6 +356,9 @@ class Run:
         return {**self._response, "output": self._writer.output, "status": failure.status, **failure.ending()}
 
 
-def _history(bodies: list[bytes], upcoming: list[Item], limit: int | None) -> list[Item]:
+def _history(
+    bodies: list[bytes], upcoming: list[Item], limit: int | None, hides_preamble: bool
+) -> list[Item]:
     items = stored.decode_items(bodies)
+    items = without_preamble(items) if hides_preamble else items
     return items if limit is None else newest(items, limit, upcoming)

@@ -52,7 +52,8 @@ class LiveStream(Buffer):
         self._emptied = Flag()
         await self._emptied.wait()
 
-    async def batches(self, on_close: Callable[[], None]) -> Batches:
+    async def batches(self, on_leaving: Callable[[], None]) -> Batches:
+        """`on_leaving` is called if the reader stops before it has been given the end."""
         loop = asyncio.get_running_loop()
         try:
             await asyncio.sleep(0)  # What the agent says at once then shares the first write.
@@ -68,7 +69,8 @@ class LiveStream(Buffer):
                     self._emptied.set()
                 yield batch
         finally:
-            on_close()
+            if self.events or not self._ended:
+                on_leaving()
 
 
 class StoredStream(Buffer):

@@ -18,7 +18,7 @@ from agenthost.agents.turn import Identity
 from agenthost.celery import nudge_workers
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.request import ResponseRequest
-from agenthost.runtime import event_loop, failures, leases, queue, telemetry, threads
+from agenthost.runtime import event_loop, failures, leases, queue, retries, telemetry, threads
 from agenthost.runtime.admission import Admitted, admit
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.gate import Gate
@@ -84,8 +84,18 @@ class Supervisor:
                 and not started.exception()
                 and isinstance(run := started.result(), Run)
             ):
-                run.stop()
+                self.note_leaving(run)
             raise
+
+    def note_leaving(self, run: Run) -> None:
+        """Its client has left without the response. A stream is cancelled, and any other turn runs on."""
+        if run.live or not conf().retry_seconds:
+            run.stop()
+        if conf().retry_seconds:
+            self._upkeep.append(_detached(self._await_retry(run)))
+
+    def run_with(self, lease: int | None) -> Run | None:
+        return self._runs.get(lease or 0)
 
     def open_agents(self) -> None:
         """Start on it now, so that the first turn need not wait."""
@@ -165,7 +175,7 @@ class Supervisor:
         if not started.cancelled():
             started.set_result(run or admitted)
         elif run:
-            run.stop()
+            self.note_leaving(run)
         if run:
             await self._execute(run)
         else:
@@ -199,6 +209,16 @@ class Supervisor:
             await run.execute()
         finally:
             del self._runs[lease], self._keeper.deadlines[lease]
+
+    async def _await_retry(self, run: Run) -> None:
+        """A client whose time-out has closed the connection tries again, perhaps on another instance."""
+        budget.current.set(budget.Reservation(key_of(run.owner)))
+        with surviving_errors(), suppress(db.DatabaseUnavailable):
+            await db.write(retries.keep_running, run.owner, run.row.id, is_waiting=False)
+            seconds = conf().retry_seconds
+            while seconds > 0 and not (await asyncio.wait([run.result], timeout=seconds))[0]:
+                seconds = await db.read(retries.seconds_awaited, run.owner, run.row.id)
+        run.stop()
 
     async def _tell_ledger(self, run: Run) -> None:
         """Before a tool starts, so that no restore can reopen its approval. Otherwise stop the run."""

@@ -12,7 +12,7 @@ class Migration(migrations.Migration):
         columns.add("sessions_app", "session", "replayed", models.BooleanField(default=False), "FALSE"),
         *(
             migrations.AddField("turn", f"{name}_digest", models.CharField(max_length=32, null=True))
-            for name in ("transcript", "hidden", "instructions", "chat", "retry", "body")
+            for name in ("transcript", "hidden", "state", "instructions", "chat", "preamble", "retry", "body")
         ),
         migrations.AddField("turn", "awaited_until", models.DateTimeField(null=True)),
         migrations.AddIndex(

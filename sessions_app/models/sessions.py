@@ -165,12 +165,15 @@ class Turn(UserData):
     notes = models.JSONField(null=True)
     # The size of the items that its children inherit, so that room can be made before they are read.
     history_bytes = models.PositiveBigIntegerField(null=True)
-    # What a replay finds it by: the transcript up to its end, what that does not show, and its request's
-    # instructions and chat id. See agenthost/runtime/replays.py.
+    # What a replay finds it by: the transcript up to its end, and the items that a transcript leaves out.
     transcript_digest = _digest()
     hidden_digest = _digest()
+    # What tells it from a look-alike: its state and checkpoint, and its request's instructions and chat id.
+    state_digest = _digest()
     instructions_digest = _digest()
     chat_digest = _digest()
+    # Of the system and developer messages that its history starts with.
+    preamble_digest = _digest()
     # What a retry finds it by: its Idempotency-Key or else its request. With a key, also the request's.
     retry_digest = _digest()
     body_digest = _digest()

@@ -68,6 +68,13 @@ def conversations(owner: Owner, key: str) -> list[Session]:
     return [rows.instance(Session, values) for values in found]
 
 
+def latest_request(owner: Owner, retry_digest: str) -> tuple[int, str] | None:
+    """The id and status of the newest turn with this digest."""
+    where = "end_user_id = %s AND retry_digest = %s ORDER BY id DESC LIMIT 1"
+    found = fetch(f"SELECT id, status FROM sessions_app_turn WHERE {where}", owner.id, retry_digest)
+    return (found[0][0], found[0][1]) if found else None
+
+
 def is_leased(owner: Owner, turn: Turn) -> bool:
     where = "id = %s AND end_user_id = %s AND lease = %s AND status = 'in_progress'"
     return bool(fetch(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))

@@ -24,7 +24,7 @@ from sessions_app.models import (
     UserData,
 )
 from sessions_app.scopes import Owner, transaction_of
-from sessions_app.stores import owners, sessions
+from sessions_app.stores import lookalikes, owners, sessions
 
 # A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
 ROWS_PER_TURN = 10
@@ -36,6 +36,7 @@ def hide_session(owner: Owner, session_id: int) -> None:
     if active_at := session.values_list("active_at", flat=True).first():
         user.exclude(deleted_active_at__gt=active_at).update(deleted_active_at=active_at)
     session.update(deleted_at=clock.now())
+    lookalikes.forget(owner, Turn.objects.of(owner).filter(session_id=session_id))
     user.update(last_deletion_at=clock.now())
 
 
@@ -89,7 +90,7 @@ def blank_hidden(owner: Owner, session_id: int | None) -> QuerySet[Turn]:
     turns, approvals = Turn.objects.of(owner).filter(scope), Approval.objects.of(owner).filter(scope)
     hidden_items = Item.objects.of(owner).filter(turn__in=turns, deleted=True)
     hidden_items.exclude(body=b"").update(body=b"", size=0)
-    turns.exclude(deleted_at=None).update(request=b"", prompt=None, ending=b"")
+    turns.exclude(deleted_at=None).update(request=b"", prompt=None, ending=b"", instructions_digest=None)
     in_use = turns.filter(session_id=OuterRef("session_id"), prompt=OuterRef("digest"))
     SharedPrompt.objects.of(owner).filter(scope).exclude(Exists(in_use)).delete()
     edited = Q(id__in=hidden_items.values("turn_id")) | Q(deleted_at__isnull=False)

@@ -44,6 +44,16 @@ def assign(owner: Owner, session: Session, agent: str) -> None:
     session.save(update_fields=["agent", "stamp"])
 
 
+def list_as_conversation(owner: Owner, session: Session, head: Turn | None) -> None:
+    """Let the caller find a chain that they replay, of which their client keeps no id."""
+    if session.kind == Session.Kind.CHAIN and not turn_path.conversations(owner, session.key):
+        session.kind, session.replayed = Session.Kind.CONVERSATION, True
+        session.head_id = head.id if head else None
+        session.stamp = codec.encode(owner, session.place("stamp"), b"")
+        session.metadata = codec.stored(owner, session, "metadata", b"{}")
+        session.save(update_fields=["kind", "replayed", "head", "stamp", "metadata"])
+
+
 def mark_changed(owner: Owner, session_id: int) -> None:
     """Tell pruning to look at this session."""
     Session.objects.of(owner).filter(id=session_id).update(changed_at=Coalesce("changed_at", clock.now()))

@@ -16,6 +16,8 @@ from sessions_app.sql.rows import insert as insert_row
 from sessions_app.sql.rows import unsaved
 from sessions_app.stores import sessions
 
+# How long an Idempotency-Key counts.
+KEY_SECONDS = 24 * 3600
 STORED_ITEM = ("turn_id", "source", "public_id", "body")
 # A history is decoded in one go, and each compressed item gives up the GIL.
 _COMPRESS_ITEMS_FROM = 16 * 2**10

@@ -38,6 +38,13 @@ TABLE = [
         lambda ids: {"model": "payer", "input": ids.decision},
         (400, "approval_not_found"),
     ),
+    (
+        "responses/compact",
+        "POST",
+        "/responses/compact",
+        lambda ids: {"model": "recall", "previous_response_id": ids.response},
+        (400, "previous_response_not_found"),
+    ),
     ("chat/completions", "POST", "/chat/completions", lambda ids: {"messages": ids.chat}, OWN),
     ("responses/<response_id>", "GET", "/responses/{response}", None, NOT_FOUND),
     ("responses/<response_id>", "GET", "/responses/{response}?stream=true", None, NOT_FOUND),

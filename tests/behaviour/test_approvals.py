@@ -39,7 +39,8 @@ def test_approval_by_replay(alice, ledger):
     later = alice.say([*history, *done["output"], user("thanks")])
 
     assert shown(done) == {"heard": ["pay 5"], "results": ["receipt 5"]}
-    assert alice.refusal(history) == USED
+    assert shown(alice.say(history)) == shown(done)
+    assert alice.refusal([user("pay 5"), *paused["output"], *decide(paused, False)]) == USED
     assert heard(later) == ["pay 5", "thanks"]
     assert ledger.paid == [5]
 
@@ -122,8 +123,10 @@ def test_failure_after_the_tool_ran(alice, model, ledger):
     paused = alice.say("pay 5", conversation="c")
     model.queue(Fail())
 
-    assert alice.say(decide(paused), conversation="c")["status"] == "failed"
-    assert alice.refusal(decide(paused), conversation="c") == USED
+    failed = alice.say(decide(paused), conversation="c")
+    assert failed["status"] == "failed"
+    assert alice.say(decide(paused), conversation="c")["id"] == failed["id"]
+    assert alice.refusal(decide(paused), conversation="c", metadata={"try": "2"}) == USED
     after = alice.say("did it work?", conversation="c")
 
     assert heard(after) == ["pay 5", "did it work?"]

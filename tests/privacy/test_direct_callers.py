@@ -97,7 +97,7 @@ def test_a_true_history_can_be_replayed_and_the_model_gets_the_hidden_result(sub
 
     assert direct.say([*replayed, user("thanks")])["status"] == "completed"
     assert model.requests[-1].said("assistant") == [text(paid)]
-    assert ("receipt 5" in shown_last(model)) == (way != "text")
+    assert "receipt 5" in shown_last(model)
 
 
 def test_a_hidden_result_cannot_be_guessed(subject, direct):
@@ -242,7 +242,7 @@ def test_stock_clients_can_replay_reasoning_tools_and_silence(direct, chat):
 
     @agenthost.agent("rich", default=True)
     def rich(turn):
-        heard.append([item["type"] for item in turn.input].count("message"))
+        heard.append([item["type"] for item in turn.history + turn.input].count("message"))
         if turn.text != "quiet":
             yield from (agenthost.Reasoning("Hm."), "Looking.", agenthost.ToolCall("look", {"at": 1}, "seen"))
             yield from (agenthost.Reasoning("Aha."), "Found.")

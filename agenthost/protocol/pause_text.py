@@ -1,0 +1,169 @@
+"""Pauses as the text of a message, for clients that know no other item."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import aclosing
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from agenthost.protocol.events import Batches, Event, EventWriter
+from agenthost.protocol.ids import ITEM_ID, new_id
+from agenthost.protocol.items import Item, asked_id, is_pause, text_of
+from agenthost.protocol.response import Response
+
+# The id of a message that shows pauses lists the stored items that it stands for.
+_ID_PREFIX = "msg_for."
+_CONSENT = "Follow this link to give your consent, and then send your message again:"
+_CONSENT_AT_END = re.compile(rf"{_CONSENT}\s+<https://\S+>\s*\Z")
+_PAUSE_ID = "(?:mcpr|ask)_[0-9a-f]{32}"
+_SIGNATURE = re.compile(rf"`((?:{_PAUSE_ID} )+)([0-9a-f]{{8}})`")
+_LAST = ("response.completed", "response.incomplete", "response.failed")
+
+
+class AsText(NamedTuple):
+    """What a response's text needs besides the response."""
+
+    # Ties the text to the message that it answers, so that a copy of it elsewhere decides nothing.
+    tag: str
+    # The pauses of earlier turns that stay open.
+    waiting: Sequence[Item] = ()
+
+
+def render(pauses: Sequence[Item], tag: str) -> str:
+    approvals = sum(item["type"] == "mcp_approval_request" for item in pauses)
+    if approvals:
+        how = "Reply `approve` or `deny`" + (f" to decide all {approvals}." if approvals > 1 else ".")
+    else:
+        how = "Your next message is the answer" + (" to the first." if len(pauses) > 1 else ".")
+    signature = " ".join([*(asked_id(item) or "" for item in pauses), tag])
+    return "\n\n".join([*map(_block, pauses), how, f"`{signature}`"])
+
+
+def signature_of(text: str) -> tuple[list[str], str] | None:
+    """The ids of the pauses that `text` says it ends with, and its tag."""
+    found = _SIGNATURE.fullmatch(text := text.rstrip(), max(text.rfind("`", 0, -1), 0))
+    return (found[1].split(), found[2]) if found else None
+
+
+def before(text: str, rendered: str) -> str | None:
+    """What `text` has before `rendered`, or None if it does not end with that."""
+    words = rendered.split()
+    parts = text.rsplit(None, len(words))
+    return "".join(parts[: -len(words)]) if parts[-len(words) :] == words else None
+
+
+def asks_for_consent(text: str) -> bool:
+    return bool(_CONSENT_AT_END.match(text, max(text.rfind(_CONSENT), 0)))
+
+
+def stands_for(message_id: str) -> list[str] | None:
+    return message_id.split(".")[1:] if message_id.startswith(_ID_PREFIX) else None
+
+
+def in_response(response: Response, shown: AsText) -> Response:
+    """With one message in all, since a bridge to Chat Completions shows only the first."""
+    if not (text := _text_for(response, shown)):
+        return response
+    messages = [item for item in response["output"] if item["type"] == "message"]
+    annotations, said = [], ""
+    for item in messages:
+        for one in item["content"][0]["annotations"]:
+            annotations.append(one | {key: one[key] + len(said) for key in ("start_index", "end_index")})
+        said += text_of(item) + "\n\n"
+    writer = EventWriter(None)
+    writer.piece("message", said + text, item_id=_id_for([*messages, *_pauses(response, shown)]))
+    writer.close_item()
+    writer.output[0]["content"][0]["annotations"] = annotations
+    others = [item for item in response["output"] if item["type"] != "message" and not _becomes_text(item)]
+    return _with_output(response, others + writer.output)
+
+
+async def in_stream(batches: Batches, shown: AsText) -> Batches:
+    """The pauses' events are left out, and a last message takes their place."""
+    left_out: list[int] = []
+    sequence = 0
+    async with aclosing(batches):
+        async for batch in batches:
+            events: list[Event] = []
+            for event in batch:
+                if event["type"] == "response.output_item.added" and _becomes_text(event["item"]):
+                    left_out.append(event["output_index"])
+                if event["type"] in _LAST:
+                    events += _ending(event["response"], shown) or [event]
+                elif (index := event.get("output_index")) is None:
+                    events.append(event)
+                elif index not in left_out:
+                    events.append(event | {"output_index": index - sum(one < index for one in left_out)})
+            batch[:] = (event | {"sequence_number": sequence + at} for at, event in enumerate(events))
+            sequence += len(events)
+            events.clear()
+            yield batch
+
+
+def _ending(response: Response, shown: AsText) -> list[Event]:
+    if not (text := _text_for(response, shown)):
+        return []
+    events: list[Event] = []
+    writer = EventWriter(events.append)
+    writer.output = [item for item in response["output"] if not _becomes_text(item)]
+    # Some clients join messages with nothing between them.
+    gap = "\n\n" if any(item["type"] == "message" for item in writer.output) else ""
+    writer.piece("message", gap + text, item_id=_id_for(_pauses(response, shown)))
+    writer.close_item()
+    response = _with_output(response, writer.output)
+    writer.announce(response["status"] if response["status"] != "cancelled" else "failed", response)
+    return events
+
+
+def _text_for(response: Response, shown: AsText) -> str:
+    links = [item["consent_link"] for item in response["output"] if item["type"] == "oauth_consent_request"]
+    if links:
+        return "\n\n".join(f"{_CONSENT} <{quote(link, safe='%/:?#[]@!$&()*+,;=')}>" for link in links)
+    pauses = _pauses(response, shown)
+    return render(pauses, shown.tag) if pauses else ""
+
+
+def _pauses(response: Response, shown: AsText) -> list[Item]:
+    goes_on = response["status"] in ("completed", "incomplete")
+    return [*shown.waiting, *filter(is_pause, response["output"])] if goes_on else []
+
+
+def _with_output(response: Response, output: list[Item]) -> Response:
+    """Clients take a response that waits for consent, and is `incomplete`, for a failure."""
+    waits = response["status"] == "incomplete" and not (response["incomplete_details"] or {}).get("reason")
+    return (
+        response | {"output": output} | ({"status": "completed", "incomplete_details": None} if waits else {})
+    )
+
+
+def _becomes_text(item: Item) -> bool:
+    return is_pause(item) or item["type"] == "oauth_consent_request"
+
+
+def _id_for(items: Sequence[Item]) -> str:
+    listed = _ID_PREFIX + ".".join(item["id"] for item in items)
+    return listed if ITEM_ID.fullmatch(listed) else new_id("msg")
+
+
+def _block(pause: Item) -> str:
+    arguments = json.loads(pause["arguments"])
+    if pause["type"] == "function_call":
+        request = arguments["request"]
+        return "**Question**\n\n" + _fenced(request if isinstance(request, str) else _json(request))
+    about = {"tool": pause["name"], "description": pause.get("description"), "arguments": arguments}
+    return "**Approval needed**\n\n" + _fenced(_json({k: v for k, v in about.items() if v is not None}))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _fenced(text: str) -> str:
+    """Inert as Markdown. Characters that could hide or reorder text are written as escapes."""
+    if not text.replace("\n", "").isprintable():
+        text = "".join(
+            char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text
+        )
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
