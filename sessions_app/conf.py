@@ -49,6 +49,7 @@ class Conf:
     max_websockets: int = 10_000
     max_user_websockets: int = 100
     websocket_seconds: float = 3600
+    websocket_memory_bytes: int = 256 * 2**20
     worker_turns: int = 200
     worker_user_turns: int = 50
     agent_threads: int = 1000

@@ -9,18 +9,18 @@ from typing import Any
 
 from django.core.handlers.asgi import ASGIRequest
 
-from agenthost.api import answers, delivery, errors, turns
+from agenthost.api import errors, turns, websocket_turns
 from agenthost.api.bodies import Receive
 from agenthost.api.handler import Send
 from agenthost.api.identity import identify
 from agenthost.api.websocket_inbox import Inbox, Message
 from agenthost.protocol import websocket
 from agenthost.protocol.errors import ApiError
-from agenthost.protocol.events import Event
-from agenthost.protocol.request import ResponseRequest, parse_request
+from agenthost.protocol.events import Batches, Event
 from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
 from agenthost.runtime.callers import key_of
+from agenthost.runtime.connection_memory import ConnectionMemory
 from agenthost.runtime.supervisor import supervisor
 from sessions_app import budget
 from sessions_app.conf import conf
@@ -39,7 +39,7 @@ class Connection:
     def __init__(self, scope: Any, user: tuple[str, str], receive: Receive, send: Send) -> None:
         """`scope` is that of the HTTP request which each message stands for."""
         self._scope, self._user, self._send = scope, user, send
-        self._inbox = Inbox(receive, user)
+        self._inbox, self._memory = Inbox(receive, user), ConnectionMemory(user)
         self._stream_id: str | None = None
 
     async def run(self) -> None:
@@ -47,6 +47,7 @@ class Connection:
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
+            self._memory.close()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -78,9 +79,7 @@ class Connection:
             if message.refusal:
                 raise message.refusal
             await self._identify(request)
-            request.read_body = message.read_body
-            wanted = await turns.parsed(request, lambda values: self._parse(request, values))
-            async with aclosing((await answers.start(request, wanted)).batches()) as batches:
+            async with aclosing(await self._batches(request, message)) as batches:
                 async for batch in batches:
                     await self._send_events(batch)
         except Exception as error:
@@ -102,9 +101,11 @@ class Connection:
             await refusals.record(error.code)
             raise
 
-    def _parse(self, request: Any, values: dict[str, Any]) -> ResponseRequest:
+    async def _batches(self, request: Any, message: Message) -> Batches:
+        size, request.read_body = len(message.body), message.read_body
+        values = await turns.parsed(request, lambda values: values)
         self._stream_id = websocket.stream_id(values)
-        return parse_request(websocket.request_values(values), delivery.from_headers(request))
+        return websocket_turns.batches(request, values, size, self._memory)
 
     async def _send_events(self, batch: list[Event]) -> None:
         label = {"stream_id": self._stream_id} if self._stream_id else None

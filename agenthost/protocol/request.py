@@ -58,6 +58,8 @@ class ResponseRequest:
     runs: bool = True
     # For a retry that has waited for an earlier turn to end, that turn's id.
     waited_for: int | None = None
+    # For a WebSocket's message, a `Link` of runtime/remembered.py.
+    connection: Any = None
 
 
 def parse_request(values: dict[str, Any], delivery: Delivery = PLAIN) -> ResponseRequest:

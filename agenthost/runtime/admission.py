@@ -24,6 +24,7 @@ from agenthost.runtime import (
     opaque_ids,
     pauses,
     placement,
+    remembered,
     replays,
     retries,
     states,
@@ -67,6 +68,8 @@ class Admitted:
     hides_preamble: bool
     # Set if the caller is shown pauses as text.
     as_text: AsText | None = None
+    # Set if its connection is to remember it.
+    remember: remembered.Keeper | None = None
     resumed: bool = False
     # What a background turn's followers have been sent so far.
     events: list[Event] = field(default_factory=list)
@@ -98,7 +101,8 @@ def admit(
     vars(turn).update(retry_digests | (place.digests if request.store else {}))
     if (rewound := rewind(owner, parent)) and rewound.base:
         states.inherit(owner, turn, rewound.base)
-    loaded = states.load(owner, turn, turn.checkpoint)
+    earlier = remembered.named_by(request)
+    loaded = remembered.start_from(earlier, turn) if earlier else states.load(owner, turn, turn.checkpoint)
     usage.take_turn(user)
     if request.background and turns.unfinished(owner).count() >= conf().max_user_requests:
         raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
@@ -134,6 +138,9 @@ def admit(
         else None,
         hides_preamble=place.hides_preamble,
         as_text=text_pauses.for_answer(owner, turn, request.input) if as_text else None,
+        remember=remembered.keeper(
+            request, turn, plan.host_items, items, hides_preamble=place.hides_preamble
+        ),
     )
 
 

@@ -16,14 +16,18 @@ READ_AT_ONCE_BYTES = 2**20
 class History:
     """Made and read in transactions. A large one is read only when it is iterated, or by `read`."""
 
-    def __init__(self, owner: Owner, tip: Turn | None, *, admitted: bool = False) -> None:
+    def __init__(
+        self, owner: Owner, tip: Turn | None, *, admitted: bool = False, bodies: list[bytes] | None = None
+    ) -> None:
+        """`bodies` is a history that is only in memory, and has no tip."""
         self._owner, self._tip_id = owner, tip.id if tip else None
-        self.size = turns.history_bytes(owner, tip)
+        self.size = turns.history_bytes(owner, tip) if bodies is None else sum(map(len, bodies))
         if not admitted and self.size > (most := conf().max_history_bytes):
             message = f"The history is over the limit of {most} bytes. Delete items, or start anew."
             raise ApiError(400, "context_length_exceeded", message, param="input")
         budget.need(self.size)
-        self.bodies = turns.history(owner, self._tip_id) if self.size <= READ_AT_ONCE_BYTES else None
+        is_read_now = bodies is None and self.size <= READ_AT_ONCE_BYTES
+        self.bodies = turns.history(owner, self._tip_id) if is_read_now else bodies
 
     def __iter__(self) -> Iterator[bytes]:
         if self.bodies is None:

@@ -9,7 +9,15 @@ from agenthost.protocol import ids, transcripts
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.items import Item, is_from_agent, pause_answered_by
 from agenthost.protocol.request import ResponseRequest
-from agenthost.runtime import compaction_items, direct_callers, inputs, pauses, replays, text_pauses
+from agenthost.runtime import (
+    compaction_items,
+    direct_callers,
+    inputs,
+    pauses,
+    remembered,
+    replays,
+    text_pauses,
+)
 from agenthost.runtime.history import History
 from sessions_app.models import Approval, Session, Turn
 from sessions_app.scopes import Owner
@@ -38,6 +46,7 @@ def find(
 ) -> Place:
     """Needs the owner's lock. It creates the session if there is none."""
     items, as_text = request.input, request.delivery.pauses_as_text
+    earlier = remembered.named_by(request)
     session, parent = _named(owner, agent, request)
     items = text_pauses.restored(owner, agent, items) if as_text else items
     items = inputs.resolve_references(owner, items, "input")
@@ -46,7 +55,8 @@ def find(
         place = _of_replay(identity, owner, agent, inspection, request, items)
     else:
         compaction_items.refuse(items, "input")
-        history, replies = History(owner, parent), _replies(owner, agent, request, items, is_replay=False)
+        history = History(owner, parent, bodies=earlier.history if earlier else None)
+        replies = _replies(owner, agent, request, items, is_replay=False)
         items = direct_callers.checked(
             identity, owner, agent, items, "input", history=history, as_sent=request.input
         )
@@ -64,6 +74,7 @@ def find(
             left=pauses.left_behind(owner, agent, items),
             instructions=request.echo.get("instructions"),
             digests=_digests(owner, request, parent, sent=preamble, kept=preamble),
+            hides_preamble=bool(earlier and earlier.hides_preamble),
         )
     if place.parent and place.parent.expired:
         message = "This response is too old to continue under the tenant's policy. Continue a newer one."
@@ -90,10 +101,12 @@ def _named(owner: Owner, agent: str, request: ResponseRequest) -> tuple[Session 
         return session, turns.by_id(owner, session.head_id) if session.head_id else None
     if not (previous := request.previous_response_id):
         return None, None
+    if earlier := remembered.named_by(request):
+        return remembered.session_of(owner, agent, request, earlier), None
     param = "previous_response_id"
     parent = turns.by_response_id(owner, previous) if ids.RESPONSE_ID.fullmatch(previous) else None
     if parent is None or parent.session.agent != agent:
-        raise ApiError(400, "previous_response_not_found", "No such previous response.", param=param)
+        raise remembered.not_found()
     if not parent.ended:
         raise ApiError(400, "previous_response_in_progress", "That response has not ended yet.", param=param)
     return parent.session, parent

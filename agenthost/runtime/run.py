@@ -89,6 +89,7 @@ class Run:
             with telemetry.observing(self.row, self.admitted.trace) as observation:
                 await self._run_agent(observation)
                 observation.response = response = await self._commit()
+            self._remember(response)
         finally:
             response = response or self._failed_with(failures.NOT_STORED)
             # Only now, with the commit on disk, is the client told.
@@ -283,6 +284,13 @@ class Run:
             state_digest=replays.state_digest(self.owner, self.row, state, self._checkpoints.newest),
             fingerprint=(await self.agent.inspection()).fingerprint,
         )
+
+    def _remember(self, response: Response) -> None:
+        remember, left = self.admitted.remember, self._inheritance
+        # One that leaves an approval open could be continued only by a stored turn.
+        if remember and left and not left.waiting and response["status"] in ("completed", "incomplete"):
+            assert isinstance(left.state, bytes)
+            remember(self.admitted.history, response["output"], left.state, self._checkpoints.newest)
 
     def _final_response(self, last_items: list[Item]) -> Response:
         done = self._translation
