@@ -17,10 +17,12 @@ from agenthost.protocol.wire import encode, parse_body
 from agenthost.runtime import callers, remembered, threads
 from agenthost.runtime.connection_memory import ConnectionMemory, WarmUp, drop_deleted
 from agenthost.runtime.routing import choose_agent
+from agenthost.runtime.run import Run
 from agenthost.runtime.supervisor import supervisor
 from sessions_app import budget, clock, db
 from sessions_app.conf import conf
-from sessions_app.stores import turns
+from sessions_app.scopes import enter
+from sessions_app.stores import actions, turns
 
 
 async def batches(
@@ -78,8 +80,30 @@ async def _start(
         wanted = replace(wanted, agent_names={"model": before.agent})
     wanted = replace(wanted, connection=remembered.Link(earlier, memory.keep))
     if left is None:
-        return (await answers.start(request, wanted)).batches()
+        return _discouraging_retries(await answers.start(request, wanted))
     return _warm_up(request.agenthost_identity, wanted, left, memory)
+
+
+async def _discouraging_retries(answer: answers.Answer) -> Batches:
+    """Codex repeats a failed turn with its whole chat, which is no like request, unless it is told 400."""
+    async with aclosing(answer.batches()) as batches:
+        async for batch in batches:
+            if len(batch) > 1 and batch[-2]["type"] == "error" and await _has_effects(answer):
+                batch[-2] = batch[-2] | {"status": 400}
+            yield batch
+
+
+async def _has_effects(answer: answers.Answer) -> bool:
+    turn = answer.started.admitted if isinstance(answer.started, Run) else answer.started
+
+    def read() -> bool:
+        enter(turn.owner)
+        return actions.has_unrepeatable(turn.owner, turn.turn.id)
+
+    try:
+        return await db.read(read)
+    except db.DatabaseUnavailable:
+        return True
 
 
 async def _warm_up(

@@ -9,7 +9,8 @@ from agenthost.protocol.fields import Fields, present
 from agenthost.protocol.response import Response, usage_object
 
 MAX_STREAM_ID = 256
-_ENVELOPE = ("type", "stream_id", "generate")
+# These are no part of the request, and a retry may have others. Codex puts the time into the last.
+_ENVELOPE = ("type", "stream_id", "generate", "client_metadata")
 
 
 def stream_id(values: dict[str, Any]) -> str | None:

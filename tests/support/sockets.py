@@ -31,7 +31,7 @@ class Socket:
     def events(self):
         """Up to the end of a turn, or a refusal."""
         seen = [self.event()]
-        while seen[-1]["type"] not in _LAST and "status" not in seen[-1]:
+        while seen[-1]["type"] not in _LAST and "sequence_number" in seen[-1]:
             seen.append(self.event())
         return seen
 

@@ -6,6 +6,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+import agenthost
 from agenthost.api import answers
 from sessions_app.models import Turn
 from tests.support import agents
@@ -126,6 +127,27 @@ def test_an_approval_is_answered_once(alice):
         socket.send(decide(asked), after=asked)
         socket.events()
     assert seen.paid == [5]
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_a_failure_after_a_tool_tells_the_client_not_to_retry_and_is_not_run_again(alice, repeatable):
+    paid = []
+
+    @agenthost.agent("careless", default=True, repeatable=["pay"] if repeatable else [])
+    async def careless(turn):
+        paid.append(turn.text)
+        yield agenthost.ToolCall("pay", {}, "done")
+        raise RuntimeError
+
+    with connected(alice) as socket:
+        socket.send("5", after=socket.say([], generate=False), store=False, client_metadata={"at": "1"})
+        error = socket.events()[-2]
+    with connected(alice) as socket:
+        whole = [{"role": "user", "content": "5"}]
+        again = socket.say(whole, model="careless", store=False, client_metadata={"at": "2"})
+
+    assert (error["type"], again["status"]) == ("error", "failed")
+    assert (error.get("status"), len(paid)) == ((None, 2) if repeatable else (400, 1))
 
 
 def test_the_handshakes_headers_apply_to_each_turn_except_those_of_one_request(api, settings, monkeypatch):
