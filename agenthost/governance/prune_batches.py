@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from django.db.models import F, QuerySet, Sum
+from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
 from agenthost.governance import erasure, retention
@@ -14,7 +14,7 @@ from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import EndUser, EventBatch, Item, Session, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import deletion, owners
+from sessions_app.stores import deletion, owners, turns
 
 # A session or a turn has many rows, so a batch of them is this much smaller than one of rows.
 _ROWS_FOR_EACH = 40
@@ -42,7 +42,12 @@ def due_by_age() -> list[Batch]:
         "expire_events": list(_ids(old_events, "ended_at", "turn_id")),
     }
     size = max(conf().batch_size // _ROWS_FOR_EACH, 1)
-    return [Batch(kind, ids[at : at + size]) for kind, ids in due.items() for at in range(0, len(ids), size)]
+    batches = [
+        Batch(kind, ids[at : at + size]) for kind, ids in due.items() for at in range(0, len(ids), size)
+    ]
+    with across_users():
+        # Every turn comes due for this, and their ids would be thousands of tasks.
+        return batches + ([Batch("forget_requests", [])] if _past_retrying().exists() else [])
 
 
 def resume_erasures(run: PruneRun, ids: list[int]) -> None:
@@ -93,6 +98,19 @@ def expire_events(run: PruneRun, ids: list[int]) -> None:
             run.add(bytes_freed=size)
 
 
+def forget_requests(run: PruneRun, ids: list[int]) -> None:
+    """A digest would confirm a guess at a request that was deleted, or never stored."""
+    while not run.is_dry:
+        with across_users(write=True):
+            # A locked row is left for the next prune, since waiting for it could deadlock with its user's lock.
+            due = _past_retrying().select_for_update(skip_locked=True, no_key=True)
+            some = list(due.values_list("id", flat=True)[: conf().batch_size])
+            Turn.objects.filter(id__in=some).update(retry_digest=None, body_digest=None)
+        if len(some) < conf().batch_size:
+            return
+        deletion.pause_between_batches()
+
+
 WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
     work.__name__: work
     for work in (
@@ -102,12 +120,21 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
         prune_checkpoints,
         expire_memories,
         expire_events,
+        forget_requests,
     )
 }
 
 
 def _deleted_sessions() -> QuerySet[Session]:
     return Session.objects.filter(deleted_at__isnull=False, end_user__held_since=None)
+
+
+def _past_retrying() -> QuerySet[Turn]:
+    keyed, unkeyed = (
+        clock.now() - timedelta(seconds=one) for one in (turns.KEY_SECONDS, conf().retry_seconds)
+    )
+    past = Q(finished_at__lt=keyed) | Q(finished_at__lt=unkeyed, body_digest=None)
+    return Turn.objects.filter(past, retry_digest__isnull=False)
 
 
 def _old_events() -> QuerySet[EventBatch]:
