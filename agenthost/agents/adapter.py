@@ -33,6 +33,8 @@ class Inspection:
     filters_results: bool = True
     # False only if the agent starts nothing but tools, each inside `turn.action`.
     unseen_effects: bool = True
+    # True if a message that has left `turn.history` still reaches the model from the agent's checkpoint.
+    keeps_messages: bool = False
 
     @property
     def fingerprint(self) -> str:

@@ -16,6 +16,8 @@ from agenthost.api.serializers import (
     ResponseSerializer,
 )
 from agenthost.api.viewsets import EndUserViewSet, read, write
+from agenthost.protocol import foreign_items
+from agenthost.protocol.errors import ApiError
 from agenthost.protocol.fields import Fields
 from agenthost.protocol.request import parse_request
 from agenthost.resources import compaction, purging, responses
@@ -65,4 +67,8 @@ class ResponseViewSet(EndUserViewSet):
         Fields(values).require("model", str)
         wanted = parse_request(values, delivery.from_headers(request._request))
         agent = async_to_sync(choose_agent)(self.identity, wanted)
-        return self.answer(write(compaction.compact, self.identity, agent.name, wanted))
+        inspection = async_to_sync(agent.inspection)()
+        try:
+            return self.answer(write(compaction.compact, self.identity, agent.name, inspection, wanted))
+        except ApiError as error:
+            raise foreign_items.as_sent(error, wanted.input) from None

@@ -102,7 +102,7 @@ def forget_requests(run: PruneRun, ids: list[int]) -> None:
     """A digest would confirm a guess at a request that was deleted, or never stored."""
     while not run.is_dry:
         with across_users(write=True):
-            # A locked row is left for the next prune, since waiting for it could deadlock with its user's lock.
+            # A locked row is left for the next prune, since a wait for it could deadlock.
             due = _past_retrying().select_for_update(skip_locked=True, no_key=True)
             some = list(due.values_list("id", flat=True)[: conf().batch_size])
             Turn.objects.filter(id__in=some).update(retry_digest=None, body_digest=None)

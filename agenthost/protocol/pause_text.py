@@ -26,17 +26,20 @@ class AsText(NamedTuple):
 
     # Ties the text to the message that it answers, so that a copy of it elsewhere decides nothing.
     tag: str
+    # True if the agent needs the answers to all of its questions at once.
+    together: bool
     # The pauses of earlier turns that stay open.
     waiting: Sequence[Item] = ()
 
 
-def render(pauses: Sequence[Item], tag: str) -> str:
+def render(pauses: Sequence[Item], shown: AsText) -> str:
     approvals = sum(item["type"] == "mcp_approval_request" for item in pauses)
     if approvals:
         how = "Reply `approve` or `deny`" + (f" to decide all {approvals}." if approvals > 1 else ".")
     else:
-        how = "Your next message is the answer" + (" to the first." if len(pauses) > 1 else ".")
-    signature = " ".join([*(asked_id(item) or "" for item in pauses), tag])
+        which = " to all of them." if shown.together else " to the first."
+        how = "Your next message is the answer" + (which if len(pauses) > 1 else ".")
+    signature = " ".join([*(asked_id(item) or "" for item in pauses), shown.tag])
     return "\n\n".join([*map(_block, pauses), how, f"`{signature}`"])
 
 
@@ -121,7 +124,7 @@ def _text_for(response: Response, shown: AsText) -> str:
     if links:
         return "\n\n".join(f"{_CONSENT} <{quote(link, safe='%/:?#[]@!$&()*+,;=')}>" for link in links)
     pauses = _pauses(response, shown)
-    return render(pauses, shown.tag) if pauses else ""
+    return render(pauses, shown) if pauses else ""
 
 
 def _pauses(response: Response, shown: AsText) -> list[Item]:

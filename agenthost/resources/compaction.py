@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from agenthost.agents.adapter import Inspection
-from agenthost.agents.fields import FIELDS
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.ids import new_id
@@ -17,7 +16,9 @@ from sessions_app import clock
 from sessions_app.stores import sessions
 
 
-def compact(identity: Identity, agent: str, request: ResponseRequest) -> dict[str, Any]:
+def compact(
+    identity: Identity, agent: str, inspection: Inspection, request: ResponseRequest
+) -> dict[str, Any]:
     """One transaction."""
     if request.conversation:
         raise invalid("conversation", "cannot be compacted, since its client never sends its history")
@@ -25,7 +26,7 @@ def compact(identity: Identity, agent: str, request: ResponseRequest) -> dict[st
         raise invalid("store", "must be true, since a compaction item points at stored history")
     user = callers.locked_for(identity, agent)
     owner = user.as_owner()
-    place = placement.find(identity, owner, agent, Inspection(applies=FIELDS), replace(request, runs=False))
+    place = placement.find(identity, owner, agent, inspection, replace(request, runs=False))
     if place.replies.pending:
         raise invalid("input", "cannot answer a pause here. Send the answer as the input of a response")
     if place.parent is None and not place.items:

@@ -137,7 +137,9 @@ def admit(
         if request.store
         else None,
         hides_preamble=place.hides_preamble,
-        as_text=text_pauses.for_answer(owner, turn, request.input) if as_text else None,
+        as_text=text_pauses.for_answer(owner, turn, request.input, together=inspection.answers_together)
+        if as_text
+        else None,
         remember=remembered.keeper(
             request, turn, plan.host_items, items, hides_preamble=place.hides_preamble
         ),

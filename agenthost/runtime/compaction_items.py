@@ -3,19 +3,19 @@
 import base64
 
 from agenthost.protocol.errors import ApiError, invalid
-from agenthost.protocol.ids import new_id
+from agenthost.protocol.ids import COMPACTION_MARK, new_id
 from agenthost.protocol.items import Item
 from sessions_app import codec
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import sessions
 
-_MARK, _PLACE = "ahc_", "compaction"
+_PLACE = "compaction"
 
 
 def pointing_at(owner: Owner, turn: Turn) -> Item:
     sealed = base64.urlsafe_b64encode(codec.encode(owner, _PLACE, turn.response_id.encode()))
-    return {"type": "compaction", "id": new_id("cmp"), "encrypted_content": _MARK + sealed.decode()}
+    return {"type": "compaction", "id": new_id("cmp"), "encrypted_content": COMPACTION_MARK + sealed.decode()}
 
 
 def last_in(owner: Owner, agent: str, items: list[Item]) -> tuple[Turn, int] | None:
@@ -24,7 +24,7 @@ def last_in(owner: Owner, agent: str, items: list[Item]) -> tuple[Turn, int] | N
     if index is None:
         return None
     try:
-        sealed = base64.urlsafe_b64decode(items[index]["encrypted_content"].removeprefix(_MARK))
+        sealed = base64.urlsafe_b64decode(items[index]["encrypted_content"].removeprefix(COMPACTION_MARK))
         response_id = codec.decode(owner, _PLACE, sealed).decode()
     except (ValueError, codec.Tampered):
         response_id = ""

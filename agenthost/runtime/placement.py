@@ -45,12 +45,12 @@ def find(
     identity: Identity, owner: Owner, agent: str, inspection: Inspection, request: ResponseRequest
 ) -> Place:
     """Needs the owner's lock. It creates the session if there is none."""
-    items, as_text = request.input, request.delivery.pauses_as_text
+    items, as_text, together = request.input, request.delivery.pauses_as_text, inspection.answers_together
     earlier = remembered.named_by(request)
     session, parent = _named(owner, agent, request)
-    items = text_pauses.restored(owner, agent, items) if as_text else items
+    items = text_pauses.restored(owner, agent, items, together=together) if as_text else items
     items = inputs.resolve_references(owner, items, "input")
-    items = text_pauses.decided(owner, agent, items, parent) if as_text else items
+    items = text_pauses.decided(owner, agent, items, parent, together=together) if as_text else items
     if session is None:
         place = _of_replay(identity, owner, agent, inspection, request, items)
     else:
@@ -127,6 +127,8 @@ def _of_replay(
     compacted, start = compaction_items.last_in(owner, agent, items) or (None, len(preamble))
     sent = replays.preamble_digest(owner, preamble) or (compacted.preamble_digest if compacted else None)
     match = _match(owner, agent, request, items[start:], compacted, replies, sent)
+    has_changed = bool(match and match.turn.preamble_digest not in (None, sent))
+    match = None if has_changed and inspection.keeps_messages and not replies.pending else match
     parent, start = (match.turn, start + match.length) if match else (compacted, start)
     if replies.pending:
         parent = _paused_turn(owner, replies)
@@ -145,7 +147,7 @@ def _of_replay(
     if not preamble and not match:  # It sends only an answer or a compaction item, and has taken nothing out.
         sent = kept
     # A first request may be followed by `previous_response_id`, which inherits messages and no instructions.
-    as_instructions = request.runs and bool(parent or delivery.is_chat or delivery.chat_id)
+    as_instructions = request.runs and bool(parent or has_changed or delivery.is_chat or delivery.chat_id)
     instructions = request.echo.get("instructions")
     if preamble and sent != kept:
         if as_instructions and "instructions" in inspection.applies:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
@@ -33,9 +34,9 @@ class Repeated(Exception):
 
     owner: Owner
     turn: Turn
+    as_text: AsText | None
     # None while that turn runs in the foreground.
     response: Response | None
-    as_text: AsText | None
 
 
 def digests(owner: Owner, agent: str, request: ResponseRequest) -> dict[str, str]:
@@ -67,8 +68,12 @@ def check(
         message = "This Idempotency-Key was used for another request. Send a new key with each request."
         raise ApiError(400, "idempotency_key_reused", message, param="idempotency-key")
     sessions.checked(owner, turn.session)
+    as_text = None
+    if request.delivery.pauses_as_text:
+        as_text = text_pauses.for_answer(owner, turn, request.input, together=inspection.answers_together)
+    repeated = partial(Repeated, owner, turn, as_text)
     if not turn.ended:
-        raise _repeated(owner, turn, request, stored.response(owner, turn) if turn.background else None)
+        raise repeated(stored.response(owner, turn) if turn.background else None)
 
     response = _response(owner, turn, request)
     error = response["error"] or {}
@@ -82,9 +87,9 @@ def check(
             error |= {"message": f"{error['message']} {_advice(turn)}"}
             if request.delivery.retries_failures:
                 raise ApiError(400, "failed_after_tool", error["message"])
-            raise _repeated(owner, turn, request, response | {"status": "failed", "error": error})
+            raise repeated(response | {"status": "failed", "error": error})
         if was_awaited and error and error["cause"] not in _PROCESS_LOST:
-            raise _repeated(owner, turn, request, response)
+            raise repeated(response)
         return
     needs_consent = turn.status == Turn.Status.INCOMPLETE and not response["incomplete_details"]
     # A second "next" in a conversation is a new request, even if its first attempt was lost on the way.
@@ -92,7 +97,7 @@ def check(
     if needs_consent or not is_same:
         return
     if turn.stored and not turn.deleted_at:
-        raise _repeated(owner, turn, request, response)
+        raise repeated(response)
     if has_effects:
         why = "has been deleted" if turn.stored else "was not stored"
         message = f"This request has already run, and its response {why}. {_advice(turn)}"
@@ -134,11 +139,6 @@ def cancel_abandoned(identity: Identity, agent: str, conversation: str) -> bool:
     for turn in found:
         commit.abort(user.as_owner(), turn, failures.CANCELLED)
     return bool(found)
-
-
-def _repeated(owner: Owner, turn: Turn, request: ResponseRequest, response: Response | None) -> Repeated:
-    as_text = text_pauses.for_answer(owner, turn, request.input) if request.delivery.pauses_as_text else None
-    return Repeated(owner, turn, response, as_text)
 
 
 def _response(owner: Owner, turn: Turn, request: ResponseRequest) -> Response:

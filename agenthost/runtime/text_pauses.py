@@ -18,15 +18,15 @@ _NOTE = re.compile(r"\s*<(\w+)>.*</\1>\s*", re.DOTALL)
 _VERDICTS = {"approve": True, "deny": False}
 
 
-def for_answer(owner: Owner, turn: Turn, sent: list[Item]) -> pause_text.AsText:
+def for_answer(owner: Owner, turn: Turn, sent: list[Item], *, together: bool) -> pause_text.AsText:
     """What the text of this turn's pauses needs. `sent` is its request's input."""
     rows = approvals.by_ids(owner, turn.open_approvals or ()).values()
     earlier = (row for row in rows if row.turn_id != turn.id and not row.decided_at)
     waiting = [item for row in earlier if (item := approvals.opened(owner, row, "item"))]
-    return pause_text.AsText(_tag(owner, next(filter(_is_input, reversed(sent)), None)), waiting)
+    return pause_text.AsText(_tag(owner, next(filter(_is_input, reversed(sent)), None)), together, waiting)
 
 
-def restored(owner: Owner, agent: str, items: list[Item]) -> list[Item]:
+def restored(owner: Owner, agent: str, items: list[Item], *, together: bool) -> list[Item]:
     """`items`, with the pauses themselves in place of the host's text for them."""
     signatures = {
         index: signature
@@ -42,13 +42,17 @@ def restored(owner: Owner, agent: str, items: list[Item]) -> list[Item]:
         if item["type"] == "item_reference" and (ids := pause_text.stands_for(item["id"])) is not None:
             result += [item | {"id": one} for one in ids if one]
         elif index in signatures and signatures[index][1] == (tag := tag or _tag(owner, answered)):
-            result += _split(owner, item, [rows.get(one) for one in signatures[index][0]], tag)
+            result += _split(
+                owner, item, [rows.get(one) for one in signatures[index][0]], pause_text.AsText(tag, together)
+            )
         elif item.get("role") != "assistant" or not pause_text.asks_for_consent(text_of(item)):
             result.append(item)
     return result
 
 
-def decided(owner: Owner, agent: str, items: list[Item], parent: Turn | None) -> list[Item]:
+def decided(
+    owner: Owner, agent: str, items: list[Item], parent: Turn | None, *, together: bool
+) -> list[Item]:
     """`items`, with a decision or an answer in place of each message that is one.
 
     `parent` is the turn that the request names, whose text the request does not repeat.
@@ -65,11 +69,12 @@ def decided(owner: Owner, agent: str, items: list[Item], parent: Turn | None) ->
             result += [item for item in group if not is_pause(item) or asked_id(item) not in seen]
             seen.update(named)
         else:
-            result += _read(group, [rows[one] for one in named if one in rows], is_last=at == len(groups) - 1)
+            shown = [rows[one] for one in named if one in rows]
+            result += _read(group, shown, is_last=at == len(groups) - 1, together=together)
     return result
 
 
-def _read(group: list[Item], shown: list[Approval], *, is_last: bool) -> list[Item]:
+def _read(group: list[Item], shown: list[Approval], *, is_last: bool, together: bool) -> list[Item]:
     """What the client sent after the agent had shown these pauses."""
     messages = [item for item in group if is_user_message(item)]
     typed = [item for item in messages if not _NOTE.fullmatch(text_of(item))] or messages
@@ -83,21 +88,25 @@ def _read(group: list[Item], shown: list[Approval], *, is_last: bool) -> list[It
         # An `approve` that never arrived must not count after the user has gone on.
         counted = [row for row in to_decide if row.decided_at or (is_last and not others)]
         return [pauses.decision_item(row.public_id, verdict) for row in counted] + rest
-    if shown[0].decided_at or not is_last:
+    # An answer is given once, so one that is edited or sent again is a new message.
+    if shown[0].status != (Approval.Status.PENDING if is_last else Approval.Status.ANSWERED):
         return group
     parts = typed[0]["content"]
-    answer = {"type": "function_call_output", "id": new_id("fco"), "call_id": shown[0].public_id}
-    answer |= {"output": text_of(typed[0]) if all("text" in part for part in parts) else parts}
-    return [answer | {"status": "completed"} if item is typed[0] else item for item in group]
+    answer = {"type": "function_call_output", "status": "completed"}
+    answer["output"] = text_of(typed[0]) if all("text" in part for part in parts) else parts
+    answers = [
+        answer | {"id": new_id("fco"), "call_id": row.public_id} for row in shown[: None if together else 1]
+    ]
+    return [one for item in group for one in (answers if item is typed[0] else [item])]
 
 
-def _split(owner: Owner, message: Item, rows: list[Approval | None], tag: str) -> list[Item]:
+def _split(owner: Owner, message: Item, rows: list[Approval | None], shown: pause_text.AsText) -> list[Item]:
     """The agent's own words, and then the pauses."""
     budget.need(sum(codec.plain_size(row.item) for row in rows if row))
     asked = [item for row in rows if row and (item := approvals.opened(owner, row, "item"))]
     if len(asked) < len(rows):
         return [message]
-    said = pause_text.before(text_of(message), pause_text.render(asked, tag))
+    said = pause_text.before(text_of(message), pause_text.render(asked, shown))
     if said is None:
         if any(row and row.decided_at for row in rows):
             return [message]

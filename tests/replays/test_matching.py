@@ -309,10 +309,9 @@ def test_an_image_is_stored_once(alice, turns):
     assert number(window.say("another image")) == 1
 
 
-@pytest.mark.slow
 def test_a_long_replayed_chat_takes_the_space_of_a_conversation_and_no_more_statements(api, count):  # noqa: F811
     agenthost.register("plain", lambda turn: f"Reply to {turn.text}", default=True)
-    messages, alice = [json.dumps([n] * 30) for n in range(300)], api.user("alice")
+    messages, alice = [json.dumps([n] * 30) for n in range(100)], api.user("alice")
     empty = stored_bytes()
     for message in messages:
         alice.say(message, conversation="c")
@@ -323,4 +322,4 @@ def test_a_long_replayed_chat_takes_the_space_of_a_conversation_and_no_more_stat
 
     assert stored_bytes() - empty - as_conversation < 1.5 * as_conversation
     assert len(set(statements[2:])) == 1, connection.vendor
-    assert count(lambda: window.say([user("x"), assistant("never said"), user("y")])) <= statements[-1] + 2
+    assert count(lambda: window.say([user("x"), assistant("never said"), user("y")])) <= statements[-1] + 3

@@ -260,3 +260,21 @@ def test_a_consent_link_is_shown_and_the_chat_goes_on_after_it(direct, stream):
     assert window.response["status"] == "completed"
     login.done = True
     assert [window.say("read my mail"), window.say("more")] == ["#2", "#3"]
+
+
+def test_one_message_answers_all_the_questions_of_an_agent_that_needs_them_at_once(alice):
+    class Form(agenthost.Adapter):
+        async def inspect(self):
+            return agenthost.Inspection(answers_together=True)
+
+        async def run(self, turn):
+            turn.state.setdefault("answers", []).extend(answer.output for answer in turn.answers)
+            for asked in ("Name?", "City?") if turn.text == "start" else ():
+                yield agenthost.Question(asked)
+            yield "/".join(turn.state["answers"])
+
+    agenthost.register("form", Form(), default=True)
+    window = window_of(alice, "chat")
+
+    assert "to all of them" in window.say("start")
+    assert window.say("Ann, Oslo") == window.say("and?") == "Ann, Oslo/Ann, Oslo"

@@ -70,6 +70,7 @@ class WorkflowAdapter(Adapter):
             problems=problems,
             shape=self._shape.shape,
             answers_together=together,
+            keeps_messages=True,
             tools=self._parts.tool_names,
             filters_results=self._parts.has_middleware,
         )
