@@ -34,6 +34,7 @@ class Answer:
     identity: Identity
     agent: str
     started: Run | Admitted | Repeated
+    consent_as_text: bool
 
     async def response(self) -> Response:
         started = self.started
@@ -65,16 +66,18 @@ class Answer:
 
     @property
     def _as_text(self) -> pause_text.AsText | None:
-        return (self.started.admitted if isinstance(self.started, Run) else self.started).as_text
+        pauses = (self.started.admitted if isinstance(self.started, Run) else self.started).as_text
+        return pauses or (pause_text.ONLY_CONSENT if self.consent_as_text else None)
 
 
 async def start(request: IdentifiedRequest, wanted: ResponseRequest) -> Answer:
     identity = request.agenthost_identity
     agent = await choose_agent(identity, wanted)
     try:
-        return Answer(identity, agent.name, await starting.start(identity, agent, wanted, _trace(request)))
+        started = await starting.start(identity, agent, wanted, _trace(request))
     except ApiError as error:
         raise foreign_items.as_sent(error, wanted.input) from None
+    return Answer(identity, agent.name, started, wanted.delivery.consent_as_text)
 
 
 async def _at_once(events: list[Event]) -> Batches:

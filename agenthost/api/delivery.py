@@ -14,7 +14,8 @@ MAX_LENGTH = 1024
 
 
 def from_headers(request: HttpRequest, *, is_chat: bool = False) -> Delivery:
-    pauses = (_single(request, PAUSES_HEADER) or ("text" if is_chat else "items")).lower()
+    asked, client = _single(request, PAUSES_HEADER), headers.first(request, "user-agent")
+    pauses = (asked or ("text" if is_chat else "items")).lower()
     if pauses not in ("text", "items"):
         raise invalid(PAUSES_HEADER, "must be text or items")
     retries = headers.first(request, RETRY_HEADER)
@@ -22,10 +23,12 @@ def from_headers(request: HttpRequest, *, is_chat: bool = False) -> Delivery:
         is_chat=is_chat,
         chat_id=_single(request, conf().chat_header.lower()) if conf().chat_header else None,
         pauses_as_text=pauses == "text",
+        # The AI SDK answers approvals, but refuses a consent request's item, or drops it with its link.
+        consent_as_text=not asked and "ai-sdk" in client,
         idempotency_key=_single(request, KEY_HEADER),
         is_retry=retries.isdigit() and bool(retries.strip("0")),
         # LiteLLM makes a 500 of a failed response, and then it and its own client each try three times.
-        retries_failures=is_chat or headers.first(request, "user-agent").startswith("litellm/"),
+        retries_failures=is_chat or client.startswith("litellm/"),
     )
     return PLAIN if delivery == PLAIN else delivery  # Open streams then share one.
 

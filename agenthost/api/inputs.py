@@ -72,7 +72,7 @@ _ITEM = AnyOf(
     ),
     typed("Reference", "item_reference", id=ItemId()),
     typed("ReplayedOutput", "reasoning", "mcp_call", "mcp_approval_request", "oauth_consent_request"),
-    typed("Compaction", "compaction", encrypted_content=CharField()),
+    typed("CompactionItem", "compaction", encrypted_content=CharField()),
     typed("SkippedItem", *sorted(foreign_items.KINDS)),
 )
 FUNCTION: dict[str, Any] = {

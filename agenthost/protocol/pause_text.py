@@ -30,6 +30,11 @@ class AsText(NamedTuple):
     together: bool
     # The pauses of earlier turns that stay open.
     waiting: Sequence[Item] = ()
+    # True to leave approvals and questions as items.
+    only_consent: bool = False
+
+
+ONLY_CONSENT = AsText("", together=False, only_consent=True)
 
 
 def render(pauses: Sequence[Item], shown: AsText) -> str:
@@ -78,7 +83,9 @@ def in_response(response: Response, shown: AsText) -> Response:
     writer.piece("message", said + text, item_id=_id_for([*messages, *_pauses(response, shown)]))
     writer.close_item()
     writer.output[0]["content"][0]["annotations"] = annotations
-    others = [item for item in response["output"] if item["type"] != "message" and not _becomes_text(item)]
+    others = [
+        item for item in response["output"] if item["type"] != "message" and not _becomes_text(item, shown)
+    ]
     return _with_output(response, others + writer.output)
 
 
@@ -90,7 +97,7 @@ async def in_stream(batches: Batches, shown: AsText) -> Batches:
         async for batch in batches:
             events: list[Event] = []
             for event in batch:
-                if event["type"] == "response.output_item.added" and _becomes_text(event["item"]):
+                if event["type"] == "response.output_item.added" and _becomes_text(event["item"], shown):
                     left_out.append(event["output_index"])
                 if event["type"] in _LAST:
                     events += _ending(event["response"], shown) or [event]
@@ -109,7 +116,7 @@ def _ending(response: Response, shown: AsText) -> list[Event]:
         return []
     events: list[Event] = []
     writer = EventWriter(events.append)
-    writer.output = [item for item in response["output"] if not _becomes_text(item)]
+    writer.output = [item for item in response["output"] if not _becomes_text(item, shown)]
     # Some clients join messages with nothing between them.
     gap = "\n\n" if any(item["type"] == "message" for item in writer.output) else ""
     writer.piece("message", gap + text, item_id=_id_for(_pauses(response, shown)))
@@ -129,7 +136,9 @@ def _text_for(response: Response, shown: AsText) -> str:
 
 def _pauses(response: Response, shown: AsText) -> list[Item]:
     goes_on = response["status"] in ("completed", "incomplete")
-    return [*shown.waiting, *filter(is_pause, response["output"])] if goes_on else []
+    return (
+        [*shown.waiting, *filter(is_pause, response["output"])] if goes_on and not shown.only_consent else []
+    )
 
 
 def _with_output(response: Response, output: list[Item]) -> Response:
@@ -140,8 +149,8 @@ def _with_output(response: Response, output: list[Item]) -> Response:
     )
 
 
-def _becomes_text(item: Item) -> bool:
-    return is_pause(item) or item["type"] == "oauth_consent_request"
+def _becomes_text(item: Item, shown: AsText) -> bool:
+    return (is_pause(item) and not shown.only_consent) or item["type"] == "oauth_consent_request"
 
 
 def _id_for(items: Sequence[Item]) -> str:

@@ -28,6 +28,8 @@ class Delivery:
     # The client's own id for this chat.
     chat_id: str | None = None
     pauses_as_text: bool = False
+    # True for a client that takes the other pauses as items.
+    consent_as_text: bool = False
     idempotency_key: str | None = None
     # True if the client says that it has sent this request before.
     is_retry: bool = False

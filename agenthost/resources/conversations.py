@@ -121,7 +121,7 @@ def add_turn(
 
 def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]) -> list[Item]:
     compaction_items.refuse(sent, "items")
-    items = inputs.resolve_references(owner, sent, "items")
+    items = inputs.resolve_references(owner, sent, "items", as_sent=sent)
     head = turns.by_id(owner, session.head_id) if session.head_id else None
     history = History(owner, head)
     shown = approvals.by_ids(owner, [id_ for item in items if (id_ := asked_id(item))])

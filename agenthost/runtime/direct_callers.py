@@ -79,7 +79,7 @@ def checked(
     The first `known` are left out, since the history stands for their transcript.
     """
     if identity.direct:
-        _check_files(items, param)
+        _check_files(items, param, as_sent)
     if not is_restricted(identity, agent):
         return items[known:]
     if any(item.get("role") in ("system", "developer") for item in items):
@@ -100,13 +100,16 @@ def checked(
     if unknown := to_check - found.keys():
         item = items[index := min(unknown)]
         kind = "an assistant message" if item["type"] == "message" else f"a {item['type']} item"
-        raise invalid(f"{param}[{index}]", f"is {kind} that this agent did not produce at that point")
+        raise invalid(
+            inputs.param_of(param, items, index, as_sent),
+            f"is {kind} that this agent did not produce at that point",
+        )
     items = [one for index, item in enumerate(items[known:], known) for one in found.get(index, [item])]
     inputs.check_outputs_have_calls(history, items, param, questions_too=True)
-    return _with_recorded_decisions(owner, agent, items, param)
+    return _with_recorded_decisions(owner, agent, items, param, as_sent)
 
 
-def _check_files(items: list[Item], param: str) -> None:
+def _check_files(items: list[Item], param: str, as_sent: list[Item]) -> None:
     for index, item in enumerate(items):
         parts = item.get("attachments") or item.get("content") or item.get("output")
         for part in parts if isinstance(parts, list) else ():
@@ -115,10 +118,12 @@ def _check_files(items: list[Item], param: str) -> None:
                 not url.startswith(_PUBLIC_URLS) or _SERVICE_FILES in url[:300] for url in urls
             ):
                 rule = f"may not name a file of the model service {_WHEN}. Send its data or a public URL"
-                raise invalid(f"{param}[{index}]", rule)
+                raise invalid(inputs.param_of(param, items, index, as_sent), rule)
 
 
-def _with_recorded_decisions(owner: Owner, agent: str, items: list[Item], param: str) -> list[Item]:
+def _with_recorded_decisions(
+    owner: Owner, agent: str, items: list[Item], param: str, as_sent: list[Item]
+) -> list[Item]:
     """A decision that came too late stays in a client's history, and must not read as if it had counted."""
     decisions = [item for item in items if item["type"] == "mcp_approval_response"]
     known = approvals.by_ids(owner, [item["approval_request_id"] for item in decisions])
@@ -127,7 +132,10 @@ def _with_recorded_decisions(owner: Owner, agent: str, items: list[Item], param:
         if item["type"] == "mcp_approval_response":
             row = known.get(item["approval_request_id"])
             if row is None or row.session.agent != agent:
-                raise invalid(f"{param}[{index}]", "decides an approval that this agent did not ask for")
+                raise invalid(
+                    inputs.param_of(param, items, index, as_sent),
+                    "decides an approval that this agent did not ask for",
+                )
             if row.decided_at:
                 item = item | {"approve": row.status == Approval.Status.APPROVED}
         settled.append(item)

@@ -13,7 +13,18 @@ from sessions_app.scopes import Owner
 from sessions_app.stores import turns
 
 
-def resolve_references(owner: Owner, items: list[Item], param: str) -> list[Item]:
+def param_of(param: str, items: list[Item], index: int, as_sent: list[Item]) -> str:
+    """Names `items[index]` by its place in the request, which the host may have split or shortened since."""
+    ids = {item["id"] for item in as_sent}
+    for back, item in enumerate(reversed(items[: index + 1])):
+        if item["id"] in ids:
+            places = [at for at, sent in enumerate(as_sent) if sent["id"] == item["id"]]
+            # An item with a new id was made from the one that was sent after the last known one.
+            return f"{param}[{min(places, key=lambda at: abs(at - index)) + bool(back)}]"
+    return f"{param}[0]"
+
+
+def resolve_references(owner: Owner, items: list[Item], param: str, *, as_sent: list[Item]) -> list[Item]:
     """Replace each `item_reference` with the caller's own item. A repeated one adds nothing."""
     wanted = list({item["id"] for item in items if item["type"] == "item_reference"})
     if not wanted:
@@ -29,7 +40,8 @@ def resolve_references(owner: Owner, items: list[Item], param: str) -> list[Item
         if item["type"] != "item_reference":
             resolved.append(item)
         elif item["id"] not in found:
-            raise ApiError(400, "item_not_found", "No such item to refer to.", param=f"{param}[{index}].id")
+            named = param_of(param, items, index, as_sent)
+            raise ApiError(400, "item_not_found", "No such item to refer to.", param=f"{named}.id")
         elif item["id"] not in used:
             used.add(item["id"])
             resolved.append(found[item["id"]])

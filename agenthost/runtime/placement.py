@@ -48,8 +48,9 @@ def find(
     items, as_text, together = request.input, request.delivery.pauses_as_text, inspection.answers_together
     earlier = remembered.named_by(request)
     session, parent = _named(owner, agent, request)
-    items = text_pauses.restored(owner, agent, items, together=together) if as_text else items
-    items = inputs.resolve_references(owner, items, "input")
+    if as_text or request.delivery.consent_as_text:
+        items = text_pauses.restored(owner, agent, items, together=together)
+    items = inputs.resolve_references(owner, items, "input", as_sent=request.input)
     items = text_pauses.decided(owner, agent, items, parent, together=together) if as_text else items
     if session is None:
         place = _of_replay(identity, owner, agent, inspection, request, items)

@@ -41,7 +41,7 @@ def complete(client, stream, **fields):
 
 @both_ways
 def test_a_completion_holds_every_message_with_reasoning_citations_calls_and_usage(alice, stream):
-    yielding(
+    turns = yielding(
         agenthost.Reasoning("First."),
         agenthost.Commentary("Looking\u2028é."),
         agenthost.Citation("https://example.com/a", "A"),
@@ -77,6 +77,10 @@ def test_a_completion_holds_every_message_with_reasoning_citations_calls_and_usa
         3,
     )
     assert text(alice.get(f"/responses/{completion.id}")) == "Looking\u2028é.Sunny today."
+
+    results = [{"role": "tool", "tool_call_id": call.id, "content": "ok"} for call in message.tool_calls]
+    complete(alice.sdk, stream, messages=[user("hi"), message, *results])
+    assert [item["type"] for item in turns[1].input] == ["function_call_output"] * 2
 
 
 @both_ways
@@ -142,7 +146,8 @@ def test_a_stream_shows_a_replacement_and_its_replay_drops_the_old_text(alice, o
 
     assert (kept["content"], reply_to(alice, "other")["content"]) == (streamed, whole)
     assert kept["annotations"][0]["url_citation"]["end_index"] == len(streamed)
-    said = [item for item in turns[1].history + turns[1].input if item.get("role") == "assistant"]
+    assert turns[1].session_key == turns[0].session_key
+    said = [item for item in turns[1].history if item.get("role") == "assistant"]
     assert "".join(item["content"][0]["text"] for item in said).replace("\n", "") == whole.replace("\n", "")
 
 
@@ -170,8 +175,25 @@ def test_a_field_that_fails_a_running_turn_has_its_chat_name(alice, stream):
     assert (raised.value.param, raised.value.body["message"]) == ("max_tokens", "'max_tokens' is too low.")
 
 
+@both_ways
+def test_a_retry_gets_the_same_reply_in_either_form(api, stream):
+    turns = yielding(
+        agenthost.Reasoning("Hm."), "One", agenthost.MessageBreak(), "Two", agenthost.FunctionCall("f", {})
+    )
+    caller = api.user("alice", headers={"idempotency-key": "k"})
+
+    first, again = (complete(caller.sdk, way) for way in (not stream, stream))
+
+    def gist(completion):
+        message = completion.choices[0].message
+        return completion.id, message.content, message.reasoning_content, message.tool_calls[0].id
+
+    assert (gist(again), len(turns)) == (gist(first), 1)
+
+
 def test_text_comes_at_once_a_silence_is_kept_alive_and_leaving_stops_the_agent(alice, settings):
     settings.AGENTHOST_HEARTBEAT_SECONDS = 0.05
+    settings.AGENTHOST_RETRY_SECONDS = 0
     gate = agents.gated(default=True)
 
     with alice.http.stream(

@@ -4,7 +4,7 @@ import pytest
 
 import agenthost
 from tests.support import agents
-from tests.support.chat import chunks, error_of, post, user
+from tests.support.chat import chunks, error_of, post, reply_to, user
 from tests.support.client import ok
 
 PIXEL = "data:image/png;base64,aGk="
@@ -202,6 +202,15 @@ def test_a_direct_callers_refusal_names_the_message(alice, settings):
     for param, messages in cases.items():
         error = error_of(alice, messages)
         assert (error["param"], f"'{param}'" in error["message"]) == (param, True), error
+
+
+def test_a_refusal_names_its_message_after_text_that_stood_for_several_pauses(alice, settings):
+    agents.payer(default=True)
+    settings.AGENTHOST_IDENTITY = f"{__name__}.directly"
+    messages = [user("5 6 7"), reply_to(alice, "5 6 7"), user("approve")]
+    messages += [reply_to(alice, messages), user("more"), said("Never said."), user("and?")]
+
+    assert error_of(alice, messages)["param"] == "messages[5]"
 
 
 def test_pauses_cannot_be_items(api):

@@ -129,11 +129,12 @@ def test_an_error_counts_the_skipped_items(alice, bad, key):
 
     replies = [
         alice.post(sent),
+        alice.http.post("/responses/compact", json={"model": "recall", "input": sent}),
         *(alice.http.post(at, json={"items": sent}) for at in ("/conversations", items)),
     ]
 
     assert [reply.json()["error"]["param"] for reply in replies] == [
-        f"{name}[3].{key}" for name in ("input", "items", "items")
+        f"{name}[3].{key}" for name in ("input", "input", "items", "items")
     ]
     assert ok(alice.http.post(items, json={"items": [SEARCH]}))["data"] == []
 
@@ -167,3 +168,31 @@ def test_the_sdk_is_told_not_to_retry_what_no_quick_retry_cures(api, settings):
     reply = raised.value.response
     assert reply.request.headers["x-stainless-retry-count"] == "0"
     assert "x-should-retry" in reply.headers["access-control-expose-headers"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_strict_mode_reads_a_consent_request_as_text(api, stream):
+    agents.consenting()
+    client = api.user("alice", headers={"x-agent-pauses": "text"}).sdk
+
+    answer = client.responses.create(model="consenting", input="hi", stream=stream)
+
+    assert agents.CONSENT_LINK in (list(answer)[-1].response if stream else answer).output_text
+
+
+@pytest.mark.parametrize("headers", [{}, {"user-agent": "ai-sdk/openai/4", "x-agent-pauses": "items"}])
+def test_a_consent_item_comes_with_no_null_reason(api, headers):
+    agents.consenting()
+
+    response = api.user("alice", headers=headers).say(model="consenting")
+
+    assert (response["status"], response["incomplete_details"]) == ("incomplete", None)
+    assert response["output"][-1]["consent_link"] == agents.CONSENT_LINK
+
+
+def test_the_ai_sdk_still_gets_an_approval_as_an_item(api):
+    agents.payer(default=True)
+    caller = api.user("alice", headers={"user-agent": "ai/7 ai-sdk/provider-utils/5"})
+
+    for response in (caller.say("5"), caller.stream("6")[-1]["response"]):
+        assert [item["type"] for item in response["output"]] == ["mcp_approval_request"]

@@ -1,9 +1,14 @@
-"""The host that every client talks to: real HTTP, with an API key and a user header."""
+"""A host for the libraries, with an API key and a user header, and the Node packages."""
+
+import subprocess
+from pathlib import Path
+from shutil import copytree
 
 import pytest
 
 import agenthost
 from agenthost.protocol.items import is_user_message, text_of
+from tests.support.servers import need
 
 
 @pytest.fixture
@@ -29,3 +34,12 @@ def host(api, settings):
 
     settings.AGENTHOST_IDENTITY = "api_key"
     return api.user("alice", key=keys.create(Tenant.objects.create(name="acme"), actor="test"))
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    """A folder of its own, so that parallel test processes do not install over each other."""
+    folder = copytree(Path(__file__).parent / "node", tmp_path_factory.mktemp("node"), dirs_exist_ok=True)
+    flags = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
+    subprocess.run([need("npm"), "install", *flags], cwd=folder, check=True)
+    return folder

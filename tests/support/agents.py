@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import agenthost
 from agenthost.protocol.items import text_of
 
+CONSENT_LINK = "https://example.com/consent"
+
 
 def recall(name="recall", **options):
     """Replies with JSON: the messages in its history, and its count of turns on this branch."""
@@ -66,3 +68,15 @@ def payer(name="payer", **options):
             yield agenthost.ApprovalRequest("pay", {"amount": int(word)}, ref=f"ref-{word}")
 
     return seen
+
+
+def consenting(name="consenting"):
+    """Asks for consent unless the message ends in "done"."""
+
+    @agenthost.agent(name)
+    async def run(turn):
+        if turn.text.endswith("done"):
+            yield "Welcome."
+        else:
+            yield "Sign in first."
+            yield agenthost.ConsentRequest(CONSENT_LINK)
