@@ -7,6 +7,8 @@ and `await runner.turn(step)` gives a `Got`. It keeps history in the framework's
 import json
 from dataclasses import dataclass, field
 
+from django.test import override_settings
+
 import agenthost
 from agenthost.agents import lifetimes, registry
 from tests.differential.scenario import WAYS, Decide, Got, Say, Stage
@@ -55,7 +57,7 @@ def compare(api, scenario, runner):
                     assert its[aspect] == own[aspect], (
                         f"{where}\nhosted: {its[aspect]}\ndirect: {own[aspect]}"
                     )
-            if way != "replay":
+            if way != "unmatched":
                 scenario.check(record)
 
 
@@ -78,7 +80,9 @@ class Hosted:
         elif self.way == "conversation":
             response = self.user.say(new, conversation="chat", **step.request)
         else:
-            response = self.user.say(self.history + new, **step.request)
+            self.user.http.headers["x-chat"] = str(len(self.responses) if self.way == "unmatched" else 0)
+            with override_settings(AGENTHOST_CHAT_HEADER="x-chat"):
+                response = self.user.say(self.history + new, **step.request)
         assert self.user.get(f"/responses/{response['id']}")["output"] == response["output"]
         self.responses.append(response)
         if response["status"] != "failed":
@@ -142,7 +146,7 @@ def _comparable(record, scenario, way):
 
 def _shown(request, way):
     """Calls are numbered, since their ids differ. A client's copy of reasoning has no signature to show."""
-    entries = [one for one in request.conversation() if way != "replay" or one.role != "reasoning"]
+    entries = [one for one in request.conversation() if way != "unmatched" or one.role != "reasoning"]
     numbers = {one.call_id: number for number, one in enumerate(entries) if one.role == "call"}
     return [(one.role, one.text, numbers.get(one.call_id), one.rest) for one in entries]
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-WAYS = ("chain", "conversation", "replay")
+# The last is a replay that the host finds no session for, as when a history comes from elsewhere.
+WAYS = ("chain", "conversation", "replay", "unmatched")
 
 
 @dataclass

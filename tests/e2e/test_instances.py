@@ -117,3 +117,24 @@ def test_the_schedule_prunes_through_a_real_worker(site, steps, request, broker)
 
     wait_until(lambda: sum(run.checkpoints_deleted for run in PruneRun.objects.filter(scheduled=True)) == 2)
     assert [row.position for row in rows(Checkpoint)] == [3]
+
+
+def test_a_retry_on_another_instance_gets_the_turn_whose_client_left_and_so_does_one_after_a_restart(
+    site, steps
+):
+    first, second = two(site)
+    request = {"url": "/responses", "json": {"input": str(steps)}, "headers": {"idempotency-key": "k"}}
+    with pytest.raises(httpx.ReadTimeout):
+        first.user("alice").http.post(**request, timeout=httpx.Timeout(60, read=1))
+    [left] = wait_until(lambda: rows(Turn, awaited_until__isnull=False))
+    with ThreadPoolExecutor() as pool:
+        retry = pool.submit(second.user("alice").http.post, **request)
+        wait_until(lambda: rows(Turn, awaited_until__gt=left.awaited_until))
+        steps.go()
+        answer = retry.result().json()
+    first.kill()
+    second.kill()
+
+    assert (answer["id"], answer["status"]) == (left.response_id, "completed")
+    assert site.serve().user("alice").http.post(**request).json() == answer
+    assert steps.marks == "012"

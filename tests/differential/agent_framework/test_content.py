@@ -15,7 +15,7 @@ from tests.support.model_replies import Call, Cite, CutShort, Fail, Filtered, Re
 pytestmark = pytest.mark.sqlite_only
 
 LOCATE = {"tools": [mishaps.CLIENT_TOOL]}
-ONE_BY_ONE = {"replay": "A client's copy of a reply does not say which of its calls were made together."}
+ONE_BY_ONE = {"unmatched": "A client's copy of a reply does not say which of its calls were made together."}
 
 
 class Verdict(BaseModel):

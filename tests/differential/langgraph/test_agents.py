@@ -17,7 +17,7 @@ from tests.differential.scenario import Decide, Say, Scenario
 from tests.support.client import items
 from tests.support.model_replies import Call, Cite, CutShort, Fail, Filtered, Refuse, Think, signature
 
-HIDDEN_STATE = {"replay": "A replayed chat starts a new session, which has only the client's items."}
+HIDDEN_STATE = {"unmatched": "An unmatched history starts a session that has only the client's items."}
 IMAGE, PDF = "data:image/png;base64,AAAA", "data:application/pdf;base64,BBBB"
 LOOK, PAY = Call("look", {"page": 1}), Call("pay", {"amount": 5})
 
@@ -276,7 +276,7 @@ SCENARIOS = {
         agent(),
         [Say("Pay 1200.", [Call("pay", '{"amount": 12'), CutShort()]), Say("Well?", "It failed.")],
         ran(),
-        differs={"replay": "No item stands for a call that could not be read."},
+        differs={"unmatched": "No item stands for a call that could not be read."},
     ),
     "an_unknown_tool_and_wrong_arguments": Scenario(
         agent(model=responses),

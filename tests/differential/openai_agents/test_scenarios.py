@@ -34,8 +34,8 @@ from tests.support.model_replies import Call, Cite, Fail, Refuse, Think, signatu
 pytestmark = pytest.mark.sqlite_only
 PNG, PDF = "data:image/png;base64,iVBORw0KGgo=", "data:application/pdf;base64,JVBERi0xLjQ="
 SOURCES = ["https://tides.example/a", "https://tides.example/b"]
-HIDDEN = {"replay": "A replayed chat holds only what the client saw."}
-FROM_THE_START = {"replay": "A replayed chat starts with the registered agent."}
+HIDDEN = {"unmatched": "An unmatched history holds only what the client saw."}
+FROM_THE_START = {"unmatched": "An unmatched history starts with the registered agent."}
 AGAIN = Say("And now?", "Done.")
 SCENARIOS = {}
 
@@ -120,7 +120,10 @@ def an_agent_as_a_tool_that_needs_approval():
         AGAIN,
     ]
     return Scenario(
-        build, steps, last_shown("Settled.", never="Paid 5."), differs={"replay": "It holds the inner call."}
+        build,
+        steps,
+        last_shown("Settled.", never="Paid 5."),
+        differs={"unmatched": "It holds the inner call."},
     )
 
 
@@ -133,7 +136,7 @@ def signed_reasoning_one_approval_and_one_denial():
         last_shown(signature("Hm."))(record)
 
     steps = [Say("Pay", reply), Decide([False, True], "Half."), AGAIN]
-    return Scenario(agent_for, steps, check, differs={"replay": "Items do not group calls."})
+    return Scenario(agent_for, steps, check, differs={"unmatched": "Items do not group calls."})
 
 
 @scenario
@@ -188,7 +191,7 @@ def a_callback_that_merges_and_redacts_the_sessions_input():
     steps = [Say("First", "A."), Say("I am a@b", "B."), AGAIN]
     options = {"run_config": RunConfig(session_input_callback=merge)}
     return Scenario(
-        agent_for, steps, last_shown("I am #", never="First"), options, {"replay": "All of it is new."}
+        agent_for, steps, last_shown("I am #", never="First"), options, {"unmatched": "All of it is new."}
     )
 
 
@@ -197,7 +200,7 @@ def a_limit_on_the_sessions_items():
     steps = [Say("First", Call("look", {"page": 1}), "Seen."), AGAIN]
     options = {"run_config": RunConfig(session_settings=SessionSettings(limit=2))}
     return Scenario(
-        agent_for, steps, last_shown("Seen.", never="First"), options, {"replay": "All of it is new."}
+        agent_for, steps, last_shown("Seen.", never="First"), options, {"unmatched": "All of it is new."}
     )
 
 
@@ -213,7 +216,10 @@ def a_forced_tool_that_ends_the_run():
     build = partial(agent_for, tool_use_behavior="stop_on_first_tool", model_settings=settings)
     steps = [Say("One", Call("look", {"page": 1})), Say("Two", Call("look", {"page": 2}))]
     return Scenario(
-        build, steps, says("Page 1.", "Page 2."), differs={"replay": "It holds the result as a message too."}
+        build,
+        steps,
+        says("Page 1.", "Page 2."),
+        differs={"unmatched": "It holds the result as a message too."},
     )
 
 

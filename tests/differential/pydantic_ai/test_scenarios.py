@@ -32,7 +32,7 @@ from tests.support.model_replies import Call, Cite, CutShort, Fail, Filtered, Th
 pytestmark = pytest.mark.sqlite_only
 PNG, PDF, WAV = "iVBORw0KGgo=", "JVBERi0xLjQ=", "UklGRg=="
 SOURCES = ["https://tides.example/a", "https://tides.example/b"]
-HIDDEN = {"replay": "A replayed chat holds only what the client saw."}
+HIDDEN = {"unmatched": "An unmatched history holds only what the client saw."}
 THINKING = {"anthropic_thinking": {"type": "enabled", "budget_tokens": 1024}}
 AGAIN = Say("And now?", "Done.")
 SCENARIOS = {}
@@ -225,7 +225,7 @@ def one_approval_one_denial_and_a_plain_tool():
 
     steps = [Say("Pay", calls), Decide([False, True], "Half."), AGAIN]
     return Scenario(
-        partial(agent_for, api="chat"), steps, check, differs={"replay": "Items do not group calls."}
+        partial(agent_for, api="chat"), steps, check, differs={"unmatched": "Items do not group calls."}
     )
 
 
@@ -237,7 +237,7 @@ def a_deferred_call_after_thinking():
     build = partial(agent_for, api="anthropic", tools=[locate], model_settings=THINKING)
     steps = [Say("Where?", [Think("Hm."), Call("locate")]), Answer("Oslo", "In Oslo.")]
     return Scenario(
-        build, steps, says("", "In Oslo."), differs={"replay": "Thinking is off for one request."}
+        build, steps, says("", "In Oslo."), differs={"unmatched": "Thinking is off for one request."}
     )
 
 

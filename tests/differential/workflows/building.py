@@ -9,7 +9,7 @@ from agent_framework.anthropic import AnthropicClient
 from agent_framework.openai import OpenAIChatClient, OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder, MagenticBuilder
 
-HIDDEN = {"replay": "A replayed chat starts a new session, which lacks what the user was not shown."}
+HIDDEN = {"unmatched": "An unmatched history starts a session that lacks what the user was not shown."}
 APIS = ("chat", "responses", "anthropic")
 
 
