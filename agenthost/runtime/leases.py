@@ -83,6 +83,13 @@ def reap(owner: Owner, turn_id: int) -> None:
         commit.abort(owner, turn, failures.INTERRUPTED)
 
 
+def has_landed(owner: Owner, turn: Turn) -> bool:
+    """Whether the transaction that queued or leased this turn was committed. The lock waits for it."""
+    enter(owner)
+    row = Turn.objects.of(owner).filter(response_id=turn.response_id)
+    return bool(owners.lock(owner)) and (row.filter(lease=turn.lease) if turn.lease else row).exists()
+
+
 def give_back(owner: Owner, turn: Turn) -> None:
     """Hand a running background turn to the next worker, without waiting for its lease to run out."""
     turns.check_lease(owner, turn)

@@ -183,22 +183,28 @@ class Supervisor:
 
     async def _leasing(self, work: Callable[[], Admitted | None]) -> Admitted | None:
         """Run a transaction that takes a lease, which is kept from then on even if the loop is blocked."""
-        taken: list[int] = []
+        tried: list[Admitted] = []
 
         def work_and_keep() -> Admitted | None:
-            admitted = work()
+            if admitted := work():
+                tried.append(admitted)
             if admitted and (lease := admitted.turn.lease):
                 limit = registry.agents[admitted.turn.session.agent].time_limit or conf().turn_seconds
                 self._keeper.deadlines[lease] = time.monotonic() + limit + conf().lease_seconds
-                taken.append(lease)
             return admitted
 
         admitted = None
         try:
             return (admitted := await db.write(work_and_keep))
+        except db.DatabaseUnavailable:
+            # Only the commit's reply may have been lost. Its turn would then wait for a lease to run out.
+            if tried and await db.write(leases.has_landed, tried[-1].owner, tried[-1].turn):
+                return (admitted := tried[-1])
+            raise
         finally:
-            for lease in taken[: -1 if admitted else None]:
-                del self._keeper.deadlines[lease]
+            for one in tried:
+                if one is not admitted:
+                    self._keeper.deadlines.pop(one.turn.lease or 0, None)
 
     async def _execute(self, run: Run) -> None:
         lease = run.row.lease or 0

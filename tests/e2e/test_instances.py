@@ -119,9 +119,7 @@ def test_the_schedule_prunes_through_a_real_worker(site, steps, request, broker)
     assert [row.position for row in rows(Checkpoint)] == [3]
 
 
-def test_a_retry_on_another_instance_gets_the_turn_whose_client_left_and_so_does_one_after_a_restart(
-    site, steps
-):
+def test_a_retry_gets_the_first_turn_on_another_instance_and_after_a_restart(site, steps):
     first, second = two(site)
     request = {"url": "/responses", "json": {"input": str(steps)}, "headers": {"idempotency-key": "k"}}
     with pytest.raises(httpx.ReadTimeout):

@@ -11,6 +11,7 @@ import pytest
 from django.db.models import F
 
 import agenthost
+from sessions_app import db
 from sessions_app.models import EndUser, Tenant, Turn
 from tests.replays.windows import Window, user
 from tests.support import agents
@@ -308,3 +309,29 @@ def test_pruning_forgets_what_no_retry_can_ask_for(alice):
     prune_now()
 
     assert [turn.retry_digest is None for turn in rows(Turn)] == [True, False]
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("landed", [False, True])
+def test_an_admission_whose_commit_lost_its_reply_is_found(alice, monkeypatch, landed, background):
+    seen, write, lost = worker(), db.write, []
+
+    def undone(work):
+        work()
+        raise db.DatabaseUnavailable
+
+    async def losing(work, *arguments, **keywords):
+        if getattr(work, "__name__", "") == "work_and_keep" and not lost:
+            lost.append(work)
+            await (write(work) if landed else write(undone, work))
+            raise db.DatabaseUnavailable
+        return await write(work, *arguments, **keywords)
+
+    monkeypatch.setattr(db, "write", losing)
+    reply = send(alice, "pay", conversation="c", background=background)
+    if not landed:
+        assert refusal(reply) == (503, "database_unavailable")
+        reply = send(alice, "pay", RETRY, conversation="c", background=background)
+
+    assert alice.wait(ok(reply))["status"] == "completed"
+    assert (seen.effects, len(rows(Turn)), len(lost)) == (1, 1, 1)

@@ -36,9 +36,7 @@ from tests.support.model_replies import Call
 
 pytestmark = pytest.mark.sqlite_only
 
-AFRESH = {
-    "unmatched": "An unmatched history starts a session that holds the messages as the client sent them."
-}
+AFRESH = {"unmatched": "Its session holds the messages as the client sent them."}
 THREE_TURNS = [Say("One.", "1"), Say("Two.", "2"), Say("Three.", "3")]
 
 
@@ -232,9 +230,7 @@ SCENARIOS = {
             Say("Good.", "Yes."),
         ],
         lambda record: expect(record.got[0].approvals == [("pay", {"amount": 50})], len(record.ran[1]) == 2),
-        differs={
-            "unmatched": "A client's copy of a reply does not say which of its calls were made together."
-        },
+        differs={"unmatched": "Items do not say which calls were made together."},
     ),
     "the harness agent, which saves after each model call": Scenario(
         harness,
