@@ -1,5 +1,6 @@
 """Serve any Python agent over the OpenAI Responses protocol."""
 
+from agenthost.agents.actions import Action
 from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.outputs import (
     ApprovalRequest,
@@ -25,6 +26,7 @@ from agenthost.registration import agent, lifespan, register
 from agenthost.script import aserve, serve
 
 __all__ = [
+    "Action",
     "Adapter",
     "AnonymousUserError",
     "Answer",

@@ -37,6 +37,10 @@ class Action:
         if not (isinstance(self.arguments, dict | None) and isinstance(self.repeatable, bool)):
             raise TypeError("An action's arguments are a dict, and repeatable is True or False.")
 
+    def complete(self) -> None:
+        """Say that the tool did its work, though the block raises."""
+        self.ending = "completed"
+
     def fail(self) -> None:
         """Say that the tool failed, though the block raises nothing."""
         self.ending = "failed"

@@ -79,7 +79,9 @@ class WithToolboxes(Adapter):
         # A framework's adapter checks the limits before it pauses.
         is_unchecked = is_ours and isinstance(self.adapter, PlainAgent)
         if is_unchecked and (refusal := turn_tools.limits.refusal(output.name)):
-            return ToolCall(output.name, output.arguments, error=refusal, server_label=output.server_label)
+            return ToolCall(
+                output.name, output.arguments, error=refusal, server_label=output.server_label, record=False
+            )
         return output
 
 
@@ -116,7 +118,7 @@ def _reported(report: ToolCall, turn_tools: TurnTools) -> ToolCall | None:
     if alike := [one for one in turn_tools.unreported if (one.call.name, one.call.arguments) == called]:
         result = next((one for one in alike if one.is_whole_in(report)), alike[0])
         turn_tools.unreported.remove(result)
-        return result.as_reported(report)
+        return replace(result.as_reported(report), record=False)
     if turn_tools.halted:  # The framework's word for a call that was cut off would use up its approval.
         return None
-    return replace(report, server_label=turn_tools.tools[report.name].server_label)
+    return replace(report, server_label=turn_tools.tools[report.name].server_label, record=False)

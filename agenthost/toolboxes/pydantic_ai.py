@@ -31,6 +31,7 @@ def _function_tool(tool: toolboxes.Tool) -> Tool[Any]:
 
     made: Tool[Any] = Tool.from_schema(run, tool.name, tool.description, tool.parameters)
     made.requires_approval = tool.needs_approval
+    made.metadata = {"agenthost_toolbox": tool.server_label}  # The adapter then leaves the record to it.
     return made
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from agenthost.agents.actions import Action
 from agenthost.agents.outputs import ConsentRequest, ToolCall
 from agenthost.agents.tool_limits import ToolLimits
 from agenthost.agents.turn import Decision, Turn
@@ -37,6 +38,8 @@ class Tool:
     parameters: dict[str, Any]
     server_label: str
     needs_approval: bool
+    # True if its server marks it read-only or idempotent.
+    repeatable: bool
     _run: Callable[["Tool", dict[str, Any]], Awaitable[Result]] = field(repr=False)
 
     async def call(self, arguments: dict[str, Any]) -> ToolCall:
@@ -104,13 +107,14 @@ class TurnTools:
         for connection, listing in zip(self._connections, listings, strict=True):
             toolbox = connection.toolbox
             for listed in listing:
-                name = _free_name(listed.name, toolbox.label, self.tools)
+                name, hints = _free_name(listed.name, toolbox.label, self.tools), listed.annotations
                 self.tools[name] = Tool(
                     name=name,
                     description=listed.description or listed.title or "",
                     parameters={"properties": {}, **listed.input_schema},
                     server_label=toolbox.label,
                     needs_approval=toolbox.needs_approval(listed.name),
+                    repeatable=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
                     _run=partial(self._call, connection, listed.name),
                 )
 
@@ -143,11 +147,12 @@ class TurnTools:
             self.unspent.remove(approval)
             arguments = approval.arguments
         elif refusal := NOT_APPROVED if tool.needs_approval else self.limits.refusal(tool.name):
-            self.unreported.append(
-                Result(ToolCall(tool.name, arguments, error=refusal, server_label=tool.server_label))
+            refused = ToolCall(
+                tool.name, arguments, error=refusal, server_label=tool.server_label, record=False
             )
+            self.unreported.append(Result(refused))
             return self.unreported[-1]
-        task = asyncio.create_task(self._send(connection, name, tool, arguments, approval))
+        task = asyncio.create_task(self._recorded(connection, name, tool, arguments, approval))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         result = await task
@@ -155,8 +160,26 @@ class TurnTools:
             await self._halt()
         return result
 
+    async def _recorded(
+        self,
+        connection: "Connection",
+        name: str,
+        tool: Tool,
+        arguments: dict[str, Any],
+        approval: Decision | None,
+    ) -> Result | None:
+        async with self._turn.action(
+            tool.name,
+            arguments,
+            server_label=tool.server_label,
+            approval_id=approval.id if approval else None,
+            repeatable=tool.repeatable,
+        ) as action:
+            return await self._send(action, connection, name, tool, arguments, approval)
+
     async def _send(
         self,
+        action: Action,
         connection: "Connection",
         name: str,
         tool: Tool,
@@ -172,6 +195,7 @@ class TurnTools:
         except Exception as error:
             # Ahead of any other failure, since the client must hear that this call may have run.
             self.failure, self.cause = interruptions.call_failed(tool.server_label), error
+            action.lose()
             return None
         else:
             call = ToolCall(
@@ -182,10 +206,14 @@ class TurnTools:
                 server_label=tool.server_label,
                 approval_id=approval.id if approval else None,
                 attachments=[file.as_part() for file in files],
+                record=False,
             )
+            if failed:
+                action.fail()
             self.unreported.append(Result(call, files))
             self.consents += connection.consents
             return self.unreported[-1]
+        action.withdraw()
         self.unspent += [approval] if approval else []
         return None
 

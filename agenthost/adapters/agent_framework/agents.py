@@ -25,6 +25,7 @@ from agent_framework import (
 from agenthost import Adapter, FunctionCall, Inspection, MessageBreak, Output, ToolCall, Turn
 from agenthost.adapters import INPUTS, STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Transcript, transcribed
 from agenthost.adapters.agent_framework import (
+    actions,
     batches,
     history,
     messages,
@@ -86,6 +87,7 @@ class AgentAdapter(Adapter):
             answers_together=together,
             tools=self.parts.tool_names,
             filters_results=self.parts.has_middleware or not self.is_chat_agent,
+            unseen_effects=actions.has_unseen_effects(self.agent),
         )
 
     def _applies(self) -> frozenset[str]:
@@ -123,7 +125,8 @@ class _Run:
         self._steering = steering.Steering(turn, steered, supplies=adapter.has_one_model)
         self._whole_results = WholeResults()
         approved = (one for one in turn.approvals if one.approved)
-        self._reply = Reply({one.ref["function_call"].get("call_id"): one for one in approved})
+        by_call = {one.ref["function_call"].get("call_id"): one for one in approved}
+        self._reply = Reply(by_call, announces=bool(adapter.parts.agents))
         # The names of the functions that the client runs.
         self._functions: set[str] = set()
         # The whole history, as this turn leaves it.
@@ -132,6 +135,7 @@ class _Run:
 
     async def outputs(self) -> AsyncGenerator[Output, None]:
         turn, transcript, guard = self._turn, self._transcript, WorkflowGuard()
+        actions.record_tools(turn)
         session = await sessions.restore(self._adapter.agent, turn)
         earlier, new = history.load(transcript.past), history.load(transcript.new)
         if transcript.paused:
@@ -228,7 +232,7 @@ class _Run:
         for call in [*(one.function_call for one in requests if one.function_call), *held]:
             if not call.hosted and (refusal := self._steering.refusal(call)):
                 refusals[call.call_id] = messages.result_of(call.call_id or "", refusal)
-                yield ToolCall(call.name or "", arguments_of(call), error=refusal)
+                yield ToolCall(call.name or "", arguments_of(call), error=refusal, record=False)
         self._kept = history.tidied(self._kept, refusals.values()) if refusals else self._kept
         batch.held = batch.held if self._turn.waiting else []
         batch.held += [call for call in held if call.call_id not in refusals]

@@ -56,10 +56,10 @@ class Parts:
             )
             for one in kind
         )
-        return any(not isinstance(one, HistoryProvider) and not _is_the_hosts(one) for one in added)
+        return any(not isinstance(one, HistoryProvider) and not is_the_hosts(one) for one in added)
 
 
-def _is_the_hosts(thing: object) -> bool:
+def is_the_hosts(thing: object) -> bool:
     return str(getattr(thing, "__module__", "")).startswith("agenthost.")
 
 

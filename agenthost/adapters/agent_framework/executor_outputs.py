@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agent_framework import (
@@ -74,7 +74,7 @@ class ExecutorOutputs:
                 outputs += [*said, *self._lost_from(update.text, said), MessageBreak()]
         # An inner agent's tool calls are not shown, and its usage is reported separately.
         shown: list[Output] = [
-            one
+            replace(one, record=False) if isinstance(one, ToolCall) else one
             for one in outputs
             if isinstance(one, _SHOWN[event.type])
             or (isinstance(one, ToolCall) and one.name in _FILES and one.attachments)

@@ -15,7 +15,7 @@ from agent_framework import (
 )
 
 from agenthost import Incomplete, ToolCall, Usage
-from agenthost.adapters.agent_framework import citations, history
+from agenthost.adapters.agent_framework import actions, citations, history
 from agenthost.adapters.agent_framework.executor_outputs import LastWords
 from agenthost.adapters.agent_framework.inner_options import InnerOptions
 from agenthost.adapters.agent_framework.replies import CUT_SHORT, TOOL_FAILED, token_counts, tool_call
@@ -51,6 +51,7 @@ class _Observer(ContextProvider):
     async def after_run(self, *, context: SessionContext, **_: Any) -> None:
         if (running := _running.get(None)) and context.response:
             run = running[0]
+            await actions.record_hosted(run.turn, context.response)
             await run.report(Usage(**token_counts(context.response.usage_details)))
             # The answer is built on what the request's own limit has cut off.
             if context.response.finish_reason == "length" and "max_output_tokens" in run.turn.options:
@@ -82,10 +83,10 @@ async def _report_approved_call(context: FunctionInvocationContext, call_next: C
     try:
         await call_next()
     except Exception:
-        await run.report(ToolCall(*call, error=TOOL_FAILED, approval_id=decision.id))
+        await run.report(ToolCall(*call, error=TOOL_FAILED, approval_id=decision.id, record=False))
         raise
     result = Content.from_function_result("", result=context.result)
-    await run.report(tool_call(*call, result, approval_id=decision.id))
+    await run.report(tool_call(*call, result, approval_id=decision.id, record=False))
 
 
 def _attach_to_new_agents(kind: Any) -> None:

@@ -1,13 +1,15 @@
 """Every use of Agent Framework's private names. Check these when its version changes."""
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from agent_framework import (
     Executor,
     FunctionalWorkflow,
+    FunctionTool,
     RawAgent,
     RunnerContext,
     Workflow,
@@ -103,6 +105,28 @@ def copy_memo(workflows: Iterable[Workflow], executors: Iterable[Executor]) -> d
 
 def drop_lock(executor: Executor) -> None:
     executor._execution_lock = None
+
+
+def wrap_tool_calls(
+    around: Callable[[FunctionTool, dict[str, Any], Callable[[], Awaitable[Any]]], Awaitable[Any]],
+) -> None:
+    """Have `around` run each tool's function, which comes after all middleware and validation."""
+    invoke = FunctionTool._invoke_function
+
+    @wraps(invoke)
+    async def invoke_inside(tool: FunctionTool, call_kwargs: Any) -> Any:
+        return await around(tool, dict(call_kwargs), partial(invoke, tool, call_kwargs))
+
+    FunctionTool._invoke_function = invoke_inside  # type: ignore[method-assign, assignment]
+
+
+def mcp_annotations(tool: FunctionTool) -> Any:
+    """What the tool's MCP server says of it, or None."""
+    name = (tool.additional_properties or {}).get("_mcp_remote_name")
+    if name is None or not inspect.isfunction(tool.func):
+        return None
+    server = inspect.getclosurevars(tool.func).nonlocals.get("mcp_tool")
+    return server and server._tool_annotations_by_name.get(name)
 
 
 def watch_workflows(

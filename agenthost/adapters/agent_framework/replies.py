@@ -19,6 +19,7 @@ from agenthost import (
 )
 from agenthost.adapters import HOST_LABEL
 from agenthost.adapters.agent_framework.citations import Citations
+from agenthost.adapters.agent_framework.history import is_local_call
 from agenthost.adapters.agent_framework.messages import part_of
 
 TOOL_FAILED = "Error: Function failed."
@@ -71,9 +72,12 @@ class TextDeltas:
 
 
 class Reply:
-    """Follows one run of one agent."""
+    """Follows one run of one agent. With `announces`, its local tools put themselves on record."""
 
-    def __init__(self, approved: Mapping[str | None, Decision] | None = None) -> None:
+    def __init__(
+        self, approved: Mapping[str | None, Decision] | None = None, *, announces: bool = True
+    ) -> None:
+        self._announces = announces
         # The calls that have no result yet, by call id.
         self.calls: dict[str | None, Content] = {}
         self.requests: list[Content] = []
@@ -141,7 +145,7 @@ class Reply:
                 return () if is_draft else [tool_call("image_generation", {}, content)]
             case "data" | "uri" if part := part_of(content):
                 # A message of the Responses protocol has room only for text.
-                return [ToolCall("attachment", {}, "", attachments=[part])]
+                return [ToolCall("attachment", {}, "", attachments=[part], record=False)]
             case "oauth_consent_request":
                 return [ConsentRequest(content.consent_link or "")]
             case "error":
@@ -162,14 +166,21 @@ class Reply:
         self.results.append(result)
         call, decision = self.calls.pop(result.call_id, None), self._approved.pop(result.call_id, None)
         if decision:
-            return [tool_call(decision.name, decision.arguments, result, approval_id=decision.id)]
+            record = self._needs_record(Content.from_dict(decision.ref["function_call"]))
+            return [
+                tool_call(decision.name, decision.arguments, result, approval_id=decision.id, record=record)
+            ]
         if call is None:
             return ()
         if call.type == "mcp_server_tool_call" and not call.arguments:
             # The Responses client reads a streamed call before its arguments have come.
             call.arguments = getattr(result.raw_representation, "arguments", None)
         name = call.name or call.tool_name or call.type.removesuffix("_tool_call")
-        return [tool_call(name, arguments_of(call), result, server_label=call.server_name or HOST_LABEL)]
+        label, record = call.server_name or HOST_LABEL, self._needs_record(call)
+        return [tool_call(name, arguments_of(call), result, server_label=label, record=record)]
+
+    def _needs_record(self, call: Content) -> bool:
+        return not (self._announces and is_local_call(call))
 
 
 def tool_call(name: str, arguments: dict[str, Any], result: Content, **about: Any) -> ToolCall:

@@ -27,7 +27,15 @@ from agenthost import (
     Turn,
 )
 from agenthost.adapters import WORKFLOW_CHECKPOINTING
-from agenthost.adapters.agent_framework import graphs, inner_agents, inner_options, opening, private, sessions
+from agenthost.adapters.agent_framework import (
+    actions,
+    graphs,
+    inner_agents,
+    inner_options,
+    opening,
+    private,
+    sessions,
+)
 from agenthost.adapters.agent_framework.agents import closing, started
 from agenthost.adapters.agent_framework.discovery import Parts, is_agent
 from agenthost.adapters.agent_framework.guard import WorkflowGuard
@@ -77,6 +85,7 @@ class WorkflowAdapter(Adapter):
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         guard = WorkflowGuard()
+        actions.record_tools(turn)
         workflow, tools = graphs.for_one_turn(self._workflow, {}), await toolbox_tools(turn)
         run = WorkflowRun(workflow, self._shape.fingerprint, self._codec, turn, tools)
         inner_agents.follow(run, inner_options.InnerOptions(turn, workflow, self._parts, tools))

@@ -68,6 +68,12 @@ class Abilities:
         return () in self._agents or bool(self.models)
 
     @property
+    def has_unseen_effects(self) -> bool:
+        """A node may do anything, and a model service runs its own tools, which are dicts, unannounced."""
+        agent = self._agents.get(())
+        return agent is None or any(isinstance(tool, dict) for tool in agent.tools)
+
+    @property
     def maps_one_message(self) -> bool:
         """Whether the `input` function sees no more of a request than `turn.text`."""
         return not {"input", "history"} & self._mapper_reads

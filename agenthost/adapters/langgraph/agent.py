@@ -43,6 +43,7 @@ class GraphAgent(Adapter):
             shape=shape,
             tools=frozenset(able.tools),
             filters_results=not self.options.visibility.trusts_raw_results or able.only_speaker is None,
+            unseen_effects=able.has_unseen_effects,
         )
 
     async def run(self, turn: Turn) -> Outputs:

@@ -1,6 +1,6 @@
 """Wraps LangChain's chat models and tools, since a graph has no other place that all of its calls pass.
 
-Outside a graph's turn, and inside one of its tools, the wrappers do nothing.
+Outside a graph's turn the wrappers do nothing, and inside one of its tools they only record other tools.
 """
 
 from collections.abc import Iterator
@@ -12,12 +12,13 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 
-from agenthost import Turn, current_turn
-from agenthost.adapters.langgraph import private, providers
+from agenthost import Action, Turn, current_turn
+from agenthost.adapters.langgraph import actions, private, providers
 from agenthost.adapters.langgraph.steering import ModelCall, Steering
 
 _by_turn: dict[Turn, Steering] = {}
-_in_tool: ContextVar[bool] = ContextVar("agenthost_in_tool", default=False)
+# The name of the tool that is running.
+_in_tool: ContextVar[str | None] = ContextVar("agenthost_in_tool", default=None)
 
 
 @contextmanager
@@ -31,8 +32,12 @@ def steered_by(steering: Steering) -> Iterator[None]:
 
 
 def _steering() -> Steering | None:
+    return _turns_steering() if _in_tool.get() is None else None
+
+
+def _turns_steering() -> Steering | None:
     try:
-        return None if _in_tool.get() else _by_turn.get(current_turn())
+        return _by_turn.get(current_turn())
     except RuntimeError:
         return None
 
@@ -106,19 +111,36 @@ def _astream(method: Any) -> Any:
 
 
 def _run(method: Any) -> Any:
-    def run(tool: BaseTool, *arguments: Any, **named: Any) -> Any:
+    def run(tool: BaseTool, tool_input: Any, *arguments: Any, **named: Any) -> Any:
+        action = _action(tool, tool_input)
         with _running(tool, named.get("tool_call_id")) as refusal:
-            return refusal or method(tool, *arguments, **named)
+            if refusal or not action:
+                return refusal or method(tool, tool_input, *arguments, **named)
+            with action, actions.reading_signals(action):
+                return actions.noted(action, method(tool, tool_input, *arguments, **named))
 
     return run
 
 
 def _arun(method: Any) -> Any:
-    async def arun(tool: BaseTool, *arguments: Any, **named: Any) -> Any:
+    async def arun(tool: BaseTool, tool_input: Any, *arguments: Any, **named: Any) -> Any:
+        action = _action(tool, tool_input)
         with _running(tool, named.get("tool_call_id")) as refusal:
-            return refusal or await method(tool, *arguments, **named)
+            if refusal or not action:
+                return refusal or await method(tool, tool_input, *arguments, **named)
+            async with action:
+                with actions.reading_signals(action):
+                    return actions.noted(action, await method(tool, tool_input, *arguments, **named))
 
     return arun
+
+
+def _action(tool: BaseTool, given: Any) -> Action | None:
+    """A tool that wraps another of the same name makes one call."""
+    steering = _turns_steering()
+    return (
+        actions.action_for(steering.turn, tool, given) if steering and _in_tool.get() != tool.name else None
+    )
 
 
 @contextmanager
@@ -126,7 +148,7 @@ def _running(tool: BaseTool, call_id: str | None) -> Iterator[Any]:
     """Gives the result to return in the tool's place, if it may not run."""
     steering = _steering()
     refusal = steering.limits.before_tool(tool.name, call_id) if steering and call_id else None
-    token = _in_tool.set(True)
+    token = _in_tool.set(tool.name)
     try:
         yield refusal
     finally:

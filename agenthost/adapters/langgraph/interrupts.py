@@ -20,6 +20,8 @@ from agenthost.adapters.langgraph.snapshot import Call, Ref, Reply
 
 # The value of the interrupt that holds an agent at a call of the client's function.
 CLIENT_FUNCTION = "agenthost: the client runs this function"
+# The name under which a breakpoint asks for approval.
+BREAKPOINT = "continue"
 
 
 def needs_approval(*names: str) -> AsyncToolCallWrapper:
@@ -117,7 +119,7 @@ def open_pauses(saver: Saver, thread_id: str) -> dict[str, Pause]:
             found.pop(one.id, None)
             found[one.id] = Pause(one, task_id, task_id in answered)
     if stop := saver.notes.breakpoint:
-        found[stop.id] = Pause(Interrupt(ApprovalRequest("continue", stop.arguments), stop.id))
+        found[stop.id] = Pause(Interrupt(ApprovalRequest(BREAKPOINT, stop.arguments), stop.id))
     return found
 
 

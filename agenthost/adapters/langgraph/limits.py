@@ -22,6 +22,7 @@ class Limits:
         self._functions = {one["name"] for one in client_functions(turn) if tool_choice(turn)[0] != "none"}
         # The ids of the calls that have been counted or approved.
         self.admitted: set[str | None] = set()
+        self.refusal_texts: set[str] = set()
         self._refusals = 0
 
     def allows(self, name: str) -> bool:
@@ -46,6 +47,7 @@ class Limits:
         if call_id in self.admitted:
             return None
         if not self._is_clients(name) and (text := self._limits.refusal(name)):
+            self.refusal_texts.add(text)
             return ToolMessage(text, tool_call_id=call_id, name=name, status="error")
         self.admitted.add(call_id)
         return None

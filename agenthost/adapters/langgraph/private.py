@@ -33,6 +33,7 @@ class AgentNode:
     # The middleware around the model call, as one function.
     wrapper: Any
     response_format: Any
+    tools: list[Any]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def agent_node(node: Any) -> AgentNode | None:
     if getattr(call, "__module__", None) != _FACTORY:
         return None
     held = dict(zip(call.__code__.co_freevars, call.__closure__, strict=True))
-    names = ("model", "awrap_model_call_handler", "initial_response_format")
+    names = ("model", "awrap_model_call_handler", "initial_response_format", "default_tools")
     return AgentNode(*(held[name].cell_contents for name in names))
 
 

@@ -26,7 +26,7 @@ from agenthost.adapters import (
     withheld_before_deletion,
     without_ids,
 )
-from agenthost.adapters.langgraph import contents, inputs, interrupts, messages
+from agenthost.adapters.langgraph import actions, contents, inputs, interrupts, messages
 from agenthost.adapters.langgraph.abilities import Abilities
 from agenthost.adapters.langgraph.functions import stopping_for_client
 from agenthost.adapters.langgraph.intercepting import steered_by
@@ -95,7 +95,11 @@ class GraphRun:
             for phase in (first, self._start_over, self._conclude):
                 async with aclosing(phase()) as outputs:
                     async for output in outputs:
-                        yield output
+                        yield (
+                            actions.as_reported(output, self.steering)
+                            if isinstance(output, ToolCall)
+                            else output
+                        )
         self.notes.items += [item["id"] for item in self.turn.output]
         if self.translation.rewrote:
             await self._note_withheld()
@@ -285,7 +289,13 @@ class GraphRun:
     async def _last_outputs(self) -> list[Output]:
         """The last outputs, once the graph has reached its end."""
         outputs: list[Output] = [
-            ToolCall(reply.name, reply.arguments, approval_id=reply.approval_id)
+            # A breakpoint is no tool.
+            ToolCall(
+                reply.name,
+                reply.arguments,
+                approval_id=reply.approval_id,
+                record=reply.name != interrupts.BREAKPOINT,
+            )
             for reply in self.results.awaited
         ]
         if not self.resumed_pause and not self.turn.resumed:

@@ -36,7 +36,7 @@ from agenthost.adapters import (
     value_for,
     value_problems,
 )
-from agenthost.adapters.openai_agents import handoffs
+from agenthost.adapters.openai_agents import actions, handoffs
 from agenthost.adapters.openai_agents.history import as_a_session_gives
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
@@ -92,6 +92,7 @@ class SdkAgent(Adapter):
             shape=frozenset(_shape(members)),
             tools=tools,
             filters_results=any(_may_filter(server) for agent in members for server in agent.mcp_servers),
+            unseen_effects=any(map(actions.has_unseen_effects, members)),
         )
 
     def opened(self) -> AbstractAsyncContextManager[None]:
@@ -104,6 +105,7 @@ class SdkAgent(Adapter):
                 yield output
 
     async def _run(self, turn: Turn, transcript: Transcript) -> AsyncGenerator[Output, None]:
+        actions.record_functions(turn)
         paused = transcript.paused
         last_step = paused["state"]["model_responses"][-1]["output"] if paused else []
         limits = Limits(turn, last_step)

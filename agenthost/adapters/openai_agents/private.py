@@ -3,12 +3,16 @@
 import asyncio
 import copy
 import weakref
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from functools import partial, wraps
 from typing import Any
 
-from agents import Agent, Handoff, RunResultStreaming
+import agents.tool
+from agents import Agent, FunctionTool, Handoff, RunResultStreaming, agent_tool_state
 from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
+from agents.run_internal import tool_execution
+from agents.tool_context import ToolContext
 from openai.types.responses.response import IncompleteDetails
 
 _CUT_SHORT = {
@@ -49,6 +53,49 @@ def give_own_settings(agent: Agent[Any], model: Any) -> None:
         agent._implicit_model_settings = blank._implicit_model_settings
     else:
         agent.model_settings = copy.copy(agent.model_settings)
+
+
+def mcp_annotations(tool: FunctionTool) -> Any:
+    return tool._mcp_annotations
+
+
+def mcp_server_name(tool: FunctionTool) -> str | None:
+    return tool._tool_origin.mcp_server_name if tool._tool_origin else None
+
+
+def has_paused_inside(context: ToolContext[Any]) -> bool:
+    """Whether this call is of an agent that waits for an approval."""
+    scope = agent_tool_state.get_agent_tool_state_scope(context)
+    inner = context.tool_call and agent_tool_state.peek_agent_tool_run_result(
+        context.tool_call, scope_id=scope
+    )
+    return bool(getattr(inner, "interruptions", None))
+
+
+def is_error(invocation: Any) -> bool:
+    return bool(invocation.is_sdk_generated_error)
+
+
+def wrap_function_calls(
+    around: Callable[[FunctionTool, ToolContext[Any], Callable[[], Awaitable[Any]]], Awaitable[Any]],
+    on_failure: Callable[[], None],
+) -> None:
+    """Have `around` run each function tool. `on_failure` hears of the errors that the SDK turns into text."""
+    execution: Any = tool_execution
+    invoke = execution._invoke_function_tool_with_metadata
+    explain = agents.tool.maybe_invoke_function_tool_failure_error_function
+
+    @wraps(invoke)
+    async def invoke_inside(**call: Any) -> Any:
+        return await around(call["function_tool"], call["context"], partial(invoke, **call))
+
+    @wraps(explain)
+    async def note_and_explain(**failure: Any) -> Any:
+        on_failure()
+        return await explain(**failure)
+
+    execution._invoke_function_tool_with_metadata = invoke_inside
+    agents.tool.maybe_invoke_function_tool_failure_error_function = note_and_explain
 
 
 def report_finish_reasons() -> None:

@@ -31,6 +31,7 @@ from agents.run_config import CallModelData, ModelInputData
 from agenthost import Commentary, Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
 from agenthost.adapters import UsageMeter, json_text
 from agenthost.adapters.openai_agents import private
+from agenthost.adapters.openai_agents.actions import OtherTools
 from agenthost.adapters.openai_agents.handoffs import RequestedSchema
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
@@ -62,6 +63,7 @@ class Stream(RunHooks[Any]):
         # False if the SDK raised because the model was stopped, so that it has no history to keep.
         self.finished = False
         self._turn, self._config, self._limits = turn, config, limits
+        self._other_tools = OtherTools(turn)
         self._latest_response: Any = None
         self._queue: asyncio.Queue[Event | None] = asyncio.Queue()
         self._calls: dict[str, dict[str, Any]] = {}
@@ -78,9 +80,11 @@ class Stream(RunHooks[Any]):
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         if getattr(context, "tool_call_id", "") in self._limits.refused:
             raise RuntimeError(f"The SDK was about to run {tool.name}, which the request does not allow.")
+        await self._other_tools.start(tool)
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
         self._report_approved(getattr(context, "tool_call_id", ""), result)
+        await self._other_tools.end(tool)
 
     async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         filters = [self._config.handoff_input_filter, self._config.nest_handoff_history]
@@ -243,7 +247,7 @@ class Stream(RunHooks[Any]):
             elif call_id not in self.settled and (call := self._calls.get(call_id)):
                 refusal = self._limits.refused.get(call_id)
                 result = {"error": refusal} if refusal else result_of(output)
-                yield ToolCall(name_of(call), arguments_of(call), **result)
+                yield ToolCall(name_of(call), arguments_of(call), record=False, **result)
 
     def _report_approved(self, call_id: str, output: object) -> None:
         if call_id in self.approved:
@@ -252,7 +256,9 @@ class Stream(RunHooks[Any]):
     def _approved_call(self, call_id: str, output: object) -> ToolCall:
         decision = self.approved.pop(call_id)
         self.settled.add(call_id)
-        return ToolCall(decision.name, decision.arguments, approval_id=decision.id, **result_of(output))
+        return ToolCall(
+            decision.name, decision.arguments, approval_id=decision.id, record=False, **result_of(output)
+        )
 
 
 def _closing_message(result: RunResultStreaming) -> MessageOutputItem | None:

@@ -34,6 +34,7 @@ from agenthost.adapters import (
     value_problems,
 )
 from agenthost.adapters.pydantic_ai import messages
+from agenthost.adapters.pydantic_ai.actions import Recording
 from agenthost.adapters.pydantic_ai.fields import applied_by
 from agenthost.adapters.pydantic_ai.limits import limits_for
 from agenthost.adapters.pydantic_ai.request import (
@@ -76,7 +77,7 @@ class PydanticAgent(Adapter):
     async def inspect(self) -> Inspection:
         problems = value_problems("deps", self.deps)
         layers = getattr(self.agent.model, "settings", None), unwrapped(self.agent).model_settings
-        storing = [name for name in _STORING for its in layers if isinstance(its, dict) and its.get(name)]
+        storing = [name for name in _STORING if _has_setting(layers, name)]
         if storing and not self.may_store:
             problems[STORED_OUTPUT] = (
                 f"Its setting {storing[0]} has the model service store the conversation, out of reach of "
@@ -97,6 +98,9 @@ class PydanticAgent(Adapter):
             answers_together=True,
             tools=frozenset(tools),
             filters_results=filters_results(self.agent),
+            # A model service runs its own tools unannounced.
+            unseen_effects=bool(self.agent.root_capability.get_native_tools())
+            or _has_setting(layers, "openai_native_tools"),
         )
 
     @asynccontextmanager
@@ -138,7 +142,7 @@ class PydanticAgent(Adapter):
                 model_settings=partial(model_settings, turn, may_store=self.may_store),
                 usage=total,
                 usage_limits=self.usage_limits,
-                capabilities=[host, *limits_for(turn, functions)],
+                capabilities=[host, Recording(turn), *limits_for(turn, functions)],
                 infer_name=False,
             ) as events:
                 async for event in events:
@@ -163,6 +167,10 @@ class PydanticAgent(Adapter):
         transcript.keep(messages.dump(added), replaces_past=rewritten)
         if cut_short := _CUT_SHORT.get(events.result.response.finish_reason or ""):
             yield cut_short
+
+
+def _has_setting(layers: tuple[Any, ...], name: str) -> bool:
+    return any(isinstance(its, dict) and its.get(name) for its in layers)
 
 
 def _ending_for(error: Exception, turn: Turn) -> Incomplete:

@@ -103,7 +103,7 @@ class Stream:
             case PartEndEvent(part=TextPart() as part) if event.index in self._starts:
                 yield from self._new_citations(part, self._starts[event.index])
             case PartStartEvent(part=FilePart(content=file)):
-                yield ToolCall("generate_file", {}, attachments=[attachment(file)])
+                yield ToolCall("generate_file", {}, attachments=[attachment(file)], record=False)
             case FunctionToolResultEvent() | OutputToolResultEvent():
                 self._said = ""
             case ModelResponseRejectedEvent() if self._said:
@@ -142,6 +142,7 @@ class Stream:
             text, files = _NOT_SHOWN, []
         output, error = (text, None) if result.outcome == "success" else (None, text)
         rest: dict[str, Any] = {"error": error, "attachments": [attachment(file) for file in files]}
+        rest["record"] = isinstance(result, NativeToolReturnPart)  # The others have announced themselves.
         if decision := self._approved.pop(result.tool_call_id, None):
             yield ToolCall(decision.name, decision.arguments, output, approval_id=decision.id, **rest)
         elif (call := self._calls.pop(result.tool_call_id, None)) and result.ui_visibility != "private":

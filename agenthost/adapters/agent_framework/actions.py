@@ -1,0 +1,57 @@
+"""Puts each tool call on record before it starts, whichever of a turn's agents makes it."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+from agent_framework import Agent, AgentResponse, AgentResponseUpdate, FunctionTool, RawAgent
+from agent_framework.exceptions import UserInputRequiredException
+
+from agenthost import ToolCall, Turn
+from agenthost.adapters.agent_framework import private
+from agenthost.adapters.agent_framework.discovery import is_the_hosts
+from agenthost.adapters.agent_framework.replies import Reply
+
+_recording: ContextVar[Turn] = ContextVar("agenthost_recording")
+
+
+def record_tools(turn: Turn) -> None:
+    """For the rest of the running turn."""
+    _recording.set(turn)
+
+
+def has_unseen_effects(agent: Any) -> bool:
+    """A wrapper or a subclass may do anything, and a model service runs its own tools unannounced."""
+    if type(agent) not in (Agent, RawAgent):
+        return True
+    tools = agent.default_options.get("tools", ())
+    return not all(isinstance(tool, FunctionTool) for tool in tools)
+
+
+async def record_hosted(turn: Turn, response: AgentResponse[Any]) -> None:
+    """For a workflow's agents, whose calls the client is not shown."""
+    reply = Reply()
+    for message in response.messages:
+        about_tools = [one for one in message.contents if one.type.endswith(("_call", "_result"))]
+        for call in reply.take(AgentResponseUpdate(contents=about_tools)):
+            if isinstance(call, ToolCall) and call.record:
+                async with turn.action(call.name, call.arguments, server_label=call.server_label) as action:
+                    if call.error is not None:
+                        action.fail()
+
+
+async def _recorded(tool: FunctionTool, arguments: dict[str, Any], run: Callable[[], Awaitable[Any]]) -> Any:
+    # The host's own tools are refusals, and toolboxes, which record themselves.
+    if (turn := _recording.get(None)) is None or is_the_hosts(tool.func):
+        return await run()
+    hints = private.mcp_annotations(tool)
+    repeatable = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
+    async with turn.action(tool.name, arguments, repeatable=repeatable) as action:
+        try:
+            return await run()
+        except UserInputRequiredException:
+            action.withdraw()  # It is called again once the user has answered.
+            raise
+
+
+private.wrap_tool_calls(_recorded)

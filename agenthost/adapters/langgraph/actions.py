@@ -1,0 +1,52 @@
+"""What the action record is told of a graph's tools."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt, ParentCommand
+
+from agenthost import Action, ToolCall, Turn
+from agenthost.adapters.langgraph.steering import Steering
+
+# What a ToolNode answers when the model has made a name up.
+_NO_SUCH_TOOL = "is not a valid tool"
+
+
+def action_for(turn: Turn, tool: BaseTool, given: Any) -> Action:
+    # `langchain.mcp` puts a tool's annotations in the first place, and langchain-mcp-adapters in the second.
+    hints: Any = tool.metadata or {}
+    if isinstance(mcp := hints.get("mcp"), dict):
+        hints = mcp.get("tool", {}).get("annotations", {})
+    marks = ("read_only_hint", "idempotent_hint", "readOnlyHint", "idempotentHint")
+    repeatable = any(hints.get(mark) is True for mark in marks)
+    return turn.action(tool.name, given if isinstance(given, dict) else None, repeatable=repeatable)
+
+
+@contextmanager
+def reading_signals(action: Action) -> Iterator[None]:
+    """LangGraph steers a run with exceptions, which are no failures."""
+    try:
+        yield
+    except GraphInterrupt:
+        action.withdraw()  # The tool starts over once the user has answered.
+        raise
+    except ParentCommand:
+        action.complete()
+        raise
+
+
+def noted(action: Action, result: Any) -> Any:
+    if isinstance(result, ToolMessage) and result.status == "error":
+        action.fail()
+    return result
+
+
+def as_reported(call: ToolCall, steering: Steering) -> ToolCall:
+    """A ToolNode's tools have announced themselves if they ran. A node's own work has only this report."""
+    error = call.error or ""
+    is_known = call.name in steering.own_tools or error in steering.limits.refusal_texts
+    return replace(call, record=False) if is_known or _NO_SUCH_TOOL in error else call

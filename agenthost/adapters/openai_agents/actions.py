@@ -1,0 +1,82 @@
+"""Puts each tool call on record before it starts."""
+
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from typing import Any
+
+from agents import Agent, ApplyPatchTool, ComputerTool, CustomTool, FunctionTool, LocalShellTool, ShellTool
+from agents.tool_context import ToolContext
+
+from agenthost import Action, Turn
+from agenthost.adapters.openai_agents import private
+from agenthost.adapters.openai_agents.handoffs import ClientFunction
+from agenthost.adapters.openai_agents.items import arguments_of
+from agenthost.toolboxes import tools_for
+
+_LOCAL = (FunctionTool, CustomTool, ComputerTool, LocalShellTool, ApplyPatchTool)
+_recording: ContextVar[Turn] = ContextVar("agenthost_recording")
+_running: ContextVar[Action | None] = ContextVar("agenthost_running_action", default=None)
+
+
+def record_functions(turn: Turn) -> None:
+    """For the rest of the running turn, and also in agents that are used as tools, which inherit no hooks."""
+    _recording.set(turn)
+
+
+def has_unseen_effects(agent: Agent[Any]) -> bool:
+    """A model service runs its own tools unannounced."""
+    return not all(
+        isinstance(tool, _LOCAL) or (isinstance(tool, ShellTool) and tool.executor) for tool in agent.tools
+    )
+
+
+class OtherTools:
+    """Shells, computers, patches and custom tools, of which only a run's hooks are told."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._open: defaultdict[int, deque[AsyncExitStack]] = defaultdict(deque)
+
+    async def start(self, tool: Any) -> None:
+        if not isinstance(tool, FunctionTool):
+            block = AsyncExitStack()
+            await block.enter_async_context(self._turn.action(tool.name))
+            self._open[id(tool)].append(block)
+
+    async def end(self, tool: Any) -> None:
+        if blocks := self._open.get(id(tool)):
+            await blocks.popleft().aclose()
+
+
+async def _recorded(tool: FunctionTool, context: ToolContext[Any], run: Callable[[], Awaitable[Any]]) -> Any:
+    turn = _recording.get(None)
+    _running.set(None)  # Each call has a task of its own, which may be inside another tool's.
+    if turn is None or isinstance(tool, ClientFunction) or await _is_a_toolboxs(tool, turn):
+        return await run()
+    hints = private.mcp_annotations(tool)
+    repeatable = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
+    arguments = arguments_of({"arguments": context.tool_arguments})
+    async with turn.action(tool.name, arguments, repeatable=repeatable) as action:
+        _running.set(action)
+        result = await run()
+        if private.has_paused_inside(context):
+            action.withdraw()  # It is called again once the user has answered.
+        elif private.is_error(result) and action.ending is None:
+            action.lose()  # It has timed out.
+        return result
+
+
+async def _is_a_toolboxs(tool: FunctionTool, turn: Turn) -> bool:
+    """Those record themselves. A server of the author's may stand in front of them."""
+    server = private.mcp_server_name(tool)
+    return server is not None and (server == "toolboxes" or tool.name in await tools_for(turn))
+
+
+def _note_failure() -> None:
+    if action := _running.get():
+        action.fail()
+
+
+private.wrap_function_calls(_recorded, _note_failure)

@@ -1,0 +1,81 @@
+"""Puts each tool call on record before it starts."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
+from pydantic_ai.messages import ToolCallPart
+
+from agenthost import Action, Turn
+
+# In the metadata of a toolbox's tool, which records itself.
+_TOOLBOX = "agenthost_toolbox"
+
+
+@dataclass
+class _Call:
+    blocks: AsyncExitStack = field(default_factory=AsyncExitStack)
+    action: Action | None = None
+
+
+@dataclass
+class Recording(AbstractCapability[Any]):
+    """Its hooks are the last before a tool and the first after it, so the author's cannot skew the record."""
+
+    turn: Turn
+    # By the identity of the call's part, since a model may use an id twice.
+    calls: dict[int, _Call] = field(default_factory=dict)
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        running = self.calls[id(call)] = _Call()
+        async with running.blocks:
+            try:
+                return await handler(args)
+            except ApprovalRequired:
+                if running.action:
+                    running.action.withdraw()  # It is called again once it is approved.
+                raise
+            except CallDeferred:
+                await running.blocks.aclose()  # It has handed its work on.
+                raise
+            finally:
+                del self.calls[id(call)]
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        if _TOOLBOX not in (tool_def.metadata or {}):
+            hints, running = tool_def.annotations, self.calls[id(call)]
+            repeatable = bool(hints and (hints.read_only or hints.idempotent))
+            action = self.turn.action(call.tool_name, call.args_as_dict(), repeatable=repeatable)
+            running.action = await running.blocks.enter_async_context(action)
+        return args
+
+    async def on_tool_execute_error(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        error: Exception,
+    ) -> Any:
+        if action := self.calls[id(call)].action:
+            action.fail()
+        raise error
+
+    async def after_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, result: Any
+    ) -> Any:
+        running = self.calls[id(call)]
+        running.action = None
+        await running.blocks.aclose()
+        return result
