@@ -14,8 +14,8 @@ from agenthost.admin import links
 _TONES = {
     "success": ("completed", "approved", "answered", "active", "ready", "alive"),
     "danger": ("failed", "denied", "suspended", "revoked", "failing", "stopped", "erasing", "refused"),
-    "warning": ("pending", "incomplete", "legal hold", "deleted", "not yet run", "warning"),
-    "info": ("queued", "in_progress", "revealed", "operator"),
+    "warning": ("pending", "incomplete", "legal hold", "deleted", "not yet run", "warning", "unknown"),
+    "info": ("queued", "in_progress", "running", "revealed", "operator"),
 }
 # A field, and the badge of a row in which it is set.
 _STATES = {

@@ -9,14 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import Case, F, Q, QuerySet, When
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
+from django.db.models.functions import Length
 
 from agenthost.admin import altered
 from agenthost.protocol.ids import QUESTION_PREFIX
 from agenthost.protocol.items import asked_id
+from agenthost.protocol.wire import encode
 from agenthost.runtime import stored
 from sessions_app import codec
-from sessions_app.models import Approval, EndUser, Item
+from sessions_app.models import Action, Approval, EndUser, HeldContent, Item
 from sessions_app.scopes import Owner
 
 # A larger item, which is most likely a file, is never read from the database.
@@ -30,6 +32,7 @@ _KINDS = {
     "mcp_approval_response": ("Decision", "gavel"),
     "oauth_consent_request": ("Consent request", "key"),
 }
+_HELD = "Sent with store: false, and kept under a legal hold."
 _SPEAKERS = {"user": ("User", "person"), "assistant": ("Agent", "smart_toy")}
 
 
@@ -51,11 +54,12 @@ def readable(rows: QuerySet[Item]) -> QuerySet[Item]:
     return rows.defer("body").annotate(shown=Case(When(size__lte=MAX_BYTES, then="body")))
 
 
-def agent_actions(user: EndUser) -> QuerySet[Item]:
-    """Tool calls, approval requests and questions, newest first."""
+def other_calls(user: EndUser) -> QuerySet[Item]:
+    """Approval requests, questions, and the calls that the action record lacks, as of 1.0.0. Newest first."""
     # The host makes the id of every item that an agent writes, and its prefix gives the item's type.
-    is_action = Q(public_id__startswith="mcp") | Q(public_id__startswith="fc_")
-    rows = Item.objects.filter(is_action, end_user=user, source=Item.Source.AGENT).order_by("-id")
+    asks = Q(public_id__startswith="mcpr_") | Q(public_id__startswith="fc_")
+    unrecorded = Q(public_id__startswith="mcp_") & ~Exists(Action.objects.filter(turn_id=OuterRef("turn_id")))
+    rows = Item.objects.filter(asks | unrecorded, end_user=user, source=Item.Source.AGENT).order_by("-id")
     return readable(rows).annotate(
         at=F("turn__created_at"), session_id=F("turn__session_id"), agent=F("turn__session__agent")
     )
@@ -70,6 +74,33 @@ def entries(owner: Owner, rows: list[Item], *, revealed: bool) -> list[Entry]:
     )
     for entry in found:
         entry.outcome = statuses.get(entry.pause_id or "", entry.outcome)
+    return found
+
+
+def held_entries(owner: Owner, turn_ids: list[int]) -> list[Entry]:
+    """One for each unstored turn whose content a hold keeps, without reading that content."""
+    sizes = (
+        HeldContent.objects.of(owner)
+        .filter(turn_id__in=turn_ids)
+        .values_list("turn_id", Length("input") + Length("output"))
+    )
+    return [
+        Entry(row=Item(turn_id=turn_id), kind="Content", icon="gavel", size=size, note=_HELD)
+        for turn_id, size in sizes
+    ]
+
+
+def revealed_entries(owner: Owner, held: HeldContent) -> list[Entry]:
+    found = []
+    for source, field_name in ((Item.Source.CLIENT, "input"), (Item.Source.AGENT, "output")):
+        row, said = Item(turn_id=held.turn_id, source=source), None
+        with altered.tolerating(owner):
+            said = stored.decode(codec.read(owner, held, field_name))
+        if said is None:
+            found.append(Entry(row=row, kind=altered.NOTE, size=0))
+        for item in said or ():
+            entry = Entry(row=row, size=len(encode(item)), note=_HELD)
+            found.append(_as_large(entry) if entry.size > MAX_BYTES else _described(entry, item, True))
     return found
 
 
@@ -96,17 +127,20 @@ def _entry(owner: Owner, row: Any, revealed: bool) -> Entry:
         entry.kind = "Deleted by the user"
         return entry
     if row.shown is None:
-        entry.kind, entry.icon, entry.note = (
-            "Large item",
-            "attachment",
-            "Too large to show. An export has it.",
-        )
-        return entry
+        return _as_large(entry)
     entry.kind, item = altered.NOTE, None
     with altered.tolerating(owner):
         item = stored.decode(codec.decode(owner, row.place("body"), row.shown))
-    if item is None:
-        return entry
+    return entry if item is None else _described(entry, item, revealed)
+
+
+def _as_large(entry: Entry) -> Entry:
+    entry.kind, entry.icon, entry.note = "Large item", "attachment", "Too large to show. An export has it."
+    return entry
+
+
+def _described(entry: Entry, item: dict[str, Any], revealed: bool) -> Entry:
+    row = entry.row
     if item["type"] == "message":
         entry.kind, entry.icon = _SPEAKERS.get(item["role"], (item["role"].capitalize(), "settings"))
     else:

@@ -126,7 +126,7 @@ class SessionAdmin(ScopedAdmin):
     def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         session = self.load(request, object_id, Role.ADMINISTRATOR)
         text = (
-            "Deletes this session's turns, approvals and checkpoints for good. "
+            "Deletes this session's turns, approvals, actions and checkpoints for good. "
             "The person's other sessions and what agents remember of them stay."
         )
         erase = partial(

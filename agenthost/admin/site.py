@@ -16,6 +16,7 @@ from django.views.decorators.csrf import csrf_protect
 
 from agenthost.admin import dashboard, links, logins, pages, search
 from agenthost.admin.access import AdminRequest, operator_of
+from agenthost.admin.actions import ActionAdmin
 from agenthost.admin.approvals import ApprovalAdmin
 from agenthost.admin.audit import AuditEntryAdmin
 from agenthost.admin.erasures import ErasureAdmin
@@ -31,7 +32,7 @@ from agenthost.models import Erasure, Grant
 from agenthost.runtime import gate
 from checkpoints_app.models import PruneRun
 from sessions_app.conf import conf
-from sessions_app.models import ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
+from sessions_app.models import Action, ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
 
 View = Callable[..., HttpResponseBase]
 
@@ -42,6 +43,7 @@ MENU: dict[str, dict[Any, Any]] = {
         ApiKey: ApiKeyAdmin,
         EndUser: EndUserAdmin,
         Session: SessionAdmin,
+        Action: ActionAdmin,
         Approval: ApprovalAdmin,
         Turn: TurnAdmin,
     },

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from agenthost.admin import altered, items
 from agenthost.runtime import stored
 from sessions_app import codec
-from sessions_app.models import Item, Session, Turn
+from sessions_app.models import HeldContent, Item, Session, Turn
 from sessions_app.scopes import Owner
 
 # A longer session is laid out in parts of this many turns, so that a page costs the same in any session.
@@ -76,7 +76,8 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
     turns = Turn.objects.of(owner).defer(*unread).in_bulk(ids)
     rows = items.readable(Item.objects.filter(turn_id__in=ids)).order_by("id")
     by_turn = defaultdict(list)
-    for entry in items.entries(owner, list(rows), revealed=revealed):
+    unstored = [turn.id for turn in turns.values() if not turn.stored]
+    for entry in items.entries(owner, list(rows), revealed=revealed) + items.held_entries(owner, unstored):
         by_turn[entry.row.turn_id].append(entry)
     return [
         _step(owner, node, turn, by_turn[node.id], revealed)
@@ -94,10 +95,15 @@ def failure_cause(owner: Owner, turn: Turn) -> str:
 def _step(owner: Owner, node: Node, turn: Turn, entries: list[items.Entry], revealed: bool) -> Step:
     instructions = exception = altered.NOTE if revealed else ""
     if revealed:
+        held = None if turn.stored else HeldContent.objects.of(owner).filter(turn_id=turn.id).first()
+        entries = items.revealed_entries(owner, held) if held else entries
         with altered.tolerating(owner):
-            instructions = stored.request(owner, turn).get("instructions") or ""
+            request = (
+                stored.decode(codec.read(owner, held, "request")) if held else stored.request(owner, turn)
+            )
+            instructions = request.get("instructions") or ""
         with altered.tolerating(owner):
-            exception = codec.read(owner, turn, "exception").decode(errors="replace")
+            exception = codec.read(owner, held or turn, "exception").decode(errors="replace")
     error = failure_cause(owner, turn)
     return Step(
         node=node, turn=turn, entries=entries, error=error, instructions=instructions, exception=exception

@@ -10,23 +10,23 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 
 from agenthost import tasks
-from agenthost.admin import altered, audit_entries, items, pages, sessions
+from agenthost.admin import actions, altered, audit_entries, items, pages, sessions
 from agenthost.admin.access import AdminRequest, Role, query_number
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import column, link_and_states, moment, number
 from agenthost.admin.filters import TenantFilter, choice_filter
 from agenthost.admin.forms import ReasonForm
-from agenthost.admin.paging import CappedPaginator
+from agenthost.admin.paging import PAGE_SIZE, CappedPaginator
 from agenthost.admin.theme import action
 from agenthost.governance import downloads, erasure, holds, policy
 from agenthost.governance.export import export_user
 from checkpoints_app.models import Checkpoint
-from sessions_app.models import Approval, Item, Memory, Session, Turn
+from sessions_app.models import Action, Approval, Item, Memory, Session, Turn
 from sessions_app.scopes import Owner, across_users
 from sessions_app.stores import memory
 
 LATEST = 5
-_COUNTED = (Session, Turn, Item, Approval, Checkpoint, Memory)
+_COUNTED = (Session, Turn, Item, Approval, Action, Checkpoint, Memory)
 _STATES = {"held": ("Under hold", Q(held_since__isnull=False)), "suspended": ("Suspended", Q(suspended=True))}
 
 
@@ -74,7 +74,8 @@ class EndUserAdmin(ScopedAdmin):
             counts=counts.items(),
             has_memory=counts["memories"],
             sessions=sessions.latest(end_user=user)[:LATEST],
-            actions=items.entries(owner, list(items.agent_actions(user)[:LATEST]), revealed=False),
+            actions=actions.latest(user, LATEST),
+            calls=items.entries(owner, list(items.other_calls(user)[:LATEST]), revealed=False),
             looks=audit_entries.describe(operator, list(looks.order_by("-id")[:LATEST])),
             may_reveal=operator.may(Role.AUDITOR, user.tenant_id),
             may_act=operator.may(Role.ADMINISTRATOR, user.tenant_id),
@@ -84,9 +85,12 @@ class EndUserAdmin(ScopedAdmin):
     @across_users()
     def agent_actions(self, request: AdminRequest, object_id: str) -> HttpResponse:
         user, current = self.load(request, object_id), query_number(request, PAGE_VAR, 1)
-        page = CappedPaginator(items.agent_actions(user), current).page(current)
+        page = CappedPaginator(items.other_calls(user), current).page(current)
         entries = items.entries(user.as_owner(), list(page), revealed=False)
-        return pages.render(request, "actions", "What agents did", user, page=page, actions=entries)
+        done = actions.latest(user, PAGE_SIZE) if current == 1 else []
+        return pages.render(
+            request, "actions", "What agents did", user, person=user, page=page, actions=done, calls=entries
+        )
 
     @action()
     def memory(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
@@ -117,7 +121,7 @@ class EndUserAdmin(ScopedAdmin):
     def hold(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         text = (
             "While the hold lasts, nothing of this person's is erased, expired or pruned. "
-            "What they delete is hidden from them and kept."
+            "What they delete, or send with store: false, is hidden from them and kept."
         )
         return self._change(
             request, object_id, holds.place, "Place legal hold", text, "The hold is in place."
@@ -126,7 +130,7 @@ class EndUserAdmin(ScopedAdmin):
     @action()
     def release(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         title, done = "Release legal hold", "The hold is released."
-        text = "What the person deleted during the hold is destroyed, and retention applies again."
+        text = "What only the hold has kept is destroyed, and retention applies again."
         return self._change(request, object_id, holds.release, title, text, done)
 
     @action()
@@ -144,8 +148,8 @@ class EndUserAdmin(ScopedAdmin):
     def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         user = self.load(request, object_id, Role.ADMINISTRATOR)
         text = (
-            f"Deletes every session, approval, checkpoint and memory of {user} for good, and stops their "
-            "running turns. You get a receipt. The audit log keeps its entries, which do not name them."
+            f"Deletes every session, approval, action, checkpoint and memory of {user} for good, and stops "
+            "their running turns. You get a receipt. The audit log keeps its entries, which do not name them."
         )
         erase = partial(erasure.erase_user, user.as_owner(), later=tasks.erase_later)
         return pages.confirm_erasure(request, erase, user, "Erase person", text)

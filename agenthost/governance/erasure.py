@@ -50,7 +50,7 @@ def erase_user(owner: Owner, *, actor: str, reason: str, replay_of: str = "", la
 def erase_session(
     owner: Owner, session_id: int, *, actor: str, reason: str, replay_of: str = "", later: Later = None
 ) -> Erasure:
-    """Erase one session with its turns and checkpoints, and return the receipt."""
+    """Erase one session with its turns, checkpoints and actions, and return the receipt."""
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
         held = locked_user(owner).held_since is not None
@@ -153,7 +153,7 @@ def _destroy(erasure: Erasure, owner: Owner) -> Steps:
             user = owners.lock(owner)
             if user is None or user.held_since:
                 return user is None
-            deleted, more = deletion.destroy_batch(owner, erasure.session)
+            deleted, more = deletion.destroy_batch(owner, erasure.session, with_actions=True)
             if not more and erasure.session is None:
                 deleted.update(EndUser.objects.of(owner).delete()[1])
                 audit.erase_reasons(Q(subject=owner.id), but=erasure.audit_entry)

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import IO, Any
 from urllib.parse import quote
 
-from agenthost.governance import audit_log, export_records
+from agenthost.governance import actions, audit_log, export_records
 from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
@@ -78,6 +78,8 @@ def _members(user: EndUser, records: export_records.Records) -> Iterator[Member]
         yield _session_name(owner, session, taken), _json(record)
     for agent, entries in records.memories():
         yield f"{_folder(owner, agent)}/memory.json", _json(entries)
+    if (done := actions.recorded(end_user=user)).exists():
+        yield "actions.jsonl", (encode(action) + b"\n" for action in actions.described(done))
     yield "audit.jsonl", audit_log.json_lines(AuditEntry.objects.filter(subject=owner.id))
     if records.unreadable:
         yield (

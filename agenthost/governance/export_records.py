@@ -20,6 +20,7 @@ from sessions_app.models import (
     EndUser,
     EventBatch,
     FormerMetadata,
+    HeldContent,
     Item,
     Memory,
     Session,
@@ -54,9 +55,9 @@ class Records:
         owner = self.owner
         turns = Scan(Turn.objects.of(owner), "session_id")
         replaced = Scan(FormerMetadata.objects.of(owner), "session_id")
-        items, approvals, checkpoints, events = (
+        items, approvals, checkpoints, events, held = (
             Scan[Any](model.objects.of(owner), "turn__session_id", "turn_id")
-            for model in (Item, Approval, Checkpoint, EventBatch)
+            for model in (Item, Approval, Checkpoint, EventBatch, HeldContent)
         )
 
         def turns_of(session: Session, newest: int | None) -> Iterator[Record]:
@@ -64,6 +65,7 @@ class Records:
                 key = (session.id, turn.id)
                 yield {
                     **self._turn(turn),
+                    "held_content": next(iter([self._held(row) for row in held.under(*key)]), None),
                     "items": map(self._item, items.under(*key)),
                     "approvals": map(self._approval, approvals.under(*key)),
                     "checkpoints": map(partial(self._checkpoint, newest), checkpoints.under(*key)),
@@ -115,6 +117,10 @@ class Records:
             "checkpoint": row.checkpoint,
             "handover": self._read(_json, row, "handover"),
         }
+
+    def _held(self, row: HeldContent) -> Record:
+        said = {name: self._read(_json, row, name) for name in ("request", "input", "output")}
+        return {**said, "exception": self._read(_text, row, "exception") or None}
 
     def _item(self, row: Item) -> Record:
         return {

@@ -39,6 +39,7 @@ def due_by_age() -> list[Batch]:
         "purge_sessions": list(_ids(deleted, "deleted_at")),
         "prune_checkpoints": list(_ids(changed, "changed_at")),
         "expire_memories": list(retention.users_with_idle_memory()),
+        "expire_actions": list(retention.users_with_old_actions()),
         "expire_events": list(_ids(old_events, "ended_at", "turn_id")),
     }
     size = max(conf().batch_size // _ROWS_FOR_EACH, 1)
@@ -81,11 +82,14 @@ def prune_checkpoints(run: PruneRun, ids: list[int]) -> None:
 
 
 def expire_memories(run: PruneRun, ids: list[int]) -> None:
-    with across_users():
-        users = list(EndUser.objects.filter(id__in=ids).select_related("tenant"))
-    for user in users:
-        for count, size in retention.expire_memories(user.as_owner(), dry_run=run.is_dry):
+    for owner in _owners(ids):
+        for count, size in retention.expire_memories(owner, dry_run=run.is_dry):
             run.add(memories_expired=count, bytes_freed=size)
+
+
+def expire_actions(run: PruneRun, ids: list[int]) -> None:
+    for owner in () if run.is_dry else _owners(ids):
+        retention.expire_actions(owner)
 
 
 def expire_events(run: PruneRun, ids: list[int]) -> None:
@@ -119,6 +123,7 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
         purge_sessions,
         prune_checkpoints,
         expire_memories,
+        expire_actions,
         expire_events,
         forget_requests,
     )
@@ -153,6 +158,11 @@ def _ids(rows: QuerySet[Any], order: str, column: str = "id") -> Iterator[int]:
             return
         mark, last_id, _ = page[-1]
         rest = rows.filter(**{f"{order}__gte": mark}).exclude(**{order: mark}, id__lte=last_id)
+
+
+def _owners(user_ids: list[int]) -> list[Owner]:
+    with across_users():
+        return [user.as_owner() for user in EndUser.objects.filter(id__in=user_ids).select_related("tenant")]
 
 
 def _with_owners(session_ids: list[int]) -> Iterable[tuple[Owner, int]]:

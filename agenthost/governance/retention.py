@@ -1,4 +1,4 @@
-"""What a tenant's `retention_days` gives up: idle sessions, and the memory of agents that a user has left."""
+"""What a tenant's `retention_days` gives up: idle sessions, their actions, and idle agents' memory."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -8,7 +8,7 @@ from django.db.models.functions import Length
 
 from sessions_app import clock, clock_jumps
 from sessions_app.conf import conf
-from sessions_app.models import EndUser, Memory, Session, Tenant
+from sessions_app.models import Action, EndUser, Memory, Session, Tenant
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners, sessions, turns
 
@@ -32,12 +32,43 @@ def expire_session(owner: Owner, session_id: int, *, dry_run: bool) -> bool:
     return True
 
 
+def users_with_old_actions() -> Iterator[int]:
+    for tenant in _tenants():
+        with across_users():
+            unheld = Action.objects.filter(tenant=tenant, end_user__held_since=None)
+            old = _old(unheld, Session.objects.all(), tenant)
+            found = list(old.values_list("end_user_id", flat=True).distinct())
+        yield from found
+
+
+def expire_actions(owner: Owner) -> None:
+    while True:
+        with transaction_of(owner):
+            if (user := _locked_if_expiring(owner)) is None:
+                return
+            old = _old(Action.objects.of(owner), Session.objects.of(owner), user.tenant)
+            batch = list(old.values_list("id", flat=True)[: conf().batch_size])
+            Action.objects.of(owner).filter(id__in=batch).delete()
+        if len(batch) < conf().batch_size:
+            return
+        deletion.pause_between_batches()
+
+
+def _old(actions: QuerySet[Action], their_sessions: QuerySet[Session], tenant: Tenant) -> QuerySet[Action]:
+    """An action stays while its session is in use."""
+    since = _idle_since(tenant)
+    active = their_sessions.filter(id=OuterRef("session_id"), active_at__gte=since)
+    return actions.filter(~Exists(active), started_at__lt=since)
+
+
 def forget_future_activity() -> None:
-    """A session that was stamped by a clock that ran ahead starts to age now."""
+    """A session or action that was stamped by a clock that ran ahead starts to age now."""
     for tenant in _tenants():
         with across_users(write=True):
             ahead = Session.objects.filter(tenant=tenant, active_at__gt=clock.now() + clock.TOLERANCE)
             ahead.update(active_at=clock.now())
+            actions = Action.objects.filter(tenant=tenant, started_at__gt=clock.now() + clock.TOLERANCE)
+            actions.update(started_at=clock.now())
 
 
 def users_with_idle_memory() -> Iterator[int]:

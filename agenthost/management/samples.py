@@ -14,7 +14,7 @@ from agenthost.governance import holds, policy, pruning
 from agenthost.testing import Host, User
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
-from sessions_app.models import Approval, DailyUsage, EndUser, Session, Tenant, Turn
+from sessions_app.models import Action, Approval, DailyUsage, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys
 
@@ -30,6 +30,7 @@ _DATES = {
     Turn: ("created_at", "finished_at"),
     Approval: ("created_at", "decided_at"),
     Checkpoint: ("created_at",),
+    Action: ("started_at", "finished_at"),
 }
 
 
@@ -110,7 +111,7 @@ def _move_back(tenants: list[Tenant], first: datetime, began: datetime, days: in
         )
         for model, fields in _DATES.items():
             ours = {"tenant__in" if model is EndUser else "end_user__tenant__in": tenants}
-            fresh = model._default_manager.filter(**ours, created_at__gte=began)
+            fresh = model._default_manager.filter(**ours, **{f"{fields[0]}__gte": began})
             fresh.update(**{field: F(field) - back for field in fields})
     if days:
         done = pruning.prune(actor=actor)

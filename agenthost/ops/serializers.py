@@ -17,9 +17,10 @@ from rest_framework.serializers import (
 from agenthost.agents import registry
 from agenthost.api.fields import Constant
 from agenthost.api.queries import Choice, Flag, Integer, LimitQuery, Name, Query, Text
-from agenthost.governance import audit_log, policy
+from agenthost.governance import actions, audit_log, policy
 from agenthost.models import Erasure
-from sessions_app.models import AuditEntry, EndUser, Session, Tenant
+from sessions_app.models import Action, AuditEntry, EndUser, Session, Tenant
+from sessions_app.stores.actions import RUNNING
 
 _AFTER = "The `last_id` of the page before."
 
@@ -52,6 +53,10 @@ class HeldQuery(Query):
 class AuditQuery(Query):
     action = Name("Only this action, such as `export`.")
     user = Text("Only entries about this user.", allow_blank=True)
+
+
+class UserQuery(Query):
+    user = Text("Only those of this user.", allow_blank=True)
 
 
 class FormatQuery(Query):
@@ -178,6 +183,26 @@ class AuditEntrySerializer(RowSerializer):
 
     def to_representation(self, instance: AuditEntry) -> dict[str, Any]:
         return audit_log.as_dict(instance)  # An export has the same.
+
+
+class ActionSerializer(RowSerializer):
+    """One call of a server-run tool. Its session may have been deleted since."""
+
+    object = Constant("action")
+    user = CharField(allow_null=True)
+    session = IntegerField()
+    approval_id = CharField(allow_null=True)
+    outcome = ChoiceField([RUNNING, *Action.Outcome.values])
+
+    class Meta:
+        model = Action
+        fields = read_only_fields = [
+            *("id", "object", "user", "agent", "agent_version", "session", "response_id", "server_label"),
+            *("tool", "approval_id", "repeatable", "outcome", "started_at", "finished_at"),
+        ]
+
+    def to_representation(self, instance: Action) -> dict[str, Any]:
+        return actions.describe(instance)  # The command and an export have the same.
 
 
 class VerdictSerializer(serializers.Serializer[Any]):

@@ -3,7 +3,7 @@ from django.urls import include, path, re_path
 
 from agenthost.api.errors import unknown_route
 from agenthost.api.routing import Router, enveloped
-from agenthost.ops import audit, tenants, users
+from agenthost.ops import actions, audit, tenants, users
 
 router = Router(
     enveloped,
@@ -13,6 +13,7 @@ router = Router(
         "erasures": tenants.ErasureViewSet,
         "": tenants.TenantViewSet,
         "agents": tenants.TenantAgentViewSet,
+        "actions": actions.ActionViewSet,
         "audit": audit.AuditViewSet,
     },
 )

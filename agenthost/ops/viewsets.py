@@ -53,11 +53,18 @@ class IdPagination(ListPagination):
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
         query = self.query_class.of(request)
-        later = queryset.filter(**{f"{self.column}__gt": query["after"]}).order_by(self.column)
         with across_users():
-            rows = list(later[: query["limit"] + 1])
+            rows = list(self.following(queryset, query["after"])[: query["limit"] + 1])
         self.has_more = len(rows) > query["limit"]
         return rows[: query["limit"]]
+
+    def following(self, queryset: Any, after: Any) -> Any:
+        return queryset.filter(**{f"{self.column}__gt": after}).order_by(self.column)
+
+
+class NewestFirstPagination(IdPagination):
+    def following(self, queryset: Any, after: Any) -> Any:
+        return (queryset.filter(id__lt=after) if after else queryset).order_by("-id")
 
 
 class UserPagination(IdPagination):

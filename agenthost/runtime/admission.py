@@ -110,6 +110,8 @@ def admit(
     _insert(owner, turn, identity, agent, request, trace, hides_preamble=place.hides_preamble)
     history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.host_items)
     history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
+    if user.held_since and not request.store:
+        unstored.keep_for_hold(owner, turn, unstored.Content(request.echo, items))
     if request.background:
         _announce_queued(owner, turn, request.echo)
     if not approvals.claim(owner, turn, plan.claims):

@@ -12,7 +12,7 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.response import Failure, Response
 from agenthost.protocol.transcripts import Transcript
 from agenthost.protocol.wire import encode
-from agenthost.runtime import failures, states, stored, telemetry
+from agenthost.runtime import failures, states, stored, telemetry, unstored
 from checkpoints_app.deltas import Payload
 from sessions_app import clock, codec
 from sessions_app.models import Turn
@@ -53,11 +53,14 @@ class Ending:
     exception: str = ""
     # The events of a background turn that are not stored yet.
     events: Sequence[Event] = ()
+    # Of a turn with store=false, in case a legal hold applies.
+    content: unstored.Content | None = None
 
 
 def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
     """Commit a run's result, or raise LeaseLost."""
-    turns.check_lease(owner, turn)
+    if turns.check_lease(owner, turn) and ending.content:
+        unstored.keep_for_hold(owner, turn, ending.content)
     _end(owner, turn, ending)
 
 

@@ -32,6 +32,7 @@ from agenthost.runtime import (
     stored,
     telemetry,
     threads,
+    unstored,
 )
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.callers import key_of
@@ -68,7 +69,7 @@ class Run:
         self._actions = TurnActions(admitted, agent, partial(self._fail, failures.NOT_RECORDED))
         self._over = Flag()
         self._failure: Failure | None = None
-        self.exception = ""
+        self.exception = self._traceback = ""
         self._inheritance: commit.Inheritance | None = None
         self._counted = False
         self._max_output_bytes = conf().max_output_bytes
@@ -216,9 +217,8 @@ class Run:
         if isinstance(error, turns.LeaseLost):
             failure = failures.INTERRUPTED
         # The message may quote the conversation, of which store=false keeps nothing.
-        self.exception = (
-            "".join(traceback.format_exception(error)) if self.row.stored else type(error).__name__
-        )
+        self._traceback = "".join(traceback.format_exception(error))
+        self.exception = self._traceback if self.row.stored else type(error).__name__
         telemetry.log_agent_error(self.row, error)
         self.stop(failure)
 
@@ -314,6 +314,8 @@ class Run:
                     return await self._try_commit(response, inheritance, last_items)
                 except turns.LeaseLost:
                     await self._count_late()
+                    if content := self._unstored_content(response):
+                        await db.write(unstored.keep_if_held, self.owner, self.row, content)
                     return await db.read(self._as_stored)
             if time.monotonic() > deadline:
                 return self._failed_with(failures.NOT_STORED)
@@ -323,19 +325,28 @@ class Run:
         self, response: Response, inheritance: commit.Inheritance | None, last: list[Item]
     ) -> Response:
         await self._actions.flush()
-        unstored = []
+        events = []
         if self._stored:
             await self._stored.close()
             if self._failure is failures.SHUTDOWN and self.row.attempts_left:
                 await self._count_late()
                 await db.write(leases.give_back, self.owner, self.row)
                 return {**self._response, "status": "queued"}
-            unstored = self._stored.events + self._writer.ending(response, last)
+            events = self._stored.events + self._writer.ending(response, last)
         ending = commit.Ending(
-            response=response, inheritance=inheritance, exception=self.exception, events=unstored
+            response=response,
+            inheritance=inheritance,
+            exception=self.exception,
+            events=events,
+            content=self._unstored_content(response),
         )
         await db.write(commit.finish, self.owner, self.row, ending)
         return response
+
+    def _unstored_content(self, response: Response) -> unstored.Content | None:
+        if self.row.stored:
+            return None
+        return unstored.Content(self.admitted.echo, self.admitted.input, response["output"], self._traceback)
 
     async def _count_late(self) -> None:
         """Or a caller could get round a quota by cancelling or deleting each turn before its end."""

@@ -11,6 +11,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from sessions_app import clock, codec, wal
 from sessions_app.conf import conf
 from sessions_app.models import (
+    Action,
     Approval,
     EndUser,
     EventBatch,
@@ -118,10 +119,13 @@ def purge_step(owner: Owner, session_id: int) -> bool:
     return destroy_batch(owner, session_id)[1]
 
 
-def destroy_batch(owner: Owner, session_id: int | None) -> tuple[Counter[str], bool]:
+def destroy_batch(
+    owner: Owner, session_id: int | None, *, with_actions: bool = False
+) -> tuple[Counter[str], bool]:
     """Delete one batch of a session, or of all the owner's data. Needs the owner's lock.
 
-    Returns how many rows of each model went, and whether more may be left.
+    A session's actions go only `with_actions`. Returns how many rows of each model went, and whether
+    more may be left.
     """
     tables: list[QuerySet[Any]]
     if session_id is None:
@@ -131,6 +135,7 @@ def destroy_batch(owner: Owner, session_id: int | None) -> tuple[Counter[str], b
     else:
         tables = [
             Turn.objects.of(owner).filter(session_id=session_id),
+            *([Action.objects.of(owner).filter(session_id=session_id)] if with_actions else []),
             Session.objects.of(owner).filter(id=session_id),
         ]
     size = max(conf().batch_size // ROWS_PER_TURN, 1)

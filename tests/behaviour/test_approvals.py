@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.actions.record import record
 from tests.behaviour.steps import decide, heard, pauses, shown, user
 from tests.support.model_replies import Fail
 
@@ -21,6 +22,17 @@ def test_approval_by_previous_response(alice, ledger):
     assert alice.refusal(decide(paused), previous_response_id=paused["id"]) == USED
     assert shown(alice.say("thanks", after=done))["results"] == ["receipt 5"]
     assert ledger.paid == [5]
+
+
+def test_an_approved_tool_is_on_record_once_and_a_denied_one_never(alice):
+    refused, paused = alice.say("pay 7"), alice.say("pay 5")
+    alice.say(decide(refused, False), after=refused)
+
+    alice.say("thanks", after=(done := alice.say(decide(paused), after=paused)))
+
+    assert [(one["tool"], one["outcome"], one["response_id"], one["approval_id"]) for one in record()] == [
+        ("pay", "completed", done["id"], pauses(paused)[0]["id"])
+    ]
 
 
 def test_approval_by_conversation(alice, ledger):

@@ -10,8 +10,9 @@ from django.core.management import call_command
 import agenthost
 from agenthost.agents import registry
 from agenthost.governance.export import export_user
+from agenthost.runtime import unstored
 from sessions_app import codec
-from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, Tenant
+from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, Tenant, Turn
 from sessions_app.scopes import transaction_of
 from tests.support.client import decide, ok
 from tests.support.database import rows
@@ -20,6 +21,7 @@ BY = {"actor": "test", "reason": "Ticket 1"}
 PLACES = (
     "input", "output", "state", "memory-key", "memory", "checkpoint", "arguments", "ref", "result",
     "instructions", "exception", "metadata", "posted", "call", "former-metadata", "label", "prompt",
+    "held-request", "held-input", "held-output", "held-exception",
 )  # fmt: skip
 
 
@@ -55,13 +57,16 @@ def leave_traces(api, who, **options):
     posted = {"role": "user", "content": f"{who}-posted"}
     ok(caller.http.post("/conversations/talk/items", json={"items": [posted]}))
     owner = rows(EndUser, user_id=who)[-1].as_owner()
-    # Only a hold leaves one of these, and most tests need a user who is not held.
+    # Only a hold leaves these, and most tests need a user who is not held.
     with transaction_of(owner):
         former = json.dumps({"note": f"{who}-former-metadata"}).encode()
         session = Session.objects.of(owner).get(key="talk")
         row = FormerMetadata(end_user_id=owner.id, session=session)
         row.metadata = codec.stored(owner, row, "metadata", former)
         row.save()
+        request, *said = ({"note": f"{who}-held-{part}"} for part in ("request", "input", "output"))
+        held = unstored.Content(request, said[:1], said[1:], f"{who}-held-exception")
+        unstored.keep_for_hold(owner, Turn.objects.of(owner).filter(session=session).earliest("id"), held)
     return owner
 
 

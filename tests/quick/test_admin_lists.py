@@ -15,16 +15,16 @@ from agenthost.admin import filters, paging
 from agenthost.models import Erasure, Grant
 from checkpoints_app.models import PruneRun
 from sessions_app import audit, clock, codec
-from sessions_app.models import ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
+from sessions_app.models import Action, ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys, owners
 from tests.support.admin import IDS, MARKUP, PATHS, path_of, words
 from tests.support.database import change
 
 pytestmark = pytest.mark.django_db
-SCOPED = ("tenants", "keys", "users", "sessions", "approvals", "failures", "audit", "erasures")
+SCOPED = ("tenants", "keys", "users", "sessions", "actions", "approvals", "failures", "audit", "erasures")
 LISTS = (*SCOPED, "pruning", "operators")
-LARGE = ("users", "sessions", "approvals", "failures", "audit")
+LARGE = ("users", "sessions", "actions", "approvals", "failures", "audit")
 
 
 def add_person(tenant_name, name):
@@ -41,6 +41,7 @@ def add_person(tenant_name, name):
         approval = Approval(**whose, session=session, turn=turn, public_id=f"mcpr_{user.id}")
         approval.item = codec.stored(owner, approval, "item", json.dumps({"name": f"pay {name}"}).encode())
         approval.save()
+        action = Action.objects.create(**whose, session_id=session.id, turn_id=turn.id, tool=f"pay {name}")
     keys.create(tenant, actor="test", label=f"key {name}")
     about = {"actor": "test", "tenant": tenant.name, "subject": user.id}
     return SimpleNamespace(
@@ -48,6 +49,7 @@ def add_person(tenant_name, name):
         keys=ApiKey.objects.latest("id"),
         users=user,
         sessions=session,
+        actions=action,
         approvals=approval,
         failures=turn,
         audit=audit.record("reveal", **about, reason=f"about {name}", session=session.id),

@@ -43,6 +43,7 @@ PATHS = {
     "session": "sessions/{session_id}/",
     "session_reveal": "sessions/{session_id}/reveal/",
     "session_erase": "sessions/{session_id}/erase/",
+    "actions": "actions/",
     "approvals": "approvals/",
     "failures": "failures/",
     "audit": "audit/",
@@ -100,9 +101,10 @@ def words(response, status=200):
 def every_page(client, world):
     """Each page that a GET gives, by path: every route, each list narrowed, and each kind of search."""
     paths = [path_of(name, world.ids) for name in PATHS if name not in ("login", "logout")]
-    lists = ("index", "users", "sessions", "approvals", "failures", "audit", "keys", "erasures")
+    lists = ("index", "users", "sessions", "actions", "approvals", "failures", "audit", "keys", "erasures")
     paths += [path_of(name, tenant=world.tenant_id) for name in lists]
     paths += [path_of("sessions", user=world.user_id), path_of("audit", subject=world.user_id)]
+    paths += [path_of("actions", user=world.user_id)]
     pages = {path: client.get(path) for path in paths}
     for term in world.terms:
         pages |= {f"{name} {term}": client.get(path_of(name, q=term)) for name in lists[1:]}

@@ -40,6 +40,8 @@ class McpServer:
     def __init__(self, *, legacy=False):
         self.legacy, self.requests, self.ran = legacy, [], []
         self.tools = {"search": schema(query="string"), "pay": schema(amount="integer")}
+        # By tool: its annotations.
+        self.hints = {}
         # By tool: a result to give, an exception to raise, an Event to wait for, or an async handler.
         self.script = {}
         # By JSON-RPC or HTTP method: an HTTP response to give in the server's stead, or a list of
@@ -100,6 +102,7 @@ class McpServer:
             self._check_consent(context, "tools/list")
         index, names = int(params.cursor or 0) if params else 0, list(self.tools)
         tool = types.Tool(name=names[index], description="A tool.", input_schema=self.tools[names[index]])
+        tool.annotations = self.hints.get(tool.name)
         return types.ListToolsResult(tools=[tool], next_cursor=str(index + 1) if names[index + 1 :] else None)
 
     async def _call(self, context, params):
