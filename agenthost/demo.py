@@ -29,7 +29,9 @@ async def refunds(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
     """A workflow of three steps: check the order, wait for approval, pay."""
     for decision in turn.approvals:
         if decision.approved:
-            yield agenthost.ToolCall(decision.name, decision.arguments, output="Paid.")
+            async with turn.action(decision.name, decision.arguments):
+                receipt = "Paid."
+            yield agenthost.ToolCall(decision.name, decision.arguments, receipt)
             await turn.checkpoints.save({"step": "paid", **decision.arguments}, label="paid")
         verdict = "paid" if decision.approved else "denied"
         yield f"The refund of {decision.arguments.get('amount')} was {verdict}. "

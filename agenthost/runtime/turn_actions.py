@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import TypeVar
 
 from agenthost.agents.actions import Action, Ending
@@ -19,6 +21,7 @@ from sessions_app.stores import actions, turns
 
 Candidate = TypeVar("Candidate", Action, Decision)
 Endings = dict[actions.Call, Ending]
+_latest: ContextVar[Action | None] = ContextVar("agenthost_latest_action", default=None)
 
 
 class TurnActions:
@@ -41,7 +44,7 @@ class TurnActions:
     async def start(self, action: Action) -> None:
         call = self._announced(action)
         try:
-            await db.write(self._write_start, call)
+            await db.write(self._write_start, call, self._unwritten.copy())
         except BaseException as error:
             self._not_started(action, error)
             raise
@@ -49,7 +52,7 @@ class TurnActions:
     def start_blocking(self, action: Action) -> None:
         call = self._announced(action)
         try:
-            db.write_blocking(self._write_start, call)
+            db.write_blocking(self._write_start, call, self._unwritten.copy())
         except Exception as error:
             self._not_started(action, error)
             raise
@@ -92,7 +95,18 @@ class TurnActions:
                 await asyncio.shield(self.flush())
 
     def _announced(self, action: Action) -> actions.Call:
-        call = self._new_call(action, repeatable=action.repeatable)
+        outer = _latest.get()
+        _latest.set(action)
+        # A wrapper and the tool of the same name inside it make one call, of which the inner knows more.
+        if outer and outer.name == action.name and outer.ending is None and outer in self._calls:
+            replaced, _ = self._calls.pop(outer)
+            self._unwritten[replaced] = "withdrawn"
+            call = replace(
+                self._new_call(action, repeatable=action.repeatable or outer.repeatable),
+                approval_id=replaced.approval_id,
+            )
+        else:
+            call = self._new_call(action, repeatable=action.repeatable)
         self._calls[action] = call, False
         return call
 
@@ -118,22 +132,26 @@ class TurnActions:
             self._loop.call_soon_threadsafe(self._on_failure, error)
 
     def _ended(self, action: Action) -> None:
-        call, _ = self._calls.pop(action) if action.ending == "withdrawn" else self._calls[action]
-        self._unwritten[call] = action.ending or "unknown"
+        if action in self._calls:
+            call, _ = self._calls.pop(action) if action.ending == "withdrawn" else self._calls[action]
+            self._unwritten[call] = action.ending or "unknown"
 
     def _written(self, endings: Endings) -> None:
         for call, ending in endings.items():
             if self._unwritten.get(call) == ending:
                 self._unwritten.pop(call, None)
 
-    def _write_start(self, call: actions.Call) -> None:
+    def _write_start(self, call: actions.Call, endings: Endings) -> None:
         turns.check_lease(self._owner, self._turn)
+        self._apply(endings)
         actions.start(self._owner, self._turn, call)
 
     def _write_endings(self, endings: Endings) -> None:
         enter(self._owner)
-        if turn_path.lock_for_writing(self._owner) is None:
-            return
+        if turn_path.lock_for_writing(self._owner) is not None:
+            self._apply(endings)
+
+    def _apply(self, endings: Endings) -> None:
         for call, ending in endings.items():
             if ending == "withdrawn":
                 actions.withdraw(self._owner, self._turn, call)

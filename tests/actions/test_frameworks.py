@@ -110,11 +110,18 @@ def test_a_tool_that_the_model_service_ran_is_recorded_afterwards(alice, model, 
 
 def test_an_agent_with_a_model_services_tool_has_unseen_effects(api, model):
     from agents import WebSearchTool
+    from pydantic_ai import Agent, native_tools
+    from pydantic_ai.capabilities import NativeTool
 
-    builds = {agent_framework: {"type": "web_search"}, langchain: {"type": "web_search"}}
-    for build, tool in (builds | {openai_agents: WebSearchTool()}).items():
-        serve(build(model.url, tool))
-        assert asyncio.run(registry.agents.pop("subject").inspection()).unseen_effects
+    for agent in (
+        agent_framework(model.url, {"type": "web_search"}),
+        langchain(model.url, {"type": "web_search"}),
+        openai_agents(model.url, WebSearchTool()),
+        Agent("test", capabilities=[NativeTool(native_tools.WebSearchTool())]),
+    ):
+        serve(agent)
+        found = asyncio.run(registry.agents.pop("subject").inspection())
+        assert (found.problems, found.unseen_effects) == ({}, True)
 
 
 def test_a_result_that_a_guardrail_stops_is_still_recorded(alice, model, tools):
@@ -158,6 +165,23 @@ def test_a_local_shell_is_on_record_as_it_runs(alice, model):
     alice.say()
 
     assert (saw, outcomes()) == ([("shell", "running")], [("shell", "completed")])
+
+
+def test_a_structured_response_is_no_action(alice, model):
+    from langchain.agents import create_agent
+    from langchain.agents.structured_output import ToolStrategy
+    from langchain_openai import ChatOpenAI
+
+    schema = {"title": "Forecast", "type": "object", "properties": {"sky": {"type": "string"}}}
+    serve(
+        create_agent(
+            ChatOpenAI(model="m", base_url=model.url, api_key="unused"), response_format=ToolStrategy(schema)
+        )
+    )
+    model.queue(Call("Forecast", {"sky": "blue"}))
+
+    assert [call["name"] for call in items(alice.say(), "mcp_call")] == ["Forecast"]
+    assert record() == []
 
 
 def asks_by_interrupt(amount: int) -> str:

@@ -4,6 +4,7 @@ import mcp_types as types
 import pytest
 from starlette.responses import Response
 
+from agenthost.toolboxes import tools_for
 from tests.actions.record import break_writes, outcomes, record, serve
 from tests.support.client import decide, items
 from tests.support.model_replies import Call
@@ -54,6 +55,17 @@ def test_a_call_is_sent_only_once_it_is_on_record(alice, shop, monkeypatch):
     assert shop.seen("tools/call") == []
     alice.say(calls(search={"query": "tea"}))
     assert (saw, outcomes()) == ([("search", "running")], [("search", "failed")])
+
+
+def test_a_block_around_a_toolboxs_call_adds_no_row(alice, shop):
+    async def run(turn):
+        async with turn.action("search"):
+            yield await (await tools_for(turn))["search"].call({"query": "tea"})
+
+    serve(run, toolboxes=[shop.toolbox()])
+    alice.say()
+
+    assert [(one["server_label"], one["outcome"]) for one in record()] == [("shop", "completed")]
 
 
 def own_agent_framework(url, server):

@@ -48,5 +48,5 @@ def noted(action: Action, result: Any) -> Any:
 def as_reported(call: ToolCall, steering: Steering) -> ToolCall:
     """A ToolNode's tools have announced themselves if they ran. A node's own work has only this report."""
     error = call.error or ""
-    is_known = call.name in steering.own_tools or error in steering.limits.refusal_texts
+    is_known = call.name in steering.unrecorded or error in steering.limits.refusal_texts
     return replace(call, record=False) if is_known or _NO_SUCH_TOOL in error else call

@@ -17,8 +17,7 @@ from agenthost.adapters.langgraph import actions, private, providers
 from agenthost.adapters.langgraph.steering import ModelCall, Steering
 
 _by_turn: dict[Turn, Steering] = {}
-# The name of the tool that is running.
-_in_tool: ContextVar[str | None] = ContextVar("agenthost_in_tool", default=None)
+_in_tool: ContextVar[bool] = ContextVar("agenthost_in_tool", default=False)
 
 
 @contextmanager
@@ -32,7 +31,7 @@ def steered_by(steering: Steering) -> Iterator[None]:
 
 
 def _steering() -> Steering | None:
-    return _turns_steering() if _in_tool.get() is None else None
+    return None if _in_tool.get() else _turns_steering()
 
 
 def _turns_steering() -> Steering | None:
@@ -136,11 +135,8 @@ def _arun(method: Any) -> Any:
 
 
 def _action(tool: BaseTool, given: Any) -> Action | None:
-    """A tool that wraps another of the same name makes one call."""
     steering = _turns_steering()
-    return (
-        actions.action_for(steering.turn, tool, given) if steering and _in_tool.get() != tool.name else None
-    )
+    return actions.action_for(steering.turn, tool, given) if steering else None
 
 
 @contextmanager
@@ -148,7 +144,7 @@ def _running(tool: BaseTool, call_id: str | None) -> Iterator[Any]:
     """Gives the result to return in the tool's place, if it may not run."""
     steering = _steering()
     refusal = steering.limits.before_tool(tool.name, call_id) if steering and call_id else None
-    token = _in_tool.set(tool.name)
+    token = _in_tool.set(True)
     try:
         yield refusal
     finally:

@@ -60,6 +60,8 @@ class Steering:
     def __init__(self, turn: Turn, abilities: Abilities, old_instructions: str | None) -> None:
         self.turn, self._abilities = turn, abilities
         self.own_tools = set(abilities.tools)
+        # The names whose results add nothing to the action record.
+        self.unrecorded = set(abilities.tools)
         self.limits = Limits(turn, self.own_tools, self._fail)
         # Kept, since middleware that retries would turn the exception into a reply.
         self.refusal: Unsupported | None = None
@@ -81,6 +83,7 @@ class Steering:
         given = messages.with_malformed_calls_answered(_as_messages(given))
         call = ModelCall(self._with_system_text(model, given), settings)
         call.output_tools = agent.output_tools if agent else ()
+        self.unrecorded.update(call.output_tools)
         with self._remembering():
             providers.check_content(model, settings, call.input)
             if (limit := self.turn.options.get("max_output_tokens")) and self._takes(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
 from pydantic_ai.messages import ToolCallPart
@@ -13,6 +14,13 @@ from agenthost import Action, Turn
 
 # In the metadata of a toolbox's tool, which records itself.
 _TOOLBOX = "agenthost_toolbox"
+
+
+def has_native_tools(agent: AbstractAgent[Any, Any]) -> bool:
+    """A model service runs these unannounced. Every agent has the search for tools, which has no effect."""
+    return any(
+        getattr(tool, "kind", "") != "tool_search" for tool in agent.root_capability.get_native_tools()
+    )
 
 
 @dataclass

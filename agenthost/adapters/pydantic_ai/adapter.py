@@ -34,7 +34,7 @@ from agenthost.adapters import (
     value_problems,
 )
 from agenthost.adapters.pydantic_ai import messages
-from agenthost.adapters.pydantic_ai.actions import Recording
+from agenthost.adapters.pydantic_ai.actions import Recording, has_native_tools
 from agenthost.adapters.pydantic_ai.fields import applied_by
 from agenthost.adapters.pydantic_ai.limits import limits_for
 from agenthost.adapters.pydantic_ai.request import (
@@ -98,9 +98,7 @@ class PydanticAgent(Adapter):
             answers_together=True,
             tools=frozenset(tools),
             filters_results=filters_results(self.agent),
-            # A model service runs its own tools unannounced.
-            unseen_effects=bool(self.agent.root_capability.get_native_tools())
-            or _has_setting(layers, "openai_native_tools"),
+            unseen_effects=has_native_tools(self.agent) or _has_setting(layers, "openai_native_tools"),
         )
 
     @asynccontextmanager
