@@ -95,7 +95,12 @@ class _PolicyFields(forms.ModelForm):  # type: ignore[type-arg]
 
 
 class PolicyForm(ThemedForm, _PolicyFields):
-    pass
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.fields["unstored"].required = False
+
+    def clean_unstored(self) -> str:
+        return str(self.cleaned_data["unstored"] or self.instance.unstored)
 
 
 class GrantForm(ThemedForm):

@@ -51,12 +51,12 @@ def test_a_persons_page_says_what_is_held_who_looked_and_what_agents_did(ours, a
     admin.post(path_of("user_memory", ours.ids), {"reason": "Ticket 1"})
     admin.post(path_of("user_export", ours.ids), {"reason": "Ticket 2"})
     page = words(admin.get(path_of("user", ours.ids)))
-    assert "2 Sessions 4 Turns 18 Items 3 Approvals 4 Checkpoints 1 Memories" in page
+    assert "2 Sessions 4 Turns 18 Items 3 Approvals 3 Actions 4 Checkpoints 1 Memories" in page
     assert "operator:root Revealed content of their memory Ticket 1" in page
     assert "operator:root Exported a person Ticket 2" in page
     for action in ("Approval request ours-agent pending", "Approval request ours-agent denied"):
         assert f"pay {MARKUP} {action}" in page
-    assert f"look {MARKUP} Tool call ours-agent completed" in page
+    assert f"look {MARKUP} ours-agent completed" in page
 
 
 def test_search_leads_from_each_kind_of_id_to_its_page(ours, admin):

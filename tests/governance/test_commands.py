@@ -140,6 +140,7 @@ def test_policy_set_changes_only_what_is_given():
     shown = json.loads(command("policy", "show"))
 
     assert {name: value for name, value in shown.items() if value} == {
+        "unstored": "honour",
         "retention_days": 30,
         "user_concurrent_turns": 2,
     }

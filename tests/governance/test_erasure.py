@@ -279,6 +279,7 @@ def test_erasing_a_session_spares_the_users_others(api, small_batches):
         "item": 4,
         "checkpoint": 1,
         "former_metadata": 1,
+        "held_content": 1,
         "shared_prompt": 1,
     }
     assert b"carol-input" not in everything_stored()

@@ -40,6 +40,7 @@ def test_the_layout_follows_the_partition_address(api):
         f"{folder}/c-{chain.key}.json",
         f"{folder}/c-talk.json",
         f"{folder}/memory.json",
+        "actions.jsonl",
         "audit.jsonl",
     ]
     talk = members[f"{folder}/c-talk.json"]

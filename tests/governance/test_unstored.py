@@ -8,7 +8,7 @@ from django.core.management import CommandError
 
 from agenthost.governance import holds, policy
 from sessions_app.models import AuditEntry, HeldContent, Session, Turn
-from tests.governance.people import BY, command, exported, owner_of
+from tests.governance.people import BY, command, exported, owner_of, tenant
 from tests.support import admin, agents
 from tests.support.client import decide, ok, refusal, text
 from tests.support.database import content, everything_stored, lose_lease, prune_now, rows
@@ -37,6 +37,16 @@ def test_refuse_turns_the_request_away(alice, operator):
     assert rows(AuditEntry, action="policy.change")[0].details == {
         "changes": {"unstored": ["honour", "refuse"]}
     }
+
+
+def test_the_admins_form_sets_it_and_a_post_without_it_leaves_it(api, settings):
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    root, ids = admin.operator("root", "administrator"), {"tenant_id": tenant().id}
+
+    for form in ({"unstored": "keep"}, {"retention_days": 9}):
+        page = admin.words(root.post(admin.path_of("tenant_policy", ids), form, follow=True))
+        assert "The policy is saved." in page
+        assert "Unstored turns Keep" in page
 
 
 def test_no_other_value_is_a_policy(operator):
