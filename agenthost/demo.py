@@ -36,6 +36,9 @@ async def refunds(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
         verdict = "paid" if decision.approved else "denied"
         yield f"The refund of {decision.arguments.get('amount')} was {verdict}. "
     if not turn.text:
+        for outcome in turn.outcomes:  # The user has asked for the reply to a decision again.
+            verdict = ("paid" if outcome.output == "Paid." else "approved") if outcome.approved else "denied"
+            yield f"The refund of {outcome.arguments.get('amount')} was {verdict}. "
         return
     amount = re.search(r"\d{1,9}", turn.text)
     refund = {"amount": int(amount[0]) if amount else 25}
