@@ -27,12 +27,24 @@ _latest: ContextVar[Action | None] = ContextVar("agenthost_latest_action", defau
 class TurnActions:
     """Sync tools call this from their own threads, so each change to its collections is a single step."""
 
-    __slots__ = ("_agent", "_calls", "_loop", "_on_failure", "_owner", "_turn", "_unused", "_unwritten")
+    __slots__ = (
+        "_agent",
+        "_calls",
+        "_loop",
+        "_on_failure",
+        "_owner",
+        "_turn",
+        "_unused",
+        "_unwritten",
+        "_used_up",
+    )
 
     def __init__(self, admitted: Admitted, agent: Agent, on_failure: Callable[[Exception], None]) -> None:
         self._owner, self._turn, self._agent = admitted.owner, admitted.turn, agent
         self._on_failure, self._loop = on_failure, asyncio.get_running_loop()
         self._unused = {one.id: one for one in admitted.pauses.decisions if one.approved}
+        # Another run has started these approvals' tools, so a report only repeats the stored result.
+        self._used_up = tuple(outcome.id for outcome in admitted.pauses.outcomes)
         # The announced calls, each with whether the agent has yielded its ToolCall.
         self._calls: dict[Action, tuple[actions.Call, bool]] = {}
         self._unwritten: Endings = {}
@@ -40,6 +52,8 @@ class TurnActions:
     def close(self) -> None:
         """Let go of the run. A tool that is still running can yet record its end."""
         self._on_failure = _ignore
+        for action in self._calls.copy():
+            action.arguments = None  # Each action points back here, so these would wait for a collection.
 
     async def start(self, action: Action) -> None:
         call = self._announced(action)
@@ -69,7 +83,7 @@ class TurnActions:
 
     def take(self, report: ToolCall) -> None:
         """Note a call that the agent has yielded for the next flush, unless it was announced."""
-        if not report.record:
+        if not report.record or report.approval_id in self._used_up:
             return
         ending: Ending = "completed" if report.error is None else "failed"
         unreported = [one for one, (_, reported) in self._calls.copy().items() if not reported]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from agenthost.agents.actions import Action
 from agenthost.agents.outputs import ConsentRequest, ToolCall
 from agenthost.agents.tool_limits import ToolLimits
 from agenthost.agents.turn import Decision, Turn
@@ -152,7 +151,7 @@ class TurnTools:
             )
             self.unreported.append(Result(refused))
             return self.unreported[-1]
-        task = asyncio.create_task(self._recorded(connection, name, tool, arguments, approval))
+        task = asyncio.create_task(self._send(connection, name, tool, arguments, approval))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         result = await task
@@ -160,7 +159,7 @@ class TurnTools:
             await self._halt()
         return result
 
-    async def _recorded(
+    async def _send(
         self,
         connection: "Connection",
         name: str,
@@ -168,54 +167,44 @@ class TurnTools:
         arguments: dict[str, Any],
         approval: Decision | None,
     ) -> Result | None:
+        approval_id = approval.id if approval else None
         async with self._turn.action(
             tool.name,
             arguments,
             server_label=tool.server_label,
-            approval_id=approval.id if approval else None,
+            approval_id=approval_id,
             repeatable=tool.repeatable,
         ) as action:
-            return await self._send(action, connection, name, tool, arguments, approval)
-
-    async def _send(
-        self,
-        action: Action,
-        connection: "Connection",
-        name: str,
-        tool: Tool,
-        arguments: dict[str, Any],
-        approval: Decision | None,
-    ) -> Result | None:
-        try:
-            text, files, failed = await connection.call(name, arguments)
-        except ConsentNeeded as needed:
-            self.consents += needed.requests
-        except NotRun as error:
-            self._fail(interruptions.unavailable(tool.server_label, error), error)
-        except Exception as error:
-            # Ahead of any other failure, since the client must hear that this call may have run.
-            self.failure, self.cause = interruptions.call_failed(tool.server_label), error
-            action.lose()
+            try:
+                text, files, failed = await connection.call(name, arguments)
+            except ConsentNeeded as needed:
+                self.consents += needed.requests
+            except NotRun as error:
+                self._fail(interruptions.unavailable(tool.server_label, error), error)
+            except Exception as error:
+                # Ahead of any other failure, since the client must hear that this call may have run.
+                self.failure, self.cause = interruptions.call_failed(tool.server_label), error
+                action.lose()
+                return None
+            else:
+                call = ToolCall(
+                    tool.name,
+                    arguments,
+                    None if failed else text,
+                    error=text if failed else None,
+                    server_label=tool.server_label,
+                    approval_id=approval_id,
+                    attachments=[file.as_part() for file in files],
+                    record=False,
+                )
+                if failed:
+                    action.fail()
+                self.unreported.append(Result(call, files))
+                self.consents += connection.consents
+                return self.unreported[-1]
+            action.withdraw()
+            self.unspent += [approval] if approval else []
             return None
-        else:
-            call = ToolCall(
-                tool.name,
-                arguments,
-                None if failed else text,
-                error=text if failed else None,
-                server_label=tool.server_label,
-                approval_id=approval.id if approval else None,
-                attachments=[file.as_part() for file in files],
-                record=False,
-            )
-            if failed:
-                action.fail()
-            self.unreported.append(Result(call, files))
-            self.consents += connection.consents
-            return self.unreported[-1]
-        action.withdraw()
-        self.unspent += [approval] if approval else []
-        return None
 
     def _fail(self, failure: Failure, cause: Exception) -> None:
         if self.failure is None:

@@ -13,7 +13,7 @@ from sessions_app.scopes import transaction_of
 from sessions_app.stores.actions import has_unrepeatable
 from tests.actions.record import break_writes, outcomes, record, serve
 from tests.governance.people import BY, owner_of
-from tests.support.client import ok
+from tests.support.client import decide, items, ok
 from tests.support.database import everything_stored, lose_lease, rows
 from tests.support.servers import wait_until
 
@@ -74,6 +74,21 @@ def test_each_way_that_a_call_ends(alice):
         *[("twice", "completed"), ("twice", "failed"), ("twice", "completed")],
         ("raises" + "!" * 248, "failed"),
     ]
+
+
+def test_showing_a_stored_result_again_adds_no_row(alice):
+    async def run(turn):
+        for settled in (*turn.approvals, *turn.outcomes):
+            yield ToolCall("pay", {}, "Paid.", approval_id=settled.id)
+        if turn.text == "pay":
+            yield agenthost.ApprovalRequest("pay", {})
+
+    serve(run)
+    paused = alice.say("pay")
+    alice.say(decide(paused), after=paused)
+
+    assert items(alice.say("and now?", after=paused), "mcp_call")
+    assert outcomes() == [("pay", "completed")]
 
 
 def test_an_ending_that_could_not_be_written_is_written_before_the_commit(alice, monkeypatch):

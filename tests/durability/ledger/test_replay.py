@@ -97,7 +97,9 @@ def test_holds_suspensions_roles_policy_and_deletions_are_replayed_in_order(api,
     erasure.erase_tenant(tenant("acme"), **BY)
     roles.revoke(Grant.objects.get(account__username="gone"), actor="test")
     roles.grant(account("lowered"), "viewer", None, actor="test")
-    policy.change(tenant(), {"retention_days": 365, "suspended_agents": ["payer"]}, actor="test")
+    policy.change(
+        tenant(), {"retention_days": 365, "suspended_agents": ["payer"], "unstored": "keep"}, actor="test"
+    )
     api.user("newcomer").say()
     policy.suspend_user(owner_of("newcomer"), True, **BY)
     restore(backup)
@@ -110,7 +112,9 @@ def test_holds_suspensions_roles_policy_and_deletions_are_replayed_in_order(api,
     assert [user.user_id for user in rows(EndUser, held_since__isnull=False)] == ["held"]
     assert callers["suspended"].refusal() == (403, "user_suspended")
     assert list(Grant.objects.values_list("account__username", "role")) == [("lowered", "viewer")]
-    assert list(Tenant.objects.values_list("retention_days", "suspended_agents")) == [(365, ["payer"])]
+    assert list(Tenant.objects.values_list("retention_days", "suspended_agents", "unstored")) == [
+        (365, ["payer"], "keep")
+    ]
 
 
 def test_a_row_id_that_is_given_again_is_not_mistaken_for_its_first_owner(api, seen, restore, reconcile):
