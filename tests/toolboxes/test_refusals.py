@@ -66,7 +66,8 @@ def test_a_call_that_cannot_connect_leaves_its_approval_pending(alice, shop):
         assert alice.say(decide(asked), after=asked)["error"]["cause"] == "toolbox_unavailable"
 
 
-def test_one_calls_refusal_says_nothing_about_another_that_is_under_way(alice, shop):
+def test_one_calls_refusal_says_nothing_about_another_that_is_under_way(alice, shop, settings):
+    settings.AGENTHOST_RETRY_SECONDS = 0  # Or the same body would get the first failure again.
     refused = threading.Event()
 
     async def cut_off(scope, receive, send):
