@@ -111,9 +111,8 @@ class EventWriter:
             done = {"name": item["name"], "arguments": item["arguments"]}
             self._event(f"response.{item['type']}_arguments.done", **place, **done)
             if item["type"] == "mcp_call":
-                self._event(
-                    f"response.mcp_call.{'completed' if item['status'] == 'completed' else 'failed'}", **place
-                )
+                ending = "completed" if item.get("status", "completed") == "completed" else "failed"
+                self._event(f"response.mcp_call.{ending}", **place)
         else:
             self._event("response.output_item.added", output_index=index, item=item)
         self._finish(item)

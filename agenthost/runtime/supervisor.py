@@ -198,9 +198,9 @@ class Supervisor:
             return (admitted := await db.write(work_and_keep))
         except db.DatabaseUnavailable:
             # Only the commit's reply may have been lost. Its turn would then wait for a lease to run out.
-            if tried and await db.write(leases.has_landed, tried[-1].owner, tried[-1].turn):
-                return (admitted := tried[-1])
-            raise
+            if not tried or not await db.write(leases.has_landed, tried[-1].owner, tried[-1].turn):
+                raise
+            return (admitted := tried[-1])
         finally:
             for one in tried:
                 if one is not admitted:

@@ -44,7 +44,11 @@ READABLE = {
     "Memory": {"agent", "uid", "key_digest", "folder"},
     "Session": {"agent", "kind", "key", "uid"},
     "SharedPrompt": {"digest"},
-    "Turn": {"response_id", "status", "call_id", "prompt", "open_approvals", "notes"},
+    "Turn": {
+        *("response_id", "status", "call_id", "prompt", "open_approvals", "notes"),
+        *(f"{name}_digest" for name in ("transcript", "hidden", "state", "instructions", "chat", "preamble")),
+        *("retry_digest", "body_digest"),
+    },
 }
 
 
