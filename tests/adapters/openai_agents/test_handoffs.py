@@ -203,7 +203,7 @@ def test_a_tools_result_that_is_the_reply_waits_for_the_output_guardrail(alice, 
     discreet = output_guardrail(lambda _, agent, output: GuardrailFunctionOutput(None, output == "SECRET"))
     desk(tools=[look_up], tool_use_behavior="stop_on_first_tool", output_guardrails=[discreet])
     model.queue(Call("look_up", {"word": "secret"}), Call("look_up", {"word": "open"}))
-    refused, passed = alice.say(), alice.say()
+    refused, passed = alice.say("one"), alice.say("two")
 
     assert ([item["name"] for item in refused["output"]], "SECRET" in json.dumps(refused)) == (
         ["look_up"],

@@ -276,7 +276,7 @@ SCENARIOS = {
         agent(),
         [Say("Pay 1200.", [Call("pay", '{"amount": 12'), CutShort()]), Say("Well?", "It failed.")],
         ran(),
-        differs={"unmatched": "No item stands for a call that could not be read."},
+        differs=dict.fromkeys(("replay", "unmatched"), "No item stands for a call that could not be read."),
     ),
     "an_unknown_tool_and_wrong_arguments": Scenario(
         agent(model=responses),
