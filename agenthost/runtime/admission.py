@@ -82,7 +82,8 @@ def admit(
     request = unstored.under_policy(user, request)
     owner = user.as_owner()
     retry_digests = retries.digests(owner, agent.name, request)
-    retries.check(owner, agent, inspection, request, retry_digests)
+    if retries.may_apply(user, request):
+        retries.check(owner, agent, inspection, request, retry_digests)
     direct_callers.check_options(identity, agent.name, inspection, request.echo)
     fields.check_options(request.echo, inspection.applies)
     if ignored := fields.ignored_hints(request.echo, inspection.applies):

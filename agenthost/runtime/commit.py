@@ -15,7 +15,7 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import failures, states, stored, telemetry, unstored
 from checkpoints_app.deltas import Payload
 from sessions_app import clock, codec
-from sessions_app.models import Turn
+from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.sql import turn_path
 from sessions_app.stores import approvals, events, owners, sessions, turns, usage
@@ -132,6 +132,8 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         for pause in inheritance.pauses:
             approvals.create(owner, turn, *pause, fingerprint=inheritance.fingerprint)
     turn_path.update_turn(owner, turn, **values)
+    if response["status"] in ("failed", "cancelled"):
+        EndUser.objects.of(owner).update(last_failure_at=values["finished_at"])
     sessions.note_turn(owner, turn, is_head=bool(inheritance) and (turn.moves_head or turn.session.replayed))
     if turn.background:
         events.append(owner, turn, ending.events, ends=True)

@@ -16,7 +16,7 @@ from agenthost.protocol.response import Response
 from agenthost.runtime import callers, commit, failures, stored, text_pauses
 from sessions_app import clock, codec
 from sessions_app.conf import conf
-from sessions_app.models import Turn
+from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, enter
 from sessions_app.sql import turn_path
 from sessions_app.stores import actions, owners, sessions, turns
@@ -51,11 +51,17 @@ def digests(owner: Owner, agent: str, request: ResponseRequest) -> dict[str, str
     return {"retry_digest": body}
 
 
+def may_apply(user: EndUser, request: ResponseRequest) -> bool:
+    """False for the usual request, which claims to be no retry and follows no failure."""
+    since = user.last_failure_at and (clock.now() - user.last_failure_at).total_seconds()
+    return _is_declared(request) or (since is not None and since < conf().retry_seconds)
+
+
 def check(
     owner: Owner, agent: Agent, inspection: Inspection, request: ResponseRequest, own: dict[str, str]
 ) -> None:
     """Return if the request, whose digests are `own`, is to run. Needs the owner's lock."""
-    declared = request.delivery.is_retry or "body_digest" in own
+    declared = _is_declared(request)
     latest = turn_path.latest_request(owner, own["retry_digest"]) if own else None
     if latest is None or not (declared or latest[1] in _BAD):
         return
@@ -139,6 +145,10 @@ def cancel_abandoned(identity: Identity, agent: str, conversation: str) -> bool:
     for turn in found:
         commit.abort(user.as_owner(), turn, failures.CANCELLED)
     return bool(found)
+
+
+def _is_declared(request: ResponseRequest) -> bool:
+    return request.delivery.is_retry or bool(request.delivery.idempotency_key)
 
 
 def _response(owner: Owner, turn: Turn, request: ResponseRequest) -> Response:

@@ -14,6 +14,7 @@ class Migration(migrations.Migration):
             migrations.AddField("turn", f"{name}_digest", models.CharField(max_length=32, null=True))
             for name in ("transcript", "hidden", "state", "instructions", "chat", "preamble", "retry", "body")
         ),
+        migrations.AddField("enduser", "last_failure_at", models.DateTimeField(editable=False, null=True)),
         migrations.AddField("turn", "awaited_until", models.DateTimeField(null=True)),
         migrations.AddIndex(
             model_name="turn",

@@ -111,6 +111,8 @@ class EndUser(Metered):
     last_deletion_at = models.DateTimeField(null=True, editable=False)
     # The last activity in the sessions that they have deleted, which retention counts for their memory.
     deleted_active_at = models.DateTimeField(null=True, editable=False)
+    # When one of their turns last failed or was cancelled. Most turns then need no search for a retry.
+    last_failure_at = models.DateTimeField(null=True, editable=False)
     # Where their latest pages of conversations ended. See agenthost/resources/listing.py.
     page_ends = models.JSONField(null=True, editable=False)
     tokens_day = models.DateField(null=True, editable=False)

@@ -12,7 +12,7 @@ from tests.neighbours.costs import stop_upkeep
 from tests.support.database import new_key, rows
 
 # Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read.
-PER_TURN = {"sqlite": 13, "postgresql": 15}
+PER_TURN = {"sqlite": 12, "postgresql": 14}
 PER_CHECKPOINT = {"sqlite": 4, "postgresql": 5}
 
 
