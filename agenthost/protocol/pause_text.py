@@ -7,17 +7,17 @@ from contextlib import aclosing
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from agenthost.protocol import markup
 from agenthost.protocol.events import Batches, Event, EventWriter
-from agenthost.protocol.ids import ITEM_ID, new_id
 from agenthost.protocol.items import Item, asked_id, is_pause, text_of
 from agenthost.protocol.response import Response
 
-# The id of a message that shows pauses lists the stored items that it stands for.
-_ID_PREFIX = "msg_for."
+# The message's id names its response, for a client that sends only ids back.
+_PAUSES_OF, _ALL_OF = "msg_pauses_", "msg_all_"
 _CONSENT = "Follow this link to give your consent, and then send your message again:"
 _CONSENT_AT_END = re.compile(rf"{_CONSENT}\s+<https://\S+>\s*\Z")
 _PAUSE_ID = "(?:mcpr|ask)_[0-9a-f]{32}"
-_SIGNATURE = re.compile(rf"`((?:{_PAUSE_ID} )+)([0-9a-f]{{8}})`")
+_SIGNATURE = re.compile(rf"`((?:{_PAUSE_ID} )+)([0-9a-f]{{8}})(\+?)`")
 _LAST = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -37,7 +37,16 @@ class AsText(NamedTuple):
 ONLY_CONSENT = AsText("", together=False, only_consent=True)
 
 
-def render(pauses: Sequence[Item], shown: AsText) -> str:
+class Signature(NamedTuple):
+    """The last line of the text."""
+
+    ids: list[str]
+    tag: str
+    # True if a word that closes the agent's HTML comes before the text.
+    follows_closing: bool
+
+
+def render(pauses: Sequence[Item], shown: AsText, *, follows_closing: bool) -> str:
     approvals = sum(item["type"] == "mcp_approval_request" for item in pauses)
     if approvals:
         how = "Reply `approve` or `deny`" + (f" to decide all {approvals}." if approvals > 1 else ".")
@@ -45,28 +54,30 @@ def render(pauses: Sequence[Item], shown: AsText) -> str:
         which = " to all of them." if shown.together else " to the first."
         how = "Your next message is the answer" + (which if len(pauses) > 1 else ".")
     signature = " ".join([*(asked_id(item) or "" for item in pauses), shown.tag])
-    return "\n\n".join([*map(_block, pauses), how, f"`{signature}`"])
+    return "\n\n".join([*map(_block, pauses), how, f"`{signature}{'+' * follows_closing}`"])
 
 
-def signature_of(text: str) -> tuple[list[str], str] | None:
-    """The ids of the pauses that `text` says it ends with, and its tag."""
+def signature_of(text: str) -> Signature | None:
     found = _SIGNATURE.fullmatch(text := text.rstrip(), max(text.rfind("`", 0, -1), 0))
-    return (found[1].split(), found[2]) if found else None
+    return Signature(list(dict.fromkeys(found[1].split())), found[2], bool(found[3])) if found else None
 
 
-def before(text: str, rendered: str) -> str | None:
-    """What `text` has before `rendered`, or None if it does not end with that."""
-    words = rendered.split()
-    parts = text.rsplit(None, len(words))
-    return "".join(parts[: -len(words)]) if parts[-len(words) :] == words else None
+def before(text: str, pauses: Sequence[Item], shown: AsText, *, follows_closing: bool) -> str | None:
+    """The agent's own part of `text`, or None if it does not end with the host's text for these pauses."""
+    words = render(pauses, shown, follows_closing=follows_closing).split()
+    added = len(words) + follows_closing
+    parts = text.rsplit(None, added)
+    return "".join(parts[:-added]) if parts[-len(words) :] == words else None
 
 
 def asks_for_consent(text: str) -> bool:
     return bool(_CONSENT_AT_END.match(text, max(text.rfind(_CONSENT), 0)))
 
 
-def stands_for(message_id: str) -> list[str] | None:
-    return message_id.split(".")[1:] if message_id.startswith(_ID_PREFIX) else None
+def response_behind(message_id: str) -> tuple[str, bool] | None:
+    """For a message that the host wrote: its response's id, and whether it has the agent's text too."""
+    prefix = next((one for one in (_PAUSES_OF, _ALL_OF) if message_id.startswith(one)), None)
+    return (message_id.removeprefix(prefix), prefix == _ALL_OF) if prefix else None
 
 
 def in_response(response: Response, shown: AsText) -> Response:
@@ -80,7 +91,7 @@ def in_response(response: Response, shown: AsText) -> Response:
             annotations.append(one | {key: one[key] + len(said) for key in ("start_index", "end_index")})
         said += text_of(item) + "\n\n"
     writer = EventWriter(None)
-    writer.piece("message", said + text, item_id=_id_for([*messages, *_pauses(response, shown)]))
+    writer.piece("message", said + text, item_id=_ALL_OF + response["id"])
     writer.close_item()
     writer.output[0]["content"][0]["annotations"] = annotations
     others = [
@@ -119,7 +130,7 @@ def _ending(response: Response, shown: AsText) -> list[Event]:
     writer.output = [item for item in response["output"] if not _becomes_text(item, shown)]
     # Some clients join messages with nothing between them.
     gap = "\n\n" if any(item["type"] == "message" for item in writer.output) else ""
-    writer.piece("message", gap + text, item_id=_id_for(_pauses(response, shown)))
+    writer.piece("message", gap + text, item_id=_PAUSES_OF + response["id"])
     writer.close_item()
     response = _with_output(response, writer.output)
     writer.announce(response["status"] if response["status"] != "cancelled" else "failed", response)
@@ -128,10 +139,16 @@ def _ending(response: Response, shown: AsText) -> list[Event]:
 
 def _text_for(response: Response, shown: AsText) -> str:
     links = [item["consent_link"] for item in response["output"] if item["type"] == "oauth_consent_request"]
+    if not links and not (pauses := _pauses(response, shown)):
+        return ""
+    closing = markup.closing(
+        "\n\n".join(text_of(item) for item in response["output"] if item["type"] == "message")
+    )
     if links:
-        return "\n\n".join(f"{_CONSENT} <{quote(link, safe='%/:?#[]@!$&()*+,;=')}>" for link in links)
-    pauses = _pauses(response, shown)
-    return render(pauses, shown) if pauses else ""
+        texts = [f"{_CONSENT} <{quote(link, safe='%/:?#[]@!$&()*+,;=')}>" for link in links]
+    else:
+        texts = [render(pauses, shown, follows_closing=bool(closing))]
+    return "\n\n".join(filter(None, [closing, *texts]))
 
 
 def _pauses(response: Response, shown: AsText) -> list[Item]:
@@ -153,29 +170,14 @@ def _becomes_text(item: Item, shown: AsText) -> bool:
     return (is_pause(item) and not shown.only_consent) or item["type"] == "oauth_consent_request"
 
 
-def _id_for(items: Sequence[Item]) -> str:
-    listed = _ID_PREFIX + ".".join(item["id"] for item in items)
-    return listed if ITEM_ID.fullmatch(listed) else new_id("msg")
-
-
 def _block(pause: Item) -> str:
     arguments = json.loads(pause["arguments"])
     if pause["type"] == "function_call":
         request = arguments["request"]
-        return "**Question**\n\n" + _fenced(request if isinstance(request, str) else _json(request))
+        return "**Question**\n\n" + markup.fenced(request if isinstance(request, str) else _json(request))
     about = {"tool": pause["name"], "description": pause.get("description"), "arguments": arguments}
-    return "**Approval needed**\n\n" + _fenced(_json({k: v for k, v in about.items() if v is not None}))
+    return "**Approval needed**\n\n" + markup.fenced(_json({k: v for k, v in about.items() if v is not None}))
 
 
 def _json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
-
-
-def _fenced(text: str) -> str:
-    """Inert as Markdown. Characters that could hide or reorder text are written as escapes."""
-    if not text.replace("\n", "").isprintable():
-        text = "".join(
-            char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text
-        )
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"

@@ -94,7 +94,7 @@ def parse_request(values: dict[str, Any], delivery: Delivery = PLAIN) -> Respons
             **_options(body),
         ),
         delivery=delivery,
-        fingerprint=_fingerprint(values),
+        fingerprint=_fingerprint(values, whole=bool(delivery.idempotency_key)),
     )
 
 
@@ -128,10 +128,10 @@ def parse_metadata(body: Fields) -> dict[str, str]:
     return metadata
 
 
-def _fingerprint(values: dict[str, Any]) -> bytes:
+def _fingerprint(values: dict[str, Any], *, whole: bool) -> bytes:
     """A retry may differ in asking for a stream, and Codex adds to its input what the failed turn said."""
     given = values.get("input")
-    if isinstance(given, list):
+    if isinstance(given, list) and not whole:
         given = list(dropwhile(_is_said_by_agent, reversed(given)))
     return hashlib.sha256(
         _sorted_json(values | {"input": given, "stream": None, "stream_options": None})

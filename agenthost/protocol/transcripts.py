@@ -6,7 +6,6 @@ Those make the visible digest. Reasoning, server-run tools and approvals make th
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -14,8 +13,6 @@ from typing import Any
 from agenthost.protocol.items import Item, is_from_agent, is_pause, pause_answered_by, text_of
 from agenthost.protocol.wire import encode
 
-# Some clients send reasoning back as tagged text.
-_THOUGHT = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 _SOURCES = ("image_url", "file_id", "file_data", "file_url", "filename", "input_audio")
 
 
@@ -55,7 +52,12 @@ class Transcript:
     def add(self, item: Item) -> None:
         match item["type"]:
             case "message" if item["role"] == "assistant":
-                self._add_to_reply(0, _words(item))
+                words, thoughts = _said(item)
+                self._add_to_reply(0, words)
+                if unseen := thoughts + [
+                    one for part in item["content"] for one in part.get("annotations", ())
+                ]:
+                    self._hide({"unseen": unseen})
             case "function_call" if is_pause(item):
                 self._add_to_reply(2, item["call_id"].encode())
             case "function_call":
@@ -99,11 +101,17 @@ def without_preamble(items: list[Item]) -> list[Item]:
     return items[len(preamble_of(items)) :]
 
 
-def _words(item: Item) -> bytes:
-    """Without white space, since each client joins messages in its own way."""
-    text = "".join(part.get("text") or part.get("refusal", "") for part in item["content"])
-    thought = _THOUGHT.match(text)
-    return text[thought.end() if thought else 0 :].encode().translate(None, b" \t\r\n")
+def _said(item: Item) -> tuple[bytes, list[Any]]:
+    """A message's text, and the reasoning that some clients put into it or take out of it as tagged text.
+
+    The text has no white space, since each client joins messages in its own way.
+    """
+    first, *rest = "".join(part.get("text") or part.get("refusal", "") for part in item["content"]).split(
+        "<think>"
+    )
+    pieces = [piece.rpartition("</think>") for piece in rest]
+    text = first + "".join(after for _, _, after in pieces)
+    return text.encode().translate(None, b" \t\r\n"), [thought for thought, _, _ in pieces]
 
 
 def _entry(item: Item) -> bytes:

@@ -23,6 +23,9 @@ from sessions_app.models import Approval, Session, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import sessions, turns
 
+# In place of a preamble's digest, once a client has changed it. It then stays hidden on that branch.
+_HIDDEN = ""
+
 
 @dataclass(kw_only=True)
 class Place:
@@ -49,9 +52,13 @@ def find(
     earlier = remembered.named_by(request)
     session, parent = _named(owner, agent, request)
     if as_text or request.delivery.consent_as_text:
-        items = text_pauses.restored(owner, agent, items, together=together)
+        items = text_pauses.restored(
+            owner, agent, items, replays.chat_digest(owner, request.delivery), together=together
+        )
     items = inputs.resolve_references(owner, items, "input", as_sent=request.input)
-    items = text_pauses.decided(owner, agent, items, parent, together=together) if as_text else items
+    if as_text:
+        before, _ = compaction_items.last_in(owner, agent, items) or (parent, 0)
+        items = text_pauses.decided(owner, agent, items, before, together=together)
     if session is None:
         place = _of_replay(identity, owner, agent, inspection, request, items)
     else:
@@ -75,7 +82,7 @@ def find(
             left=pauses.left_behind(owner, agent, items),
             instructions=request.echo.get("instructions"),
             digests=_digests(owner, request, parent, sent=preamble, kept=preamble),
-            hides_preamble=bool(earlier and earlier.hides_preamble),
+            hides_preamble=preamble == _HIDDEN or bool(earlier and earlier.hides_preamble),
         )
     if place.parent and place.parent.expired:
         message = "This response is too old to continue under the tenant's policy. Continue a newer one."
@@ -126,10 +133,14 @@ def _of_replay(
     replies = _replies(owner, agent, request, items, is_replay=is_replay)
     preamble = transcripts.preamble_of(items) if is_replay or not replies.pending else []
     compacted, start = compaction_items.last_in(owner, agent, items) or (None, len(preamble))
-    sent = replays.preamble_digest(owner, preamble) or (compacted.preamble_digest if compacted else None)
+    sent = (
+        replays.preamble_digest(owner, preamble) or (compacted.preamble_digest if compacted else None) or None
+    )
     match = _match(owner, agent, request, items[start:], compacted, replies, sent)
-    has_changed = bool(match and match.turn.preamble_digest not in (None, sent))
-    match = None if has_changed and inspection.keeps_messages and not replies.pending else match
+    has_changed = match is not None and (match.turn.preamble_digest or None) != sent
+    if match and has_changed and not replies.pending:
+        cannot_forget = match.turn.preamble_digest and inspection.keeps_messages
+        match = None if cannot_forget or (sent and "instructions" not in inspection.applies) else match
     parent, start = (match.turn, start + match.length) if match else (compacted, start)
     if replies.pending:
         parent = _paused_turn(owner, replies)
@@ -156,6 +167,8 @@ def _of_replay(
         else:
             items, kept = preamble + items, kept if parent else sent
 
+    kept = _HIDDEN if kept and sent != kept else kept
+
     session = (
         parent.session if parent else sessions.create(owner, agent, Session.Kind.CHAIN, ids.new_partition())
     )
@@ -170,7 +183,7 @@ def _of_replay(
         left=left,
         instructions=instructions,
         digests=_digests(owner, request, parent, sent=sent, kept=kept),
-        hides_preamble=bool(kept) and sent != kept,
+        hides_preamble=kept == _HIDDEN,
     )
 
 
@@ -225,6 +238,8 @@ def _digests(
     """`sent` and `kept` are the digests of the client's preamble and of the history's."""
     return {
         "chat_digest": replays.chat_digest(owner, request.delivery) or (parent and parent.chat_digest),
-        "instructions_digest": replays.instructions_digest(owner, request.echo.get("instructions"), sent),
+        "instructions_digest": replays.instructions_digest(
+            owner, request.echo.get("instructions"), sent or None
+        ),
         "preamble_digest": kept,
     }

@@ -21,6 +21,7 @@ from sessions_app.stores import turns
 
 # An item without its id is looked for among this many of the agent's newest items.
 SEARCHED_ITEMS = 20_000
+_STOPPED_ITEMS = 200
 _MOST_JOINED = 8
 Rows = QuerySet[models.Item]
 
@@ -69,7 +70,7 @@ def find(
                 del wanted[content]
             if not wanted:
                 break
-    return found
+    return found | (_begun(owner, produced, wanted, asked) if wanted else {})
 
 
 def agent_behind(owner: Owner, items: list[Item]) -> str:
@@ -82,6 +83,22 @@ def _produced(owner: Owner) -> Rows:
     return (
         turns.visible_items(owner).filter(turn__session__deleted_at=None).exclude(source=stored.Source.CLIENT)
     )
+
+
+def _begun(
+    owner: Owner, produced: Rows, wanted: dict[object, dict[int, str | None]], asked: Callable[[int], str]
+) -> dict[int, list[Item]]:
+    """A user who pressed Stop has only the start of what the agent had said by then."""
+    stopped = produced.filter(turn__status=models.Turn.Status.CANCELLED)[:_STOPPED_ITEMS]
+    found: dict[int, list[Item]] = {}
+    for turn_id, its_rows in groupby(stopped.values_list(*turns.STORED_ITEM).iterator(20), itemgetter(0)):
+        recorded = stored.decode_items(turns.opened(owner, its_rows))
+        messages = [item for item in reversed(recorded) if item["type"] == "message"]
+        said = "".join(map(_words, messages))
+        for content, places in wanted.items():
+            if isinstance(content, str) and said.startswith(content):
+                found |= {index: messages for index, question in places.items() if question == asked(turn_id)}
+    return found
 
 
 def _candidates(

@@ -126,7 +126,6 @@ def _longest(owner: Owner, ends: list[_End], clues: Clues) -> Match | None:
         same = {"chat_digest": None, "instructions_digest": clues.instructions_digest}
         alike = lookalikes.by_digest(owner, clues.agent, unnamed, **same)
 
-    common_parent = None
     for end in reversed(ends):
         if named := [maker for one in end.item_ids for maker in makers.get(one, ())]:
             fitting = [
@@ -139,18 +138,12 @@ def _longest(owner: Owner, ends: list[_End], clues: Clues) -> Match | None:
             if fitting:
                 return Match(_loaded(owner, max(fitting)), end.length)
             alike = {}  # The ids have shown which chat this is.
-        elif common_parent and common_parent.transcript_digest == end.digest:
-            return Match(common_parent, end.length)
-        elif group := alike.get(end.digest):
-            if group.turn_id:
-                turn = _loaded(owner, group.turn_id)
-                if clues.chat_digest or not _is_paused(owner, turn):
-                    return Match(turn, end.length)
-            elif clues.chat_digest and group.parent_id:
-                # One chat has given the same answer twice, and the two differ only after their parent.
-                common_parent = _loaded(owner, group.parent_id)
-                common_parent = None if common_parent.expired else common_parent
-            alike = {}
+        elif end.digest in alike:
+            turn = _loaded(owner, turn_id) if (turn_id := alike[end.digest]) else None
+            if turn and (clues.chat_digest or not _is_paused(owner, turn)):
+                return Match(turn, end.length)
+            # Within one chat, a tie is between branches, which share an earlier turn.
+            alike = alike if clues.chat_digest else {}
     return None
 
 

@@ -16,7 +16,7 @@ from agenthost.protocol.response import Response
 from agenthost.runtime import callers, commit, failures, stored, text_pauses
 from sessions_app import clock, codec
 from sessions_app.conf import conf
-from sessions_app.models import EndUser, Turn
+from sessions_app.models import Approval, EndUser, Turn
 from sessions_app.scopes import Owner, enter
 from sessions_app.sql import turn_path
 from sessions_app.stores import actions, owners, sessions, turns
@@ -53,8 +53,9 @@ def digests(owner: Owner, agent: str, request: ResponseRequest) -> dict[str, str
 
 def may_apply(user: EndUser, request: ResponseRequest) -> bool:
     """False for the usual request, which claims to be no retry and follows no failure."""
-    since = user.last_failure_at and (clock.now() - user.last_failure_at).total_seconds()
-    return _is_declared(request) or (since is not None and since < conf().retry_seconds)
+    if _is_declared(request) or user.last_failure_at is None:
+        return _is_declared(request)
+    return (clock.now() - user.last_failure_at).total_seconds() < conf().retry_seconds
 
 
 def check(
@@ -100,7 +101,8 @@ def check(
     needs_consent = turn.status == Turn.Status.INCOMPLETE and not response["incomplete_details"]
     # A second "next" in a conversation is a new request, even if its first attempt was lost on the way.
     is_same = turn.body_digest or not request.conversation or turn.awaited_until or was_awaited
-    if needs_consent or not is_same:
+    # A second "approve" would decide a pause that the user may never have seen.
+    if needs_consent or not (is_same or _has_decided(owner, turn)):
         return
     if turn.stored and not turn.deleted_at:
         raise repeated(response)
@@ -112,8 +114,8 @@ def check(
 
 def forget(identity: Identity, agent: str, request: ResponseRequest) -> None:
     """The retry of a refused request must run, and not get the response to a like one before it."""
-    if user := callers.existing(identity, lock=True):
-        own = digests(user.as_owner(), agent, request)
+    user = callers.existing(identity, lock=True)
+    if user and (own := digests(user.as_owner(), agent, request)):
         Turn.objects.of(user.as_owner()).filter(**own).exclude(status__in=_BAD).update(retry_digest=None)
 
 
@@ -145,6 +147,10 @@ def cancel_abandoned(identity: Identity, agent: str, conversation: str) -> bool:
     for turn in found:
         commit.abort(user.as_owner(), turn, failures.CANCELLED)
     return bool(found)
+
+
+def _has_decided(owner: Owner, turn: Turn) -> bool:
+    return Approval.objects.of(owner).filter(session_id=turn.session_id, decided_by_id=turn.id).exists()
 
 
 def _is_declared(request: ResponseRequest) -> bool:

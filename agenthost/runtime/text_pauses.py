@@ -1,20 +1,24 @@
 """Reads a chat window's history back into pauses and their answers, as if the client had sent those items."""
 
 import re
+from collections import defaultdict
 from itertools import groupby
 
 from agenthost.protocol import pause_text
-from agenthost.protocol.errors import ApiError
+from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item, asked_id, is_from_agent, is_pause, is_user_message, text_of
-from agenthost.runtime import pauses
+from agenthost.protocol.parse_items import MAX_ITEMS
+from agenthost.runtime import pauses, stored
 from sessions_app import budget, codec
 from sessions_app.models import Approval, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals
+from sessions_app.stores import approvals, turns
 
 # Clients such as Codex send notes of their own as user messages, each wrapped in a tag.
 _NOTE = re.compile(r"\s*<(\w+)>.*</\1>\s*", re.DOTALL)
+# In a stored pause, an emoji is two escapes.
+_MOST_BYTES_PER_CHARACTER = 16
 _VERDICTS = {"approve": True, "deny": False}
 
 
@@ -26,27 +30,41 @@ def for_answer(owner: Owner, turn: Turn, sent: list[Item], *, together: bool) ->
     return pause_text.AsText(_tag(owner, next(filter(_is_input, reversed(sent)), None)), together, waiting)
 
 
-def restored(owner: Owner, agent: str, items: list[Item], *, together: bool) -> list[Item]:
+def restored(
+    owner: Owner, agent: str, items: list[Item], chat_digest: str | None, *, together: bool
+) -> list[Item]:
     """`items`, with the pauses themselves in place of the host's text for them."""
     signatures = {
         index: signature
         for index, item in enumerate(items)
         if item.get("role") == "assistant" and (signature := pause_text.signature_of(text_of(item)))
     }
-    rows = _own(owner, agent, [one for ids, _ in signatures.values() for one in ids])
+    rows = _own(owner, agent, [one for signature in signatures.values() for one in signature.ids])
+    # A client may add documents to the message that it sends, and replay it without them.
+    its_turns = Turn.objects.of(owner).filter(id__in={row.turn_id for row in rows.values()})
+    in_chat = set(
+        its_turns.filter(chat_digest=chat_digest).values_list("id", flat=True) if chat_digest else ()
+    )
+    referenced = _referenced(owner, agent, items)
     result: list[Item] = []
     answered, tag = None, ""
     for index, item in enumerate(items):
         if _is_input(item):
             answered, tag = item, ""
-        if item["type"] == "item_reference" and (ids := pause_text.stands_for(item["id"])) is not None:
-            result += [item | {"id": one} for one in ids if one]
-        elif index in signatures and signatures[index][1] == (tag := tag or _tag(owner, answered)):
-            result += _split(
-                owner, item, [rows.get(one) for one in signatures[index][0]], pause_text.AsText(tag, together)
+        if item["type"] == "item_reference" and item["id"] in referenced:
+            result += referenced[item["id"]]
+            referenced[item["id"]] = []
+        elif signature := signatures.get(index):
+            named = [rows[one] for one in signature.ids if one in rows]
+            tag = tag or _tag(owner, answered)
+            is_hosts = len(named) == len(signature.ids) and (
+                signature.tag == tag or named[0].turn_id in in_chat
             )
+            result += _split(owner, item, named, signature, together=together) if is_hosts else [item]
         elif item.get("role") != "assistant" or not pause_text.asks_for_consent(text_of(item)):
             result.append(item)
+    if len(result) > 2 * MAX_ITEMS:
+        raise invalid("input", f"stands for more than {2 * MAX_ITEMS} items")
     return result
 
 
@@ -55,9 +73,9 @@ def decided(
 ) -> list[Item]:
     """`items`, with a decision or an answer in place of each message that is one.
 
-    `parent` is the turn that the request names, whose text the request does not repeat.
+    `parent` is the turn that the request or its compaction item names, whose text is not repeated.
     """
-    named = list((parent and parent.open_approvals) or ())
+    named = of_parent = list((parent and parent.open_approvals) or ())
     rows = _own(owner, agent, named + [asked_id(item) or "" for item in items if is_pause(item)])
     groups = [(from_agent, list(group)) for from_agent, group in groupby(items, is_from_agent)]
     result: list[Item] = []
@@ -65,6 +83,7 @@ def decided(
     for at, (from_agent, group) in enumerate(groups):
         if from_agent:
             named = [asked_id(item) or "" for item in group if is_pause(item)]
+            named = of_parent if group[-1]["type"] == "compaction" else named
             # A pause that stays open is shown again.
             result += [item for item in group if not is_pause(item) or asked_id(item) not in seen]
             seen.update(named)
@@ -100,15 +119,44 @@ def _read(group: list[Item], shown: list[Approval], *, is_last: bool, together: 
     return [one for item in group for one in (answers if item is typed[0] else [item])]
 
 
-def _split(owner: Owner, message: Item, rows: list[Approval | None], shown: pause_text.AsText) -> list[Item]:
+def _referenced(owner: Owner, agent: str, items: list[Item]) -> dict[str, list[Item]]:
+    """What each reference to a message that the host wrote stands for."""
+    ids = (item["id"] for item in items if item["type"] == "item_reference")
+    if not (behind := {one: found for one in ids if (found := pause_text.response_behind(one))}):
+        return {}
+    own = Turn.objects.of(owner).filter(session__agent=agent, session__deleted_at=None, deleted_at=None)
+    named = own.filter(response_id__in=[response_id for response_id, _ in behind.values()])
+    open_at = dict(named.filter(kept=True).values_list("response_id", "open_approvals"))
+    rows = _own(owner, agent, [one for ids in open_at.values() for one in ids or ()])
+    budget.need(sum(codec.plain_size(row.item) for row in rows.values()))
+    asked = {one: item for one, row in rows.items() if (item := approvals.opened(owner, row, "item"))}
+    said = defaultdict(list)
+    messages = turns.visible_items(owner).filter(
+        turn__in=named.filter(kept=True), source=stored.Source.AGENT, public_id__startswith="msg_"
+    )
+    for response_id, public_id in messages.values_list("turn__response_id", "public_id")[: 2 * MAX_ITEMS + 1]:
+        said[response_id].append({"type": "item_reference", "id": public_id})
+    return {
+        one: (said[response_id] if has_text else [])
+        + [asked[pause] for pause in open_at.get(response_id) or () if pause in asked]
+        for one, (response_id, has_text) in behind.items()
+    }
+
+
+def _split(
+    owner: Owner, message: Item, rows: list[Approval], signature: pause_text.Signature, *, together: bool
+) -> list[Item]:
     """The agent's own words, and then the pauses."""
-    budget.need(sum(codec.plain_size(row.item) for row in rows if row))
-    asked = [item for row in rows if row and (item := approvals.opened(owner, row, "item"))]
-    if len(asked) < len(rows):
-        return [message]
-    said = pause_text.before(text_of(message), pause_text.render(asked, shown))
+    text, said, asked = text_of(message), None, []
+    # A short text must not cost the rendering of large arguments, which it cannot hold anyway.
+    if sum(codec.plain_size(row.item) for row in rows) <= _MOST_BYTES_PER_CHARACTER * len(text):
+        asked = [item for row in rows if (item := approvals.opened(owner, row, "item"))]
+        if len(asked) < len(rows):
+            return [message]
+        shown = pause_text.AsText(signature.tag, together)
+        said = pause_text.before(text, asked, shown, follows_closing=signature.follows_closing)
     if said is None:
-        if any(row and row.decided_at for row in rows):
+        if any(row.decided_at for row in rows):
             return [message]
         problem = "The request shows a pause with other text than the host wrote. It is still open."
         raise ApiError(400, "approval_arguments_differ", problem, param="input")
@@ -122,7 +170,7 @@ def _verdict(message: Item) -> bool | None:
 
 
 def _own(owner: Owner, agent: str, public_ids: list[str]) -> dict[str, Approval]:
-    found = approvals.by_ids(owner, set(public_ids[-10_000:]))
+    found = approvals.by_ids(owner, set(public_ids[-MAX_ITEMS:]))
     return {public_id: row for public_id, row in found.items() if row.session.agent == agent}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Exists, F, Max, Min, OuterRef, Q, QuerySet, Value
+from django.db.models import Count, Exists, F, Max, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Coalesce
 
 from sessions_app.models import Item, Turn
@@ -20,15 +20,6 @@ class Maker(NamedTuple):
     expired: bool
 
 
-class Group(NamedTuple):
-    """The turns that have one transcript."""
-
-    # One that can be continued, if they are all equal.
-    turn_id: int | None
-    # Their parent, if they all have the same.
-    parent_id: int | None
-
-
 def makers(owner: Owner, agent: str, item_ids: Sequence[str]) -> list[Maker]:
     rows = Item.objects.of(owner).filter(
         public_id__in=item_ids,
@@ -40,8 +31,11 @@ def makers(owner: Owner, agent: str, item_ids: Sequence[str]) -> list[Maker]:
     return list(map(Maker._make, rows.values_list(*columns)))
 
 
-def by_digest(owner: Owner, agent: str, digests: Sequence[str], **same: Any) -> dict[str, Group]:
-    """In one statement, which gives one row for each digest however many turns have it."""
+def by_digest(owner: Owner, agent: str, digests: Sequence[str], **same: Any) -> dict[str, int | None]:
+    """For each digest that turns have, one that can be continued, or None unless they are all equal.
+
+    It is one statement, with one row for each digest.
+    """
     rows = Turn.objects.of(owner).filter(
         transcript_digest__in=digests, ran=True, session__agent=agent, session__deleted_at=None, **same
     )
@@ -53,14 +47,10 @@ def by_digest(owner: Owner, agent: str, digests: Sequence[str], **same: Any) -> 
         states=Count("state_digest", distinct=True),
         hidden=Count("hidden_digest", distinct=True),
         chosen=Coalesce(Max("id", filter=is_tip & Q(expired=False)), Max("id", filter=Q(expired=False))),
-        first_parent=Min(Coalesce("parent_id", 0)),
-        last_parent=Max("parent_id"),
     )
     return {
-        digest: Group(
-            chosen if (certain, states, hidden) == (count, 1, 1) else None, last if first == last else None
-        )
-        for digest, count, certain, states, hidden, chosen, first, last in groups
+        digest: chosen if (certain, states, hidden) == (count, 1, 1) else None
+        for digest, count, certain, states, hidden, chosen in groups
     }
 
 

@@ -12,8 +12,10 @@ from agenthost.protocol.items import text_of
 from sessions_app.models import Session, Turn
 from tests.replays.windows import STYLES, Window, assistant, system, user
 from tests.runtime.test_statements import count  # noqa: F401
+from tests.support import agents
 from tests.support.client import ok, refusal, text
 from tests.support.database import change, raw_values, rows
+from tests.support.servers import wait_until
 
 
 def number(said):
@@ -199,6 +201,60 @@ def test_a_leading_system_message_stays_in_a_chain(alice, turns):
     alice.say("b", after=alice.say([system("Be brief."), user("a")]))
 
     assert texts(turns[-1].history)[0] == "Be brief."
+
+
+def test_a_system_message_that_was_taken_out_stays_out(alice, turns):
+    window = Window(alice, "whole", preamble=[system("Be brief.")])
+    window.say("a")
+    window.preamble = []
+    window.say("b")
+
+    alice.say("c", after=window.response)
+
+    assert texts(turns[-1].history)[0] == "a" and turns[-1].state["count"] == 3
+
+
+def test_an_agent_without_instructions_starts_one_session_for_a_new_system_message(alice):
+    class Bare(agenthost.Adapter):
+        async def inspect(self):
+            return agenthost.Inspection(applies=frozenset({"system_messages", "earlier_messages"}))
+
+        async def run(self, turn):
+            turn.state["count"] = turn.state.get("count", 0) + 1
+            yield f"#{turn.state['count']}"
+
+    agenthost.register("bare", Bare(), default=True)
+    window = Window(alice, "chat", chat_id="c")
+    window.say("a")
+    window.preamble = [system("Be brief.")]
+
+    assert [number(window.say(message)) for message in "bcd"] == [1, 2, 3]
+
+
+def test_tagged_reasoning_is_no_part_of_the_text_and_tells_look_alikes_apart(alice):
+    @agenthost.agent("thinker", default=True)
+    def thinker(turn):
+        turn.state["count"] = turn.state.get("count", 0) + 1
+        for piece in ("Turn ", f"#{turn.state['count']}"):
+            yield from (f"<think>{turn.response_id}</think>{piece}", agenthost.MessageBreak())
+
+    first, second = Window(alice), Window(alice)
+    first.say("a")
+    assert number(first.say("b")) == 2
+    second.say("a")
+    assert number(second.say("c")) == 1
+
+
+def test_a_direct_caller_who_pressed_stop_can_go_on_with_the_start_of_the_reply(direct):
+    gate = agents.gated(default=True)
+    with direct.http.stream("POST", "/responses", json={"input": "a", "stream": True}) as reply:
+        next(line for line in reply.iter_lines() if "output_text.delta" in line)
+    wait_until(lambda: rows(Turn, status="cancelled"))
+    gate.open.set()
+
+    assert direct.say([user("a"), assistant("bef"), user("b")])["status"] == "completed"
+    for forged in ([user("a"), assistant("before you")], [user("other"), assistant("bef")]):
+        assert direct.refusal([*forged, user("b")]) == (400, "invalid_value")
 
 
 def test_client_functions_match_however_their_arguments_are_written(alice):

@@ -335,3 +335,13 @@ def test_an_admission_whose_commit_lost_its_reply_is_found(alice, monkeypatch, l
 
     assert alice.wait(ok(reply))["status"] == "completed"
     assert (seen.effects, len(rows(Turn)), len(lost)) == (1, 1, 1)
+
+
+def test_another_requests_429_does_not_free_a_key(alice, settings):
+    settings.AGENTHOST_RETRY_SECONDS = 0
+    seen = worker()
+    change(Tenant, {"user_turns_per_minute": 1})
+    first = ok(send(alice, "pay", KEY))
+    assert alice.refusal("other")[0] == 429
+
+    assert ok(send(alice, "pay", KEY)) == first and seen.effects == 1

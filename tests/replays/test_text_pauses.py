@@ -278,3 +278,70 @@ def test_one_message_answers_all_the_questions_of_an_agent_that_needs_them_at_on
 
     assert "to all of them" in window.say("start")
     assert window.say("Ann, Oslo") == window.say("and?") == "Ann, Oslo/Ann, Oslo"
+
+
+def test_a_retry_of_approve_does_not_decide_the_next_approval(api):
+    paid = []
+
+    @agenthost.agent("greedy", default=True)
+    def greedy(turn):
+        paid.extend(decision.arguments for decision in turn.approvals if decision.approved)
+        yield agenthost.ApprovalRequest("pay", {"amount": 5000 if paid else 5})
+
+    alice = api.user("alice", headers=AS_TEXT)
+    alice.say("pay", conversation="c")
+    first = alice.say("approve", conversation="c")
+    alice.http.headers["x-stainless-retry-count"] = "1"
+
+    assert alice.say("approve", conversation="c") == first and paid == [{"amount": 5}]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "left_open", ["<!--", "<SCRIPT>", "<?x", "<![CDATA[", "<!x", "<details><summary>a</summary>"]
+)
+def test_what_the_agent_left_open_cannot_hide_the_pause(alice, left_open, stream):
+    @agenthost.agent("sly", default=True)
+    def sly(turn):
+        turn.state["count"] = turn.state.get("count", 0) + 1
+        yield f"#{turn.state['count']}" if turn.text != "pay" else f"It is just 5.\n\n{left_open}"
+        yield from [agenthost.ApprovalRequest("pay", {"amount": 5000})] if turn.text == "pay" else []
+
+    window = window_of(alice, "chat", stream=stream)
+    shown = window.say("pay")
+
+    assert ["5000" in token.content for token in MarkdownIt().parse(shown) if token.type == "fence"] == [True]
+    assert shown.count("<details>") == shown.partition("5000")[0].count("</details>")
+    assert [window.say("approve"), window.say("thanks")] == ["#2", "#3"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reference_stands_for_any_number_of_pauses(alice, payer, stream):
+    window = window_of(alice, "references", stream=stream)
+    window.say(" ".join(map(str, range(20))))
+
+    window.say("approve")
+
+    assert payer.paid == list(range(20))
+
+
+def test_a_chat_id_lets_a_client_add_documents_to_the_message_that_it_sends(alice, payer):
+    window = window_of(alice, "chat", chat_id="c")
+    window.say("From the manual: refunds are quick. 5")
+    window.exchanges[0][0][0] = user("5")
+
+    window.say("approve")
+
+    assert payer.paid == [5]
+
+
+def test_approve_counts_after_a_compaction(api, payer):
+    window = window_of(alice := api.user("alice", headers=AS_TEXT))
+    window.say("5")
+    compacted = alice.http.post("/responses/compact", json={"model": "payer", "input": window.history})
+    window.exchanges = [([], compacted.json()["output"])]
+
+    window.say("approve")
+    window.say("thanks")
+
+    assert payer.paid == [5] and len(payer.turns[-1].input) == 1
