@@ -8,8 +8,10 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c co
 PYTEST = $(BIN)/pytest --numprocesses 3
 # These test the frameworks, which tests/behaviour also runs on PostgreSQL.
 ON_SQLITE_ONLY := --ignore tests/adapters --ignore tests/differential --ignore tests/toolboxes
+CLIENTS := .venv-clients
+UV = $(CLIENTS)/uv/bin/uv --quiet
 
-.PHONY: run test test-quick lint oldest chaos bench
+.PHONY: run test test-quick lint oldest clients chaos bench
 
 run: $(VENV)/.base
 	@$(BIN)/agenthost serve $(ARGS)
@@ -37,6 +39,9 @@ oldest:
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -c $(VENV)/lowest.txt -e ".[dev]"
 	$(PYTEST) tests/adapters tests/behaviour tests/differential tests/toolboxes
 
+clients: $(VENV)/.dev $(foreach name,codex llm litellm open-webui,$(CLIENTS)/$(name)/.installed)
+	AGENTHOST_TEST_CLIENTS=$(abspath $(CLIENTS)) $(BIN)/pytest tests/clients $(ARGS)
+
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
@@ -53,3 +58,17 @@ $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e ".[dev]"
 	@touch $@ $(VENV)/.base
+
+$(CLIENTS)/uv/bin/uv:
+	$(PYTHON) -m venv $(CLIENTS)/uv
+	$(CLIENTS)/uv/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+$(CLIENTS)/codex/.installed: tests/clients/pins/codex.txt
+	rm -rf $(@D)
+	npm install --global --prefix $(@D) --ignore-scripts --no-audit --no-fund $$(cat $<)
+	@touch $@
+
+$(CLIENTS)/%/.installed: tests/clients/pins/%.txt tests/clients/pins/left-out.txt | $(CLIENTS)/uv/bin/uv
+	$(UV) venv --clear --no-python-downloads --python $(PYTHON) $(@D)
+	$(UV) pip install --python $(@D)/bin/python -r $< --excludes tests/clients/pins/left-out.txt
+	@touch $@

@@ -2,8 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
-from shutil import copy
 
 import pytest
 
@@ -11,17 +9,6 @@ from tests.clients.chat import CITIES, REPLIES
 from tests.support.servers import need
 
 pytestmark = [pytest.mark.e2e, pytest.mark.sqlite_only]
-
-
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    """A folder of its own, so that parallel test processes do not install over each other."""
-    folder = tmp_path_factory.mktemp("node")
-    for name in ("package.json", "chat.js"):
-        copy(Path(__file__).parent / "node" / name, folder)
-    flags = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
-    subprocess.run([need("npm"), "install", *flags], cwd=folder, check=True)
-    return folder
 
 
 @pytest.mark.parametrize("client", ["openai", "openai-chained", "ai-sdk-openai", "ai-sdk-open-responses"])
