@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from functools import partial
 
 from django.http import HttpRequest
 
@@ -42,7 +41,7 @@ class Answer:
             try:
                 response = await asyncio.shield(started.result)
             except asyncio.CancelledError:
-                supervisor().note_leaving(started)
+                self._note_leaving()
                 raise
         elif isinstance(started, Repeated):
             assert started.response is not None
@@ -56,13 +55,17 @@ class Answer:
         started = self.started
         if isinstance(started, Run):
             assert started.live is not None
-            batches = started.live.batches(on_leaving=partial(supervisor().note_leaving, started))
+            batches = started.live.batches(on_leaving=self._note_leaving)
         elif isinstance(started, Repeated) and started.response and started.response["status"] in _ENDED:
             batches = _at_once(events_of(started.response))
         else:
             batches = follow(started.owner, started.turn.id, -1)
         batches = shown_stream(self.identity, self.agent, batches)
         return pause_text.in_stream(batches, self._as_text) if self._as_text else batches
+
+    def _note_leaving(self) -> None:
+        assert isinstance(self.started, Run)
+        supervisor().note_leaving(self.started)
 
     @property
     def _as_text(self) -> pause_text.AsText | None:

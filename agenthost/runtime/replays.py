@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import MethodType
 from typing import NamedTuple
 
 from agenthost.protocol import transcripts
@@ -76,7 +77,8 @@ def transcript_before(
     owner: Owner, parent: Turn | None, history: Callable[[], History], items: list[Item], *, as_text: bool
 ) -> Transcript:
     """The transcript that `items` are added to. The parent's digests nearly always stand for the history."""
-    start = partial(Transcript, partial(codec.short_digest, owner), names_approvals=as_text)
+    # An open stream keeps this, and a bound method is a fifth of the size of a `partial`.
+    start = partial(Transcript, MethodType(codec.short_digest, owner), names_approvals=as_text)
     if parent is None:
         return start()
     if parent.transcript_digest and transcripts.starts_a_link(items):

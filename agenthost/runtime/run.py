@@ -63,10 +63,8 @@ class Run:
         self._sink = self.live or self._stored
         self._writer = EventWriter(self._sink.send if self._sink else None)
         self._translation = Translation(self._writer, admitted.pauses.decisions, admitted.echo)
-        self._checkpoints = TurnCheckpoints(
-            admitted, self._flush, partial(self._fail, failures.CHECKPOINT_FAILED)
-        )
-        self._actions = TurnActions(admitted, agent, partial(self._fail, failures.NOT_RECORDED))
+        self._checkpoints = TurnCheckpoints(admitted, self._flush, self._fail_to_save)
+        self._actions = TurnActions(admitted, agent, self._fail_to_record)
         self._over = Flag()
         self._failure: Failure | None = None
         self.exception = self._traceback = ""
@@ -210,6 +208,13 @@ class Run:
         """A resumed turn does not repeat what came before its checkpoint, so that has to be stored first."""
         if self._stored:
             await self._stored.make_room()
+
+    # Methods, since a `partial` takes 250 bytes more for each open stream.
+    def _fail_to_record(self, error: Exception) -> None:
+        self._fail(failures.NOT_RECORDED, error)
+
+    def _fail_to_save(self, error: Exception) -> None:
+        self._fail(failures.CHECKPOINT_FAILED, error)
 
     def _fail(self, failure: Failure, error: BaseException) -> None:
         if self._over.is_set():

@@ -176,6 +176,7 @@ class Supervisor:
             started.set_result(run or admitted)
         elif run:
             self.note_leaving(run)
+        del request, started  # An open stream needs neither.
         if run:
             await self._execute(run)
         else:

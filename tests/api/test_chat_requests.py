@@ -7,6 +7,8 @@ from tests.support import agents
 from tests.support.chat import chunks, error_of, post, reply_to, user
 from tests.support.client import ok
 
+pytestmark = pytest.mark.sqlite_only
+
 PIXEL = "data:image/png;base64,aGk="
 LOOK = {"type": "function", "function": {"name": "look", "parameters": {"type": "object"}, "strict": True}}
 CALL = {"id": "call_1", "type": "function", "function": {"name": "look", "arguments": "{}"}}

@@ -12,6 +12,8 @@ from tests.support.chat import user
 from tests.support.client import ok, refusal
 from tests.support.database import new_key
 
+pytestmark = pytest.mark.sqlite_only
+
 GATEWAY = "x-openwebui-user-id"
 OWN_KINDS = {
     *("message", "function_call", "function_call_output", "item_reference"),

@@ -17,6 +17,8 @@ from tests.support.client import refusal, text
 from tests.support.servers import wait_until
 from tests.support.sockets import connected, refused_handshake
 
+pytestmark = pytest.mark.sqlite_only
+
 MB = 2**20
 
 

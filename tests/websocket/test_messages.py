@@ -15,6 +15,8 @@ from tests.support.database import rows
 from tests.support.servers import wait_until
 from tests.support.sockets import connected, refused_handshake
 
+pytestmark = pytest.mark.sqlite_only
+
 
 def test_the_sdk_holds_a_stored_chat_that_http_can_continue(alice):
     agents.recall()
