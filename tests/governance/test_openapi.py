@@ -111,6 +111,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
         case = data.draw(operation.as_strategy(generation_mode=mode))
         if real and known:
             case.path_parameters = {**case.path_parameters, **known}
+        if real and path.endswith("/compact") and isinstance(case.body, dict):
+            case.body = {"input": "hi", **case.body, "model": ids["model"]}
         if real and "confirm" in (case.query or ()):
             case.query["confirm"] = "acme"
         reply = case.call(api.url, headers={"authorization": f"Bearer {token}", "x-agent-user-id": "carol"})

@@ -38,10 +38,11 @@ def before_and_after(cost, grow, reads):
     costs = []
     for count in (SOME, 9 * SOME):
         grow(count)
-        if cursors.is_postgresql():  # As autovacuum would have.
+        # Statistics, as autovacuum would make them. Earlier tests' dead rows would change the plans.
+        if cursors.is_postgresql():
             with connection.cursor() as cursor:
                 for model in (Session, Turn, Item, Approval, Memory, Checkpoint):
-                    cursor.execute(f"ANALYZE {model._meta.db_table}")
+                    cursor.execute(f"VACUUM (FULL, ANALYZE) {model._meta.db_table}")
         costs.append({name: cost(read) for name, read in reads().items()})
     return {name: (costs[0][name], costs[1][name]) for name in costs[0]}
 

@@ -27,6 +27,7 @@ def seen():
         turn.state["secret"] = turn.text
         await turn.memory.put("key", turn.text)
         await turn.checkpoints.save([turn.text, "padding" * 400])
+        yield agenthost.ToolCall("look", {}) if turn.text == "look" else ""
         yield agenthost.ApprovalRequest("pay", {"note": turn.text})
 
     return seen
@@ -130,6 +131,7 @@ def test_a_raw_query_sees_only_the_current_callers_rows(alice, bob, model):
         caller.wait(caller.say(background=True, conversation="c", instructions="long " * 500))
         holds.place(owner(caller.headers["x-agent-user-id"]), actor="test", reason="Case")
         caller.http.post("/conversations/c", json={"metadata": {"new": "value"}})
+        caller.say("look", store=False)
     table, her, him = model._meta.db_table, owner("alice"), owner("bob")
 
     with transaction_of(her):
