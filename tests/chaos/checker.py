@@ -6,7 +6,13 @@ from collections import Counter
 from tests.support.client import Caller, events, items
 
 # The refusals that a client may meet while instances and the database come and go.
-EXPECTED = {"approval_already_used", "conversation_locked", "database_unavailable", "server_draining"}
+EXPECTED = {
+    "approval_already_used",
+    "conversation_locked",
+    "database_unavailable",
+    "failed_after_tool",
+    "server_draining",
+}
 
 
 def violations(site, record):

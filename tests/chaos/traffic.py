@@ -70,6 +70,11 @@ class User:
                 response = json.loads(reply.read())
             else:
                 self.record.refusals[reply.status_code, json.loads(reply.read())["error"]["code"]] += 1
+        # A copy of a request that ended badly after its tool is refused under that turn's id, with advice.
+        error = (response or (frames and frames[-1].get("response")) or {}).get("error") or {}
+        if "A tool has run" in error.get("message", ""):
+            self.record.refusals[200, "failed_after_tool"] += 1
+            return None
         if not frames and not response:
             time.sleep(0.05)
             return None
