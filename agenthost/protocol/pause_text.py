@@ -11,6 +11,7 @@ from agenthost.protocol import markup
 from agenthost.protocol.events import Batches, Event, EventWriter
 from agenthost.protocol.items import Item, asked_id, is_pause, text_of
 from agenthost.protocol.response import Response
+from agenthost.protocol.sse import LAST_EVENTS
 
 # The message's id names its response, for a client that sends only ids back.
 _PAUSES_OF, _ALL_OF = "msg_pauses_", "msg_all_"
@@ -18,7 +19,6 @@ _CONSENT = "Follow this link to give your consent, and then send your message ag
 _CONSENT_AT_END = re.compile(rf"{_CONSENT}\s+<https://\S+>\s*\Z")
 _PAUSE_ID = "(?:mcpr|ask)_[0-9a-f]{32}"
 _SIGNATURE = re.compile(rf"`((?:{_PAUSE_ID} )+)([0-9a-f]{{8}})(\+?)`")
-_LAST = ("response.completed", "response.incomplete", "response.failed")
 
 
 class AsText(NamedTuple):
@@ -110,7 +110,7 @@ async def in_stream(batches: Batches, shown: AsText) -> Batches:
             for event in batch:
                 if event["type"] == "response.output_item.added" and _becomes_text(event["item"], shown):
                     left_out.append(event["output_index"])
-                if event["type"] in _LAST:
+                if event["type"] in LAST_EVENTS:
                     events += _ending(event["response"], shown) or [event]
                 elif (index := event.get("output_index")) is None:
                     events.append(event)
