@@ -31,6 +31,7 @@ def register(
     toolboxes: Sequence[Toolbox] = (),
     applies: Collection[str] = (),
     repeatable: Collection[str] | bool = False,
+    reviewed: Collection[str] = (),
     **options: Any,
 ) -> None:
     """Serve `thing` under `name`. Other keywords go to its framework's adapter."""
@@ -53,6 +54,10 @@ def register(
         isinstance(repeatable, list | tuple | set | frozenset) and all(isinstance(t, str) for t in repeatable)
     ):
         raise RegistrationError(f"repeatable of {name!r} must be a list of tools' names, or True for all.")
+    if not isinstance(reviewed, list | tuple | set | frozenset) or not all(
+        isinstance(tool, str) and tool for tool in reviewed
+    ):
+        raise RegistrationError(f"reviewed of {name!r} must be a list of tools' names.")
     permissions: dict[str, Any] = {
         "allow_user_instructions": allow_user_instructions,
         "show_tool_results": show_tool_results,
@@ -82,6 +87,7 @@ def register(
         applies=frozenset(applies),
         toolboxes=tuple(toolboxes),
         repeatable=True if repeatable is True else frozenset(repeatable or ()),
+        reviewed=frozenset(reviewed),
         **permissions,
     )
 

@@ -39,6 +39,8 @@ class Agent:
     toolboxes: tuple[Toolbox, ...] = ()
     # The tools that a retry may run again, or True for all that the agent does.
     repeatable: frozenset[str] | Literal[True] = frozenset()
+    # The tools whose approvals a reviewer decides, and not the user.
+    reviewed: frozenset[str] = frozenset()
     version: str = "1"
     _inspection: Inspection | None = None
 
