@@ -15,8 +15,9 @@ from agenthost.adapters.withheld import note_withheld, withheld_before_deletion,
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.agents.copying import copy_problem, mark_shared
 from agenthost.agents.fields import CONSTRAINTS, HINTS, INPUTS, Unsupported
-from agenthost.agents.objects import reachable
+from agenthost.agents.objects import code_names, reachable
 from agenthost.agents.outputs import HOST_LABEL
+from agenthost.agents.reviewed import KnownTool, ToolList
 from agenthost.agents.stores import Checkpoints, Memory
 from agenthost.agents.tool_limits import ToolLimits
 from agenthost.agents.turn import denial
@@ -34,14 +35,17 @@ __all__ = [
     "Checkpoints",
     "Exchange",
     "Item",
+    "KnownTool",
     "Memory",
     "Step",
     "ToolLimits",
+    "ToolList",
     "Transcript",
     "Unsupported",
     "UsageMeter",
     "check_options",
     "client_functions",
+    "code_names",
     "copy_problem",
     "denial",
     "is_user_message",

@@ -1,5 +1,6 @@
 """`turn.action`, which puts a tool call on record before the tool starts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
@@ -7,7 +8,7 @@ Ending = Literal["completed", "failed", "unknown", "withdrawn"]
 
 
 class ActionLog(Protocol):
-    """Starting raises if the action is not on disk. Ending never does, since the tool has run by then."""
+    """Starting raises unless the action is allowed and on disk. Ending never does: the tool has run."""
 
     async def start(self, action: "Action") -> None: ...
 
@@ -17,6 +18,8 @@ class ActionLog(Protocol):
 
     def end_blocking(self, action: "Action") -> None: ...
 
+    def carry_over(self, approval_id: str, name: str, arguments: dict[str, Any]) -> None: ...
+
 
 @dataclass(eq=False, repr=False)
 class Action:
@@ -24,11 +27,12 @@ class Action:
 
     _log: ActionLog
     name: str
-    # Never stored. They only tell calls of one tool apart.
+    # Never stored. They tell calls of one tool apart, and match a call to its approval.
     arguments: dict[str, Any] | None
     server_label: str
     approval_id: str | None
     repeatable: bool
+    other_names: Collection[str] = ()
     ending: Ending | None = None
 
     def __post_init__(self) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agenthost.agents.outputs import Output
+from agenthost.agents.reviewed import ToolList
 from agenthost.agents.turn import Turn
 
 WORKFLOW_CHECKPOINTING = "workflow-checkpointing"
@@ -49,6 +50,10 @@ class Adapter(ABC):
     async def inspect(self) -> Inspection:
         """Look at the agent without calling a model, running a provider or writing anything."""
         return Inspection()
+
+    async def list_tools(self) -> ToolList:
+        """Which tools ask for approval. Like `inspect`, but called only for an agent with reviewed tools."""
+        return ToolList()
 
     def opened(self) -> AbstractAsyncContextManager[Any]:
         """Connect and close what the agent needs. A built agent is opened for its turn, and others once."""

@@ -12,6 +12,7 @@ from asgiref.sync import sync_to_async
 from agenthost.agents.adapter import WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.fields import FIELDS
 from agenthost.agents.outputs import Output
+from agenthost.agents.reviewed import ToolList
 from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.agents.turn import Turn
 
@@ -82,6 +83,9 @@ class Factory(Adapter):
             problem = f"{unstable[0]} changes with each build, so no pause could resume. Give it a fixed id."
             return replace(first, problems={WORKFLOW_CHECKPOINTING: problem, **first.problems})
         return first
+
+    async def list_tools(self) -> ToolList:
+        return await (await self._adapter()).list_tools()
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         adapter = await self._adapter()

@@ -39,15 +39,30 @@ def is_library(module: str) -> bool:
     return package not in _authors and (installed or package in sys.stdlib_module_names)
 
 
-def reachable(root: object) -> Iterator[Any]:
-    """What `root` holds, and what its functions can name, nearest first."""
-    seen, waiting = {id(root): root}, deque([root])
+def reachable(root: object, without: Iterable[object] = ()) -> Iterator[Any]:
+    """What `root` holds, and what its functions can name, nearest first. The search stops at `without`."""
+    seen, waiting = {id(one): one for one in (root, *without)}, deque([root])
     while waiting and len(seen) < _MOST_OBJECTS:
         yield (value := waiting.popleft())
         for held in _held_by(value):
             if id(held) not in seen and type(held) not in (str, bytes, int, float):
                 seen[id(held)] = held
                 waiting.append(held)
+
+
+def code_names(objects: Iterable[Any]) -> set[str]:
+    """The names and strings that the author's functions among `objects` spell."""
+    functions = (one for one in objects if type(one) is FunctionType and is_authors(one.__module__))
+    return {name for function in functions for name in _spelled(function.__code__)}
+
+
+def _spelled(constant: object) -> Iterator[str]:
+    if isinstance(constant, CodeType):
+        constant = (*constant.co_names, *constant.co_freevars, *constant.co_consts)
+    if isinstance(constant, str):
+        yield constant
+    for inner in constant if isinstance(constant, tuple) else ():
+        yield from _spelled(inner)
 
 
 def _held_by(value: Any) -> Iterable[Any]:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from agenthost.agents.adapter import RESOURCES, WORKFLOW_CHECKPOINTING, Adapter, Inspection
 from agenthost.agents.lifetimes import Opener, keep_open
+from agenthost.agents.reviewed import REVIEWED_TOOLS, problem_with
 from agenthost.agents.stored_conversations import inspect_with_models
 from agenthost.agents.toolbox import Toolbox
 
@@ -52,7 +53,11 @@ class Agent:
         if self._inspection is None:
             try:
                 found = await inspect_with_models(self.adapter, may_store=self.allow_stored_output)
-                self._inspection = replace(found, applies=found.applies | self.applies)
+                if self.reviewed and (fault := problem_with(self.reviewed, await self.adapter.list_tools())):
+                    found = replace(found, problems={**found.problems, REVIEWED_TOOLS: fault})
+                self._inspection = replace(
+                    found, applies=found.applies | self.applies, tools=found.tools | self.reviewed
+                )
             except Exception as error:
                 logger.exception("Agent %s could not be built", self.name)
                 problem = f"Building it raised {type(error).__name__}. The server's log has the traceback."

@@ -1,6 +1,6 @@
 """One request, as its agent sees it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -108,6 +108,8 @@ class Turn:
     # The agent's `allow_stored_output` and `tracing`.
     may_store: bool
     may_trace: bool
+    # The tools that only a reviewer can approve.
+    reviewed: frozenset[str] = frozenset()
     missed_count: int = 0
     # What an adapter must know if a deletion takes this turn's checkpoint: ids and names, never content.
     notes: dict[str, Any] = field(default_factory=dict)
@@ -158,9 +160,14 @@ class Turn:
         server_label: str = HOST_LABEL,
         approval_id: str | None = None,
         repeatable: bool = False,
+        other_names: Collection[str] = (),
     ) -> Action:
         """A block to run a tool in. Entering it puts the call on record, or raises."""
-        return Action(self._actions, name, arguments, server_label, approval_id, repeatable)
+        return Action(self._actions, name, arguments, server_label, approval_id, repeatable, other_names)
+
+    def carry_over(self, approval_id: str, name: str, arguments: dict[str, Any]) -> None:
+        """Say that this turn uses an approval which an earlier one claimed and left in its checkpoint."""
+        self._actions.carry_over(approval_id, name, arguments)
 
     def refuse_forcing(self, own_tools: Iterable[str]) -> None:
         """Raise if a restricted caller forces one of these tools, which `Inspection.tools` could not list."""

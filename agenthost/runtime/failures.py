@@ -17,6 +17,12 @@ CHECKPOINT_FAILED = Failure("checkpoint_failed", "A checkpoint could not be save
 NOT_RECORDED = Failure(
     "action_not_recorded", "A tool call could not be recorded, so the tool was not started."
 )
+NOT_APPROVED = Failure(
+    "tool_not_approved", "A tool call lacked the reviewer's approval that it needs, so it was not started."
+)
+RAN_UNAPPROVED = Failure(
+    "tool_not_approved", "The agent reported a tool call that lacked the reviewer's approval that it needs."
+)
 SHUTDOWN = Failure("server_shutdown", "The server shut down before the turn ended.")
 INTERRUPTED = Failure("interrupted", "The process that ran this turn stopped responding.")
 NEVER_STARTED = Failure("queue_timeout", "No worker took this turn in time.")

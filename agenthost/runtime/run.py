@@ -9,7 +9,7 @@ from functools import partial
 
 from agenthost.agents.fields import Unsupported
 from agenthost.agents.history import newest
-from agenthost.agents.outputs import Progress, ToolCall, Usage
+from agenthost.agents.outputs import FunctionCall, Progress, ToolCall, Usage
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Caller, Turn, running_turn
 from agenthost.protocol.events import EventWriter
@@ -37,6 +37,7 @@ from agenthost.runtime import (
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.flag import Flag
+from agenthost.runtime.reviewed_calls import NotApproved
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
 from agenthost.runtime.turn_actions import TurnActions
@@ -168,8 +169,11 @@ class Run:
             self._fail(failures.AGENT_ERROR, error)
 
     async def _take(self, output: object) -> None:
+        unapproved = None
         if isinstance(output, ToolCall):
-            self._actions.take(output)
+            unapproved = self._actions.take(output)
+        elif isinstance(output, FunctionCall):
+            self._actions.hand_over(output)
         if self._over.is_set() and not isinstance(output, Usage):
             return
         if isinstance(output, Progress):
@@ -177,7 +181,9 @@ class Run:
                 self._translation.show_progress(output.data, self._response)
         elif result := self._translation.take(output):
             await asyncio.shield(db.write(self._store_result, result))
-        if isinstance(output, ToolCall):
+        if unapproved:  # Only now, so that the turn shows what ran.
+            self._fail_to_record(unapproved)
+        elif isinstance(output, ToolCall):
             await self._actions.try_flush()
         if self._translation.size > self._max_output_bytes:
             self.stop(failures.OUTPUT_LIMIT)
@@ -211,7 +217,7 @@ class Run:
 
     # Methods, since a `partial` takes 250 bytes more for each open stream.
     def _fail_to_record(self, error: Exception) -> None:
-        self._fail(failures.NOT_RECORDED, error)
+        self._fail(error.failure if isinstance(error, NotApproved) else failures.NOT_RECORDED, error)
 
     def _fail_to_save(self, error: Exception) -> None:
         self._fail(failures.CHECKPOINT_FAILED, error)
@@ -230,6 +236,8 @@ class Run:
     def _agents_view(self) -> Turn:
         admitted, pauses = self.admitted, self.admitted.pauses
         identity, name, rewind = admitted.identity, self.agent.name, admitted.rewind
+        # The agent's own tool wins over a function of the same name, also where no adapter can list it.
+        functions = functions_in(admitted.echo.get("tools", ()))
         return Turn(
             _identity=identity,
             caller=Caller(
@@ -239,6 +247,7 @@ class Run:
             ),
             may_store=self.agent.allow_stored_output,
             may_trace=self.agent.tracing,
+            reviewed=self.agent.reviewed,
             missed_count=rewind.missed if rewind else 0,
             missed_notes=rewind.notes if rewind else None,
             _load_history=partial(
@@ -255,7 +264,7 @@ class Run:
             session_key=opaque_ids.session_key(self.row.session),
             input=admitted.input,
             instructions=admitted.echo.get("instructions"),
-            tools=stored.copy(functions_in(admitted.echo.get("tools", ()))),
+            tools=stored.copy([one for one in functions if one["name"] not in self.agent.reviewed]),
             options=stored.copy(options_in(admitted.echo)),
             state=admitted.state,
             checkpoints=self._checkpoints,

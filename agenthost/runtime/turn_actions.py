@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from agenthost.agents.actions import Action, Ending
-from agenthost.agents.outputs import ToolCall
+from agenthost.agents.outputs import FunctionCall, ToolCall
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Decision
 from agenthost.runtime.admission import Admitted
+from agenthost.runtime.reviewed_calls import NotApproved, ReviewedCalls
 from sessions_app import db
 from sessions_app.models.actions import MAX_NAME
 from sessions_app.models.base import new_uid
@@ -21,6 +21,7 @@ from sessions_app.stores import actions, turns
 
 Candidate = TypeVar("Candidate", Action, Decision)
 Endings = dict[actions.Call, Ending]
+_NO_CALL = None, False
 _latest: ContextVar[Action | None] = ContextVar("agenthost_latest_action", default=None)
 
 
@@ -33,6 +34,7 @@ class TurnActions:
         "_loop",
         "_on_failure",
         "_owner",
+        "_reviewed",
         "_turn",
         "_unused",
         "_unwritten",
@@ -42,7 +44,9 @@ class TurnActions:
     def __init__(self, admitted: Admitted, agent: Agent, on_failure: Callable[[Exception], None]) -> None:
         self._owner, self._turn, self._agent = admitted.owner, admitted.turn, agent
         self._on_failure, self._loop = on_failure, asyncio.get_running_loop()
-        self._unused = {one.id: one for one in admitted.pauses.decisions if one.approved}
+        decisions = admitted.pauses.decisions
+        self._unused = {one.id: one for one in decisions if one.approved and one.name not in agent.reviewed}
+        self._reviewed = ReviewedCalls(agent.reviewed, decisions) if agent.reviewed else None
         # Another run has started these approvals' tools, so a report only repeats the stored result.
         self._used_up = tuple(outcome.id for outcome in admitted.pauses.outcomes)
         # The announced calls, each with whether the agent has yielded its ToolCall.
@@ -81,10 +85,28 @@ class TurnActions:
             db.write_blocking(self._write_endings, endings := self._unwritten.copy())
             self._written(endings)
 
-    def take(self, report: ToolCall) -> None:
-        """Note a call that the agent has yielded for the next flush, unless it was announced."""
+    def carry_over(self, approval_id: str, name: str, arguments: dict[str, Any]) -> None:
+        if self._reviewed and approval_id not in self._used_up:
+            self._reviewed.add(Decision(id=approval_id, name=name, arguments=arguments, approved=True))
+
+    def hand_over(self, call: FunctionCall) -> None:
+        """Fail the turn if the client may not be given this call."""
+        try:
+            if self._reviewed:
+                self._reviewed.check_handed_over(call)
+        except NotApproved as error:
+            self._fail(error)
+
+    def take(self, report: ToolCall) -> NotApproved | None:
+        """Note a call that the agent has yielded for the next flush, unless it was announced.
+
+        Returns the error to fail the turn with, if it was a reviewed tool's and had no approval.
+        """
         if not report.record or report.approval_id in self._used_up:
-            return
+            return None
+        if self._reviewed and self._reviewed.is_refusal(report):
+            return None
+        reviewed = self._reviewed if report.name in self._agent.reviewed else None
         ending: Ending = "completed" if report.error is None else "failed"
         unreported = [one for one, (_, reported) in self._calls.copy().items() if not reported]
         if action := _best_match(report, unreported):
@@ -93,8 +115,15 @@ class TurnActions:
                 action.ending = ending
             elif action.ending == "completed" and ending == "failed":
                 self._unwritten[call] = action.ending = ending
+            # A block that names no arguments could not be held to the approved ones.
+            is_allowed = (
+                not reviewed or action.arguments is not None or reviewed.covers(call.approval_id, report)
+            )
         else:
-            self._unwritten[self._new_call(report, repeatable=False)] = ending
+            approval_id = reviewed.claim(report) if reviewed else None
+            self._unwritten[self._new_call(report, approval_id, repeatable=False)] = ending
+            is_allowed = approval_id is not None
+        return reviewed.ran_unapproved(report) if reviewed and not is_allowed else None
 
     async def flush(self) -> None:
         """Write the endings that the database has not confirmed."""
@@ -110,45 +139,61 @@ class TurnActions:
 
     def _announced(self, action: Action) -> actions.Call:
         outer = _latest.get()
-        _latest.set(action)
         # A wrapper and the tool of the same name inside it make one call, of which the inner knows more.
-        if outer and outer.name == action.name and outer.ending is None and outer in self._calls:
-            replaced, _ = self._calls.pop(outer)
+        is_inside = outer and outer is not action and outer.name == action.name and outer.ending is None
+        replaced, _ = self._calls.pop(outer, _NO_CALL) if outer and is_inside else _NO_CALL
+        inherited = replaced.approval_id if replaced else None
+        try:
+            approval_id = self._reviewed.admit(action, inherited) if self._reviewed else None
+        except NotApproved as error:
+            if outer and replaced:
+                self._calls[outer] = replaced, False  # Its block has started all the same.
+            action.withdraw()
+            self._fail(error)
+            raise
+        _latest.set(action)
+        if replaced:
             self._unwritten[replaced] = "withdrawn"
-            call = replace(
-                self._new_call(action, repeatable=action.repeatable or outer.repeatable),
-                approval_id=replaced.approval_id,
-            )
-        else:
-            call = self._new_call(action, repeatable=action.repeatable)
+        repeatable = action.repeatable or bool(replaced and outer and outer.repeatable)
+        call = self._new_call(action, approval_id or inherited, repeatable=repeatable)
         self._calls[action] = call, False
         return call
 
-    def _new_call(self, made: Action | ToolCall, *, repeatable: bool) -> actions.Call:
-        decision = self._unused.get(made.approval_id or "") or _best_match(made, [*self._unused.values()])
-        approved = self._unused.pop(decision.id, None) if decision else None
+    def _new_call(
+        self, made: Action | ToolCall, approval_id: str | None, *, repeatable: bool
+    ) -> actions.Call:
+        if made.name not in self._agent.reviewed:
+            decision = self._unused.get(made.approval_id or "") or _best_match(made, [*self._unused.values()])
+            approved = self._unused.pop(decision.id, None) if decision else None
+            approval_id = approved.id if approved and approval_id is None else approval_id
         return actions.Call(
             uid=new_uid(),
             agent_version=self._agent.version,
             server_label=_storable(made.server_label),
             tool=_storable(made.name),
-            approval_id=approved.id if approved else "",
+            approval_id=approval_id or "",
             repeatable=repeatable or self._agent.may_repeat(made.name),
         )
 
     def _not_started(self, action: Action, error: BaseException) -> None:
         action.withdraw()  # The write may have landed all the same.
         self._ended(action)
-        # Frameworks would hand the error to the model, and carry on.
-        if isinstance(error, Exception) and _runs_on(self._loop):
+        if isinstance(error, Exception):
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        """Frameworks would hand the error to the model, and carry on."""
+        if _runs_on(self._loop):
             self._on_failure(error)
-        elif isinstance(error, Exception):
+        else:
             self._loop.call_soon_threadsafe(self._on_failure, error)
 
     def _ended(self, action: Action) -> None:
         if action in self._calls:
             call, _ = self._calls.pop(action) if action.ending == "withdrawn" else self._calls[action]
             self._unwritten[call] = action.ending or "unknown"
+            if self._reviewed and action.ending == "withdrawn":
+                self._reviewed.give_back(call.approval_id)
 
     def _written(self, endings: Endings) -> None:
         for call, ending in endings.items():

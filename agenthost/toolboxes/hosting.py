@@ -1,7 +1,7 @@
 """Runs an agent of any kind with its toolboxes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,11 +9,12 @@ from typing import Any, Self
 from agenthost.agents.adapter import Adapter, Inspection
 from agenthost.agents.functions import PlainAgent
 from agenthost.agents.outputs import ApprovalRequest, Output, Question, ToolCall
+from agenthost.agents.reviewed import KnownTool, ToolList
 from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Turn
 from agenthost.toolboxes.connection import Connection
 from agenthost.toolboxes.interruptions import Halted
-from agenthost.toolboxes.tools import TurnTools, tools_by_turn
+from agenthost.toolboxes.tools import TurnTools, name_for_models, tools_by_turn
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,20 @@ class WithToolboxes(Adapter):
 
     async def inspect(self) -> Inspection:
         return await self.adapter.inspect()
+
+    async def list_tools(self) -> ToolList:
+        """A server lists its tools only for a caller, so these are the ones that the rules name."""
+        named = [
+            KnownTool(
+                name_for_models(name),
+                None if asks else f"Set it to True in the approval of the toolbox {box.label!r}.",
+                [name],
+            )
+            for box in self.toolboxes
+            if isinstance(box.approval, Mapping)
+            for name, asks in box.approval.items()
+        ]
+        return ToolList([*(await self.adapter.list_tools()).tools, *named])
 
     def opened(self) -> AbstractAsyncContextManager[Any]:
         return self.adapter.opened()

@@ -106,7 +106,8 @@ class TurnTools:
         for connection, listing in zip(self._connections, listings, strict=True):
             toolbox = connection.toolbox
             for listed in listing:
-                name, hints = _free_name(listed.name, toolbox.label, self.tools), listed.annotations
+                name = _free_name(listed.name, toolbox.label, self.tools, self._turn.reviewed)
+                hints = listed.annotations
                 self.tools[name] = Tool(
                     name=name,
                     description=listed.description or listed.title or "",
@@ -145,7 +146,7 @@ class TurnTools:
         if approval:
             self.unspent.remove(approval)
             arguments = approval.arguments
-        elif refusal := NOT_APPROVED if tool.needs_approval else self.limits.refusal(tool.name):
+        elif refusal := self._refusal(tool):
             refused = ToolCall(
                 tool.name, arguments, error=refusal, server_label=tool.server_label, record=False
             )
@@ -158,6 +159,12 @@ class TurnTools:
         if result is None or self.halted:
             await self._halt()
         return result
+
+    def _refusal(self, tool: Tool) -> str | None:
+        """For a call without an approval. A reviewed tool's goes on to its action, which fails the turn."""
+        if not tool.needs_approval:
+            return self.limits.refusal(tool.name)
+        return None if tool.name in self._turn.reviewed else NOT_APPROVED
 
     async def _send(
         self,
@@ -174,6 +181,7 @@ class TurnTools:
             server_label=tool.server_label,
             approval_id=approval_id,
             repeatable=tool.repeatable,
+            other_names=(name, name_for_models(name)),
         ) as action:
             try:
                 text, files, failed = await connection.call(name, arguments)
@@ -222,12 +230,14 @@ class TurnTools:
 tools_by_turn: dict[Turn, TurnTools] = {}
 
 
-def _free_name(name: str, label: str, taken: Mapping[str, Tool]) -> str:
+def name_for_models(name: str) -> str:
+    return _UNFIT_FOR_MODELS.sub("_", name)[:MAX_NAME]
+
+
+def _free_name(name: str, label: str, taken: Mapping[str, Tool], reviewed: frozenset[str]) -> str:
     """A name that models accept. When two toolboxes have the same, the later one's gets its label."""
-    safe_name = _UNFIT_FOR_MODELS.sub("_", name)
+    safe_name = name_for_models(name)
     candidates = (f"{label}{number or ''}_{safe_name}"[:MAX_NAME] for number in range(len(taken) + 1))
-    return (
-        safe_name[:MAX_NAME]
-        if safe_name[:MAX_NAME] not in taken
-        else next(c for c in candidates if c not in taken)
-    )
+    # Or it would shed its reviewer whenever the toolbox before it is down.
+    keeps_label = f"{label}_{safe_name}"[:MAX_NAME] in reviewed
+    return next(c for c in candidates if c not in taken) if keeps_label or safe_name in taken else safe_name

@@ -23,11 +23,19 @@ from agent_framework import (
 )
 
 from agenthost import Adapter, FunctionCall, Inspection, MessageBreak, Output, ToolCall, Turn
-from agenthost.adapters import INPUTS, STORED_OUTPUT, WORKFLOW_CHECKPOINTING, Transcript, transcribed
+from agenthost.adapters import (
+    INPUTS,
+    STORED_OUTPUT,
+    WORKFLOW_CHECKPOINTING,
+    ToolList,
+    Transcript,
+    transcribed,
+)
 from agenthost.adapters.agent_framework import (
     actions,
     batches,
     history,
+    known_tools,
     messages,
     opening,
     options,
@@ -89,6 +97,9 @@ class AgentAdapter(Adapter):
             filters_results=self.parts.has_middleware or not self.is_chat_agent,
             unseen_effects=actions.has_unseen_effects(self.agent),
         )
+
+    async def list_tools(self) -> ToolList:
+        return known_tools.tools_of(self.parts)
 
     def _applies(self) -> frozenset[str]:
         fields = {"instructions", *INPUTS, *({"tools"} & self.keywords if self.takes_options else ())}

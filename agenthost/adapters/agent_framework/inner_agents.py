@@ -51,7 +51,8 @@ class _Observer(ContextProvider):
     async def after_run(self, *, context: SessionContext, **_: Any) -> None:
         if (running := _running.get(None)) and context.response:
             run = running[0]
-            await actions.record_hosted(run.turn, context.response)
+            for call in await actions.record_hosted(run.turn, context.response):
+                await run.report(call)
             await run.report(Usage(**token_counts(context.response.usage_details)))
             # The answer is built on what the request's own limit has cut off.
             if context.response.finish_reason == "length" and "max_output_tokens" in run.turn.options:

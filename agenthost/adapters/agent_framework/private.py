@@ -120,9 +120,18 @@ def wrap_tool_calls(
     FunctionTool._invoke_function = invoke_inside  # type: ignore[method-assign, assignment]
 
 
+def prepared_arguments(tool: FunctionTool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """As the tool's function gets them. Raises TypeError if they do not fit."""
+    return tool._prepare_arguments(arguments)
+
+
+def mcp_remote_name(tool: FunctionTool) -> str | None:
+    return (tool.additional_properties or {}).get("_mcp_remote_name")
+
+
 def mcp_annotations(tool: FunctionTool) -> Any:
     """What the tool's MCP server says of it, or None."""
-    name = (tool.additional_properties or {}).get("_mcp_remote_name")
+    name = mcp_remote_name(tool)
     if name is None or not inspect.isfunction(tool.func):
         return None
     server = inspect.getclosurevars(tool.func).nonlocals.get("mcp_tool")

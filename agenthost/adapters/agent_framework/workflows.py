@@ -26,12 +26,13 @@ from agenthost import (
     Reasoning,
     Turn,
 )
-from agenthost.adapters import WORKFLOW_CHECKPOINTING
+from agenthost.adapters import WORKFLOW_CHECKPOINTING, ToolList
 from agenthost.adapters.agent_framework import (
     actions,
     graphs,
     inner_agents,
     inner_options,
+    known_tools,
     opening,
     private,
     sessions,
@@ -82,6 +83,12 @@ class WorkflowAdapter(Adapter):
             tools=self._parts.tool_names,
             filters_results=self._parts.has_middleware,
         )
+
+    async def list_tools(self) -> ToolList:
+        # An executor may build an agent, or ask for an approval itself.
+        is_open = not all(isinstance(one, AgentExecutor) for one in graphs.executors_in(self._workflow))
+        listed = known_tools.tools_of(self._parts)
+        return ToolList(listed.tools) if is_open else listed
 
     async def run(self, turn: Turn) -> AsyncGenerator[Output, None]:
         guard = WorkflowGuard()

@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphInterrupt, ParentCommand
 
 from agenthost import Action, ToolCall, Turn
+from agenthost.adapters.langgraph import private
 from agenthost.adapters.langgraph.steering import Steering
 
 # What a ToolNode answers when the model has made a name up.
@@ -23,7 +24,17 @@ def action_for(turn: Turn, tool: BaseTool, given: Any) -> Action:
         hints = mcp.get("tool", {}).get("annotations", {})
     marks = ("read_only_hint", "idempotent_hint", "readOnlyHint", "idempotentHint")
     repeatable = any(hints.get(mark) is True for mark in marks)
-    return turn.action(tool.name, given if isinstance(given, dict) else None, repeatable=repeatable)
+    arguments = given if isinstance(given, dict) else None
+    if tool.name in turn.reviewed:
+        injected = private.injected_keys(tool)
+        named = given if isinstance(given, dict) else {next(iter(tool.args), "input"): given}
+        arguments = {key: value for key, value in named.items() if key not in injected}
+    return turn.action(tool.name, arguments, repeatable=repeatable, other_names=other_names(tool))
+
+
+def other_names(tool: BaseTool) -> list[str]:
+    functions = (getattr(tool, kind, None) for kind in ("func", "coroutine"))
+    return [getattr(function, "__name__", tool.name) for function in functions]
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import IndexConfig
 
 from agenthost import Adapter, Inspection, Turn
-from agenthost.adapters import WORKFLOW_CHECKPOINTING, value_problems
-from agenthost.adapters.langgraph import messages
+from agenthost.adapters import WORKFLOW_CHECKPOINTING, ToolList, value_problems
+from agenthost.adapters.langgraph import known_tools, messages
 from agenthost.adapters.langgraph.abilities import Abilities
 from agenthost.adapters.langgraph.private import agent_node, collect_allowlist_from_schemas
 from agenthost.adapters.langgraph.run import Graph, GraphRun, Options, Outputs, own_key_in
@@ -45,6 +45,9 @@ class GraphAgent(Adapter):
             filters_results=not self.options.visibility.trusts_raw_results or able.only_speaker is None,
             unseen_effects=able.has_unseen_effects,
         )
+
+    async def list_tools(self) -> ToolList:
+        return known_tools.tools_of(self.graphs.values())
 
     async def run(self, turn: Turn) -> Outputs:
         saver = await Saver.open(turn.checkpoints, self.serde)

@@ -8,7 +8,7 @@ from typing import Any
 
 from langgraph._internal import _serde
 from langgraph.checkpoint.serde import _msgpack, types
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, tool_node
 from langgraph.pregel import _task_status
 
 SAFE_MSGPACK_TYPES = _msgpack.SAFE_MSGPACK_TYPES
@@ -67,6 +67,11 @@ def agent_call() -> AgentCall | None:
 
 def tool_wrapper(node: ToolNode) -> Any:
     return node._awrap_tool_call or node._wrap_tool_call
+
+
+def injected_keys(tool: Any) -> set[str]:
+    """The arguments that a ToolNode fills in, and no model."""
+    return tool_node._get_all_injected_args(tool).all_injected_keys
 
 
 def uses_responses_api(model: Any, settings: dict[str, Any]) -> bool:

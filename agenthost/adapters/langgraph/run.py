@@ -138,6 +138,8 @@ class GraphRun:
                 covered = [reply.ref.call_id] if reply.ref.call_id else self.notes.open_calls
                 self.steering.limits.admitted.update(covered)
                 self.results.awaited.append(reply)
+                # One interrupt may hold several calls, whose approvals wait for the last of them.
+                self.turn.carry_over(reply.approval_id or "", reply.name, reply.arguments)
             elif call := self.notes.calls.get(reply.ref.call_id or ""):
                 call.result = denial(reply.text)
         approved = {pauses[reply.ref.interrupt].task_id for reply in self.results.awaited}

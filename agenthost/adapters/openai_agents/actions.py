@@ -13,6 +13,7 @@ from agenthost import Action, Turn
 from agenthost.adapters.openai_agents import private
 from agenthost.adapters.openai_agents.handoffs import ClientFunction
 from agenthost.adapters.openai_agents.items import arguments_of
+from agenthost.adapters.openai_agents.known_tools import other_names
 from agenthost.toolboxes import tools_for
 
 _LOCAL = (FunctionTool, CustomTool, ComputerTool, LocalShellTool, ApplyPatchTool)
@@ -58,7 +59,8 @@ async def _recorded(tool: FunctionTool, context: ToolContext[Any], run: Callable
     hints = private.mcp_annotations(tool)
     repeatable = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
     arguments = arguments_of({"arguments": context.tool_arguments})
-    async with turn.action(tool.name, arguments, repeatable=repeatable) as action:
+    names = other_names(tool) if turn.reviewed else ()
+    async with turn.action(tool.name, arguments, repeatable=repeatable, other_names=names) as action:
         _running.set(action)
         result = await run()
         if private.has_paused_inside(context):
@@ -71,7 +73,10 @@ async def _recorded(tool: FunctionTool, context: ToolContext[Any], run: Callable
 async def _is_a_toolboxs(tool: FunctionTool, turn: Turn) -> bool:
     """Those record themselves. A server of the author's may stand in front of them."""
     server = private.mcp_server_name(tool)
-    return server is not None and (server == "toolboxes" or tool.name in await tools_for(turn))
+    if server is None or server == "toolboxes":
+        return server is not None
+    # It may as well have a tool of its own by that name, which must not get past its reviewer.
+    return tool.name not in turn.reviewed and tool.name in await tools_for(turn)
 
 
 def _note_failure() -> None:

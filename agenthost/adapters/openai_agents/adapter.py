@@ -26,6 +26,7 @@ from agenthost.adapters import (
     HOST_LABEL,
     STORED_OUTPUT,
     WORKFLOW_CHECKPOINTING,
+    ToolList,
     Transcript,
     Unsupported,
     check_options,
@@ -36,7 +37,7 @@ from agenthost.adapters import (
     value_for,
     value_problems,
 )
-from agenthost.adapters.openai_agents import actions, handoffs
+from agenthost.adapters.openai_agents import actions, handoffs, known_tools
 from agenthost.adapters.openai_agents.history import as_a_session_gives
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
@@ -94,6 +95,9 @@ class SdkAgent(Adapter):
             filters_results=any(_may_filter(server) for agent in members for server in agent.mcp_servers),
             unseen_effects=any(map(actions.has_unseen_effects, members)),
         )
+
+    async def list_tools(self) -> ToolList:
+        return known_tools.tools_of(self.agent)
 
     def opened(self) -> AbstractAsyncContextManager[None]:
         return connected(self.agent)

@@ -1,7 +1,7 @@
 """The agents that handoffs connect, and copies of them that follow one request's options."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,11 +24,20 @@ class ClientFunction(FunctionTool):
 
 def members(first: Agent[Any]) -> list[Agent[Any]]:
     """`first`, and then every agent that handoffs lead to."""
+    return _reached(first, targets)
+
+
+def with_inner_agents(first: Agent[Any]) -> list[Agent[Any]]:
+    """The members, and also the agents that are used as tools."""
+    return _reached(first, lambda agent: (*targets(agent), *map(private.agent_behind, agent.tools)))
+
+
+def _reached(first: Agent[Any], neighbours: Callable[[Agent[Any]], Iterable[Any]]) -> list[Agent[Any]]:
     found = {id(first): first}
     queue = [first]
     for agent in queue:
-        for target in targets(agent):
-            if id(target) not in found:
+        for target in neighbours(agent):
+            if isinstance(target, Agent) and id(target) not in found:
                 found[id(target)] = target
                 queue.append(target)
     return queue

@@ -59,6 +59,11 @@ def mcp_annotations(tool: FunctionTool) -> Any:
     return tool._mcp_annotations
 
 
+def mcp_tool_name(tool: FunctionTool) -> str | None:
+    """What its server calls it."""
+    return tool._mcp_tool_binding[1] if tool._mcp_tool_binding else None
+
+
 def mcp_server_name(tool: FunctionTool) -> str | None:
     return tool._tool_origin.mcp_server_name if tool._tool_origin else None
 

@@ -10,7 +10,7 @@ from typing import Any
 from agents import Agent
 from agents.mcp import MCPServer
 
-from agenthost.adapters.openai_agents import handoffs, private
+from agenthost.adapters.openai_agents import handoffs
 
 logger = logging.getLogger(__name__)
 
@@ -56,15 +56,8 @@ _connections: dict[int, _Connection] = {}
 @asynccontextmanager
 async def connected(first: Agent[Any]) -> AsyncIterator[None]:
     """The servers of every agent that `first` hands off to or uses as a tool. Lost ones connect again."""
-    agents = {id(first): first}
-    queue = [first]
-    for agent in queue:
-        for other in (*handoffs.targets(agent), *map(private.agent_behind, agent.tools)):
-            if isinstance(other, Agent) and id(other) not in agents:
-                agents[id(other)] = other
-                queue.append(other)
     async with AsyncExitStack() as stack:
-        for server in (server for agent in queue for server in agent.mcp_servers):
+        for server in (server for agent in handoffs.with_inner_agents(first) for server in agent.mcp_servers):
             is_the_authors = id(server) not in _connections and getattr(server, "session", None) is not None
             if not is_the_authors:
                 await stack.enter_async_context(_using(server))

@@ -9,8 +9,10 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
 from pydantic_ai.messages import ToolCallPart
+from pydantic_core import to_jsonable_python
 
 from agenthost import Action, Turn
+from agenthost.adapters.pydantic_ai.known_tools import other_names
 
 # In the metadata of a toolbox's tool, which records itself.
 _TOOLBOX = "agenthost_toolbox"
@@ -36,9 +38,18 @@ class Recording(AbstractCapability[Any]):
     turn: Turn
     # By the identity of the call's part, since a model may use an id twice.
     calls: dict[int, _Call] = field(default_factory=dict)
+    # The arguments of reviewed calls, before any hook of the author's has had them.
+    validated: dict[int, Any] = field(default_factory=dict)
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
+
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        if call.tool_name in self.turn.reviewed:
+            self.validated[id(call)] = _as_json(args)
+        return args
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
@@ -63,7 +74,16 @@ class Recording(AbstractCapability[Any]):
         if _TOOLBOX not in (tool_def.metadata or {}):
             hints, running = tool_def.annotations, self.calls[id(call)]
             repeatable = bool(hints and (hints.read_only or hints.idempotent))
-            action = self.turn.action(call.tool_name, call.args_as_dict(), repeatable=repeatable)
+            name, arguments, names = call.tool_name, call.args_as_dict(), []
+            if name in self.turn.reviewed:
+                # A tool or toolset that asks by itself does so from inside, where nothing could stop it.
+                if not ctx.tool_call_approved:
+                    raise ApprovalRequired
+                if (given := _as_json(args)) != self.validated.pop(id(call), given):
+                    arguments = given
+            elif self.turn.reviewed and ctx.tool_manager:
+                names = list(other_names(ctx.tool_manager.toolset, name))
+            action = self.turn.action(name, arguments, repeatable=repeatable, other_names=names)
             running.action = await running.blocks.enter_async_context(action)
         return args
 
@@ -87,3 +107,7 @@ class Recording(AbstractCapability[Any]):
         running.action = None
         await running.blocks.aclose()
         return result
+
+
+def _as_json(arguments: Any) -> Any:
+    return to_jsonable_python(arguments, fallback=repr, bytes_mode="base64")

@@ -24,6 +24,7 @@ from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, Syst
 from agenthost import Adapter, Incomplete, Inspection, Output, Turn, Usage
 from agenthost.adapters import (
     STORED_OUTPUT,
+    ToolList,
     Transcript,
     Unsupported,
     UsageMeter,
@@ -33,7 +34,7 @@ from agenthost.adapters import (
     value_for,
     value_problems,
 )
-from agenthost.adapters.pydantic_ai import messages
+from agenthost.adapters.pydantic_ai import known_tools, messages
 from agenthost.adapters.pydantic_ai.actions import Recording, has_native_tools
 from agenthost.adapters.pydantic_ai.fields import applied_by
 from agenthost.adapters.pydantic_ai.limits import limits_for
@@ -100,6 +101,9 @@ class PydanticAgent(Adapter):
             filters_results=filters_results(self.agent),
             unseen_effects=has_native_tools(self.agent) or _has_setting(layers, "openai_native_tools"),
         )
+
+    async def list_tools(self) -> ToolList:
+        return known_tools.tools_of(self.agent)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:

@@ -66,7 +66,7 @@ class Reply:
 
 
 def can_pause(agent: AbstractAgent[Any, Any]) -> bool:
-    return not _is_validated(agent) or DeferredToolRequests in _flattened(agent.output_type)
+    return not _is_validated(agent) or DeferredToolRequests in flattened(agent.output_type)
 
 
 def takes_schema(agent: AbstractAgent[Any, Any]) -> bool:
@@ -83,7 +83,7 @@ def reply_for(turn: Turn, agent: AbstractAgent[Any, Any]) -> Reply:
 
 
 def _own_types(agent: AbstractAgent[Any, Any]) -> list[Any]:
-    return [kind for kind in _flattened(agent.output_type) if kind is not DeferredToolRequests]
+    return [kind for kind in flattened(agent.output_type) if kind is not DeferredToolRequests]
 
 
 def _is_validated(agent: AbstractAgent[Any, Any]) -> bool:
@@ -209,9 +209,9 @@ class _WithClientFunctions(WrapperToolset[Any]):
         return await ExternalToolset(self.definitions).get_tools(ctx) | own
 
 
-def _flattened(output_type: Any) -> list[Any]:
+def flattened(output_type: Any) -> list[Any]:
     if isinstance(output_type, list | tuple):
-        return [kind for member in output_type for kind in _flattened(member)]
+        return [kind for member in output_type for kind in flattened(member)]
     is_union = get_origin(output_type) in (Union, UnionType)
     return list(get_args(output_type)) if is_union else [output_type]
 

@@ -146,7 +146,11 @@ class Stream:
         if decision := self._approved.pop(result.tool_call_id, None):
             yield ToolCall(decision.name, decision.arguments, output, approval_id=decision.id, **rest)
         elif (call := self._calls.pop(result.tool_call_id, None)) and result.ui_visibility != "private":
-            yield ToolCall(call.tool_name, call.args_as_dict(), output, **rest)
+            name, arguments = call.tool_name, call.args_as_dict()
+            # Each call of a model service's MCP server has the server's name, which no one reviews.
+            if name.startswith("mcp_server:") and arguments.get("tool_name") in self._turn.reviewed:
+                name, arguments = arguments["tool_name"], arguments.get("tool_args") or {}
+            yield ToolCall(name, arguments, output, **rest)
 
     def final_output(self, output: Any, last: ModelResponse) -> Iterator[Output]:
         """The outputs that were held back, and the run's result unless it was streamed."""
