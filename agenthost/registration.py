@@ -9,7 +9,18 @@ from agenthost import guards
 from agenthost.agents.fields import FIELDS
 from agenthost.agents.objects import note_authors
 from agenthost.agents.recognition import adapt
-from agenthost.agents.registry import NAME, Agent, RegistrationError, agents, default_agent, lifespans
+from agenthost.agents.registry import (
+    NAME,
+    VERSION,
+    Agent,
+    Allow,
+    RegistrationError,
+    agents,
+    default_agent,
+    find,
+    lifespans,
+    versions,
+)
 from agenthost.agents.toolbox import Toolbox
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,6 +31,8 @@ def register(
     thing: Any = None,
     /,
     *,
+    version: str = "1",
+    allow: Allow | None = None,
     default: bool = False,
     resumable: bool = False,
     history_limit: int | None = None,
@@ -36,9 +49,21 @@ def register(
 ) -> None:
     """Serve `thing` under `name`. Other keywords go to its framework's adapter."""
     _check_name(name)
-    if name in agents:
-        raise RegistrationError(f"The agent {name!r} is registered twice. Give each agent its own name.")
-    if default and (other := default_agent()):
+    if not isinstance(version, str) or not VERSION.fullmatch(version):
+        raise RegistrationError(
+            f'The version of {name!r} must be a string such as "2": up to 64 letters, digits, dots, dashes, '
+            "plus signs and underscores."
+        )
+    if find(name, version):
+        raise RegistrationError(
+            f"The agent {name!r} is registered twice. Give each agent its own name, or its own version."
+        )
+    # A generator is true whatever it would yield.
+    if allow is not None and (
+        not callable(allow) or inspect.isgeneratorfunction(allow) or inspect.isasyncgenfunction(allow)
+    ):
+        raise RegistrationError(f"allow of {name!r} must be a function from an Identity to True or False.")
+    if default and (other := default_agent()) and other.name != name:
         raise RegistrationError(f"Both {other.name!r} and {name!r} are the default agent. Choose one.")
     if history_limit is not None and (not isinstance(history_limit, int) or history_limit < 0):
         raise RegistrationError(f"The history_limit of {name!r} must be a whole number from 0 up.")
@@ -80,7 +105,10 @@ def register(
     agents[name] = Agent(
         name=name,
         adapter=adapter,
-        default=default,
+        version=version,
+        earlier=versions(name),
+        allow=allow,
+        default=default or any(one.default for one in versions(name)),
         resumable=resumable,
         history_limit=history_limit,
         time_limit=time_limit,

@@ -85,19 +85,24 @@ class _AgentNames(forms.CharField):
 
 
 class _PolicyFields(forms.ModelForm):  # type: ignore[type-arg]
+    agents = _AgentNames(required=False, help_text="The only agents that it may use, with commas between.")
     suspended_agents = _AgentNames(
         required=False, help_text="Agents that take no new turns, by name, with commas between."
     )
 
     class Meta:
         model = Tenant
-        fields = [*policy.FIELDS, "unstored", "suspended_agents", "suspended"]
+        fields = [*policy.FIELDS, "unstored", "agents", "suspended_agents", "suspended"]
 
 
 class PolicyForm(ThemedForm, _PolicyFields):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.fields["unstored"].required = False
+
+    def clean_agents(self) -> list[str] | None:
+        # A list that allows no agent is shown empty too, and saving another field must not lift it.
+        return self.cleaned_data["agents"] or ([] if self.instance.agents == [] else None)
 
     def clean_unstored(self) -> str:
         return str(self.cleaned_data["unstored"] or self.instance.unstored)

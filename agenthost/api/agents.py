@@ -8,7 +8,7 @@ from agenthost.api.pagination import WholeList
 from agenthost.api.schema import operation
 from agenthost.api.serializers import ModelSerializer
 from agenthost.api.viewsets import EndUserViewSet
-from agenthost.runtime.routing import unknown_agent
+from agenthost.runtime.callers import unknown_agent
 
 
 class AgentViewSet(EndUserViewSet):

@@ -12,7 +12,7 @@ from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.runtime import commit
 from sessions_app import audit
 from sessions_app.conf import conf
-from sessions_app.models import TENANT_NAME, EndUser, Session, Tenant
+from sessions_app.models import TENANT_NAME, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import Owner, across_users, atomic, transaction_of
 from sessions_app.stores import deletion
 
@@ -20,6 +20,7 @@ from sessions_app.stores import deletion
 FIELDS = (
     "retention_days",
     "resumable_turns",
+    "approval_seconds",
     "turns_per_minute",
     "concurrent_turns",
     "tokens_per_day",
@@ -27,6 +28,7 @@ FIELDS = (
     "user_concurrent_turns",
     "user_tokens_per_day",
 )
+KEYS = ("suspended", "suspended_agents", "agents", "unstored", *FIELDS)
 # The largest that every JSON reader takes exactly.
 MAX_LIMIT = 2**53 - 1
 Changes = dict[str, list[Any]]
@@ -46,7 +48,7 @@ def create_tenant(name: str, *, actor: str) -> Tenant:
 
 
 def describe(tenant: Tenant) -> dict[str, Any]:
-    return {name: getattr(tenant, name) for name in ("suspended", "suspended_agents", "unstored", *FIELDS)}
+    return {name: getattr(tenant, name) for name in KEYS}
 
 
 def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str = "") -> Changes:
@@ -66,6 +68,8 @@ def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str
         transaction.on_commit(
             partial(commit.cancel_in_tenant, tenant.id, session__agent__in=wanted["suspended_agents"])
         )
+    if "agents" in changes and wanted["agents"] is not None:
+        transaction.on_commit(partial(_cancel_other_agents, tenant, wanted["agents"]))
     if "resumable_turns" in changes and wanted["resumable_turns"]:
         _have_pruning_revisit(tenant)
     return changes
@@ -110,17 +114,33 @@ def _checked(name: str, value: Any) -> Any:
         if type(value) is not bool:
             raise _invalid(name, "'suspended' must be true or false.")
     elif name == "suspended_agents":
-        if type(value) is not list or not all(type(a) is str and registry.NAME.fullmatch(a) for a in value):
+        if not _are_names(value):
             raise _invalid(name, f"Suspended agents are a list of names that match {registry.NAME.pattern}.")
         return sorted(set(value))
+    elif name == "agents":
+        if value is not None and not _are_names(value):
+            rule = f"a list of names that match {registry.NAME.pattern}, or unset for all"
+            raise _invalid(name, f"'agents' must be {rule}.")
+        return value and sorted(set(value))
     elif name == "unstored":
         if value not in Tenant.Unstored.values:
             raise _invalid(name, f"'unstored' must be one of: {', '.join(Tenant.Unstored.values)}.")
     elif name not in FIELDS:
-        raise _invalid(name, f"A policy has only suspended, suspended_agents, unstored, {', '.join(FIELDS)}.")
+        raise _invalid(name, f"A policy has only {', '.join(KEYS)}.")
     elif value is not None and not (type(value) is int and 1 <= value <= MAX_LIMIT):
         raise _invalid(name, f"'{name}' must be a whole number from 1 to {MAX_LIMIT}, or unset for no limit.")
     return value
+
+
+def _are_names(value: Any) -> bool:
+    return type(value) is list and all(type(one) is str and registry.NAME.fullmatch(one) for one in value)
+
+
+def _cancel_other_agents(tenant: Tenant, allowed: list[str]) -> None:
+    with across_users():
+        unfinished = Turn.objects.filter(tenant=tenant, lease_expires_at__isnull=False)
+        others = set(unfinished.values_list("session__agent", flat=True)) - set(allowed)
+    commit.cancel_in_tenant(tenant.id, session__agent__in=others)
 
 
 def _invalid(param: str, message: str) -> Refused:

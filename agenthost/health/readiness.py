@@ -44,10 +44,10 @@ async def run_checks(*given: Check, opening_seconds: float = 0.5) -> list[Check]
     if stuck := threads.stuck():
         agents = ", ".join(sorted({agent for agent, _ in stuck}))
         checks.append(Check("threads", notes=[f"{stuck.total()} threads of {agents} are stuck."], warns=True))
-    if toolboxes := [box for agent in registry.agents.values() for box in agent.toolboxes]:
+    if toolboxes := [box for agent in registry.every() for box in agent.toolboxes]:
         down = await health.notes(toolboxes)
         checks.append(Check("toolboxes", notes=down, warns=bool(down)))
-    found = {name: its.problems for name, its in (await registry.open_all(opening_seconds)).items()}
+    found = {agent.label: its.problems for agent, its in (await registry.open_all(opening_seconds)).items()}
     unopened = [its[RESOURCES] for its in found.values() if RESOURCES in its]
     if 0 < len(unopened) < len(found):  # One agent's outage must not take the others out of service.
         checks.append(Check(RESOURCES, notes=unopened, warns=True))

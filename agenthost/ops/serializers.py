@@ -167,10 +167,16 @@ class SuspensionSerializer(serializers.Serializer[Any]):
 
 class PolicySerializer(RowSerializer):
     suspended_agents = ListField(child=serializers.RegexField(f"^{registry.NAME.pattern}$"), required=False)
+    agents = ListField(
+        child=serializers.RegexField(f"^{registry.NAME.pattern}$"),
+        required=False,
+        allow_null=True,
+        help_text="The only agents that the tenant may use. `null` for all.",
+    )
 
     class Meta:
         model = Tenant
-        fields = ["suspended", "suspended_agents", "unstored", *policy.FIELDS]
+        fields = list(policy.KEYS)
         extra_kwargs = {name: {"max_value": policy.MAX_LIMIT} for name in policy.FIELDS}
 
 

@@ -157,6 +157,7 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
     if parent:
         turn.parent_id, turn.open_approvals = parent.id, parent.open_approvals
         turn.history_bytes, turn.preamble_digest = parent.history_bytes, parent.preamble_digest
+        turn.agent_version = parent.agent_version
         turn.stale_since = parent.stale_since  # Until it commits a state of its own.
     if not turn.stale_since:
         states.inherit(owner, turn, parent)
@@ -184,7 +185,7 @@ def _insert(
     *,
     hides_preamble: bool,
 ) -> None:
-    turn.call_id = identity.call_id or ""
+    turn.call_id, turn.agent_version = identity.call_id or "", agent.version
     turn.stored, turn.background = request.store, request.background
     turn.moves_head = bool(request.conversation) and request.store
     if request.store:

@@ -33,9 +33,16 @@ def locked(identity: Identity) -> EndUser:
 def locked_for(identity: Identity, agent: str) -> EndUser:
     """As `locked`, if the caller may add to this agent's sessions."""
     user = locked(identity)
+    if not user.tenant.allows(agent):
+        raise unknown_agent("model")
     if agent in user.tenant.suspended_agents:
         raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")
     return user
+
+
+def unknown_agent(param: str) -> ApiError:
+    """Also for an agent that the caller may not use, so that they cannot learn that it exists."""
+    return ApiError(404, "model_not_found", "No agent has that name. GET /v1/models lists them.", param=param)
 
 
 def is_shut_out(user: EndUser, agent: str) -> bool:
@@ -46,6 +53,7 @@ def is_shut_out(user: EndUser, agent: str) -> bool:
         or tenant.suspended
         or tenant.erasing
         or agent in tenant.suspended_agents
+        or not tenant.allows(agent)
     )
 
 

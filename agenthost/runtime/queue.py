@@ -3,9 +3,10 @@
 import json
 from collections.abc import Collection, Mapping
 
-from django.db.models import Window
+from django.db.models import Q, Window
 from django.db.models.functions import RowNumber
 
+from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, replays, states, stored
@@ -21,13 +22,16 @@ from sessions_app.stores import approvals, events, owners, sessions, turns
 
 
 def waiting(
-    agents: Collection[str], limit: int, running: Mapping[int, int], taken: Collection[int]
+    agents: Collection[Agent], limit: int, running: Mapping[int, int], taken: Collection[int]
 ) -> list[tuple[Owner, int]]:
-    """The next queued turns of these agents. Users take turns, and those with fewer `running` come first."""
+    """The next queued turns of these versions. Users take turns, and those with fewer `running` go first."""
+    served = Q(pk__in=[])
+    for agent in agents:
+        served |= Q(session__agent=agent.name, agent_version=agent.version)
     share = conf().worker_user_turns
     with across_users():
         queued = Turn.objects.filter(
-            lease_expires_at__isnull=False, status=Turn.Status.QUEUED, session__agent__in=agents
+            served, lease_expires_at__isnull=False, status=Turn.Status.QUEUED
         ).exclude(id__in=taken)
         queued = queued.exclude(end_user_id__in=[user for user, count in running.items() if count >= share])
         ranked = queued.annotate(

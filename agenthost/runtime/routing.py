@@ -20,7 +20,7 @@ async def choose_agent(identity: Identity, request: ResponseRequest) -> registry
     if default and len(registry.agents) == 1 and param == "model":
         return default
     if name:
-        raise unknown_agent(param)
+        raise callers.unknown_agent(param)
     continues = (
         request.conversation or request.previous_response_id or any(map(pause_answered_by, request.input))
     )
@@ -32,10 +32,6 @@ async def choose_agent(identity: Identity, request: ResponseRequest) -> registry
         return default
     message = "'model' must name an agent, since there is no default one. GET /v1/models lists them."
     raise ApiError(400, "missing_required_parameter", message, param="model")
-
-
-def unknown_agent(param: str) -> ApiError:
-    return ApiError(404, "model_not_found", "No agent has that name. GET /v1/models lists them.", param=param)
 
 
 def _agent_so_far(identity: Identity, request: ResponseRequest) -> str | None:

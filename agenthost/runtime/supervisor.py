@@ -190,7 +190,7 @@ class Supervisor:
             if admitted := work():
                 tried.append(admitted)
             if admitted and (lease := admitted.turn.lease):
-                limit = registry.agents[admitted.turn.session.agent].time_limit or conf().turn_seconds
+                limit = _agent_of(admitted).time_limit or conf().turn_seconds
                 self._keeper.deadlines[lease] = time.monotonic() + limit + conf().lease_seconds
             return admitted
 
@@ -322,7 +322,7 @@ class Supervisor:
     async def _claim_waiting(self) -> None:
         room = conf().worker_turns - self._shares.total()
         found = await registry.open_all(patience=0.05)
-        ready = [name for name in found if not found[name].problems and not threads.stuck_limit(name)]
+        ready = [one for one in found if not found[one].problems and not threads.stuck_limit(one.name)]
         for owner, turn_id in (
             await db.read(queue.waiting, ready, room, +self._shares, set(self._claiming)) if room > 0 else ()
         ):
@@ -341,12 +341,18 @@ class Supervisor:
             finally:
                 self._claiming.discard(turn_id)
             if admitted:
-                await self._execute(Run(admitted, registry.agents[admitted.turn.session.agent]))
+                await self._execute(Run(admitted, _agent_of(admitted)))
                 self.nudge()
         except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):
             pass  # It stays queued.
         finally:
             self._shares -= Counter([owner.id])
+
+
+def _agent_of(admitted: Admitted) -> Agent:
+    agent = registry.find(admitted.turn.session.agent, admitted.turn.agent_version)
+    assert agent is not None
+    return agent
 
 
 def _detached(job: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

@@ -25,6 +25,8 @@ from sessions_app.conf import conf
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 HOST_THREADS = 16
+# For one agent's `allow`, and for one caller of it.
+ALLOW_THREADS, ALLOW_USER_THREADS = 32, 4
 
 
 @dataclass(eq=False)
@@ -99,6 +101,14 @@ def _room_for_agent(pool: _Pool, call: _Call) -> bool:
     return within_shares and len(pool.running) < given.agent_threads
 
 
+def _room_for_allow(pool: _Pool, call: _Call) -> bool:
+    asking = call.turn
+    assert asking is not None
+    if asking.has_own_thread and pool.counts[asking] == 1:
+        return True
+    return pool.counts[asking.user] < ALLOW_USER_THREADS and pool.counts[asking.agent] < ALLOW_THREADS
+
+
 def _room_for_host(pool: _Pool, _: _Call) -> bool:
     return len(pool.running) < HOST_THREADS
 
@@ -126,6 +136,8 @@ def for_sign_in(function: Callable[..., Result], *arguments: Any) -> Future[Resu
 class TurnThreads(Executor):
     """Stands for one turn. As an executor it is the turn's own thread, which starts on first use."""
 
+    pool = _agents
+
     def __init__(self, user: Hashable, agent: str) -> None:
         self.user, self.agent = user, agent
         self.ended_at: float | None = None
@@ -141,10 +153,10 @@ class TurnThreads(Executor):
     ) -> Future[Result]:
         call = _Call(partial(fn, *args, **kwargs), self)
         if self.ended_at:  # A task that the agent left running.
-            return _agents.submit(call)
+            return self.pool.submit(call)
         if self._calls is None:
             self._calls = queue.SimpleQueue()
-            self._serving = _agents.submit(_Call(partial(_serve, self._calls), self))
+            self._serving = self.pool.submit(_Call(partial(_serve, self._calls), self))
         self._calls.put(call)
         return call.future
 
@@ -161,7 +173,16 @@ class TurnThreads(Executor):
             if self._serving.cancel():
                 while call := self._calls.get():
                     call.future.cancel()
-        _agents.drop_cancelled()
+        self.pool.drop_cancelled()
+
+
+class AllowThreads(TurnThreads):
+    """Stands for one call of an agent's `allow`. One that hangs takes no thread from a turn."""
+
+    pool = _Pool("agenthost-allow", _room_for_allow)
+
+    def __init__(self, user: Hashable, agent: str) -> None:
+        super().__init__((user, agent), agent)
 
 
 def _serve(calls: queue.SimpleQueue[_Call | None]) -> None:
@@ -179,7 +200,7 @@ class DefaultExecutor(ThreadPoolExecutor):
         work = partial(fn, *args, **kwargs)
         if turn := current.get():
             # With the turn's context, which `run_in_executor` would drop, and the guards with it.
-            return _agents.submit(_Call(partial(contextvars.copy_context().run, work), turn))
+            return turn.pool.submit(_Call(partial(contextvars.copy_context().run, work), turn))
         return _others.submit(_Call(work))
 
 

@@ -137,6 +137,8 @@ class Turn(UserData):
     # The id of an ancestor since which the session has had no other branch, so that a page can skip there.
     line_start = models.BigIntegerField(null=True)
     response_id = models.CharField(max_length=55)
+    # Of the agent that runs it. Items that were posted have their parent's.
+    agent_version = models.CharField(max_length=64, default="1")
     status = models.CharField(max_length=11, choices=Status)
     # False for items that were posted to a conversation, which ran no agent and have no response.
     ran = models.BooleanField(default=True)

@@ -47,6 +47,10 @@ class Tenant(Metered):
     created_at = models.DateTimeField(default=clock.now, editable=False)
     suspended = models.BooleanField(default=False, help_text="Refuse all of this tenant's requests.")
     suspended_agents = models.JSONField(default=list, blank=True, help_text="Agents that take no new turns.")
+    # Null for all.
+    agents = models.JSONField(null=True, blank=True, help_text="The only agents that it may use.")
+    # What its agents used to be called. See sessions_app/stores/renames.py.
+    renames = models.JSONField(null=True, editable=False)
     erasing = models.BooleanField(default=False, editable=False)
     unstored = models.CharField(
         "unstored turns",
@@ -57,6 +61,7 @@ class Tenant(Metered):
     )
     retention_days = _limit("Delete sessions and memory once they have been idle for this many days.")
     resumable_turns = _limit("Only this many of a session's newest turns can be continued.")
+    approval_seconds = _limit("An approval can no longer be approved once it has waited this many seconds.")
     turns_per_minute = _limit("For the whole tenant.")
     concurrent_turns = _limit("For the whole tenant, queued turns included.")
     tokens_per_day = _limit("For the whole tenant, by UTC day.")
@@ -66,6 +71,9 @@ class Tenant(Metered):
 
     def __str__(self) -> str:
         return self.name
+
+    def allows(self, agent: str) -> bool:
+        return self.agents is None or agent in self.agents
 
 
 class ApiKey(models.Model):

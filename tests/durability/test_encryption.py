@@ -47,7 +47,7 @@ READABLE = {
     "Turn": {
         *("response_id", "status", "call_id", "prompt", "open_approvals", "notes"),
         *(f"{name}_digest" for name in ("transcript", "hidden", "state", "instructions", "chat", "preamble")),
-        *("retry_digest", "body_digest"),
+        *("retry_digest", "body_digest", "agent_version"),
     },
 }
 

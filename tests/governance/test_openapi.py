@@ -42,7 +42,7 @@ def test_every_route_is_described_and_no_other():
     assert {(method.lower(), re.sub(r"<(\w+)>", r"{\1}", route)) for method, route in routes} == set(
         DESCRIBED
     )
-    assert list(document()["components"]["schemas"]["Policy"]["properties"])[3:] == list(policy.FIELDS)
+    assert list(document()["components"]["schemas"]["Policy"]["properties"]) == list(policy.KEYS)
 
 
 def test_drf_spectacular_has_no_complaint(capsys):

@@ -12,7 +12,7 @@ from tests.support import agents
 from tests.support.client import refusal
 from tests.support.database import change, everything_stored, new_key, prune_now, rows
 
-LIMITS = [name for name in policy.FIELDS if name not in ("retention_days", "resumable_turns")]
+LIMITS = [name for name in policy.FIELDS if name.endswith(("_minute", "concurrent_turns", "_day"))]
 SERVED = """
 import agenthost
 

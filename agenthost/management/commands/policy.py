@@ -15,8 +15,12 @@ def number_or_none(text: str) -> int | None:
     return None if text.lower() == "none" else int(text)
 
 
+def names_or_none(text: str) -> list[str] | None:
+    return None if text.lower() == "none" else [name.strip() for name in text.split(",")]
+
+
 class Command(ActionCommand):
-    help = "Show or change a tenant's retention, limits and handling of store: false."
+    help = "Show or change a tenant's agents, retention, limits and handling of store: false."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = parser.add_subparsers(dest="action", required=True)
@@ -29,6 +33,13 @@ class Command(ActionCommand):
             default=SUPPRESS,
             help="What a request with store: false gets.",
         )
+        change.add_argument(
+            "--agents",
+            type=names_or_none,
+            default=SUPPRESS,
+            metavar="A,B",
+            help="The only agents that this tenant may use.",
+        )
         for field in Tenant._meta.fields:
             if field.name in policy.FIELDS:
                 flag = f"--{field.name.replace('_', '-')}"
@@ -38,7 +49,7 @@ class Command(ActionCommand):
 
     def handle(self, *, action: str, tenant: str, **options: Any) -> None:
         if action == "set":
-            values = {name: options[name] for name in ("unstored", *policy.FIELDS) if name in options}
+            values = {name: options[name] for name in policy.KEYS if name in options}
             if not values:
                 raise CommandError("Give a value to set. `agenthost policy set --help` lists them.")
             policy.change(find_tenant(tenant), values, actor=command_actor(), reason=options["reason"])
