@@ -15,6 +15,7 @@ from sessions_app.models.sessions import (
     item_place,
 )
 from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, DailyUsage, EndUser, Tenant
+from sessions_app.models.webhooks import Delivery, Webhook
 
 __all__ = [
     "DEFAULT_TENANT",
@@ -26,6 +27,7 @@ __all__ = [
     "Ballast",
     "ClockMark",
     "DailyUsage",
+    "Delivery",
     "EncryptedField",
     "EndUser",
     "EventBatch",
@@ -40,5 +42,6 @@ __all__ = [
     "Tenant",
     "Turn",
     "UserData",
+    "Webhook",
     "item_place",
 ]

@@ -39,6 +39,7 @@ READABLE = {
     },
     "Approval": {"public_id", "status", "fingerprint"},
     "Checkpoint": {"bases", "codec"},
+    "Delivery": {"public_id", "event", "object_id", "status", "result"},
     "FormerMetadata": {"uid"},
     "Item": {"public_id", "source"},
     "Memory": {"agent", "uid", "key_digest", "folder"},
