@@ -90,7 +90,7 @@ def _beyond_policy(owner: Owner, session: Session, turns: list[Turn], keep: int)
         return set()
     continued = {turn.parent_id for turn in turns if turn.kept and turn.deleted_at is None}
     tips = {turn.id for turn in kept} - continued
-    paused = approvals.pending(owner).filter(session_id=session.id).values_list("open_at_id", flat=True)
+    paused = approvals.unsettled(owner).filter(session_id=session.id).values_list("open_at_id", flat=True)
     spared = tips | set(paused) | {session.head_id}
     old = (turn for turn in turns if turn.id < kept[-keep].id and turn.ended and not turn.expired)
     return {turn.id for turn in old} - spared

@@ -20,6 +20,18 @@ def add(app: str, model: str, name: str, field: "models.Field[Any, Any]", initia
     )
 
 
+def add_encrypted(app: str, model: str, name: str, field: "models.Field[Any, Any]") -> Any:
+    """Add an EncryptedField that starts empty."""
+
+    def apply(_: Any, editor: Any) -> None:
+        kind = "bytea DEFAULT ''" if editor.connection.vendor == "postgresql" else "BLOB DEFAULT X''"
+        editor.execute(f"ALTER TABLE {app}_{model} ADD COLUMN encrypted_{name} {kind} NOT NULL")
+
+    return migrations.SeparateDatabaseAndState(
+        [migrations.RunPython(apply)], [migrations.AddField(model, name, field)]
+    )
+
+
 def encrypted(
     app: str, model: str, name: str, field: "models.Field[Any, Any]", *, was_text: bool = False
 ) -> Any:

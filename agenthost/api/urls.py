@@ -4,7 +4,7 @@ from typing import Any
 
 from django.urls import include, path
 
-from agenthost.api import agents, chat, conversations, probes, responses, turns
+from agenthost.api import agents, approvals, chat, conversations, probes, responses, turns
 from agenthost.api.routing import Router, enveloped, identified
 
 router = Router(
@@ -13,6 +13,7 @@ router = Router(
         "responses": responses.ResponseViewSet,
         "conversations": conversations.ConversationViewSet,
         "conversations/<str:conversation_id>/items": conversations.ItemViewSet,
+        "approvals": approvals.ApprovalViewSet,
         "models": agents.AgentViewSet,
     },
 )

@@ -22,7 +22,8 @@ from agenthost.runtime import commit
 from sessions_app import audit, clock
 from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import deletion, owners
+from sessions_app.stores import decisions, deletion, owners
+from sessions_app.stores.decisions import Decider
 
 Scope = Erasure.Scope
 Later = Callable[[int], None] | None
@@ -41,6 +42,7 @@ def erase_user(owner: Owner, *, actor: str, reason: str, replay_of: str = "", la
         if not (held := user.held_since is not None):
             EndUser.objects.of(owner).update(erasing=True)
             commit.cancel_running(owner)
+            decisions.close_all(owner, Decider.ERASURE)
         erasure = _open(
             Scope.USER, owner.tenant, actor, reason, replay_of, user.uid, held=held, subject=owner.id
         )
@@ -58,7 +60,7 @@ def erase_session(
             raise Refused(404, "not_found", "This user has no such session.")
         if not held:
             commit.cancel_running(owner, session_id=session_id)
-            deletion.hide_session(owner, session_id)
+            deletion.hide_session(owner, session_id, Decider.ERASURE)
         erasure = _open(
             Scope.SESSION,
             owner.tenant,
@@ -153,6 +155,8 @@ def _destroy(erasure: Erasure, owner: Owner) -> Steps:
             user = owners.lock(owner)
             if user is None or user.held_since:
                 return user is None
+            if erasure.scope == Scope.TENANT:
+                decisions.close_all(owner, Decider.ERASURE)
             deleted, more = deletion.destroy_batch(owner, erasure.session, with_actions=True)
             if not more and erasure.session is None:
                 deleted.update(EndUser.objects.of(owner).delete()[1])

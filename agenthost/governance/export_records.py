@@ -132,9 +132,11 @@ class Records:
     def _approval(self, row: Approval) -> Record:
         return {
             "id": row.public_id,
-            **_columns(row, "status", "created_at", "decided_at"),
+            **_columns(row, "status", "created_at", "decided_at", "tool", "needs_reviewer", "not_run"),
+            "decider": row.decider or None,
+            "reviewer": row.decider_name or None,
             "decided_by": row.decided_by_id,
-            **{name: self._read(_json, row, name) for name in ("item", "ref", "result")},
+            **{name: self._read(_json, row, name) for name in ("item", "ref", "result", "asker")},
         }
 
     def _checkpoint(self, newest: int | None, row: Checkpoint) -> Record:

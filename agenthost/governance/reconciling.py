@@ -8,13 +8,14 @@ from django.db import connection
 from agenthost.governance import erasure, receipts, replaying
 from agenthost.governance.errors import Refused
 from agenthost.runtime import commit, failures
-from sessions_app import audit, clock, keyring, unfinished
+from sessions_app import audit, keyring, unfinished
 from sessions_app.ledger import outbox, store
 from sessions_app.ledger.outbox import Fact
 from sessions_app.ledger.store import Entry
 from sessions_app.models import Approval, AuditEntry, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import approvals, owners, turns
+from sessions_app.stores import approvals, decisions, owners, turns
+from sessions_app.stores.decisions import Decider, Status, Verdict
 
 NOT_REPLAYED = (
     "Not replayed: the erasures, deletions, holds, suspensions, revoked keys and roles, and changes of "
@@ -112,14 +113,14 @@ def _end_turns() -> int:
 
 def _close_approvals(actor: str) -> int:
     count = 0
-    for owner in _owners_of(Approval, decided_at=None):
+    for owner in _owners_of(Approval, decided_at=None) | _owners_of(Approval, unused=True):
         with transaction_of(owner):
             owners.lock(owner)
-            rows = Approval.objects.of(owner).filter(decided_at=None)
-            closed = list(rows.values_list("session_id", "public_id"))
-            count += rows.update(status=Approval.Status.UNKNOWN, decided_at=clock.now())
-            for session_id, public_id in closed:
-                approvals.record(owner, session_id, public_id, Approval.Status.UNKNOWN, actor=actor)
+            rows = approvals.unsettled(owner)
+            count += rows.filter(unused=True).update(unused=False, due_at=None, asker=b"")
+            closed = [Verdict(row, Status.UNKNOWN, Decider.RESTORE) for row in rows.select_related("session")]
+            decisions.decide(owner, closed, actor=actor)
+            count += len(closed)
     return count
 
 

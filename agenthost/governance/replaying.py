@@ -13,12 +13,12 @@ from agenthost.governance import erasure, holds, policy, roles
 from agenthost.models import Grant
 from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
-from sessions_app.models import ApiKey, Approval, EndUser, Item, Session, Tenant, Turn
+from sessions_app.models import ApiKey, EndUser, Item, Session, Tenant, Turn
 from sessions_app.scopes import across_users, transaction_of
-from sessions_app.stores import approvals, deletion, keys, owners, turns
+from sessions_app.stores import approvals, decisions, deletion, keys, owners, turns
+from sessions_app.stores.decisions import Decider, Status, Verdict
 
 BY: dict[str, Any] = {"actor": REPLAYER, "reason": "Repeated from the ledger after a restore."}
-Status = Approval.Status
 
 
 class Missing(Exception):
@@ -36,14 +36,16 @@ def _user(fact: Fact, **which: Any) -> EndUser | None:
 
 
 def _decide(status: str, fact: Fact) -> None:
+    """It also ends a reviewer's decision that the backup has as unused, since that may have been used."""
     if user := _user(fact):
         with transaction_of(owner := user.as_owner()):
             owners.lock(owner)
-            rows = Approval.objects.of(owner).filter(public_id=fact.details["approval"], decided_at=None)
-            if rows.update(status=status, decided_at=fact.at):
-                approvals.record(
-                    owner, fact.details["session"], fact.details["approval"], status, actor=REPLAYER
-                )
+            this = approvals.unsettled(owner).filter(public_id=fact.details["approval"])
+            decider = Decider.RESTORE if status == Status.UNKNOWN else fact.details.get("decider", "")
+            for row in this.filter(decided_at=None).select_related("session"):
+                verdict = Verdict(row, status, decider, fact.details.get("reviewer", ""))
+                decisions.decide(owner, [verdict], actor=REPLAYER, at=fact.at)
+            this.update(unused=False, due_at=None, asker=b"")
 
 
 def _restrict(action: Callable[..., object], fact: Fact, *, must_apply: bool = False) -> None:
@@ -135,6 +137,10 @@ def _change_policy(fact: Fact) -> None:
 REPLAYS: dict[str, Callable[[Fact], None]] = {
     "approval.approved": partial(_decide, Status.APPROVED),
     "approval.denied": partial(_decide, Status.DENIED),
+    "approval.superseded": partial(_decide, Status.DENIED),
+    "approval.expired": partial(_decide, Status.EXPIRED),
+    "approval.used": partial(_decide, Status.UNKNOWN),
+    "approval.not_run": partial(_decide, Status.UNKNOWN),
     "approval.answered": partial(_decide, Status.ANSWERED),
     "approval.abandoned": partial(_decide, Status.UNKNOWN),
     "approval.unknown": partial(_decide, Status.UNKNOWN),

@@ -8,7 +8,7 @@ from django.db.models.functions import Length
 
 from sessions_app import clock, clock_jumps
 from sessions_app.conf import conf
-from sessions_app.models import Action, EndUser, Memory, Session, Tenant
+from sessions_app.models import Action, Approval, EndUser, Memory, Session, Tenant
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners, sessions, turns
 
@@ -28,7 +28,7 @@ def expire_session(owner: Owner, session_id: int, *, dry_run: bool) -> bool:
         if not idle.exists() or turns.unfinished(owner).filter(session_id=session_id).exists():
             return False
         if not dry_run:
-            deletion.hide_session(owner, session_id)
+            deletion.hide_session(owner, session_id, Approval.Decider.EXPIRY)
     return True
 
 

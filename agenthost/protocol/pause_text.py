@@ -48,7 +48,12 @@ class Signature(NamedTuple):
 
 def render(pauses: Sequence[Item], shown: AsText, *, follows_closing: bool) -> str:
     approvals = sum(item["type"] == "mcp_approval_request" for item in pauses)
-    if approvals:
+    reviewed = sum("needs_reviewer" in item for item in pauses)
+    if reviewed and reviewed == approvals:
+        how = "Send a message later to learn the result, or reply `deny` to withdraw your request."
+    elif reviewed:
+        how = "Reply `approve` to allow what needs no reviewer, or `deny` to refuse it all."
+    elif approvals:
         how = "Reply `approve` or `deny`" + (f" to decide all {approvals}." if approvals > 1 else ".")
     else:
         which = " to all of them." if shown.together else " to the first."
@@ -176,7 +181,8 @@ def _block(pause: Item) -> str:
         request = arguments["request"]
         return "**Question**\n\n" + markup.fenced(request if isinstance(request, str) else _json(request))
     about = {"tool": pause["name"], "description": pause.get("description"), "arguments": arguments}
-    return "**Approval needed**\n\n" + markup.fenced(_json({k: v for k, v in about.items() if v is not None}))
+    title = "Waiting for a reviewer" if "needs_reviewer" in pause else "Approval needed"
+    return f"**{title}**\n\n" + markup.fenced(_json({k: v for k, v in about.items() if v is not None}))
 
 
 def _json(value: Any) -> str:

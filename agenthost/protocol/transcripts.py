@@ -23,14 +23,14 @@ class Transcript:
     messages and move its calls behind them.
     """
 
-    __slots__ = ("_keyed", "_link", "_names_approvals", "_reply", "hidden")
+    __slots__ = ("_keyed", "_link", "_reply", "hidden", "names_approvals")
 
     def __init__(
         self, keyed: Callable[[bytes], str], visible: str = "", hidden: str = "", *, names_approvals: bool
     ) -> None:
         """`names_approvals` is true for a client that is shown them as text, and so keeps their ids."""
         self._keyed, self._link, self.hidden = keyed, visible, hidden
-        self._names_approvals = names_approvals
+        self.names_approvals = names_approvals
         # The running hashes of the open link's text, calls and pauses.
         self._reply: dict[int, Any] = {}
 
@@ -43,7 +43,7 @@ class Transcript:
 
     def after(self, items: Iterable[Item]) -> "Transcript":
         """A copy with these items added."""
-        copy = Transcript(self._keyed, self._link, self.hidden, names_approvals=self._names_approvals)
+        copy = Transcript(self._keyed, self._link, self.hidden, names_approvals=self.names_approvals)
         copy._reply = {kind: running.copy() for kind, running in self._reply.items()}
         for item in items:
             copy.add(item)
@@ -67,7 +67,7 @@ class Transcript:
                 self._reply = {}
             case "mcp_approval_request":
                 self._hide(item)
-                self._add_to_reply(2, item["id"].encode() if self._names_approvals else b"")
+                self._add_to_reply(2, item["id"].encode() if self.names_approvals else b"")
             case _:
                 self._hide(item | {"id": None})
 

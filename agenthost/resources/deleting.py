@@ -8,7 +8,7 @@ from typing import Any
 
 from agenthost.runtime import commit, rewinding, stored
 from sessions_app import audit
-from sessions_app.models import EndUser, Item, Session, Turn
+from sessions_app.models import Approval, EndUser, Item, Session, Turn
 from sessions_app.stores import deletion
 
 
@@ -53,7 +53,7 @@ def item_uid(row: Item) -> str:
 
 def _hide(user: EndUser, row: Session) -> None:
     commit.cancel_running(user.as_owner(), session_id=row.id)
-    deletion.hide_session(user.as_owner(), row.id)
+    deletion.hide_session(user.as_owner(), row.id, Approval.Decider.DELETION)
 
 
 def _record(action: str, user: EndUser, actor: str, **details: Any) -> None:

@@ -22,6 +22,7 @@ from agenthost.runtime import (
     callers,
     direct_callers,
     opaque_ids,
+    pause_plans,
     pauses,
     placement,
     remembered,
@@ -39,7 +40,7 @@ from sessions_app import budget, clock, codec
 from sessions_app.conf import conf
 from sessions_app.models import Session, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, events, turns, usage
+from sessions_app.stores import events, turns, usage
 
 
 @dataclass(kw_only=True)
@@ -91,13 +92,10 @@ def admit(
     place = placement.find(identity, owner, agent.name, inspection, request)
     if place.instructions != request.echo.get("instructions"):
         request = replace(request, echo=request.echo | {"instructions": place.instructions})
-    parent, history, items = place.parent, place.history, place.items
-    fields.check_input(items, inspection.applies)
-    plan = pauses.plan(owner, parent, items, place.replies, inspection)
-    if left := {public_id: row for public_id, row in place.left.items() if public_id not in plan.claims}:
-        items = pauses.with_denials(items, left)
-        for row in left.values():
-            plan.give_up(row)
+    parent, history = place.parent, place.history
+    fields.check_input(place.items, inspection.applies)
+    plan = pause_plans.make(user, owner, place, agent, inspection)
+    items = plan.items
     turn = child_of(owner, place.session, parent)
     vars(turn).update(retry_digests | (place.digests if request.store else {}))
     if (rewound := rewind(owner, parent)) and rewound.base:
@@ -108,15 +106,14 @@ def admit(
     if request.background and turns.unfinished(owner).count() >= conf().max_user_requests:
         raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
 
-    _insert(owner, turn, identity, agent, request, trace, hides_preamble=place.hides_preamble)
+    _insert(owner, turn, identity, agent, request, trace, place)
     history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.host_items)
     history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
     if user.held_since and not request.store:
         unstored.keep_for_hold(owner, turn, unstored.Content(request.echo, items))
     if request.background:
-        _announce_queued(owner, turn, request.echo)
-    if not approvals.claim(owner, turn, plan.claims):
-        raise pauses.already_used()
+        announce_queued(owner, turn, request.echo)
+    plan.apply(owner, turn)
     as_text = request.delivery.pauses_as_text
     # The run needs none of these again, and Python left the dictionary twice as large as it need be. For
     # 10,000 streams that is 10 MB.
@@ -136,7 +133,9 @@ def admit(
         history_bytes=history_bytes,
         user_key=opaque_ids.user_key(user, agent.name),
         rewind=rewound and rewound.with_host_items(plan.host_items),
-        transcript=replays.transcript_of(owner, parent, history, plan.host_items + items, as_text=as_text)
+        transcript=replays.transcript_of(
+            owner, parent, history, plan.host_items + items, as_text=as_text, seen=place.seen
+        )
         if request.store
         else None,
         hides_preamble=place.hides_preamble,
@@ -164,6 +163,22 @@ def child_of(owner: Owner, session: Session, parent: Turn | None) -> Turn:
     return turn
 
 
+def asker_of(identity: Identity, as_text: bool, hides_preamble: bool) -> dict[str, Any]:
+    """What a worker needs to run a turn in this caller's name."""
+    about = {"claims": dict(identity.claims), "direct": identity.direct}
+    return about | {"as_text": as_text, "hides_preamble": hides_preamble}
+
+
+def identity_from(owner: Owner, call_id: str | None, asker: dict[str, Any]) -> Identity:
+    return Identity(
+        tenant=owner.tenant,
+        user_id=owner.user_id or None,
+        call_id=call_id,
+        claims=asker["claims"],
+        direct=asker.get("direct", False),
+    )
+
+
 def ambiguous(found: list[Session], param: str) -> ApiError:
     names = " or ".join(sorted(session.agent for session in found))
     message = f"Several agents have a conversation with this id. Add the parameter '{param}' with {names}."
@@ -182,8 +197,7 @@ def _insert(
     agent: Agent,
     request: ResponseRequest,
     trace: dict[str, str],
-    *,
-    hides_preamble: bool,
+    place: placement.Place,
 ) -> None:
     turn.call_id, turn.agent_version = identity.call_id or "", agent.version
     turn.stored, turn.background = request.store, request.background
@@ -196,8 +210,8 @@ def _insert(
         turn.status = Turn.Status.QUEUED
         turn.lease_expires_at = clock.now() + timedelta(seconds=conf().queue_seconds)
         turn.attempts_left = conf().max_attempts if agent.resumable else 1
-        handover = {"claims": dict(identity.claims), "direct": identity.direct, "trace": trace}
-        handover |= {"as_text": request.delivery.pauses_as_text, "hides_preamble": hides_preamble}
+        handover = asker_of(identity, request.delivery.pauses_as_text, place.hides_preamble)
+        handover |= {"trace": trace, "seen": place.seen and place.seen.id}
         turn.handover = codec.stored(owner, turn, "handover", json.dumps(handover).encode())
     else:
         turn.status = Turn.Status.IN_PROGRESS
@@ -206,7 +220,7 @@ def _insert(
         raise conversation_locked()
 
 
-def _announce_queued(owner: Owner, turn: Turn, echo: dict[str, Any]) -> None:
+def announce_queued(owner: Owner, turn: Turn, echo: dict[str, Any]) -> None:
     announced: list[Event] = []
     writer = EventWriter(announced.append)
     for step in ("created", "queued"):

@@ -18,7 +18,7 @@ from sessions_app import clock, codec
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.sql import turn_path
-from sessions_app.stores import approvals, events, owners, sessions, turns, usage
+from sessions_app.stores import approvals, decisions, events, owners, sessions, turns, usage
 
 _ENDING_KEYS = ("error", "incomplete_details", "usage", "completed_at")
 
@@ -44,6 +44,8 @@ class Inheritance:
     # Of its history and input, and of the state and checkpoint that it ends on.
     transcript: Transcript | None = None
     state_digest: str | None = None
+    # Kept with its approvals.
+    asker: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +120,7 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
         **tokens,
     }
     output_bytes = stored.add_items(owner, turn, stored.Source.AGENT, response["output"])
+    asked = []
     if inheritance:
         values["history_bytes"] = inheritance.history_bytes + output_bytes
         still_open = inheritance.waiting + [pause.public_id for pause in inheritance.pauses]
@@ -129,8 +132,13 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
             values |= {"transcript_digest": ended.visible or None, "hidden_digest": ended.hidden}
             values["state_digest"] = inheritance.state_digest
         approvals.leave_open(owner, turn, inheritance.waiting)
-        for pause in inheritance.pauses:
-            approvals.create(owner, turn, *pause, fingerprint=inheritance.fingerprint)
+        asked = [
+            approvals.create(
+                owner, turn, *pause, fingerprint=inheritance.fingerprint, asker=inheritance.asker
+            )
+            for pause in inheritance.pauses
+        ]
+    approvals.forget_askers(owner, turn)
     turn_path.update_turn(owner, turn, **values)
     if response["status"] in ("failed", "cancelled"):
         EndUser.objects.of(owner).update(last_failure_at=values["finished_at"])
@@ -138,4 +146,5 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
     if turn.background:
         events.append(owner, turn, ending.events, ends=True)
     usage.count(owner, turn.session.agent, turns=1, failures=int(response["status"] == "failed"), **tokens)
+    decisions.announce(owner, asked)
     transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, response["status"], **tokens))

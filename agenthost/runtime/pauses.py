@@ -1,50 +1,31 @@
-"""What a new turn does to the approvals and questions that its branch has open."""
+"""What a request says of approvals and questions, and what its agent is told of them."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from agenthost.agents.adapter import Inspection
 from agenthost.agents.turn import Answer, Decision, Outcome
-from agenthost.protocol.errors import ApiError, invalid
+from agenthost.protocol.errors import ApiError
 from agenthost.protocol.fields import present
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item, asked_id, is_from_agent, pause_answered_by, text_of
 from agenthost.protocol.parse_items import tool_error
 from agenthost.protocol.wire import json_value
-from agenthost.runtime import stored
+from agenthost.runtime import pause_errors, stored
 from sessions_app import codec
 from sessions_app.models import Approval, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import approvals, turns
 
-Status = Approval.Status
+Status, Decider = Approval.Status, Approval.Decider
 OUTCOME_UNKNOWN = "Outcome unknown: this was approved and may have run, but no result was recorded."
+NOT_RUN = "A reviewer approved this call, but it could not be started. It has not run."
 DENIED = "The user denied this call."
 SUPERSEDED = "The user sent a new message instead."
 CLOSED = "It was closed, since part of the conversation before it was deleted."
 RESTORED = "It was closed when a backup was restored. It may have been approved and run before that."
-
-
-def not_found() -> ApiError:
-    return ApiError(400, "approval_not_found", "No such approval is open here.", param="input")
-
-
-def already_used() -> ApiError:
-    return ApiError(400, "approval_already_used", "This approval was already decided.", param="input")
-
-
-def closed_by_restore() -> ApiError:
-    message = (
-        "This pause was closed when a backup was restored, since it may have been used. Send a new message."
-    )
-    return ApiError(400, "approval_closed", message, param="input")
-
-
-def closed() -> ApiError:
-    message = (
-        "This pause was closed, since part of the conversation before it was deleted. Send a new message."
-    )
-    return ApiError(400, "approval_closed", message, param="input")
+EXPIRED = "Nobody decided this call in time, so it expired and has not run."
+# The reviewer's own reason is for the audit log, and may not be meant for the user.
+DENIED_BY_REVIEWER = "A reviewer denied this call."
 
 
 @dataclass(frozen=True)
@@ -71,12 +52,10 @@ def find_replies(owner: Owner, agent: str, items: list[Item], *, may_regenerate:
     pending = {public_id: row for public_id, row in known.items() if row.status == Status.PENDING}
     trailing = [pause_answered_by(item) for item in _trailing(items)]
     if any(answered and answered not in known for answered in trailing):
-        raise not_found()
+        raise pause_errors.not_found()
     stale = [one for one in trailing if one] if all(trailing) and not pending else []
     if stale and not (may_regenerate and all(_repeats(owner, answers[one], known[one]) for one in stale)):
-        if any(known[one].status == Status.UNKNOWN for one in stale):
-            raise closed_by_restore()
-        raise closed() if any(known[one].closed_by_deletion for one in stale) else already_used()
+        raise pause_errors.no_longer_open([known[one] for one in stale])
     check_arguments(owner, items, pending, "input")
     return Replies(known, pending)
 
@@ -118,13 +97,13 @@ def left_behind(owner: Owner, agent: str, items: list[Item]) -> dict[str, Approv
     return {row.public_id: row for row in pending if row.public_id in named or row.turn_id in shown}
 
 
-def with_denials(items: list[Item], denied: dict[str, Approval]) -> list[Item]:
-    """`items`, with a denial after each of these requests."""
+def with_denials(items: list[Item], denied: dict[str, str]) -> list[Item]:
+    """`items`, with a denial after each of these requests, for its reason."""
     completed = []
     for item in items:
         completed.append(item)
         if item["type"] == "mcp_approval_request" and item["id"] in denied:
-            completed.append(decision_item(item["id"], False, SUPERSEDED))
+            completed.append(decision_item(item["id"], False, denied[item["id"]]))
     return completed
 
 
@@ -153,56 +132,8 @@ def with_missed_results(owner: Owner, items: list[Item], replies: Replies) -> li
         row = replies.known.get(pause_answered_by(item) or "")
         if row and row.status == Status.APPROVED and row.public_id not in seen:
             seen.add(row.public_id)
-            completed.append(_result(owner, row))
+            completed.append(result_item(owner, row))
     return completed
-
-
-@dataclass
-class Plan:
-    """The statuses to claim, and the items that tell the turn what was decided without the client."""
-
-    claims: dict[str, str] = field(default_factory=dict)
-    host_items: list[Item] = field(default_factory=list)
-
-    def give_up(self, row: Approval) -> None:
-        self.claims[row.public_id] = Status.ABANDONED if row.is_question else Status.DENIED
-
-
-def plan(owner: Owner, parent: Turn | None, items: list[Item], replies: Replies, agent: Inspection) -> Plan:
-    open_here = approvals.by_ids(owner, (parent and parent.open_approvals) or ())
-    result = Plan()
-    for item in items:
-        if (row := replies.pending.get(pause_answered_by(item) or "")) is None:
-            continue
-        if row.public_id not in open_here:
-            raise not_found()
-        if parent and parent.stale_since:
-            raise closed()
-        if row.fingerprint != agent.fingerprint:
-            message = "The workflow has changed since it paused. Send a new message to start it again."
-            raise ApiError(400, "checkpoint_incompatible", message, param="input")
-        if row.public_id in result.claims:
-            raise invalid("input", f"answers {row.public_id} twice")
-        decided = Status.APPROVED if item.get("approve") else Status.DENIED
-        result.claims[row.public_id] = Status.ANSWERED if row.is_question else decided
-
-    moves_on = any(item["type"] == "message" for item in items) or bool(parent and parent.stale_since)
-    for public_id, row in open_here.items():
-        visible = not row.is_question and not row.item_deleted
-        if public_id in result.claims:
-            continue
-        if row.status != Status.PENDING:
-            approved = row.status == Status.APPROVED
-            reason = CLOSED if row.closed_by_deletion else RESTORED if row.status == Status.UNKNOWN else None
-            result.host_items += [decision_item(public_id, approved, reason)] if visible else []
-            result.host_items += [_result(owner, row)] if visible and approved else []
-        elif moves_on or row.item_deleted:
-            result.give_up(row)
-            result.host_items += [decision_item(public_id, False, SUPERSEDED)] if visible else []
-        elif agent.answers_together:
-            message = f"This agent needs all of its open approvals decided at once. {public_id} is missing."
-            raise ApiError(400, "approvals_incomplete", message, param="input")
-    return result
 
 
 @dataclass
@@ -241,17 +172,28 @@ def classify(owner: Owner, turn: Turn, items: list[Item], *, first_attempt: bool
         elif own and row.status == Status.ANSWERED and first_attempt:
             pauses.answers.append(Answer(**about, **arguments, output=text_of(reply)))
         elif own and not row.is_question and (first_attempt or row.status == Status.DENIED):
-            reason = reply.get("reason") if reply else SUPERSEDED
+            reason = reply.get("reason") if reply and row.decider != Decider.REVIEWER else reason_for(row)
             label = asked.get("server_label", "")
             pauses.decisions.append(Decision(**about, **call, reason=reason, server_label=label))
         elif row.status == Status.APPROVED:
-            result = _result(owner, row)
+            result = result_item(owner, row)
             pauses.outcomes.append(Outcome(**about, **call, output=_result_text(result)))
             pauses.results += [result] if own else []
         elif row.status != Status.ABANDONED or not own:
-            output = OUTCOME_UNKNOWN if row.status in (Status.ANSWERED, Status.UNKNOWN) else DENIED
+            is_unknown = row.status in (Status.ANSWERED, Status.UNKNOWN)
+            output = OUTCOME_UNKNOWN if is_unknown else reason_for(row) or DENIED
             pauses.outcomes.append(Outcome(**about, **call, output=output))
     return pauses
+
+
+def reason_for(row: Approval) -> str | None:
+    """Why a call was not approved, unless its user said no."""
+    if row.status == Status.APPROVED:
+        return None
+    if row.closed_by_deletion or row.status == Status.UNKNOWN:
+        return CLOSED if row.closed_by_deletion else RESTORED
+    reasons = {Decider.REVIEWER: DENIED_BY_REVIEWER, Decider.EXPIRY: EXPIRED, Decider.MESSAGE: SUPERSEDED}
+    return next((reason for decider, reason in reasons.items() if decider == row.decider), None)
 
 
 def _trailing(items: list[Item]) -> list[Item]:
@@ -261,6 +203,7 @@ def _trailing(items: list[Item]) -> list[Item]:
 
 def _repeats(owner: Owner, answer: Item, row: Approval) -> bool:
     is_same = row.status == (Status.APPROVED if answer.get("approve") else Status.DENIED)
+    is_same = is_same and row.decider != Decider.REVIEWER
     return is_same and not turns.unfinished(owner).filter(id=row.decided_by_id or 0).exists()
 
 
@@ -280,12 +223,13 @@ def decision_item(public_id: str, approved: bool, reason: str | None = None) -> 
     return {"type": "mcp_approval_response", "id": new_id("mcpa"), **decision}
 
 
-def _result(owner: Owner, row: Approval) -> Item:
+def result_item(owner: Owner, row: Approval) -> Item:
     result: Item | None = approvals.opened(owner, row, "result")
     if result is None:
         asked = approvals.opened(owner, row, "item") or {}
         result = {key: asked.get(key, "") for key in ("server_label", "name", "arguments")}
-        result |= {"status": "incomplete", "error": tool_error(OUTCOME_UNKNOWN)}
+        result["status"] = "failed" if row.not_run else "incomplete"
+        result["error"] = tool_error(NOT_RUN if row.not_run else OUTCOME_UNKNOWN)
     return {**result, "type": "mcp_call", "id": new_id("mcp"), "approval_request_id": row.public_id}
 
 

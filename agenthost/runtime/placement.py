@@ -13,10 +13,12 @@ from agenthost.runtime import (
     compaction_items,
     direct_callers,
     inputs,
+    pause_errors,
     pauses,
     remembered,
     replays,
     text_pauses,
+    unseen_turns,
 )
 from agenthost.runtime.history import History
 from sessions_app.models import Approval, Session, Turn
@@ -42,6 +44,8 @@ class Place:
     digests: dict[str, Any]
     # True if the history starts with a preamble that the client has since changed.
     hides_preamble: bool = False
+    # The last turn that the client has, if the host has gone on from there to `parent`.
+    seen: Turn | None = None
 
 
 def find(
@@ -50,19 +54,20 @@ def find(
     """Needs the owner's lock. It creates the session if there is none."""
     items, as_text, together = request.input, request.delivery.pauses_as_text, inspection.answers_together
     earlier = remembered.named_by(request)
-    session, parent = _named(owner, agent, request)
+    session, named = _named(owner, agent, request)
     if as_text or request.delivery.consent_as_text:
         items = text_pauses.restored(
             owner, agent, items, replays.chat_digest(owner, request.delivery), together=together
         )
     items = inputs.resolve_references(owner, items, "input", as_sent=request.input)
     if as_text:
-        before, _ = compaction_items.last_in(owner, agent, items) or (parent, 0)
+        before, _ = compaction_items.last_in(owner, agent, items) or (named, 0)
         items = text_pauses.decided(owner, agent, items, before, together=together)
     if session is None:
         place = _of_replay(identity, owner, agent, inspection, request, items)
     else:
         compaction_items.refuse(items, "input")
+        parent = unseen_turns.follow(owner, named)
         history = History(owner, parent, bodies=earlier.history if earlier else None)
         replies = _replies(owner, agent, request, items, is_replay=False)
         items = direct_callers.checked(
@@ -83,6 +88,7 @@ def find(
             instructions=request.echo.get("instructions"),
             digests=_digests(owner, request, parent, sent=preamble, kept=preamble),
             hides_preamble=preamble == _HIDDEN or bool(earlier and earlier.hides_preamble),
+            seen=None if parent is named else named,
         )
     if place.parent and place.parent.expired:
         message = "This response is too old to continue under the tenant's policy. Continue a newer one."
@@ -142,8 +148,12 @@ def _of_replay(
         cannot_forget = match.turn.preamble_digest and inspection.keeps_messages
         match = None if cannot_forget or (sent and "instructions" not in inspection.applies) else match
     parent, start = (match.turn, start + match.length) if match else (compacted, start)
+    seen, parent = parent, unseen_turns.follow(owner, parent)
     if replies.pending:
-        parent = _paused_turn(owner, replies)
+        paused = _paused_turn(owner, replies)
+        if not parent or parent.id != paused.id:
+            seen, parent = paused, unseen_turns.follow(owner, paused)
+    seen = None if seen is parent else seen
 
     history = History(owner, parent)
     items = direct_callers.checked(
@@ -153,7 +163,7 @@ def _of_replay(
     if replies.pending:
         items = pauses.new_part_of_replay(items, replies)
     else:
-        items = pauses.with_missed_results(owner, pauses.without_settled(items, parent), replies)
+        items = pauses.with_missed_results(owner, pauses.without_settled(items, seen or parent), replies)
 
     kept = parent.preamble_digest if parent else None
     if not preamble and not match:  # It sends only an answer or a compaction item, and has taken nothing out.
@@ -184,6 +194,7 @@ def _of_replay(
         instructions=instructions,
         digests=_digests(owner, request, parent, sent=sent, kept=kept),
         hides_preamble=kept == _HIDDEN,
+        seen=seen,
     )
 
 
@@ -227,7 +238,7 @@ def _replies(
 def _paused_turn(owner: Owner, replies: pauses.Replies) -> Turn:
     turn = turns.by_id(owner, max(row.open_at_id or 0 for row in replies.pending.values()))
     if turn is None or turn.deleted_at:
-        raise pauses.not_found()
+        raise pause_errors.not_found()
     sessions.checked(owner, turn.session)
     return turn
 

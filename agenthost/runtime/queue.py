@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from django.db.models import Q, Window
 from django.db.models.functions import RowNumber
 
 from agenthost.agents.registry import Agent
-from agenthost.agents.turn import Identity
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, replays, states, stored
-from agenthost.runtime.admission import Admitted
+from agenthost.runtime.admission import Admitted, identity_from
 from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import rewind
 from checkpoints_app import store as checkpoints
@@ -18,7 +18,7 @@ from sessions_app import budget, codec
 from sessions_app.conf import conf
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, enter
-from sessions_app.stores import approvals, events, owners, sessions, turns
+from sessions_app.stores import actions, decisions, events, owners, sessions, turns
 
 
 def waiting(
@@ -58,7 +58,12 @@ def claim(owner: Owner, turn_id: int) -> Admitted | None:
         commit.abort(owner, turn, failures.CANCELLED)
         return None
     try:
-        admitted = _load(user, turn)
+        handover = json.loads(codec.decode(owner, turn.place("handover"), turn.handover))
+        # The host repeats its own turn of an agent that cannot resume only if that repeats no effect.
+        if turn.lease and handover.get("resumable") is False and actions.has_unapproved(owner, turn.id):
+            commit.abort(owner, turn, failures.INTERRUPTED)
+            return None
+        admitted = _load(user, turn, handover)
     except codec.Tampered:
         commit.abort(owner, turn, failures.TAMPERED)
         refusals.append(refusals.MISMATCH, owner.tenant, owner.id)
@@ -66,32 +71,32 @@ def claim(owner: Owner, turn_id: int) -> Admitted | None:
     turn.status, turn.attempts_left = Turn.Status.IN_PROGRESS, turn.attempts_left - 1
     turn.lease, turn.lease_expires_at = turns.new_lease(), turns.lease_deadline()
     turn.save(update_fields=["status", "attempts_left", "lease", "lease_expires_at"])
-    approvals.note_start(owner, turn, admitted.pauses.used)
+    decisions.note_start(owner, admitted.pauses.used)
     return admitted
 
 
-def _load(user: EndUser, turn: Turn) -> Admitted:
+def _load(user: EndUser, turn: Turn, handover: dict[str, Any]) -> Admitted:
     owner = user.as_owner()
     session = sessions.checked(owner, turn.session)
-    handover = json.loads(codec.decode(owner, turn.place("handover"), turn.handover))
     parent = turns.by_id(owner, turn.parent_id) if turn.parent_id else None
     history = History(owner, parent, admitted=True)
     budget.need(codec.plain_size(turn.state))
     sent = turns.counted_bodies(owner, turns.own_items(owner, turn, stored.Source.CLIENT))
     items = stored.decode_items(sent)
-    open_pauses = pauses.classify(owner, turn, items, first_attempt=turn.lease is None)
     recorded = stored.own_items(owner, turn, stored.Source.HOST)
-    host_items = recorded + open_pauses.results
+    own_bytes = sum(map(len, sent)) + sum(len(encode(item)) for item in recorded)
+    if count := handover.get("decisions"):  # A reviewer's are the input, as the user's own would be.
+        recorded, items = recorded[:-count], recorded[-count:]
     own_checkpoint = checkpoints.newest_of(owner, turn)
+    is_untouched = turn.lease is None or (
+        handover.get("sees_all", False) and not own_checkpoint and not actions.has_any(owner, turn.id)
+    )
+    open_pauses = pauses.classify(owner, turn, items, first_attempt=is_untouched)
+    host_items = recorded + open_pauses.results
+    seen = turns.by_id(owner, handover["seen"]) if handover.get("seen") else None
     rewound = rewind(owner, parent) if turn.stale_since else None
     return Admitted(
-        identity=Identity(
-            tenant=owner.tenant,
-            user_id=owner.user_id or None,
-            call_id=turn.call_id or None,
-            claims=handover["claims"],
-            direct=handover.get("direct", False),
-        ),
+        identity=identity_from(owner, turn.call_id or None, handover),
         owner=owner,
         turn=turn,
         echo=stored.request(owner, turn, counted=True),
@@ -101,11 +106,11 @@ def _load(user: EndUser, turn: Turn) -> Admitted:
         **states.load(owner, turn, own_checkpoint or turn.checkpoint)._asdict(),
         pauses=open_pauses,
         trace=handover["trace"],
-        history_bytes=history.size + sum(map(len, sent)),
+        history_bytes=history.size + own_bytes,
         user_key=opaque_ids.user_key(user, session.agent),
         rewind=rewound and rewound.with_host_items(host_items),
         transcript=replays.transcript_of(
-            owner, parent, history, recorded + items, as_text=handover.get("as_text", False)
+            owner, parent, history, recorded + items, as_text=handover.get("as_text", False), seen=seen
         ),
         hides_preamble=handover.get("hides_preamble", False),
         resumed=own_checkpoint is not None,

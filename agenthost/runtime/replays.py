@@ -14,7 +14,7 @@ from agenthost.protocol import transcripts
 from agenthost.protocol.items import Item, is_from_agent, text_of
 from agenthost.protocol.request import Delivery
 from agenthost.protocol.transcripts import Transcript
-from agenthost.runtime import stored
+from agenthost.runtime import stored, unseen_turns
 from agenthost.runtime.history import History
 from checkpoints_app.deltas import Payload
 from sessions_app import codec
@@ -83,13 +83,33 @@ def transcript_before(
         return start()
     if parent.transcript_digest and transcripts.starts_a_link(items):
         return start(parent.transcript_digest, parent.hidden_digest or "")
-    return start().after(transcripts.without_preamble(stored.decode_items(history())))
+    earlier = transcripts.without_preamble(stored.decode_items(history()))
+    whole = start().after(earlier)
+    if parent.transcript_digest in (None, whole.visible):
+        return whole
+    unseen = unseen_turns.item_ids(owner, parent.session_id)
+    return start().after(item for item in earlier if item["id"] not in unseen) if unseen else whole
 
 
 def transcript_of(
-    owner: Owner, parent: Turn | None, history: History, items: list[Item], *, as_text: bool
+    owner: Owner,
+    parent: Turn | None,
+    history: History,
+    items: list[Item],
+    *,
+    as_text: bool,
+    seen: Turn | None = None,
 ) -> Transcript:
-    """The transcript of a turn's history and of `items`, which follow it."""
+    """The transcript of a turn's history and of `items`, which follow it.
+
+    `seen` is the last turn that the client has, if the host has gone on from there.
+    """
+    if seen and parent:
+        found = transcript_before(
+            owner, seen, lambda: History(owner, seen, admitted=True), items, as_text=as_text
+        )
+        found.hidden = parent.hidden_digest or ""
+        return found.after(items)
     new = items if history.size else transcripts.without_preamble(items)
     return transcript_before(owner, parent, lambda: history, new, as_text=as_text).after(new)
 

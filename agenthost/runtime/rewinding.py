@@ -14,7 +14,7 @@ from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import Approval, EndUser, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, deletion, lookalikes, turns
+from sessions_app.stores import approvals, decisions, deletion, lookalikes, turns
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,10 @@ def after_deletion(user: EndUser, session_id: int, turn_id: int) -> None:
     deletion.note_deletion(owner, session_id)
     if not user.held_since:
         destroy_hidden(owner, session_id)
-    pending = Approval.objects.of(owner).filter(session_id=session_id, decided_at=None)
-    approvals.close(owner, session_id, open_pauses.intersection(pending.values_list("public_id", flat=True)))
+    unsettled = approvals.unsettled(owner).filter(session_id=session_id).select_related("session")
+    decisions.close(
+        owner, [row for row in unsettled if row.public_id in open_pauses], Approval.Decider.DELETION
+    )
 
 
 def rewind(owner: Owner, parent: Turn | None) -> Rewind | None:

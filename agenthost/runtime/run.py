@@ -34,7 +34,7 @@ from agenthost.runtime import (
     threads,
     unstored,
 )
-from agenthost.runtime.admission import Admitted
+from agenthost.runtime.admission import Admitted, asker_of
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.flag import Flag
 from agenthost.runtime.reviewed_calls import NotApproved
@@ -46,7 +46,7 @@ from agenthost.toolboxes.interruptions import Halted
 from sessions_app import clock, codec, db
 from sessions_app.conf import conf
 from sessions_app.scopes import enter
-from sessions_app.stores import approvals, owners, turns, usage
+from sessions_app.stores import approvals, decisions, owners, turns, usage
 
 # How long a cancelled agent may take to clean up before its turn ends without it.
 CLEAN_UP_SECONDS = 2
@@ -63,7 +63,9 @@ class Run:
         self._stored = StoredStream(self.owner, self.row) if self.row.background else None
         self._sink = self.live or self._stored
         self._writer = EventWriter(self._sink.send if self._sink else None)
-        self._translation = Translation(self._writer, admitted.pauses.decisions, admitted.echo)
+        self._translation = Translation(
+            self._writer, admitted.pauses.decisions, admitted.echo, agent.reviewed
+        )
         self._checkpoints = TurnCheckpoints(admitted, self._flush, self._fail_to_save)
         self._actions = TurnActions(admitted, agent, self._fail_to_record)
         self._over = Flag()
@@ -208,7 +210,7 @@ class Run:
     def _release(self, approval_ids: Sequence[str]) -> None:
         enter(self.owner)
         if owners.lock(self.owner):
-            approvals.release(self.owner, self.row, approval_ids)
+            decisions.release(self.owner, self.row, approval_ids)
 
     async def _flush(self) -> None:
         """A resumed turn does not repeat what came before its checkpoint, so that has to be stored first."""
@@ -287,7 +289,10 @@ class Run:
             self.stop(failures.STATE_LIMIT)
             return
         is_large = self.row.stored and len(state) >= states.LARGE_BYTES
+        admitted = self.admitted
+        as_text = bool(admitted.transcript and admitted.transcript.names_approvals)
         self._inheritance = commit.Inheritance(
+            asker=asker_of(admitted.identity, as_text, admitted.hides_preamble),
             state=await prepared(states.prepare, self.admitted.large_state, state) if is_large else state,
             checkpoint=self._checkpoints.newest.position if self._checkpoints.newest else None,
             waiting=list(self.admitted.pauses.waiting),

@@ -18,7 +18,17 @@ from agenthost.agents.turn import Identity
 from agenthost.celery import nudge_workers
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.request import ResponseRequest
-from agenthost.runtime import event_loop, failures, leases, queue, retries, telemetry, threads
+from agenthost.runtime import (
+    continuations,
+    event_loop,
+    expiry,
+    failures,
+    leases,
+    queue,
+    retries,
+    telemetry,
+    threads,
+)
 from agenthost.runtime.admission import Admitted, admit
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.gate import Gate
@@ -67,6 +77,7 @@ class Supervisor:
         event_loop.protect(self._loop)
         self.gate = Gate()
         self._upkeep = [_detached(job()) for job in (self.gate.run, self._watch, self._reap, self._note_time)]
+        self._upkeep.append(_detached(expiry.keep_expiring(self.gate)))
 
     async def start(
         self, identity: Identity, agent: Agent, request: ResponseRequest, trace: dict[str, str]
@@ -104,6 +115,7 @@ class Supervisor:
     def take_background_turns(self, poll_seconds: float | None = None) -> None:
         """Make this loop a worker."""
         self._upkeep.append(_detached(self._work(poll_seconds)))
+        self._upkeep.append(_detached(continuations.keep_starting(self.gate, self.nudge)))
 
     def nudge(self) -> None:
         self._work_waiting.set()

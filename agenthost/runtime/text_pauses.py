@@ -100,13 +100,22 @@ def _read(group: list[Item], shown: list[Approval], *, is_last: bool, together: 
     if not shown or not typed:
         return group
     if to_decide := [row for row in shown if not row.is_question]:
-        if (verdict := _verdict(typed[0])) is None:
+        if any(row.needs_reviewer for row in to_decide) and any(_verdict(item) is False for item in typed):
+            # The messages that were refused while it waited stay in the client's history.
+            verdict: bool | None = False
+            others = {item["id"] for item in typed if _verdict(item) is None}
+            is_current = _verdict(typed[-1]) is False
+        elif (verdict := _verdict(typed[0])) is None:
             return group
-        others = {item["id"] for item in typed if _verdict(item) is not verdict}
+        else:
+            others = {item["id"] for item in typed if _verdict(item) is not verdict}
+            is_current = not others
+        if verdict:
+            to_decide = [row for row in to_decide if not row.needs_reviewer] or to_decide
         rest = [item for item in group if not is_user_message(item) or item["id"] in others]
         # An `approve` that never arrived must not count after the user has gone on.
-        counted = [row for row in to_decide if row.decided_at or (is_last and not others)]
-        return [pauses.decision_item(row.public_id, verdict) for row in counted] + rest
+        counted = [row for row in to_decide if row.decided_at or (is_last and is_current)]
+        return [pauses.decision_item(row.public_id, bool(verdict)) for row in counted] + rest
     # An answer is given once, so one that is edited or sent again is a new message.
     if shown[0].status != (Approval.Status.PENDING if is_last else Approval.Status.ANSWERED):
         return group

@@ -23,13 +23,19 @@ _ANNOTATION_BYTES = 100
 class Translation:
     """One run's output so far."""
 
-    def __init__(self, writer: EventWriter, decisions: Sequence[Decision], echo: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        writer: EventWriter,
+        decisions: Sequence[Decision],
+        echo: dict[str, Any],
+        reviewed: frozenset[str],
+    ) -> None:
         # Held back until the commit, so that no client can answer a pause that is not stored.
         self.pauses: list[Pause] = []
         self.needs_consent = False
         self.cut_short: str | None = None
         self.size = 0
-        self._writer, self._echo = writer, echo
+        self._writer, self._echo, self._reviewed = writer, echo, reviewed
         self._usage: Counter[str] = Counter()
         self._awaiting_result = {decision.id: decision for decision in decisions if decision.approved}
 
@@ -84,6 +90,7 @@ class Translation:
             case outputs.ApprovalRequest():
                 item = {"type": "mcp_approval_request", "id": new_id("mcpr"), **_server_tool(output)}
                 item |= present(description=output.description and well_formed(output.description))
+                item |= present(needs_reviewer=output.name in self._reviewed or None)
                 self._pause(item["id"], item, output.ref)
             case outputs.Question():
                 call_id = new_id(QUESTION_PREFIX)

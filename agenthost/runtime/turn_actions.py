@@ -13,7 +13,6 @@ from agenthost.agents.turn import Decision
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.reviewed_calls import NotApproved, ReviewedCalls
 from sessions_app import db
-from sessions_app.models.actions import MAX_NAME
 from sessions_app.models.base import new_uid
 from sessions_app.scopes import enter
 from sessions_app.sql import turn_path
@@ -169,8 +168,8 @@ class TurnActions:
         return actions.Call(
             uid=new_uid(),
             agent_version=self._agent.version,
-            server_label=_storable(made.server_label),
-            tool=_storable(made.name),
+            server_label=actions.storable(made.server_label),
+            tool=actions.storable(made.name),
             approval_id=approval_id or "",
             repeatable=repeatable or self._agent.may_repeat(made.name),
         )
@@ -229,10 +228,6 @@ def _runs_on(loop: asyncio.AbstractEventLoop) -> bool:
         return asyncio.get_running_loop() is loop
     except RuntimeError:
         return False
-
-
-def _storable(name: str) -> str:
-    return "".join(filter(str.isprintable, name[:MAX_NAME]))
 
 
 def _ignore(_: Exception) -> None:

@@ -1,9 +1,9 @@
 from sessions_app.models.actions import Action
+from sessions_app.models.approvals import Approval
 from sessions_app.models.audit import AuditEntry, SealKey
 from sessions_app.models.base import EncryptedField, UserData
 from sessions_app.models.processes import Ballast, ClockMark, Heartbeat
 from sessions_app.models.sessions import (
-    Approval,
     EventBatch,
     FormerMetadata,
     HeldContent,

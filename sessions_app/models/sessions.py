@@ -8,14 +8,14 @@ from sessions_app.models.base import EncryptedField, UserData, new_uid
 from sessions_app.models.tenants import Tenant
 
 
-def _link(to: str) -> "models.ForeignKey[Turn | None, Turn | None]":
+def turn_link() -> "models.ForeignKey[Turn | None, Turn | None]":
     """A pointer inside one session. Its ends are deleted together, so it needs no constraint or index."""
     return models.ForeignKey(
-        to, models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+"
+        "Turn", models.DO_NOTHING, null=True, db_constraint=False, db_index=False, related_name="+"
     )
 
 
-def _tenant_copy() -> "models.ForeignKey[Tenant, Tenant]":
+def tenant_copy() -> "models.ForeignKey[Tenant, Tenant]":
     """The session's tenant, so that an index can list one tenant's rows. A constraint would lock its row."""
     return models.ForeignKey(Tenant, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
 
@@ -41,7 +41,7 @@ class Session(UserData):
     # It has no content. Its place vouches for the session's owner, agent and key.
     stamp = EncryptedField()
     metadata = EncryptedField(default=b"")
-    head = _link("Turn")
+    head = turn_link()
     # True for a chain that is listed as a conversation, since its client replays it. Any turn moves its head.
     replayed = models.BooleanField(default=False)
     checkpoint_count = models.PositiveBigIntegerField(default=0)
@@ -131,9 +131,9 @@ class Turn(UserData):
         FAILED = "failed"
         CANCELLED = "cancelled"
 
-    tenant = _tenant_copy()
+    tenant = tenant_copy()
     session = models.ForeignKey(Session, models.CASCADE, related_name="turns")
-    parent = _link("self")
+    parent = turn_link()
     # The id of an ancestor since which the session has had no other branch, so that a page can skip there.
     line_start = models.BigIntegerField(null=True)
     response_id = models.CharField(max_length=55)
@@ -283,66 +283,6 @@ class HeldContent(UserData):
 
     def place(self, field: str) -> str:
         return f"held/{field}/{self.turn_id}"
-
-
-class Approval(UserData):
-    """A pause for a person: an approval of a tool, or a workflow's question."""
-
-    class Status(models.TextChoices):
-        PENDING = "pending"
-        APPROVED = "approved"
-        DENIED = "denied"
-        ANSWERED = "answered"
-        ABANDONED = "abandoned"
-        # Closed after a restore, since it may have been decided and used after the backup.
-        UNKNOWN = "unknown"
-
-    tenant = _tenant_copy()
-    session = models.ForeignKey(Session, models.CASCADE, related_name="approvals")
-    turn = models.ForeignKey(Turn, models.CASCADE, related_name="approvals")
-    # The newest turn that left it open. A replayed history continues from there.
-    open_at = _link("Turn")
-    decided_by = _link("Turn")
-    public_id = models.CharField(max_length=64)
-    is_question = models.BooleanField(default=False)
-    status = models.CharField(max_length=9, choices=Status, default=Status.PENDING)
-    fingerprint = models.CharField(max_length=32, blank=True)
-    # The item that asked, the agent's own reference, and the `mcp_call` item of the result.
-    item = EncryptedField()
-    ref = EncryptedField()
-    result = EncryptedField(default=b"")
-    item_deleted = models.BooleanField(default=False)
-    result_deleted = models.BooleanField(default=False)
-    created_at = models.DateTimeField(default=clock.now)
-    decided_at = models.DateTimeField(null=True)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["end_user", "public_id"], name="approval_once")]
-        indexes = [
-            models.Index(
-                fields=["created_at"], condition=Q(decided_at__isnull=True), name="approval_waiting"
-            ),
-            models.Index(
-                fields=["tenant", "created_at"],
-                condition=Q(decided_at__isnull=True),
-                name="approval_waiting_by_tenant",
-            ),
-            models.Index(
-                fields=["end_user", "session"],
-                condition=Q(decided_at__isnull=True),
-                name="approval_waiting_by_session",
-            ),
-        ]
-
-    def __str__(self) -> str:
-        return self.public_id
-
-    def place(self, field: str) -> str:
-        return f"approval/{field}/{self.session_id}/{self.public_id}"
-
-    @property
-    def closed_by_deletion(self) -> bool:
-        return self.status == self.Status.ABANDONED and self.decided_by_id is None
 
 
 class Memory(UserData):

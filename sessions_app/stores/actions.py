@@ -6,6 +6,7 @@ from django.db.models import Case, Exists, F, OuterRef, QuerySet, Value, When
 
 from sessions_app import clock
 from sessions_app.models import Action, AuditEntry, Turn
+from sessions_app.models.actions import MAX_NAME
 from sessions_app.scopes import Owner
 from sessions_app.sql import rows
 
@@ -24,9 +25,23 @@ class Call:
     repeatable: bool
 
 
+def storable(name: str) -> str:
+    """A tool's or a server's name, as a column can hold it."""
+    return "".join(filter(str.isprintable, name[:MAX_NAME]))
+
+
 def has_unrepeatable(owner: Owner, turn_id: int) -> bool:
     """Whether this turn has started a tool that a retry must not run again."""
     return Action.objects.of(owner).filter(turn_id=turn_id, repeatable=False).exists()
+
+
+def has_unapproved(owner: Owner, turn_id: int) -> bool:
+    """The same, but for the tools that an approval lets run only once."""
+    return Action.objects.of(owner).filter(turn_id=turn_id, repeatable=False, approval_id="").exists()
+
+
+def has_any(owner: Owner, turn_id: int) -> bool:
+    return Action.objects.of(owner).filter(turn_id=turn_id).exists()
 
 
 def start(owner: Owner, turn: Turn, call: Call) -> None:

@@ -25,20 +25,22 @@ from sessions_app.models import (
     UserData,
 )
 from sessions_app.scopes import Owner, transaction_of
-from sessions_app.stores import lookalikes, owners, sessions
+from sessions_app.stores import decisions, lookalikes, owners, sessions
 
 # A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
 ROWS_PER_TURN = 10
 NO_STATE = {"state": b"", "state_checkpoint": None, "checkpoint": None}
 
 
-def hide_session(owner: Owner, session_id: int) -> None:
+def hide_session(owner: Owner, session_id: int, by: str) -> None:
+    """`by` is what closes its open approvals."""
     session, user = sessions.visible(owner).filter(id=session_id), EndUser.objects.of(owner)
     if active_at := session.values_list("active_at", flat=True).first():
         user.exclude(deleted_active_at__gt=active_at).update(deleted_active_at=active_at)
     session.update(deleted_at=clock.now())
     lookalikes.forget(owner, Turn.objects.of(owner).filter(session_id=session_id))
     user.update(last_deletion_at=clock.now())
+    decisions.close_all(owner, by, session_id=session_id)
 
 
 def hide_turn(owner: Owner, turn: Turn) -> None:

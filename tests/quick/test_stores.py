@@ -14,7 +14,7 @@ from sessions_app.models import DailyUsage, EndUser, Turn
 from sessions_app.scopes import atomic, transaction_of
 from sessions_app.sql import rows as sql_rows
 from sessions_app.sql import turn_path
-from sessions_app.stores import approvals, events, keys, memory, turns, usage
+from sessions_app.stores import approvals, decisions, events, keys, memory, turns, usage
 from tests.quick.turns import end, say, start
 from tests.support.database import new_key, rows
 
@@ -61,7 +61,8 @@ def test_an_approval_is_claimed_once():
     paused = end(start(), pauses=[Pause("mcpr_1", asked, {"ref": 1})])
 
     with transaction_of(paused.owner):
-        claims = [approvals.claim(paused.owner, paused.turn, {"mcpr_1": "approved"}) for _ in range(2)]
+        yes = decisions.Verdict(approvals.by_ids(paused.owner, ["mcpr_1"])["mcpr_1"], "approved", "user")
+        claims = [decisions.decide(paused.owner, [yes], turn=paused.turn) for _ in range(2)]
 
     assert claims == [True, False]
 

@@ -1,0 +1,405 @@
+"""A reviewer decides, and the host goes on."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+import agenthost
+from agenthost.agents import registry
+from agenthost.governance import approvals, erasure, policy
+from agenthost.governance.errors import Refused
+from agenthost.runtime import expiry, pauses
+from sessions_app import clock, db
+from sessions_app.models import Approval, AuditEntry, EndUser, Session, Tenant, Turn
+from sessions_app.scopes import across_users
+from tests.replays.windows import STYLES, Window, user
+from tests.support import agents
+from tests.support.client import decide, items, ok, refusal, text
+from tests.support.database import change, content, everything_stored, rows
+from tests.support.reviews import continued, decisions_logged, make_overdue, review, waiting
+from tests.support.servers import wait_until
+
+WAITS, USED = (400, "approval_awaits_reviewer"), (400, "approval_already_used")
+
+
+def refused(*arguments, **options):
+    with pytest.raises(Refused) as caught:
+        review(*arguments, **options)
+    return caught.value.code
+
+
+def owner():
+    with across_users():
+        return EndUser.objects.get().as_owner()
+
+
+def test_the_user_cannot_approve_or_go_on_and_a_reviewers_yes_pays_once(alice, payer):
+    paused = alice.say("5", conversation="c")
+    [asked] = items(paused, "mcp_approval_request")
+
+    assert asked["needs_reviewer"] is True
+    assert alice.refusal(decide(paused), conversation="c") == (403, "approval_needs_reviewer")
+    assert alice.refusal("Any news?", conversation="c") == WAITS
+    assert alice.refusal("Any news?", previous_response_id=paused["id"]) == WAITS
+    assert alice.refusal([user("5"), *paused["output"], user("Any news?")]) == WAITS
+    assert alice.get(f"/approvals/{asked['id']}")["status"] == "pending" and payer.paid == []
+
+    review(asked["id"])
+
+    assert text(continued(alice, asked["id"])) == "paid. " and payer.paid == [5]
+    shown = alice.sdk.conversations.items.list("c", order="asc")
+    assert [item.type for item in shown][2:] == ["mcp_approval_response", "mcp_call", "message"]
+    assert refused(asked["id"]) == "approval_already_used"
+    assert alice.refusal(decide(paused, False), conversation="c") == USED
+    assert alice.say("Thanks", conversation="c")["status"] == "completed" and payer.paid == [5]
+
+
+def test_the_audit_log_alone_tells_who_approved_what_and_when(alice, payer):
+    alice.say("5")
+    [row] = rows(Approval)
+    approvals.read(approvals.find(Tenant.objects.get(), row.public_id), actor="operator:rita")
+    review(row.public_id, reviewer="Rita Okafor")
+    continued(alice, row.public_id)
+
+    log = {entry.action: entry for entry in AuditEntry.objects.filter(action__startswith="approval.")}
+    entry, [row] = log["approval.approved"], rows(Approval)
+    assert set(log) == {f"approval.{step}" for step in ("requested", "read", "approved", "used")}
+    assert (entry.actor, bytes(entry.reason), entry.subject) == ("operator:rita", b"Checked it", owner().id)
+    assert entry.details == {
+        "approval": row.public_id,
+        "session": row.session_id,
+        "turn": row.turn_id,
+        "agent": "payer",
+        "agent_version": "1",
+        "tool": "pay",
+        "decider": "reviewer",
+        "reviewer": "Rita Okafor",
+    }
+    assert row.created_at < row.decided_at <= entry.at < row.decided_at + timedelta(seconds=10)
+
+
+def test_it_runs_with_the_askers_claims_and_instructions_and_then_forgets_them(direct, api):
+    payer = agents.payer(default=True, reviewed=["pay"], allow_user_instructions=True)
+    direct.say("5", instructions="Be brief", metadata={"order": "7"})
+    review(public_id := waiting()[0])
+
+    response = continued(direct, public_id)
+
+    asking, going_on = payer.turns
+    assert asking.claims and going_on.claims == asking.claims and going_on.caller == asking.caller
+    assert going_on.instructions == "Be brief" and response["metadata"] == {"order": "7"}
+    assert content(rows(Approval)[0], "asker") == b""
+
+
+@pytest.mark.parametrize("reviewed", [["pay"], []])
+def test_an_operator_can_deny_any_approval_and_the_reason_stays_with_operators(alice, reviewed):
+    payer = agents.payer(default=True, reviewed=reviewed)
+    alice.say("5", conversation="c")
+    [public_id] = waiting()
+    assert reviewed or refused(public_id) == "approval_needs_user"
+
+    review(public_id, False)
+
+    assert text(continued(alice, public_id)) == "denied. " and payer.paid == []
+    assert payer.turns[-1].approvals[0].reason == pauses.DENIED_BY_REVIEWER
+    shown = json.dumps([alice.get("/conversations/c/items"), alice.get(f"/approvals/{public_id}")])
+    assert "Checked it" not in shown and "rita" not in shown
+
+
+def test_the_user_may_withdraw(alice, payer):
+    paused = alice.say("5")
+    [public_id] = waiting()
+
+    assert text(alice.say(decide(paused, False), after=paused)) == "denied. "
+    assert refused(public_id) == "approval_already_used" and payer.paid == []
+    assert decisions_logged() == [("denied", "end user", "user")]
+
+
+def test_a_tool_that_became_reviewed_after_it_paused_cannot_be_approved_by_its_user(alice):
+    agents.payer(default=True)
+    paused = alice.say("5")
+    registry.agents["payer"].reviewed = frozenset(["pay"])
+
+    assert alice.refusal(decide(paused)) == (403, "approval_needs_reviewer")
+
+
+def test_another_user_or_tenant_cannot_find_it(alice, bob, payer):
+    alice.say("5")
+    policy.create_tenant("other", actor="test")
+
+    assert refusal(bob.http.get(f"/approvals/{waiting()[0]}"))[0] == 404
+    assert refused(waiting()[0], tenant="other") == "not_found"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_of_a_yes_a_no_a_withdrawal_and_expiry_at_once_exactly_one_counts(alice, payer, seed):
+    paused = alice.say("5", conversation="c")
+    [public_id], asker = waiting(), owner()
+    # Its time runs out during the race.
+    Tenant.objects.update(approval_seconds=600)
+    start = threading.Barrier(4)
+
+    def by_reviewer(approve):
+        try:
+            return bool(review(public_id, approve))
+        except Refused as error:
+            assert error.code in ("approval_already_used", "approval_expired")
+            return False
+
+    def withdraw():
+        reply = alice.post(decide(paused, False), conversation="c")
+        assert reply.status_code == 200 or refusal(reply) in (USED, (400, "approval_expired"))
+        return reply.status_code == 200
+
+    def expire():
+        change(Approval, {"created_at": clock.now() - timedelta(seconds=600 - seed * 0.02)})
+        db.write_blocking(expiry.expire, asker)
+
+    def race(work):
+        start.wait()
+        return work()
+
+    racers = [lambda: by_reviewer(True), lambda: by_reviewer(False), withdraw, expire]
+    with ThreadPoolExecutor(4) as pool:
+        yes, no, withdrawn, _ = pool.map(race, racers)
+
+    [(action, _, decider)] = decisions_logged()
+    won = {("approved", "reviewer"): yes, ("denied", "reviewer"): no, ("denied", "user"): withdrawn}
+    assert [outcome for outcome in won if won[outcome]] == (
+        [] if action == "expired" else [(action, decider)]
+    )
+    if decider == "reviewer":
+        continued(alice, public_id)
+    assert payer.paid == [5] * yes and len(rows(Turn)) == 1 + (action != "expired")
+
+
+def test_two_calls_are_decided_one_after_the_other(alice, payer):
+    paused = alice.say("5 6")
+    first, second = waiting()
+
+    review(second)
+    continued(alice, second)
+    assert alice.refusal("And?", previous_response_id=paused["id"]) == WAITS
+    review(first)
+    last = continued(alice, first)
+    alice.say("Thanks", after=paused)
+
+    assert payer.paid == [6, 5]
+    assert rows(Turn)[-1].parent_id == rows(Turn, response_id=last["id"])[0].id
+
+
+@pytest.fixture
+def counter(api):
+    """Counts its turns in its state, and says so."""
+    seen = []
+
+    @agenthost.agent("counter", default=True, reviewed=["pay"])
+    async def run(turn):
+        seen.append(turn)
+        turn.state["count"] = turn.state.get("count", 0) + 1
+        for decision in turn.approvals:
+            if decision.approved:
+                yield agenthost.ToolCall(decision.name, {}, "done")
+        yield f"Turn {turn.state['count']}."
+        if turn.text in ("pay", "mail"):
+            yield agenthost.ApprovalRequest(turn.text, {})
+
+    return seen
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_replayed_chat_goes_on_from_the_turn_that_it_never_saw(direct, counter, style):
+    window = Window(direct, style, headers={"x-agent-pauses": "text"})
+    shown = window.say("pay")
+    assert "Waiting for a reviewer" in shown and "`approve`" not in shown
+    assert refusal(window.post([user("approve")])) == (403, "approval_needs_reviewer")
+    assert refusal(window.post([user("Any news?")])) == WAITS
+
+    review(public_id := waiting()[0])
+    continued(direct, public_id)
+
+    said = [window.say(words)[:7] for words in ("Any news?", "mail", "approve", "Thanks", "Bye")]
+    assert said == [f"Turn {number}." for number in range(3, 8)] and len(rows(Session)) == 1
+    assert [item["name"] for item in counter[-1].history if item["type"] == "mcp_call"] == ["pay", "mail"]
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("fetches", [False, True])
+def test_a_client_that_replays_items_need_not_fetch_the_hosts_turn(alice, counter, fetches, background):
+    history = [user("pay"), *alice.say("pay")["output"]]
+    review(public_id := waiting()[0])
+    response = continued(alice, public_id)
+    history += response["output"] if fetches else []
+
+    for number in (3, 4):
+        history.append(user("Next"))
+        response = alice.wait(alice.say(history, background=background))
+        assert text(response) == f"Turn {number}."
+        history += response["output"]
+
+
+def test_a_chat_window_can_withdraw_after_its_refused_messages(direct, counter):
+    window = Window(direct, "chat")
+    window.say("pay")
+
+    assert window.say([user("approve"), user("Any news?"), user("deny")]) == "Turn 2."
+    assert decisions_logged() == [("denied", "end user", "user")]
+    assert window.say("Thanks") == "Turn 3."
+
+
+def test_a_decision_waits_for_a_worker_and_so_does_the_user(alice, payer, no_worker):
+    alice.say("5", conversation="c")
+    review(public_id := waiting()[0])
+
+    assert alice.refusal("Well?", conversation="c") == (400, "approval_in_progress")
+    assert alice.get(f"/approvals/{public_id}")["awaits_turn"] is True
+    ok(alice.http.post("/conversations/c/items", json={"items": [user("A note")]}))
+    no_worker()
+
+    assert text(continued(alice, public_id)) == "paid. "
+    assert "A note" in json.dumps(payer.turns[-1].history)
+
+
+def test_a_user_may_go_on_without_a_yes_that_no_worker_takes(alice, payer, no_worker):
+    alice.say("5", conversation="c")
+    review(waiting()[0])
+    change(Approval, {"due_at": clock.now() - timedelta(hours=2)})
+
+    alice.say("Well?", conversation="c")
+
+    assert payer.turns[-1].outcomes[0].output == pauses.NOT_RUN
+    assert decisions_logged()[-1][0] == "not_run" and not rows(Approval, unused=True)
+
+
+def test_a_turn_that_waits_too_long_in_the_queue_is_queued_anew(alice, payer, settings, monkeypatch):
+    from agenthost.runtime import queue
+
+    alice.say("5", conversation="c")
+    with monkeypatch.context() as patched:
+        patched.setattr(queue, "waiting", lambda *_: [])
+        review(public_id := waiting()[0])
+        wait_until(lambda: change(Turn, {"lease_expires_at": clock.now()}, status="queued"))
+        wait_until(lambda: rows(Turn, status="failed"))
+
+    assert text(continued(alice, public_id)) == "paid. " and payer.paid == [5]
+
+
+SHUT_OUT = {
+    "user": lambda tenant: policy.suspend_user(owner(), True, actor="test"),
+    "tenant": lambda tenant: policy.suspend_tenant(tenant, True, actor="test"),
+    "agent": lambda tenant: policy.suspend_agent(tenant, "payer", True, actor="test"),
+    "policy": lambda tenant: policy.change(tenant, {"agents": ["other"]}, actor="test"),
+}
+
+
+@pytest.mark.parametrize("how", SHUT_OUT)
+def test_nothing_runs_for_someone_who_has_been_shut_out(alice, payer, no_worker, how):
+    alice.say("5 6")
+    first, second = waiting()
+    review(first)
+    SHUT_OUT[how](Tenant.objects.get())
+    assert refused(second) == "not_allowed"
+
+    no_worker()
+
+    wait_until(lambda: decisions_logged()[-1][0] == "not_run")
+    assert payer.paid == [] and len(rows(Turn)) == 1 and waiting() == [second]
+
+
+def test_the_agents_own_check_is_asked_again(alice):
+    allowed = {"alice"}
+    payer = agents.payer(default=True, reviewed=["pay"], allow=lambda who: who.user_id in allowed)
+    alice.say("5", conversation="c")
+    allowed.clear()
+
+    review(waiting()[0])
+
+    wait_until(lambda: decisions_logged()[-1][0] == "not_run")
+    allowed.add("alice")
+    alice.say("Well?", conversation="c")
+    assert payer.paid == [] and payer.turns[-1].outcomes[0].output == pauses.NOT_RUN
+
+
+@pytest.mark.parametrize("what", ["conversation", "message"])
+def test_a_deletion_stops_a_yes_that_has_not_been_used(alice, payer, no_worker, what):
+    alice.say("5", conversation="c")
+    review(waiting()[0])
+    first = alice.get("/conversations/c/items", order="asc")["data"][0]["id"]
+
+    ok(alice.http.delete("/conversations/c" + (f"/items/{first}" if what == "message" else "")))
+
+    assert decisions_logged()[-1][0] == "not_run" and not rows(Approval, unused=True)
+
+
+CLOSURES = {
+    "message": (lambda alice: alice.say("Never mind", conversation="c"), "superseded"),
+    "deletion": (lambda alice: ok(alice.http.delete("/conversations/c")), "abandoned"),
+    "erasure": (lambda _: erasure.erase_user(owner(), actor="test", reason="Asked"), "abandoned"),
+    "erasure of the session": (
+        lambda _: erasure.erase_session(owner(), rows(Session)[0].id, actor="test", reason="Asked"),
+        "abandoned",
+    ),
+    "erasure of the tenant": (
+        lambda _: erasure.erase_tenant(Tenant.objects.get(), actor="test", reason="Asked"),
+        "abandoned",
+    ),
+}
+
+
+@pytest.mark.parametrize("how", CLOSURES)
+def test_a_closure_by_the_host_is_not_logged_as_the_users_denial(alice, how):
+    agents.payer(default=True)
+    alice.say("5", conversation="c")
+    close, action = CLOSURES[how]
+
+    close(alice)
+
+    assert decisions_logged() == [(action, "system", how.split()[0])]
+    assert AuditEntry.objects.get(action=f"approval.{action}").details["tool"] == "pay"
+    assert not any(content(row, "asker") for row in rows(Approval))
+
+
+@pytest.mark.parametrize("reviewed", [["pay"], []])
+def test_an_old_approval_cannot_be_approved_even_before_it_is_closed(alice, reviewed, monkeypatch):
+    monkeypatch.setattr(expiry, "_owners_with_overdue", set)
+    payer = agents.payer(default=True, reviewed=reviewed)
+    paused = [alice.say("5", conversation=name) for name in "cd"]
+    first, second = waiting()
+    make_overdue()
+
+    assert alice.refusal(decide(paused[0]), conversation="c") == (400, "approval_expired")
+    assert alice.get(f"/approvals/{first}")["status"] == "expired"
+    with across_users():
+        assert not approvals.waiting()
+    assert refused(second) == "approval_expired"
+    alice.say("Hello?", conversation="c")
+
+    assert decisions_logged() == [("expired", "system", "expiry")] * 2
+    assert payer.paid == [] and payer.turns[-1].outcomes[0].output == pauses.EXPIRED
+
+
+def test_the_host_closes_old_approvals_by_itself_and_leaves_the_rest(alice, payer):
+    paused = alice.say("5")
+    make_overdue()
+    alice.say("6")
+    young = waiting()[-1]
+
+    wait_until(decisions_logged)
+
+    assert decisions_logged() == [("expired", "system", "expiry")] and waiting() == [young]
+    assert alice.refusal(decide(paused, False)) == (400, "approval_expired")
+    Tenant.objects.update(approval_seconds=policy.MAX_LIMIT)
+    with across_users():
+        assert [approvals.describe(row)["id"] for row in approvals.waiting()] == [young]
+
+
+def test_an_erasure_leaves_no_claims(direct, payer):
+    direct.say("5")
+    assert b"claims" in everything_stored()
+
+    erasure.erase_user(owner(), actor="test", reason="Asked")
+
+    assert b"claims" not in everything_stored()
