@@ -14,7 +14,7 @@ from django.db.models.functions import Length
 
 from agenthost.admin import altered
 from agenthost.protocol.ids import QUESTION_PREFIX
-from agenthost.protocol.items import asked_id
+from agenthost.protocol.items import asked_id, is_from_agent
 from agenthost.protocol.wire import encode
 from agenthost.runtime import stored
 from sessions_app import codec
@@ -33,6 +33,11 @@ _KINDS = {
     "oauth_consent_request": ("Consent request", "key"),
 }
 _HELD = "Sent with store: false, and kept under a legal hold."
+_ORIGINS = {
+    Item.Source.CLIENT.value: "supplied by the client",
+    Item.Source.AGENT.value: "produced by the host",
+    Item.Source.HOST.value: "added by the host",
+}
 _SPEAKERS = {"user": ("User", "person"), "assistant": ("Agent", "smart_toy")}
 
 
@@ -46,8 +51,16 @@ class Entry:
     outcome: str = ""
     note: str = ""
     pause_id: str | None = None
+    # The approval that a client's item decides, and whether it says yes.
+    decides: tuple[str, bool] | None = None
+    # True for what a client has sent in the host's place. It may be a replayed copy, or made up.
+    is_claim: bool = False
     # Pairs of a caption and a text.
     content: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def origin(self) -> str:
+        return _ORIGINS.get(self.row.source, "")
 
 
 def readable(rows: QuerySet[Item]) -> QuerySet[Item]:
@@ -74,7 +87,7 @@ def entries(owner: Owner, rows: list[Item], *, revealed: bool) -> list[Entry]:
     )
     for entry in found:
         entry.outcome = statuses.get(entry.pause_id or "", entry.outcome)
-    return found
+    return _with_decisions(owner, found)
 
 
 def held_entries(owner: Owner, turn_ids: list[int]) -> list[Entry]:
@@ -101,7 +114,7 @@ def revealed_entries(owner: Owner, held: HeldContent) -> list[Entry]:
         for item in said or ():
             entry = Entry(row=row, size=len(encode(item)), note=_HELD)
             found.append(_as_large(entry) if entry.size > MAX_BYTES else _described(entry, item, True))
-    return found
+    return _with_decisions(owner, found)
 
 
 def pretty(value: Any) -> str:
@@ -119,6 +132,27 @@ def pretty(value: Any) -> str:
 def _sendable(text: str) -> str:
     """Half a surrogate pair is valid in JSON, and so in an agent's memory, but not in UTF-8."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def _with_decisions(owner: Owner, found: list[Entry]) -> list[Entry]:
+    """A client's decision is one only in the turn in which the host acted on it."""
+    named = [entry.decides[0] for entry in found if entry.decides]
+    rows = Approval.objects.of(owner).filter(public_id__in=named)
+    counted = set(rows.values_list("public_id", "decided_by_id", "status"))
+    for entry in found:
+        if entry.decides:
+            status = Approval.Status.APPROVED if entry.decides[1] else Approval.Status.DENIED
+            if (entry.decides[0], entry.row.turn_id, status.value) in counted:
+                entry.outcome = status.value
+            else:
+                _as_claim(entry, "It decided nothing.")
+    return found
+
+
+def _as_claim(entry: Entry, note: str) -> None:
+    name = "agent message" if entry.kind == _SPEAKERS["assistant"][0] else entry.kind.lower()
+    entry.kind, entry.icon, entry.outcome, entry.is_claim = f"Claimed {name}", "report", "", True
+    entry.note = f"{note} {entry.note}".strip()
 
 
 def _entry(owner: Owner, row: Any, revealed: bool) -> Entry:
@@ -145,7 +179,9 @@ def _described(entry: Entry, item: dict[str, Any], revealed: bool) -> Entry:
         entry.kind, entry.icon = _SPEAKERS.get(item["role"], (item["role"].capitalize(), "settings"))
     else:
         entry.kind, entry.icon = _KINDS[item["type"]]
-    if item["type"] == "mcp_approval_response":
+    if item["type"] == "mcp_approval_response" and row.source == Item.Source.CLIENT:
+        entry.decides = item["approval_request_id"], item["approve"]
+    elif item["type"] == "mcp_approval_response":
         entry.outcome = "approved" if item["approve"] else "denied"
     elif item["type"] == "mcp_call":
         entry.outcome = item["status"]
@@ -155,6 +191,8 @@ def _described(entry: Entry, item: dict[str, Any], revealed: bool) -> Entry:
         entry.note = "Deleted by the user, and kept under a legal hold."
     if row.source == Item.Source.AGENT:
         entry.pause_id = asked_id(item)
+    elif row.source == Item.Source.CLIENT and is_from_agent(item):
+        _as_claim(entry, "A copy of earlier history, or made up. It did not happen in this turn.")
     if revealed or row.source != Item.Source.CLIENT:
         entry.tool = item.get("name", "")
     if revealed:

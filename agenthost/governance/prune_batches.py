@@ -1,5 +1,6 @@
 """The kinds of work in a prune. Each takes ids, and checks under the owner's lock that they are still due."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import EndUser, EventBatch, Item, Session, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import deletion, owners, turns
+from sessions_app.stores import deletion, events, owners, turns
 
 # A session or a turn has many rows, so a batch of them is this much smaller than one of rows.
 _ROWS_FOR_EACH = 40
@@ -93,13 +94,17 @@ def expire_actions(run: PruneRun, ids: list[int]) -> None:
 
 
 def expire_events(run: PruneRun, ids: list[int]) -> None:
-    if not run.is_dry:
-        with across_users(write=True):
-            ended = list(_old_events().filter(turn_id__in=ids).values_list("turn_id", flat=True))
-            expired = EventBatch.objects.filter(turn_id__in=ended)
-            size = _total(expired, Length("events"))
-            expired.delete()
-            run.add(bytes_freed=size)
+    due: defaultdict[int, list[int]] = defaultdict(list)
+    with across_users():
+        for user_id, turn_id in _old_events().filter(turn_id__in=ids).values_list("end_user_id", "turn_id"):
+            due[user_id].append(turn_id)
+    for owner in () if run.is_dry else _owners(list(due)):
+        with transaction_of(owner):
+            if (user := owners.lock(owner)) and not user.held_since:
+                expired = EventBatch.objects.of(owner).filter(turn_id__in=due[owner.id])
+                size = _total(expired, Length("events"))
+                expired.delete()
+                run.add(bytes_freed=size)
 
 
 def forget_requests(run: PruneRun, ids: list[int]) -> None:
@@ -143,8 +148,7 @@ def _past_retrying() -> QuerySet[Turn]:
 
 
 def _old_events() -> QuerySet[EventBatch]:
-    cutoff = clock.now() - timedelta(seconds=conf().event_seconds)
-    return EventBatch.objects.filter(ended_at__lte=cutoff, end_user__held_since=None)
+    return EventBatch.objects.filter(ended_at__lte=events.expiry_cutoff(), end_user__held_since=None)
 
 
 def _ids(rows: QuerySet[Any], order: str, column: str = "id") -> Iterator[int]:

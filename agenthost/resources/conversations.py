@@ -10,7 +10,7 @@ from agenthost.protocol.items import Item, asked_id, pause_answered_by
 from agenthost.protocol.transcripts import preamble_of
 from agenthost.protocol.wire import encode
 from agenthost.resources import deleting
-from agenthost.resources.paging import Branch, Listed, Page, read_items
+from agenthost.resources.paging import Branch, Listed, Page, read_items, with_source
 from agenthost.runtime import (
     admission,
     callers,
@@ -78,12 +78,14 @@ def add_items(address: Address, items: list[Item]) -> list[Item]:
     if turns.unfinished(user.as_owner()).filter(session_id=session.id, moves_head=True).exists():
         raise admission.conversation_locked()
     added = _append(address.identity, user.as_owner(), session, items)
-    return [direct_callers.shown(address.identity, session.agent, item) for item in added]
+    marked = (with_source(item, stored.Source.CLIENT.value) for item in added)
+    return [direct_callers.shown(address.identity, session.agent, item) for item in marked]
 
 
 def retrieve_item(address: Address, item_id: str) -> Item:
     user, session = _find(address)
-    item = stored.item(user.as_owner(), _find_item(user.as_owner(), session, item_id))
+    row = _find_item(user.as_owner(), session, item_id)
+    item = with_source(stored.item(user.as_owner(), row), row.source)
     return direct_callers.shown(address.identity, session.agent, item)
 
 

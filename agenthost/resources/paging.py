@@ -110,5 +110,12 @@ def read_items(branch: Branch, page: Page) -> Listed:
             ids.append(item_id)
             size += its_size
     budget.need(size)
-    bodies = turns.opened(owner, pages.stored_items(owner, ids))
-    return Listed(stored.decode_items(bodies if ascending else bodies[::-1]), len(found) > len(ids))
+    rows = pages.stored_items(owner, ids)
+    read = zip(stored.decode_items(turns.opened(owner, rows)), rows, strict=True)
+    items = [with_source(item, source) for item, (_, source, *_) in read]
+    return Listed(items if ascending else items[::-1], len(found) > len(ids))
+
+
+def with_source(item: dict[str, Any], source: str) -> dict[str, Any]:
+    """The host's own items stay as their response had them. Input loses this key when it is parsed."""
+    return item | {"source": source} if source == Item.Source.CLIENT else item

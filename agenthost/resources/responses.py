@@ -31,7 +31,7 @@ def find_stream(identity: Identity, response_id: str) -> tuple[Owner, Turn]:
     if not turn.background:
         raise invalid("stream", "works only for a response that was created with background=true")
     # A legal hold keeps the events of a deleted item.
-    if not events.exist(user.as_owner(), turn.id) or turns.has_deleted_items(user.as_owner(), turn.id):
+    if not events.can_replay(user.as_owner(), turn.id) or turns.has_deleted_items(user.as_owner(), turn.id):
         message = "This response's events have expired. Retrieve it without 'stream'."
         raise ApiError(400, "stream_expired", message, param="stream")
     return user.as_owner(), turn

@@ -69,6 +69,9 @@ def _read(owner: Owner, turn_id: int, after: int) -> tuple[list[Event], bool, bo
     turn = turns.by_id(owner, turn_id)
     if turn is None or turn.deleted_at or turn.session.deleted_at:
         return gone
+    # A legal hold keeps the events of a deleted item.
+    if turn.session.last_deletion_at and turns.has_deleted_items(owner, turn_id):
+        return gone
     if not (batches := events.after(owner, turn_id, after, BATCHES_PER_READ)):
         return gone if turn.ended and not events.exist(owner, turn_id) else ([], False, turn.ended)
     if batches[0].first > after + 1:

@@ -1,11 +1,13 @@
 """The stored stream of a background turn."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from sessions_app import clock, codec
+from sessions_app.conf import conf
 from sessions_app.models import EventBatch, Turn
 from sessions_app.scopes import Owner
 
@@ -44,6 +46,18 @@ def after(owner: Owner, turn_id: int, sequence: int, limit: int | None = None) -
 
 def exist(owner: Owner, turn_id: int) -> bool:
     return EventBatch.objects.of(owner).filter(turn_id=turn_id).exists()
+
+
+def expiry_cutoff() -> datetime:
+    """The events of a stream that ended by then can no longer be replayed."""
+    return clock.now() - timedelta(seconds=conf().event_seconds)
+
+
+def can_replay(owner: Owner, turn_id: int) -> bool:
+    """Time decides and not pruning, or a user could tell from their old streams that they are held."""
+    batches = EventBatch.objects.of(owner).filter(turn_id=turn_id).order_by("-last")
+    newest = batches.values_list("ended_at").first()
+    return newest is not None and (newest[0] is None or newest[0] > expiry_cutoff())
 
 
 def count(owner: Owner, turn_id: int) -> int:

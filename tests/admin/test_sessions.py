@@ -74,7 +74,7 @@ def test_each_branch_is_read_in_one_piece_and_a_failure_starts_none(alice, admin
     page = words(opened(admin))
     assert f"a-recall/u-alice/c-{rows(Session)[0].key}" in page
     assert "6 turns in 2 branches" in page
-    order = re.findall(r"(?<=User )\w+|Branch \d, from turn \d|agent_error", page)
+    order = re.findall(r"(?<=User supplied by the client )\w+|Branch \d, from turn \d|agent_error", page)
     assert order == [
         "root",
         "fail",
@@ -128,12 +128,12 @@ def test_every_kind_of_item_is_readable_and_a_clients_tool_name_is_content(alice
     assert "images.example" not in page.text
     assert len(page.content) < items.MAX_BYTES
     for part in (
-        "Developer Be brief",
-        "Agent I cannot",
-        f"Client function {SECRET}",
-        "Function result Output Sunny",
+        "Developer supplied by the client Be brief",
+        "It did not happen in this turn. I cannot",
+        f"Claimed client function {SECRET}",
+        "Function result supplied by the client Output Sunny",
         "Too large to show",
-        "User [image] [file] cv.pdf",
+        "User supplied by the client [image] [file] cv.pdf",
         "Question request_info answered",
         "Tool call book failed",
         "Sold out",
@@ -151,7 +151,7 @@ def test_a_deleted_message_is_gone_unless_a_hold_keeps_it(alice, admin):
     hold(admin)
     alice.http.delete(f"/conversations/talk/items/{second.public_id}")
     page = words(opened(admin))
-    assert "User first secret" not in page
+    assert "client first secret" not in page
     assert "Deleted by the user, and kept under a legal hold. second secret" in page
 
 
