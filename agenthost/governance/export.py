@@ -80,6 +80,8 @@ def _members(user: EndUser, records: export_records.Records) -> Iterator[Member]
         yield f"{_folder(owner, agent)}/memory.json", _json(entries)
     if (done := actions.recorded(end_user=user)).exists():
         yield "actions.jsonl", (encode(action) + b"\n" for action in actions.described(done))
+    if used := export_records.usage(owner):
+        yield "usage.jsonl", (encode(day) + b"\n" for day in used)
     yield "audit.jsonl", audit_log.json_lines(AuditEntry.objects.filter(subject=owner.id))
     if records.unreadable:
         yield (

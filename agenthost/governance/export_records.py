@@ -26,7 +26,9 @@ from sessions_app.models import (
     Session,
     Turn,
     UserData,
+    UserUsage,
 )
+from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner
 from sessions_app.stores import memory
 from sessions_app.stores.events import opened as opened_events
@@ -40,8 +42,13 @@ def user(row: EndUser) -> Record:
         "tenant": row.tenant.name,
         "user_id": row.user_id or None,
         "subject": row.id,
-        **_columns(row, "created_at", "suspended", "held_since", "erasing", "tokens_day", "tokens_used"),
+        **_columns(row, "created_at", "suspended", "held_since", "erasing"),
     }
+
+
+def usage(owner: Owner) -> list[Record]:
+    rows = UserUsage.objects.of(owner).order_by("day", "agent")
+    return [_columns(row, "day", "agent", *COUNTS) for row in rows]
 
 
 class Records:

@@ -41,6 +41,7 @@ def due_by_age() -> list[Batch]:
         "prune_checkpoints": list(_ids(changed, "changed_at")),
         "expire_memories": list(retention.users_with_idle_memory()),
         "expire_actions": list(retention.users_with_old_actions()),
+        "expire_usage": list(retention.users_with_old_usage()),
         "expire_events": list(_ids(old_events, "ended_at", "turn_id")),
     }
     size = max(conf().batch_size // _ROWS_FOR_EACH, 1)
@@ -93,6 +94,11 @@ def expire_actions(run: PruneRun, ids: list[int]) -> None:
         retention.expire_actions(owner)
 
 
+def expire_usage(run: PruneRun, ids: list[int]) -> None:
+    for owner in () if run.is_dry else _owners(ids):
+        retention.expire_usage(owner)
+
+
 def expire_events(run: PruneRun, ids: list[int]) -> None:
     due: defaultdict[int, list[int]] = defaultdict(list)
     with across_users():
@@ -129,6 +135,7 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
         prune_checkpoints,
         expire_memories,
         expire_actions,
+        expire_usage,
         expire_events,
         forget_requests,
     )

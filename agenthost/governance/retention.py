@@ -1,14 +1,14 @@
-"""What a tenant's `retention_days` gives up: idle sessions, their actions, and idle agents' memory."""
+"""What a tenant's `retention_days` gives up: idle sessions, their actions, idle memory, and users' usage."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Length
 
 from sessions_app import clock, clock_jumps
 from sessions_app.conf import conf
-from sessions_app.models import Action, Approval, EndUser, Memory, Session, Tenant
+from sessions_app.models import Action, Approval, EndUser, Memory, Session, Tenant, UserUsage
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners, sessions, turns
 
@@ -59,6 +59,27 @@ def _old(actions: QuerySet[Action], their_sessions: QuerySet[Session], tenant: T
     since = _idle_since(tenant)
     active = their_sessions.filter(id=OuterRef("session_id"), active_at__gte=since)
     return actions.filter(~Exists(active), started_at__lt=since)
+
+
+def users_with_old_usage() -> Iterator[int]:
+    for tenant in _tenants():
+        with across_users():
+            old = UserUsage.objects.filter(
+                tenant=tenant, day__lt=_first_day(tenant), end_user__held_since=None
+            )
+            found = list(old.values_list("end_user_id", flat=True).distinct())
+        yield from found
+
+
+def expire_usage(owner: Owner) -> None:
+    """The tenant's totals stay. A user has only a row for each day and agent, so one batch does."""
+    with transaction_of(owner):
+        if user := _locked_if_expiring(owner):
+            UserUsage.objects.of(owner).filter(day__lt=_first_day(user.tenant)).delete()
+
+
+def _first_day(tenant: Tenant) -> date:
+    return _idle_since(tenant).astimezone(UTC).date()
 
 
 def forget_future_activity() -> None:

@@ -14,7 +14,7 @@ from agenthost.governance import holds, policy, pruning
 from agenthost.testing import Host, User
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
-from sessions_app.models import Action, Approval, DailyUsage, EndUser, Session, Tenant, Turn
+from sessions_app.models import Action, Approval, DailyUsage, EndUser, Session, Tenant, Turn, UserUsage
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys
 
@@ -106,9 +106,8 @@ def _move_back(tenants: list[Tenant], first: datetime, began: datetime, days: in
     back = timedelta(days=days, minutes=days * 37 % 300)
     with across_users(write=True):
         turns = Turn.objects.filter(end_user__tenant__in=tenants, created_at__gte=began).count()
-        DailyUsage.objects.filter(tenant__in=tenants, day=began.date()).update(
-            day=(first - timedelta(days)).date()
-        )
+        for used in (DailyUsage.objects.all(), UserUsage.objects.all()):
+            used.filter(tenant__in=tenants, day=began.date()).update(day=(first - timedelta(days)).date())
         for model, fields in _DATES.items():
             ours = {"tenant__in" if model is EndUser else "end_user__tenant__in": tenants}
             fresh = model._default_manager.filter(**ours, **{f"{fields[0]}__gte": began})

@@ -83,6 +83,7 @@ def abort(owner: Owner, turn: Turn, failure: Failure) -> Response:
         turn_path.update_turn(
             owner, turn, status=failure.status, finished_at=clock.now(), lease_expires_at=None, handover=b""
         )
+        _count(owner, turn, failure.status, input_tokens=0, output_tokens=0)
     return response
 
 
@@ -145,6 +146,10 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
     sessions.note_turn(owner, turn, is_head=bool(inheritance) and (turn.moves_head or turn.session.replayed))
     if turn.background:
         events.append(owner, turn, ending.events, ends=True)
-    usage.count(owner, turn.session.agent, turns=1, failures=int(response["status"] == "failed"), **tokens)
+    _count(owner, turn, response["status"], **tokens)
     decisions.announce(owner, asked)
-    transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, response["status"], **tokens))
+
+
+def _count(owner: Owner, turn: Turn, status: str, **tokens: int) -> None:
+    usage.count(owner, turn.session.agent, turns=1, failures=int(status == "failed"), **tokens)
+    transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, status, **tokens))

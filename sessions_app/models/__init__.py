@@ -15,6 +15,7 @@ from sessions_app.models.sessions import (
     item_place,
 )
 from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, DailyUsage, EndUser, Tenant
+from sessions_app.models.usage import Price, UserUsage
 from sessions_app.models.webhooks import Delivery, Webhook
 
 __all__ = [
@@ -36,12 +37,14 @@ __all__ = [
     "HeldContent",
     "Item",
     "Memory",
+    "Price",
     "SealKey",
     "Session",
     "SharedPrompt",
     "Tenant",
     "Turn",
     "UserData",
+    "UserUsage",
     "Webhook",
     "item_place",
 ]

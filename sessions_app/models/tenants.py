@@ -123,8 +123,6 @@ class EndUser(Metered):
     last_failure_at = models.DateTimeField(null=True, editable=False)
     # Where their latest pages of conversations ended. See agenthost/resources/listing.py.
     page_ends = models.JSONField(null=True, editable=False)
-    tokens_day = models.DateField(null=True, editable=False)
-    tokens_used = models.PositiveBigIntegerField(default=0, editable=False)
 
     objects: ClassVar[EndUserManager] = EndUserManager()
 

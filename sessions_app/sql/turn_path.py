@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
+from functools import cache
 from typing import Any
 
 from django.db.models.expressions import RawSQL
 
 from sessions_app.cursors import fetch, is_postgresql
-from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn
+from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn, UserUsage
+from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner
 from sessions_app.sql import rows
 
@@ -170,25 +172,34 @@ def next_checkpoint_position(owner: Owner, session_id: int, now: datetime) -> in
     return int(position)
 
 
-def add_usage(tenant_id: int, day: date, agent: str, shard: int, **counts: int) -> None:
-    """Add to a row of DailyUsage, which is created on first use."""
-    counts = dict.fromkeys(("turns", "failures", "denials", "input_tokens", "output_tokens"), 0) | counts
-    new = rows.prepared(DailyUsage, tenant=tenant_id, day=day, agent=agent, shard=shard, **counts)
-    fetch(
-        f"INSERT INTO sessions_app_dailyusage AS used ({', '.join(new)})"
-        f" VALUES ({', '.join(['%s'] * len(new))})"
-        " ON CONFLICT (tenant_id, day, agent, shard) DO UPDATE SET "
-        + ", ".join(f"{name} = used.{name} + excluded.{name}" for name in counts),
-        *new.values(),
-    )
+def add_usage(
+    tenant_id: int, day: date, agent: str, shard: int, end_user_id: int | None, **counts: int
+) -> None:
+    """Add to a row of DailyUsage, and given a user, to their row of UserUsage."""
+    cell = {"tenant": tenant_id, "day": day, "agent": agent, **dict.fromkeys(COUNTS, 0)}
+    total = rows.prepared(DailyUsage, **cell | {"shard": shard, "denials": 0} | counts)
+    to_total = _adding(DailyUsage, "tenant_id, day, agent, shard", *total)
+    if end_user_id is None:
+        fetch(to_total, *total.values())
+        return
+    share = {name: value for name, value in total.items() if name not in ("shard", "denials")}
+    share["end_user_id"] = end_user_id
+    to_share = _adding(UserUsage, "end_user_id, day, agent", *share)
+    if is_postgresql():
+        fetch(f"WITH share AS ({to_share}) {to_total}", *share.values(), *total.values())
+    else:
+        fetch(to_total, *total.values())
+        fetch(to_share, *share.values())
 
 
-def add_user_tokens(owner: Owner, day: date, tokens: int) -> None:
-    today, more = rows.prepared(EndUser, tokens_day=day, tokens_used=tokens).values()
-    fetch(
-        "UPDATE sessions_app_enduser SET tokens_day = %s,"
-        " tokens_used = CASE WHEN tokens_day = %s THEN tokens_used ELSE 0 END + %s WHERE id = %s",
-        *(today, today, more, owner.id),
+@cache
+def _adding(model: type[DailyUsage | UserUsage], key: str, *columns: str) -> str:
+    """The statement that adds to a row's counts, and creates it on first use."""
+    counts = [name for name in columns if name in (*COUNTS, "denials")]
+    return (
+        f"INSERT INTO {model._meta.db_table} AS used ({', '.join(columns)})"
+        f" VALUES ({', '.join(['%s'] * len(columns))}) ON CONFLICT ({key}) DO UPDATE SET "
+        + ", ".join(f"{name} = used.{name} + excluded.{name}" for name in counts)
     )
 
 

@@ -2,11 +2,12 @@
 
 from datetime import UTC, date, datetime, time, timedelta
 
-from django.db.models import F, Sum
+from django.db.models import F, QuerySet, Sum
 
 from sessions_app import clock
 from sessions_app.budget import OverLimit
-from sessions_app.models import DailyUsage, EndUser, Tenant, Turn
+from sessions_app.models import DailyUsage, EndUser, Tenant, Turn, UserUsage
+from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner, across_users, enter
 from sessions_app.sql import turn_path
 from sessions_app.stores import owners, turns
@@ -17,12 +18,12 @@ SHARDS = 16
 def take_turn(user: EndUser) -> None:
     """Count one more turn, or raise OverLimit. Needs the owner's lock. With no limits it runs no query."""
     tenant, owner, now = user.tenant, user.as_owner(), clock.now()
-    until_midnight = (datetime.combine(_today() + timedelta(1), time(), UTC) - now).total_seconds()
-    if tenant.user_tokens_per_day and user.tokens_day == _today():
-        _check("user_tokens_per_day", user.tokens_used, tenant.user_tokens_per_day, until_midnight)
+    until_midnight = (datetime.combine(today() + timedelta(1), time(), UTC) - now).total_seconds()
+    if tenant.user_tokens_per_day:
+        used = _tokens(UserUsage.objects.of(owner).filter(day=today()))
+        _check("user_tokens_per_day", used, tenant.user_tokens_per_day, until_midnight)
     if tenant.tokens_per_day:
-        today = DailyUsage.objects.filter(tenant=tenant, day=_today())
-        used = today.aggregate(used=Sum(F("input_tokens") + F("output_tokens"), default=0))["used"]
+        used = _tokens(DailyUsage.objects.filter(tenant=tenant, day=today()))
         _check("tokens_per_day", used, tenant.tokens_per_day, until_midnight)
     if tenant.user_concurrent_turns:
         _check("user_concurrent_turns", turns.unfinished(owner).count(), tenant.user_concurrent_turns, 1)
@@ -39,22 +40,28 @@ def take_turn(user: EndUser) -> None:
 
 
 def count(owner: Owner, agent: str, **counts: int) -> None:
-    """Add to today's totals. The keywords are fields of DailyUsage."""
-    turn_path.add_usage(owner.tenant_id, _today(), agent, owner.id % SHARDS, **counts)
-    if tokens := counts.get("input_tokens", 0) + counts.get("output_tokens", 0):
-        turn_path.add_user_tokens(owner, _today(), tokens)
+    """Add to today's totals, and to the owner's share. The keywords are fields of DailyUsage."""
+    user = None if counts.keys().isdisjoint(COUNTS) else owner.id
+    turn_path.add_usage(owner.tenant_id, today(), agent, owner.id % SHARDS, user, **counts)
 
 
 def count_late(owner: Owner, turn: Turn, *, input_tokens: int, output_tokens: int) -> bool:
     """Count what a run used whose turn was ended, handed on or deleted. False if that was counted already."""
     enter(owner)
     user, row = owners.lock(owner), Turn.objects.of(owner).filter(id=turn.id)
-    if row.filter(lease=turn.lease, input_tokens=input_tokens, output_tokens=output_tokens).exists():
+    agent, tokens = turn.session.agent, {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    if row.filter(lease=turn.lease, **tokens).exists():
         return False
-    row.filter(lease=turn.lease).update(input_tokens=input_tokens, output_tokens=output_tokens)
-    if user or Tenant.objects.filter(id=owner.tenant_id, erasing=False).exists():
-        count(owner, turn.session.agent, input_tokens=input_tokens, output_tokens=output_tokens)
+    row.filter(lease=turn.lease).update(**tokens)
+    if user:
+        count(owner, agent, **tokens)
+    elif Tenant.objects.filter(id=owner.tenant_id, erasing=False).exists():  # Only the user was erased.
+        turn_path.add_usage(owner.tenant_id, today(), agent, owner.id % SHARDS, None, **tokens)
     return True
+
+
+def _tokens(rows: QuerySet[DailyUsage] | QuerySet[UserUsage]) -> int:
+    return int(rows.aggregate(used=Sum(F("input_tokens") + F("output_tokens"), default=0))["used"])
 
 
 def _count_minute(name: str, row: EndUser | Tenant, limit: int, now: datetime) -> None:
@@ -70,5 +77,6 @@ def _check(name: str, used: int, limit: int, seconds: float) -> None:
         raise OverLimit(name, seconds)
 
 
-def _today() -> date:
+def today() -> date:
+    """Usage is counted by UTC day."""
     return clock.now().astimezone(UTC).date()

@@ -45,6 +45,7 @@ READABLE = {
     "Memory": {"agent", "uid", "key_digest", "folder"},
     "Session": {"agent", "kind", "key", "uid"},
     "SharedPrompt": {"digest"},
+    "UserUsage": {"agent"},
     "Turn": {
         *("response_id", "status", "call_id", "prompt", "open_approvals", "notes"),
         *(f"{name}_digest" for name in ("transcript", "hidden", "state", "instructions", "chat", "preamble")),

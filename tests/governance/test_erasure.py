@@ -56,7 +56,7 @@ def test_an_erased_user_can_start_anew(api, alice):
 
     assert (receipt["status"], receipt["deleted"]) == (
         "completed",
-        {"end_user": 1, "session": 1, "turn": 1, "item": 2},
+        {"end_user": 1, "session": 1, "turn": 1, "item": 2, "user_usage": 1},
     )
     assert refusal(alice.http.get(f"/responses/{first['id']}")) == (404, "not_found")
     assert "old" not in str(alice.say("new", conversation="c")["output"])

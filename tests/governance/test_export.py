@@ -41,6 +41,7 @@ def test_the_layout_follows_the_partition_address(api):
         f"{folder}/c-talk.json",
         f"{folder}/memory.json",
         "actions.jsonl",
+        "usage.jsonl",
         "audit.jsonl",
     ]
     talk = members[f"{folder}/c-talk.json"]

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from agenthost.governance import policy
 from agenthost.governance.errors import Refused
-from sessions_app.models import AuditEntry, DailyUsage, EndUser, Session, Tenant, Turn
+from sessions_app.models import AuditEntry, DailyUsage, EndUser, Session, Tenant, Turn, UserUsage
 from tests.governance.people import BY, actions, owner_of, tenant
 from tests.support import agents
 from tests.support.client import refusal
@@ -173,9 +173,10 @@ def test_a_limit_refuses_with_retry_after_and_then_lifts(api, alice, bob, limit)
     for response in taken:
         alice.wait(response)
     yesterday = timezone.now() - timedelta(days=1)
-    change(EndUser, {"minute_started_at": timezone.now() - timedelta(seconds=61), "tokens_day": yesterday})
+    change(EndUser, {"minute_started_at": timezone.now() - timedelta(seconds=61)})
     change(Tenant, {"minute_started_at": timezone.now() - timedelta(seconds=61)})
     change(DailyUsage, {"day": yesterday})
+    change(UserUsage, {"day": yesterday})
     assert [alice.post().status_code for _ in range(2)] == [200, 200]
 
 

@@ -12,7 +12,7 @@ import agenthost
 from agenthost.governance import erasure, policy
 from agenthost.runtime.supervisor import supervisor
 from checkpoints_app.models import Checkpoint
-from sessions_app.models import DailyUsage, EndUser, Memory, Session, Tenant, Turn
+from sessions_app.models import DailyUsage, EndUser, Memory, Session, Tenant, Turn, UserUsage
 from sessions_app.scopes import across_users
 from tests.support.client import events, ok, text
 from tests.support.database import change, everything_stored, new_key, rows
@@ -67,8 +67,8 @@ def settle(api):
     wait_until(lambda: api.call(idle()), what="the runs to end")
 
 
-def counted():
-    return sum(row.input_tokens + row.output_tokens for row in rows(DailyUsage))
+def counted(model=DailyUsage):
+    return sum(row.input_tokens + row.output_tokens for row in rows(model))
 
 
 def owner_of(name):
@@ -98,7 +98,7 @@ def test_the_tokens_of_a_turn_that_its_caller_ends_count(
     settle(api)
 
     assert spender.cancelled == ["slow"]
-    assert counted() == rows(EndUser)[0].tokens_used == 110
+    assert counted() == counted(UserUsage) == 110
     assert alice.refusal("quick")[0] == 429
     assert bob.say("quick")["status"] == "completed"
 
@@ -121,7 +121,7 @@ def test_the_tokens_of_a_stream_that_its_caller_leaves_count(api, alice, spender
     with alice.http.stream("POST", "/responses", json={"input": "slow", "stream": True}):
         wait_until(lambda: spender.started)
     settle(api)
-    assert counted() == rows(EndUser)[0].tokens_used == 110
+    assert counted() == counted(UserUsage) == 110
 
 
 def tenant():

@@ -41,7 +41,7 @@ def test_an_erasure_counts_what_it_took_and_spares_the_others():
 
     receipt = erasure.erase_user(alice, **BY)
 
-    assert receipt.deleted == {"end_user": 1, "session": 1, "turn": 1, "item": 2}
+    assert receipt.deleted == {"end_user": 1, "session": 1, "turn": 1, "item": 2, "user_usage": 1}
     assert (users(), len(rows(Turn)), audit_log.verify().problem) == (["bob"], 1, "")
 
 

@@ -10,7 +10,7 @@ from agenthost.protocol.errors import ApiError
 from agenthost.protocol.items import text_of
 from agenthost.runtime import stored
 from agenthost.runtime.commit import Pause
-from sessions_app.models import DailyUsage, EndUser, Turn
+from sessions_app.models import DailyUsage, Turn, UserUsage
 from sessions_app.scopes import atomic, transaction_of
 from sessions_app.sql import rows as sql_rows
 from sessions_app.sql import turn_path
@@ -148,5 +148,5 @@ def test_usage_adds_up():
         for _ in range(2):
             usage.count(owner, "plain", input_tokens=3, output_tokens=4)
 
-    assert [(row.turns, row.input_tokens, row.output_tokens) for row in rows(DailyUsage)] == [(1, 6, 8)]
-    assert rows(EndUser)[0].tokens_used == 14
+    for model in (DailyUsage, UserUsage):
+        assert [(row.turns, row.input_tokens, row.output_tokens) for row in rows(model)] == [(1, 6, 8)]

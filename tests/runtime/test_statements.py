@@ -11,8 +11,9 @@ from sessions_app.sql import turn_path
 from tests.neighbours.costs import stop_upkeep
 from tests.support.database import new_key, rows
 
-# Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read.
-PER_TURN = {"sqlite": 12, "postgresql": 14}
+# Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read,
+# and counts the tenant's and the user's usage in one statement.
+PER_TURN = {"sqlite": 13, "postgresql": 14}
 PER_CHECKPOINT = {"sqlite": 4, "postgresql": 5}
 
 
@@ -34,7 +35,11 @@ def count(api, monkeypatch):
 
 @pytest.mark.parametrize("by", ["chain", "conversation"])
 def test_the_statements_per_turn_do_not_grow_with_the_history(api, count, by):
-    agenthost.register("plain", lambda turn: str(len(turn.history)), default=True)
+    @agenthost.agent("plain", default=True)
+    async def run(turn):
+        yield str(len(turn.history))
+        yield agenthost.Usage(len(turn.history) % 4, 0)
+
     caller = api.user("alice", key=new_key())
     responses = [caller.say(conversation="c")]
 

@@ -8,7 +8,17 @@ import agenthost
 from agenthost.governance import holds
 from checkpoints_app.models import Checkpoint
 from sessions_app import compression, db
-from sessions_app.models import Approval, AuditEntry, EndUser, Item, Memory, Session, Turn, UserData
+from sessions_app.models import (
+    Approval,
+    AuditEntry,
+    EndUser,
+    Item,
+    Memory,
+    Session,
+    Turn,
+    UserData,
+    UserUsage,
+)
 from sessions_app.scopes import UnscopedQuery, across_users, transaction_of
 from tests.support.client import decide
 from tests.support.database import change, rows
@@ -80,7 +90,7 @@ def test_a_memory_copied_to_another_user_fails_the_turn(bob, both, seen):
 def test_a_whole_session_moved_to_another_user_is_refused(alice, bob, seen):
     moved = alice.say("hers", conversation="moved")
     bob.say("his")
-    for model in USER_DATA:
+    for model in set(USER_DATA) - {UserUsage}:  # Bob has a row for this day and agent already.
         change(model, {"end_user_id": owner("bob").id}, end_user_id=owner("alice").id)
 
     assert bob.refusal(conversation="moved") == MISMATCH
