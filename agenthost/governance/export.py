@@ -15,7 +15,7 @@ from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
 from sessions_app import audit, clock, codec
-from sessions_app.models import AuditEntry, EndUser, Session
+from sessions_app.models import AuditEntry, EndUser, Session, SpentKey
 from sessions_app.scopes import Owner, snapshot, transaction_of
 
 FORMAT = "agenthost.export.1"
@@ -82,6 +82,8 @@ def _members(user: EndUser, records: export_records.Records) -> Iterator[Member]
         yield "actions.jsonl", (encode(action) + b"\n" for action in actions.described(done))
     if used := export_records.usage(owner):
         yield "usage.jsonl", (encode(day) + b"\n" for day in used)
+    if spent := list(SpentKey.objects.of(owner).order_by("id").values("digest", "until")):
+        yield "spent-keys.json", _json(spent)
     yield "audit.jsonl", audit_log.json_lines(AuditEntry.objects.filter(subject=owner.id))
     if records.unreadable:
         yield (

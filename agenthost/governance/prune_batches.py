@@ -13,7 +13,7 @@ from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
 from sessions_app.conf import conf
-from sessions_app.models import EndUser, EventBatch, Item, Session, Turn
+from sessions_app.models import EndUser, EventBatch, Item, Session, SpentKey, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, events, owners, turns
 
@@ -50,7 +50,9 @@ def due_by_age() -> list[Batch]:
     ]
     with across_users():
         # Every turn comes due for this, and their ids would be thousands of tasks.
-        return batches + ([Batch("forget_requests", [])] if _past_retrying().exists() else [])
+        return batches + (
+            [Batch("forget_requests", [])] if _past_retrying().exists() or _old_keys().exists() else []
+        )
 
 
 def resume_erasures(run: PruneRun, ids: list[int]) -> None:
@@ -121,7 +123,9 @@ def forget_requests(run: PruneRun, ids: list[int]) -> None:
             due = _past_retrying().select_for_update(skip_locked=True, no_key=True)
             some = list(due.values_list("id", flat=True)[: conf().batch_size])
             Turn.objects.filter(id__in=some).update(retry_digest=None, body_digest=None)
-        if len(some) < conf().batch_size:
+            keys = list(_old_keys().values_list("id", flat=True)[: conf().batch_size])
+            SpentKey.objects.filter(id__in=keys).delete()
+        if max(len(some), len(keys)) < conf().batch_size:
             return
         deletion.pause_between_batches()
 
@@ -152,6 +156,10 @@ def _past_retrying() -> QuerySet[Turn]:
     )
     past = Q(finished_at__lt=keyed) | Q(finished_at__lt=unkeyed, body_digest=None)
     return Turn.objects.filter(past, retry_digest__isnull=False)
+
+
+def _old_keys() -> QuerySet[SpentKey]:
+    return SpentKey.objects.filter(until__lt=clock.now())
 
 
 def _old_events() -> QuerySet[EventBatch]:

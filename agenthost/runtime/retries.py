@@ -19,7 +19,7 @@ from sessions_app.conf import conf
 from sessions_app.models import Approval, EndUser, Turn
 from sessions_app.scopes import Owner, enter
 from sessions_app.sql import turn_path
-from sessions_app.stores import actions, owners, sessions, turns
+from sessions_app.stores import actions, owners, sessions, spent_keys, turns
 
 # A retry that waits says so this often.
 RENEW_SECONDS = 1
@@ -63,6 +63,9 @@ def check(
 ) -> None:
     """Return if the request, whose digests are `own`, is to run. Needs the owner's lock."""
     declared = _is_declared(request)
+    if "body_digest" in own and spent_keys.has(owner, own["retry_digest"]):
+        message = "A request with this Idempotency-Key has already run, and its session has been deleted."
+        raise ApiError(400, "response_not_stored", message, param="idempotency-key")
     latest = turn_path.latest_request(owner, own["retry_digest"]) if own else None
     if latest is None or not (declared or latest[1] in _BAD):
         return

@@ -1,4 +1,4 @@
-from sessions_app.models.actions import Action
+from sessions_app.models.actions import Action, SpentKey
 from sessions_app.models.approvals import Approval
 from sessions_app.models.audit import AuditEntry, SealKey
 from sessions_app.models.base import EncryptedField, UserData
@@ -41,6 +41,7 @@ __all__ = [
     "SealKey",
     "Session",
     "SharedPrompt",
+    "SpentKey",
     "Tenant",
     "Turn",
     "UserData",

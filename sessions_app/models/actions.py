@@ -49,3 +49,17 @@ class Action(UserData):
 
     def __str__(self) -> str:
         return self.tool
+
+
+class SpentKey(UserData):
+    """An Idempotency-Key whose session has been deleted, for as long as it still counts."""
+
+    # Keyed with the user's own key.
+    digest = models.CharField(max_length=32)
+    until = models.DateTimeField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["end_user", "digest"], name="spent_key_by_digest"),
+            models.Index(fields=["until"], name="spent_key_by_age"),
+        ]

@@ -25,7 +25,7 @@ from sessions_app.models import (
     UserData,
 )
 from sessions_app.scopes import Owner, transaction_of
-from sessions_app.stores import decisions, lookalikes, owners, sessions
+from sessions_app.stores import decisions, lookalikes, owners, sessions, spent_keys
 
 # A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
 ROWS_PER_TURN = 10
@@ -37,7 +37,8 @@ def hide_session(owner: Owner, session_id: int, by: str) -> None:
     session, user = sessions.visible(owner).filter(id=session_id), EndUser.objects.of(owner)
     if active_at := session.values_list("active_at", flat=True).first():
         user.exclude(deleted_active_at__gt=active_at).update(deleted_active_at=active_at)
-    session.update(deleted_at=clock.now())
+    if session.update(deleted_at=clock.now()):
+        spent_keys.keep(owner, session_id)
     lookalikes.forget(owner, Turn.objects.of(owner).filter(session_id=session_id))
     user.update(last_deletion_at=clock.now())
     decisions.close_all(owner, by, session_id=session_id)

@@ -82,6 +82,7 @@ TABLE = [
         for method in ("GET", "DELETE")
         for path in ("/conversations/{conversation}/items/{item}", "/conversations/shared/items/{item}")
     ),
+    ("approvals/<approval_id>", "GET", "/approvals/{decision[0][approval_request_id]}", None, NOT_FOUND),
     ("models", "GET", "/models", None, OWN),
     ("models/<model>", "GET", "/models/recall", None, OWN),
 ]

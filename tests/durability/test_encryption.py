@@ -37,7 +37,7 @@ READABLE = {
         "approval_id",
         "outcome",
     },
-    "Approval": {"public_id", "status", "fingerprint"},
+    "Approval": {"public_id", "status", "fingerprint", "tool", "decider", "decider_name"},
     "Checkpoint": {"bases", "codec"},
     "Delivery": {"public_id", "event", "object_id", "status", "result"},
     "FormerMetadata": {"uid"},
@@ -45,6 +45,7 @@ READABLE = {
     "Memory": {"agent", "uid", "key_digest", "folder"},
     "Session": {"agent", "kind", "key", "uid"},
     "SharedPrompt": {"digest"},
+    "SpentKey": {"digest"},
     "UserUsage": {"agent"},
     "Turn": {
         *("response_id", "status", "call_id", "prompt", "open_approvals", "notes"),
@@ -117,6 +118,7 @@ def test_every_encrypted_value_opens_only_in_its_own_row_and_column(api):
     gate = gated()
     owners = {owner.id: owner for owner in (leave_traces(api, "carol"), leave_traces(api, "dave"))}
     api.user("carol").say(model="gated", background=True)  # Only a running turn has a handover.
+    api.user("carol").say("pay", model="hoarder")  # And only an open approval its asker.
     assert gate.entered.acquire(timeout=30)
     values = [
         (owners[row.end_user_id], row, field)

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from datetime import timedelta
 
 from django.apps import apps
 from django.core.management import call_command
@@ -12,7 +13,7 @@ from agenthost.agents import registry
 from agenthost.governance.export import export_user
 from agenthost.runtime import unstored
 from sessions_app import codec
-from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, Tenant, Turn
+from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, SpentKey, Tenant, Turn
 from sessions_app.scopes import transaction_of
 from tests.support.client import decide, ok
 from tests.support.database import rows
@@ -64,6 +65,7 @@ def leave_traces(api, who, **options):
         row = FormerMetadata(end_user_id=owner.id, session=session)
         row.metadata = codec.stored(owner, row, "metadata", former)
         row.save()
+        SpentKey(end_user_id=owner.id, digest="0" * 32, until=session.created_at + timedelta(days=1)).save()
         request, *said = ({"note": f"{who}-held-{part}"} for part in ("request", "input", "output"))
         held = unstored.Content(request, said[:1], said[1:], f"{who}-held-exception")
         unstored.keep_for_hold(owner, Turn.objects.of(owner).filter(session=session).earliest("id"), held)

@@ -52,7 +52,11 @@ def test_an_export_depends_on_every_model(carol):
                 cursor.execute(f"DELETE FROM {model._meta.db_table}")
             members = exported(carol)
             transaction.set_rollback(True)
-        return {name: body for name, body in members.items() if name.startswith(("a-", "actions.", "usage."))}
+        return {
+            name: body
+            for name, body in members.items()
+            if name.startswith(("a-", "spent-", "actions.", "usage."))
+        }
 
     whole = export_without(None)
 

@@ -11,8 +11,8 @@ import pytest
 from django.db.models import F
 
 import agenthost
-from sessions_app import db
-from sessions_app.models import EndUser, Tenant, Turn
+from sessions_app import clock, db
+from sessions_app.models import EndUser, SpentKey, Tenant, Turn
 from tests.replays.windows import Window, user
 from tests.support import agents
 from tests.support.client import events, ok, refusal, text
@@ -276,6 +276,18 @@ def test_a_deleted_response_is_neither_shown_nor_run_again(alice):
 
     assert refusal(send(alice, "pay", KEY, conversation="c")) == (400, "response_not_stored")
     assert seen.effects == 1
+
+
+def test_a_key_outlasts_its_session_for_the_rest_of_its_day(alice):
+    seen = worker()
+    ok(alice.http.delete(f"/responses/{ok(send(alice, 'pay', KEY))['id']}"))
+    prune_now()
+
+    assert refusal(send(alice, "pay", KEY)) == (400, "response_not_stored")
+    assert seen.effects == 1 and not rows(Turn)
+    change(SpentKey, {"until": clock.now()})
+    prune_now()
+    assert not rows(SpentKey) and ok(send(alice, "pay", KEY)) and seen.effects == 2
 
 
 def test_a_background_turn_is_queued_once(alice):
