@@ -5,7 +5,6 @@ from django.apps import apps
 from django.db import ProgrammingError, connection, transaction
 
 import agenthost
-from agenthost.governance import holds
 from checkpoints_app.models import Checkpoint
 from sessions_app import compression, db
 from sessions_app.models import (
@@ -20,6 +19,7 @@ from sessions_app.models import (
     UserUsage,
 )
 from sessions_app.scopes import UnscopedQuery, across_users, transaction_of
+from tests.governance.people import leave_traces
 from tests.support.client import decide
 from tests.support.database import change, rows
 
@@ -135,25 +135,20 @@ def owners_in(table):
 
 
 @pytest.mark.postgresql_only
-@pytest.mark.parametrize("model", [*USER_DATA, EndUser])
-def test_a_raw_query_sees_only_the_current_callers_rows(alice, bob, model):
-    for caller in (alice, bob):
-        caller.wait(caller.say(background=True, conversation="c", instructions="long " * 500))
-        holds.place(owner(caller.headers["x-agent-user-id"]), actor="test", reason="Case")
-        caller.http.post("/conversations/c", json={"metadata": {"new": "value"}})
-        caller.say("look", store=False)
-    table, her, him = model._meta.db_table, owner("alice"), owner("bob")
+def test_a_raw_query_sees_only_the_current_callers_rows(api):
+    her, him = leave_traces(api, "carol"), leave_traces(api, "dave")
 
-    with transaction_of(her):
-        assert owners_in(table) == {her.id}
-    with across_users():
-        assert owners_in(table) == {her.id, him.id}
-    with pytest.raises(ProgrammingError, match="does not say whose"):
-        owners_in(table)
-    with transaction_of(him):
+    for table in (model._meta.db_table for model in (*USER_DATA, EndUser)):
+        with transaction_of(her):
+            assert owners_in(table) == {her.id}, table
         with across_users():
-            pass
-        assert owners_in(table) == {him.id}
+            assert owners_in(table) == {her.id, him.id}, table
+        with pytest.raises(ProgrammingError, match="does not say whose"):
+            owners_in(table)
+        with transaction_of(him):
+            with across_users():
+                pass
+            assert owners_in(table) == {him.id}, table
 
 
 @pytest.mark.postgresql_only
