@@ -57,6 +57,10 @@ class Agent:
         """For operators. It has the version if several are served."""
         return f"{self.name} version {self.version}" if len(versions(self.name)) > 1 else self.name
 
+    @property
+    def may_hide_effects(self) -> bool:
+        return self.repeatable is not True and (self._inspection is None or self._inspection.unseen_effects)
+
     def may_repeat(self, tool: str) -> bool:
         return self.repeatable is True or tool in self.repeatable
 

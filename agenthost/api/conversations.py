@@ -22,6 +22,7 @@ from agenthost.api.viewsets import EndUserViewSet, Result, read, write
 from agenthost.protocol import foreign_items
 from agenthost.protocol.errors import ApiError
 from agenthost.resources import conversations, listing, purging
+from agenthost.runtime import access
 
 
 class _InConversation(EndUserViewSet):
@@ -42,7 +43,11 @@ class _InConversation(EndUserViewSet):
     ) -> Result:
         body = self.body(serializer_class)
         try:
-            return write(work, where, **body)
+            try:
+                return write(work, where, **body)
+            except access.Unasked as unasked:
+                allowed = async_to_sync(access.ask)(self.identity, unasked.agent)
+                return write(work, where, **body, allowed=allowed)
         except ApiError as error:
             raise foreign_items.as_sent(error, body["items"]) from None
 

@@ -21,7 +21,7 @@ from agenthost.protocol.errors import ApiError
 from agenthost.protocol.fields import Fields
 from agenthost.protocol.request import parse_request
 from agenthost.resources import compaction, purging, responses
-from agenthost.runtime.routing import choose_agent
+from agenthost.runtime.routing import check_policy, choose_agent
 
 RESPONSE_OR_STREAM = {(200, "application/json"): ResponseSerializer, (200, "text/event-stream"): dict}
 
@@ -67,6 +67,7 @@ class ResponseViewSet(EndUserViewSet):
         Fields(values).require("model", str)
         wanted = parse_request(values, delivery.from_headers(request._request))
         agent = async_to_sync(choose_agent)(self.identity, wanted)
+        async_to_sync(check_policy)(self.identity, agent, wanted)
         inspection = async_to_sync(agent.inspection)()
         try:
             return self.answer(write(compaction.compact, self.identity, agent.name, inspection, wanted))

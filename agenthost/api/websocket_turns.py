@@ -16,7 +16,7 @@ from agenthost.protocol.response import new_response
 from agenthost.protocol.wire import encode, parse_body
 from agenthost.runtime import callers, remembered, threads
 from agenthost.runtime.connection_memory import ConnectionMemory, WarmUp, drop_deleted
-from agenthost.runtime.routing import choose_agent
+from agenthost.runtime.routing import check_policy, choose_agent
 from agenthost.runtime.run import Run
 from agenthost.runtime.supervisor import supervisor
 from sessions_app import budget, clock, db
@@ -111,7 +111,9 @@ async def _warm_up(
 ) -> Batches:
     """No agent runs and no turn is recorded, so it leaves no mark on a chat."""
     supervisor().refuse_if_draining()
-    agent = (await choose_agent(identity, wanted)).name
+    chosen = await choose_agent(identity, wanted)
+    await check_policy(identity, chosen, wanted)
+    agent = chosen.name
     warm_up = WarmUp(
         response_id=ids.new_response_id(ids.new_partition()),
         agent=agent,

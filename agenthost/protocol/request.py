@@ -60,6 +60,8 @@ class ResponseRequest:
     runs: bool = True
     # For a retry that has waited for an earlier turn to end, that turn's id.
     waited_for: int | None = None
+    # Other agents whose sessions it names, once their `allow` has accepted its caller.
+    allowed_agents: frozenset[str] = frozenset()
     # For a WebSocket's message, a `Link` of runtime/remembered.py.
     connection: Any = None
 

@@ -1,5 +1,6 @@
 """What a caller can do to a conversation. Each function is one transaction."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from agenthost.protocol.wire import encode
 from agenthost.resources import deleting
 from agenthost.resources.paging import Branch, Listed, Page, read_items, with_source
 from agenthost.runtime import (
+    access,
     admission,
     callers,
     compaction_items,
@@ -40,11 +42,13 @@ class Address:
     agent: str | None = None
 
 
-def create(identity: Identity, metadata: dict[str, str], items: list[Item]) -> Conversation:
+def create(
+    identity: Identity, metadata: dict[str, str], items: list[Item], allowed: Collection[str] = ()
+) -> Conversation:
     owner = callers.locked(identity).as_owner()
     session = sessions.create(owner, "", Session.Kind.CONVERSATION, new_id("conv"), encode(metadata))
     if items:
-        _append(identity, owner, session, items)
+        _append(identity, owner, session, items, allowed)
     return as_object(owner, session)
 
 
@@ -73,11 +77,11 @@ def list_items(address: Address, page: Page) -> Listed:
     )
 
 
-def add_items(address: Address, items: list[Item]) -> list[Item]:
+def add_items(address: Address, items: list[Item], allowed: Collection[str] = ()) -> list[Item]:
     user, session = _find(address, lock=True)
     if turns.unfinished(user.as_owner()).filter(session_id=session.id, moves_head=True).exists():
         raise admission.conversation_locked()
-    added = _append(address.identity, user.as_owner(), session, items)
+    added = _append(address.identity, user.as_owner(), session, items, allowed)
     marked = (with_source(item, stored.Source.CLIENT.value) for item in added)
     return [direct_callers.shown(address.identity, session.agent, item) for item in marked]
 
@@ -121,7 +125,10 @@ def add_turn(
     return turn
 
 
-def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]) -> list[Item]:
+def _append(
+    identity: Identity, owner: Owner, session: Session, sent: list[Item], allowed: Collection[str]
+) -> list[Item]:
+    """`allowed` is for `access.require`."""
     compaction_items.refuse(sent, "items")
     items = inputs.resolve_references(owner, sent, "items", as_sent=sent)
     head = turns.by_id(owner, session.head_id) if session.head_id else None
@@ -131,6 +138,8 @@ def _append(identity: Identity, owner: Owner, session: Session, sent: list[Item]
     pauses.check_arguments(owner, items, pending, "items")
     if identity.direct and not session.agent and (agent := records.agent_behind(owner, items)):
         sessions.assign(owner, session, agent)  # What one agent said must not pass for another's words.
+    if session.agent:
+        access.require(owner, session.agent, allowed)
     items = direct_callers.checked(
         identity, owner, session.agent, items, "items", history=history, as_sent=sent
     )

@@ -32,6 +32,7 @@ from agenthost.runtime import (
     stored,
     text_pauses,
     unstored,
+    versions,
 )
 from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import Rewind, rewind
@@ -82,7 +83,7 @@ def admit(
     user = callers.locked_for(identity, agent.name)
     request = unstored.under_policy(user, request)
     owner = user.as_owner()
-    retry_digests = retries.digests(owner, agent.name, request)
+    retry_digests = retries.digests(user, owner, agent.name, request)
     if retries.may_apply(user, request):
         retries.check(owner, agent, inspection, request, retry_digests)
     direct_callers.check_options(identity, agent.name, inspection, request.echo)
@@ -93,6 +94,7 @@ def admit(
     if place.instructions != request.echo.get("instructions"):
         request = replace(request, echo=request.echo | {"instructions": place.instructions})
     parent, history = place.parent, place.history
+    versions.check(owner, agent, parent, place.items, place.replies.pending.values())
     fields.check_input(place.items, inspection.applies)
     plan = pause_plans.make(user, owner, place, agent, inspection)
     items = plan.items

@@ -1,10 +1,11 @@
 """From an identity to the rows that it may touch."""
 
+from agenthost.agents import registry
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError
 from sessions_app.models import EndUser, Tenant
 from sessions_app.scopes import Owner
-from sessions_app.stores import owners
+from sessions_app.stores import owners, renames
 
 
 def key_of(caller: Identity | Owner) -> tuple[str, str]:
@@ -37,12 +38,23 @@ def locked_for(identity: Identity, agent: str) -> EndUser:
         raise unknown_agent("model")
     if agent in user.tenant.suspended_agents:
         raise ApiError(403, "agent_suspended", "This agent is suspended.", param="model")
+    if user.tenant.renames:
+        _follow_renames(user, agent)
     return user
 
 
 def unknown_agent(param: str) -> ApiError:
     """Also for an agent that the caller may not use, so that they cannot learn that it exists."""
     return ApiError(404, "model_not_found", "No agent has that name. GET /v1/models lists them.", param=param)
+
+
+def agent_gone(agent: str) -> ApiError:
+    message = f"This session belongs to the agent {agent!r}, which is not served here."
+    return ApiError(404, "model_not_found", message, param="model")
+
+
+def agent_renamed(old: str, new: str) -> ApiError:
+    return ApiError(404, "model_not_found", f"The agent {old!r} is now called {new!r}.", param="model")
 
 
 def is_shut_out(user: EndUser, agent: str) -> bool:
@@ -55,6 +67,17 @@ def is_shut_out(user: EndUser, agent: str) -> bool:
         or agent in tenant.suspended_agents
         or not tenant.allows(agent)
     )
+
+
+def _follow_renames(user: EndUser, agent: str) -> None:
+    """Under neither name may a turn run without the user's sessions and memory."""
+    moving, successor = renames.unfinished(user.tenant), renames.successor(user.tenant, agent)
+    # Code that has both names has given the old one to another agent.
+    if successor and (successor not in registry.agents or (moving and moving.old == agent)):
+        raise agent_renamed(agent, successor)
+    if moving and moving.new == agent and not renames.move(user.as_owner(), moving.old, agent).is_done:
+        message = "This user's data is being moved to the agent's new name."
+        raise ApiError(409, "rename_in_progress", message, retry_after=1)
 
 
 def _checked(user: EndUser) -> EndUser:

@@ -27,13 +27,11 @@ _SERVICE_FILES = "generativelanguage.googleapis.com"
 
 def is_restricted(identity: Identity, agent: str) -> bool:
     """Whether the caller may speak only as the user."""
-    registered = registry.agents.get(agent)
-    return identity.direct and not (registered and registered.allow_user_instructions)
+    return identity.direct and not _all_versions_set(agent, "allow_user_instructions")
 
 
 def sees_results(identity: Identity, agent: str) -> bool:
-    registered = registry.agents.get(agent)
-    return not identity.direct or bool(registered and registered.show_tool_results)
+    return not identity.direct or _all_versions_set(agent, "show_tool_results")
 
 
 def shown(identity: Identity, agent: str, answer: dict[str, Any]) -> dict[str, Any]:
@@ -107,6 +105,11 @@ def checked(
     items = [one for index, item in enumerate(items[known:], known) for one in found.get(index, [item])]
     inputs.check_outputs_have_calls(history, items, param, questions_too=True)
     return _with_recorded_decisions(owner, agent, items, param, as_sent)
+
+
+def _all_versions_set(agent: str, permission: str) -> bool:
+    """Versions share their sessions, so the strictest one counts."""
+    return agent in registry.agents and all(getattr(one, permission) for one in registry.versions(agent))
 
 
 def _check_files(items: list[Item], param: str, as_sent: list[Item]) -> None:

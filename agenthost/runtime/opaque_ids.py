@@ -7,6 +7,7 @@ import hashlib
 import uuid
 
 from sessions_app.models import EndUser, Session
+from sessions_app.stores import renames
 
 
 def session_key(session: Session) -> str:
@@ -14,7 +15,7 @@ def session_key(session: Session) -> str:
 
 
 def user_key(user: EndUser, agent: str) -> str:
-    return _of(user, f"user of {agent}")
+    return _of(user, f"user of {renames.first_name(user.tenant, agent)}")
 
 
 def _of(row: Session | EndUser, what: str) -> str:

@@ -10,6 +10,7 @@ from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.items import Item, is_from_agent, pause_answered_by
 from agenthost.protocol.request import ResponseRequest
 from agenthost.runtime import (
+    access,
     compaction_items,
     direct_callers,
     inputs,
@@ -98,17 +99,12 @@ def find(
     return place
 
 
-def agent_gone(agent: str) -> ApiError:
-    message = f"This session belongs to the agent {agent!r}, which is not served here."
-    return ApiError(404, "model_not_found", message, param="model")
-
-
 def _named(owner: Owner, agent: str, request: ResponseRequest) -> tuple[Session | None, Turn | None]:
     if request.conversation:
         found = sessions.conversations(owner, request.conversation, None)
         own = next((session for session in found if session.agent in (agent, "")), None)
-        if found and not own and agent not in request.agent_names.values():
-            raise agent_gone(found[0].agent)
+        if found and not own:
+            access.check_beside(owner, agent, [session.agent for session in found], request)
         session = own or sessions.create(owner, agent, Session.Kind.CONVERSATION, request.conversation)
         if not session.agent:
             sessions.assign(owner, session, agent)
@@ -119,6 +115,8 @@ def _named(owner: Owner, agent: str, request: ResponseRequest) -> tuple[Session 
         return remembered.session_of(owner, agent, request, earlier), None
     param = "previous_response_id"
     parent = turns.by_response_id(owner, previous) if ids.RESPONSE_ID.fullmatch(previous) else None
+    if parent and parent.session.agent != agent and request.runs:
+        access.require(owner, parent.session.agent, request.allowed_agents)
     if parent is None or parent.session.agent != agent:
         raise remembered.not_found()
     if not parent.ended:

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Q, Window
 from django.db.models.functions import RowNumber
 
+from agenthost.agents import registry
 from agenthost.agents.registry import Agent
 from agenthost.protocol.wire import encode
 from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, replays, states, stored
@@ -53,6 +54,8 @@ def claim(owner: Owner, turn_id: int) -> Admitted | None:
     user = owners.lock(owner)
     turn = turns.by_id(owner, turn_id) if user else None
     if user is None or turn is None or turn.status != Turn.Status.QUEUED:
+        return None
+    if registry.find(turn.session.agent, turn.agent_version) is None:  # It has just been renamed.
         return None
     if callers.is_shut_out(user, turn.session.agent):
         commit.abort(owner, turn, failures.CANCELLED)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
+from agenthost.agents import registry
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
@@ -19,7 +20,7 @@ from sessions_app.conf import conf
 from sessions_app.models import Approval, EndUser, Turn
 from sessions_app.scopes import Owner, enter
 from sessions_app.sql import turn_path
-from sessions_app.stores import actions, owners, sessions, spent_keys, turns
+from sessions_app.stores import actions, owners, renames, sessions, spent_keys, turns
 
 # A retry that waits says so this often.
 RENEW_SECONDS = 1
@@ -39,11 +40,12 @@ class Repeated(Exception):
     response: Response | None
 
 
-def digests(owner: Owner, agent: str, request: ResponseRequest) -> dict[str, str]:
+def digests(user: EndUser, owner: Owner, agent: str, request: ResponseRequest) -> dict[str, str]:
     """The columns by which this request's retries find its turn."""
     key = request.delivery.idempotency_key
     if not key and not conf().retry_seconds:
         return {}
+    agent = renames.first_name(user.tenant, agent)
     about = f"request {agent} {request.delivery.is_chat} {request.delivery.chat_id or ''} "
     body = codec.short_digest(owner, about.encode() + request.fingerprint)
     if key:
@@ -87,7 +89,7 @@ def check(
 
     response = _response(owner, turn, request)
     error = response["error"] or {}
-    unseen = declared and inspection.unseen_effects and agent.repeatable is not True
+    unseen = declared and _may_hide_effects(agent, inspection, turn)
     has_effects = actions.has_unrepeatable(owner, turn.id) or (
         unseen and turn.lease is not None and error.get("message") not in _NEVER_RAN
     )
@@ -118,7 +120,7 @@ def check(
 def forget(identity: Identity, agent: str, request: ResponseRequest) -> None:
     """The retry of a refused request must run, and not get the response to a like one before it."""
     user = callers.existing(identity, lock=True)
-    if user and (own := digests(user.as_owner(), agent, request)):
+    if user and (own := digests(user, user.as_owner(), agent, request)):
         Turn.objects.of(user.as_owner()).filter(**own).exclude(status__in=_BAD).update(retry_digest=None)
 
 
@@ -150,6 +152,14 @@ def cancel_abandoned(identity: Identity, agent: str, conversation: str) -> bool:
     for turn in found:
         commit.abort(user.as_owner(), turn, failures.CANCELLED)
     return bool(found)
+
+
+def _may_hide_effects(agent: Agent, inspection: Inspection, turn: Turn) -> bool:
+    """By the version that ran the turn."""
+    if turn.agent_version == agent.version:
+        return inspection.unseen_effects and agent.repeatable is not True
+    ran = registry.find(agent.name, turn.agent_version)
+    return ran is None or ran.may_hide_effects
 
 
 def _has_decided(owner: Owner, turn: Turn) -> bool:

@@ -19,6 +19,7 @@ from agenthost.celery import nudge_workers
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.request import ResponseRequest
 from agenthost.runtime import (
+    access,
     continuations,
     event_loop,
     expiry,
@@ -353,7 +354,10 @@ class Supervisor:
             finally:
                 self._claiming.discard(turn_id)
             if admitted:
-                await self._execute(Run(admitted, _agent_of(admitted)))
+                run = Run(admitted, _agent_of(admitted))
+                if not await access.may_use(admitted.identity, run.agent):
+                    run.stop()
+                await self._execute(run)
                 self.nudge()
         except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):
             pass  # It stays queued.

@@ -9,7 +9,7 @@ from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item, asked_id, is_from_agent, is_pause, is_user_message, text_of
 from agenthost.protocol.parse_items import MAX_ITEMS
-from agenthost.runtime import pauses, stored
+from agenthost.runtime import pauses, stored, versions
 from sessions_app import budget, codec
 from sessions_app.models import Approval, Turn
 from sessions_app.scopes import Owner
@@ -89,11 +89,13 @@ def decided(
             seen.update(named)
         else:
             shown = [rows[one] for one in named if one in rows]
-            result += _read(group, shown, is_last=at == len(groups) - 1, together=together)
+            result += _read(owner, group, shown, is_last=at == len(groups) - 1, together=together)
     return result
 
 
-def _read(group: list[Item], shown: list[Approval], *, is_last: bool, together: bool) -> list[Item]:
+def _read(
+    owner: Owner, group: list[Item], shown: list[Approval], *, is_last: bool, together: bool
+) -> list[Item]:
     """What the client sent after the agent had shown these pauses."""
     messages = [item for item in group if is_user_message(item)]
     typed = [item for item in messages if not _NOTE.fullmatch(text_of(item))] or messages
@@ -118,6 +120,8 @@ def _read(group: list[Item], shown: list[Approval], *, is_last: bool, together: 
         return [pauses.decision_item(row.public_id, bool(verdict)) for row in counted] + rest
     # An answer is given once, so one that is edited or sent again is a new message.
     if shown[0].status != (Approval.Status.PENDING if is_last else Approval.Status.ANSWERED):
+        return group
+    if text_of(typed[-1]).strip().lower() == versions.SKIP and not versions.is_served(owner, shown[0]):
         return group
     parts = typed[0]["content"]
     answer = {"type": "function_call_output", "status": "completed"}
@@ -162,8 +166,10 @@ def _split(
         asked = [item for row in rows if (item := approvals.opened(owner, row, "item"))]
         if len(asked) < len(rows):
             return [message]
-        shown = pause_text.AsText(signature.tag, together)
-        said = pause_text.before(text, asked, shown, follows_closing=signature.follows_closing)
+        # The version that asked may differ from this one in how it takes answers.
+        for shown in (pause_text.AsText(signature.tag, one) for one in (together, not together)):
+            if said is None:
+                said = pause_text.before(text, asked, shown, follows_closing=signature.follows_closing)
     if said is None:
         if any(row.decided_at for row in rows):
             return [message]
