@@ -8,7 +8,7 @@ from celery import Task, states
 from django.db import connection
 
 from agenthost.celery import app, has_broker, send_soon
-from agenthost.governance import erasure, pruning
+from agenthost.governance import erasure, pruning, renaming
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime import gate, supervisor
 
@@ -68,14 +68,28 @@ def _erase(erasure_id: int) -> None:
 
 
 def erase_later(erasure_id: int) -> None:
-    """For a web request, which must not wait for the broker or for the erasure."""
+    _later(erase, erasure_id)
+
+
+def _rename(tenant_id: int) -> None:
+    gate.require()
+    renaming.carry_on(tenant_id)
+
+
+def rename_later(tenant_id: int) -> None:
+    _later(rename, tenant_id)
+
+
+def _later(task: Any, row_id: int) -> None:
+    """For a web request, which must not wait for the broker or for the work."""
     if has_broker():
-        send_soon(erase.name, erasure_id)
+        send_soon(task.name, row_id)
     else:
-        threading.Thread(target=erase.delay, args=[erasure_id], name="agenthost-erasure", daemon=True).start()
+        threading.Thread(target=task.delay, args=[row_id], name=task.name, daemon=True).start()
 
 
 nudge = _task(supervisor.nudge_all, "nudge", Task)
 prune = _task(_prune, "prune", max_retries=0)  # The schedule is its retry.
 erase = _task(_erase, "erase")
+rename = _task(_rename, "rename")
 _BATCH_TASKS = {kind: _batch_task(kind) for kind in pruning.KINDS}

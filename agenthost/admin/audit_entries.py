@@ -39,6 +39,8 @@ ACTIONS = {
     "role.revoke": "Revoked a role",
     "tenant.create": "Made a tenant",
     "policy.change": "Changed a policy",
+    "agent.rename": "Renamed an agent",
+    "rename.finish": "Finished a rename",
     "key.create": "Made a key",
     "key.revoke": "Revoked a key",
     "prune": "Pruned",

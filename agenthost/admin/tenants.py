@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.defaultfilters import pluralize
 
 from agenthost import tasks
-from agenthost.admin import dashboard, links, pages, sessions
+from agenthost.admin import dashboard, links, pages, renaming, sessions
 from agenthost.admin.access import AdminRequest, Role
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import badge, column, link, moment, number, states
@@ -36,7 +36,8 @@ class TenantAdmin(ScopedAdmin):
     list_filter = [choice_filter("state", "State", _STATES)]
     search_fields, search_help_text = ["name__icontains"], "Name"
     ordering, sortable_by = ["name"], ["tenant", "created"]
-    actions_list, actions_detail = ["create"], ["change_policy", "erase", "create_key", "revoke_key"]
+    actions_list = ["create", "rename_agent"]
+    actions_detail = ["change_policy", "erase", "create_key", "revoke_key"]
 
     tenant = column("Tenant", link, "name")
     state = column("State", lambda row: states(row) or badge("active"))
@@ -78,6 +79,10 @@ class TenantAdmin(ScopedAdmin):
             return redirect(links.url(policy.create_tenant(name, actor=request.operator.actor)))
 
         return pages.confirm(request, TenantForm, act, self, "New tenant", _ABOUT, button="Create tenant")
+
+    @action(description="Rename an agent", url_path="rename-agent", permissions=["administer"])
+    def rename_agent(self, request: AdminRequest) -> HttpResponseBase:
+        return renaming.page(request, self)
 
     @action(url_path="policy")
     def change_policy(self, request: AdminRequest, object_id: str) -> HttpResponseBase:

@@ -27,7 +27,7 @@ class TurnAdmin(ScopedAdmin):
 
     person = column("End user", lambda row: link(row.session.end_user))
     tenant_name = column("Tenant", lambda row: row.session.end_user.tenant)
-    agent = column("Agent", lambda row: row.session.agent)
+    agent = column("Agent", lambda row: f"{row.session.agent} v{row.agent_version}")
     when = column("When", lambda row: moment(row.created_at), "id")
 
     def cause(self, turn: Turn) -> str:

@@ -114,7 +114,7 @@ class Records:
         return {
             **_columns(row, "id", "response_id", "status", "ran", "stored", "background", "kept", "expired"),
             **_columns(row, "created_at", "finished_at", "deleted_at", "input_tokens", "output_tokens"),
-            **_columns(row, "stale_since", "notes"),
+            **_columns(row, "agent_version", "stale_since", "notes"),
             "parent": row.parent_id,
             "call_id": row.call_id or None,
             "request": self._read(stored.request, row),

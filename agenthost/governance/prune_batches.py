@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
-from agenthost.governance import erasure, retention
+from agenthost.governance import erasure, renaming, retention
 from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
@@ -42,6 +42,7 @@ def due_by_age() -> list[Batch]:
         "expire_memories": list(retention.users_with_idle_memory()),
         "expire_actions": list(retention.users_with_old_actions()),
         "expire_usage": list(retention.users_with_old_usage()),
+        "resume_renames": renaming.owed(),
         "expire_events": list(_ids(old_events, "ended_at", "turn_id")),
     }
     size = max(conf().batch_size // _ROWS_FOR_EACH, 1)
@@ -57,6 +58,11 @@ def due_by_age() -> list[Batch]:
 
 def resume_erasures(run: PruneRun, ids: list[int]) -> None:
     erasure.resume(id__in=ids, defer=True)
+
+
+def resume_renames(run: PruneRun, ids: list[int]) -> None:
+    for tenant_id in () if run.is_dry else ids:
+        renaming.carry_on(tenant_id, waits=False)
 
 
 def expire_sessions(run: PruneRun, ids: list[int]) -> None:
@@ -134,6 +140,7 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
     work.__name__: work
     for work in (
         resume_erasures,
+        resume_renames,
         expire_sessions,
         purge_sessions,
         prune_checkpoints,

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from agenthost.governance import erasure, holds, policy, roles
+from agenthost.governance import erasure, holds, policy, renaming, roles
 from agenthost.models import Grant
 from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
@@ -134,6 +134,13 @@ def _change_policy(fact: Fact) -> None:
     policy.change(policy.create_tenant(fact.tenant, actor=REPLAYER), values, **BY)
 
 
+def _rename_agent(fact: Fact) -> None:
+    if tenant := Tenant.objects.filter(name=fact.tenant).first():
+        renaming.carry_on(tenant.id)  # The backup may have been made in the middle of another.
+        renaming.begin(tenant, fact.details["old"], fact.details["new"], **BY)
+        renaming.carry_on(tenant.id)
+
+
 REPLAYS: dict[str, Callable[[Fact], None]] = {
     "approval.approved": partial(_decide, Status.APPROVED),
     "approval.denied": partial(_decide, Status.DENIED),
@@ -158,4 +165,5 @@ REPLAYS: dict[str, Callable[[Fact], None]] = {
     "role.grant": _change_role,
     "role.revoke": _change_role,
     "policy.change": _change_policy,
+    "agent.rename": _rename_agent,
 }

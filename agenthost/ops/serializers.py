@@ -115,6 +115,7 @@ class SessionSerializer(RowSerializer):
     """`deleted_at` is set on one that its user has deleted and a hold keeps."""
 
     object = Constant("session")
+    agent_version = CharField(allow_null=True, help_text="The version that ran its latest turn.")
 
     class Meta:
         model = Session
@@ -122,6 +123,7 @@ class SessionSerializer(RowSerializer):
             "id",
             "object",
             "agent",
+            "agent_version",
             "kind",
             "key",
             "created_at",
@@ -163,6 +165,29 @@ class SuspensionSerializer(serializers.Serializer[Any]):
     object = Constant("suspension")
     suspended = BooleanField()
     changed = BooleanField()
+
+
+class RenameQuery(ReasonQuery):
+    skip_clashes = Flag(
+        default=False,
+        help_text="Leave under the old name the conversations and memories whose id or key the new one has.",
+    )
+
+
+NEW_NAME = OpenApiParameter("to", str, required=True, description="The new name.")
+
+
+class RenameSerializer(serializers.Serializer[Any]):
+    object = Constant("rename")
+    status = ChoiceField(["completed", "pending"])
+    moved = DictField(child=IntegerField(), help_text="What this request moved, by kind.")
+    left = DictField(child=IntegerField(), help_text="What stays under the old name, by kind.")
+
+
+RENAMED = {
+    200: OpenApiResponse(RenameSerializer, "It is renamed."),
+    202: OpenApiResponse(RenameSerializer, "It has begun, and a task does the rest."),
+}
 
 
 class PolicySerializer(RowSerializer):

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from agenthost import tasks
 from agenthost.api.schema import operation
-from agenthost.governance import erasure, policy
+from agenthost.governance import erasure, policy, renaming
 from agenthost.models import Erasure
 from agenthost.ops import serializers
 from agenthost.ops.serializers import ERASED, NEEDS_REASON, ReasonQuery, SuspensionSerializer
@@ -68,6 +68,23 @@ class TenantAgentViewSet(OperatorViewSet):
         """End an agent's suspension."""
         changed = policy.suspend_agent(self.tenant, agent, False, **self.audited)
         return self.answer({"suspended": False, "changed": changed})
+
+    @operation("renameAgent", [serializers.NEW_NAME, serializers.RenameQuery], None, serializers.RENAMED)
+    @action(["post"], detail=True, serializer_class=serializers.RenameSerializer)
+    def rename(self, request: Request, agent: str) -> Response:
+        """Rename an agent in this tenant.
+
+        Its sessions, memory and pauses go on under the new name.
+        """
+        options = self.audited | serializers.RenameQuery.of(request)
+        new = request.query_params.get("to", "")
+        [done] = renaming.rename(agent, new, tenant=self.tenant, later=tasks.rename_later, **options)
+        answer = {
+            "status": "completed" if done.finished else "pending",
+            "moved": done.moved,
+            "left": done.left,
+        }
+        return Response(self.get_serializer(answer).data, 200 if done.finished else 202)
 
 
 class ErasureViewSet(OperatorViewSet):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.db.models import OuterRef, Subquery
 from django.http.response import HttpResponseBase
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -91,7 +92,10 @@ class SessionViewSet(OperatorViewSet):
     @operation("listSessions")
     def list(self, request: Request, **_: str) -> Response:
         """List a user's sessions, oldest first, without their content."""
-        return self.page(Session.objects.of(self.owner).defer("metadata"))
+        owner = self.owner
+        ran = Turn.objects.of(owner).filter(session_id=OuterRef("id"), ran=True).order_by("-id")
+        rows = Session.objects.of(owner).defer("metadata")
+        return self.page(rows.annotate(agent_version=Subquery(ran.values("agent_version")[:1])))
 
     @operation("eraseSession", [NEEDS_REASON], responses=ERASED)
     def destroy(self, request: Request, session_id: int, **_: str) -> Response:

@@ -21,7 +21,18 @@ BEHIND = "This database is older than its ledger, as after a restore. Run `agent
 # The entry that says that a fact was replayed, and the actor of the entries that replaying it wrote.
 REPLAY, REPLAYER = "ledger.replay", "ledger replay"
 # Of any other entry, the ledger gets only the number and the MAC.
-_REPLAYED = ("approval.", "delete.", "erase.", "hold.", "key.revoke", "policy.", "role.", "user.", REPLAY)
+_REPLAYED = (
+    "agent.",
+    "approval.",
+    "delete.",
+    "erase.",
+    "hold.",
+    "key.revoke",
+    "policy.",
+    "role.",
+    "user.",
+    REPLAY,
+)
 _BATCH = 500
 Reader = Callable[[Callable[[], Any]], Any]
 

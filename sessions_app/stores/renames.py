@@ -1,12 +1,12 @@
 """What a tenant's agents used to be called, and moving one user's data to an agent's new name.
 
-`Tenant.renames` lists each rename, oldest first. Only the last can be unfinished.
+`Tenant.renames` lists each rename, oldest first. Only one at a time is unfinished.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sessions_app import codec
 from sessions_app.conf import conf
@@ -92,7 +92,8 @@ def _planned(
 ) -> Iterator[tuple[str, Session | Memory, dict[str, bytes | str] | None]]:
     """Each row with its other new values, or None if it has to stay."""
     for kind, model in (("sessions", Session), ("memories", Memory)):
-        rows, after = model.objects.of(owner).filter(agent=old).order_by("id"), 0
+        rows: Any = model.objects.of(owner).filter(agent=old).order_by("id")
+        after = 0
         # Large values are read one at a time.
         while page := list(rows.filter(id__gt=after).defer(_CONTENT[kind])[:_PAGE]):
             after = page[-1].id

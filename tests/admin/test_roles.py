@@ -41,6 +41,7 @@ ANSWERS = """
     password_change  200 200 200 200 200 200 200
     tenants          200 200 200 200 200 200 200
     tenant_create    403 403 403 403 403 403 200
+    agent_rename     403 403 403 403 403 403 200
     tenant           404 200 200 200 200 200 200
     tenant_policy    404 403 403 200 403 403 200
     tenant_erase     404 403 403 403 403 403 200

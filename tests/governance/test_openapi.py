@@ -113,6 +113,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
             case.path_parameters = {**case.path_parameters, **known}
         if real and path.endswith("/compact") and isinstance(case.body, dict):
             case.body = {"input": "hi", **case.body, "model": ids["model"]}
+        if real and path.endswith("/rename"):
+            case.path_parameters, case.query = {"agent": "hoarder"}, {**(case.query or {}), "to": "keeper"}
         if real and "confirm" in (case.query or ()):
             case.query["confirm"] = "acme"
         reply = case.call(api.url, headers={"authorization": f"Bearer {token}", "x-agent-user-id": "carol"})

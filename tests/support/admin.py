@@ -27,6 +27,7 @@ PATHS = {
     "password_change": "password/",
     "tenants": "tenants/",
     "tenant_create": "tenants/new/",
+    "agent_rename": "tenants/rename-agent/",
     "tenant": "tenants/{tenant_id}/",
     "tenant_policy": "tenants/{tenant_id}/policy/",
     "tenant_erase": "tenants/{tenant_id}/erase/",

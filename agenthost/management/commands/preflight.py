@@ -1,22 +1,19 @@
 import asyncio
 from argparse import ArgumentParser
-from collections.abc import Iterator
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
-from django.db.models import Q
 
 from agenthost.agents import lifetimes, registry
+from agenthost.health import versions
 from agenthost.health.readiness import Check, run_checks
 from agenthost.management.base import add_agents_argument
 from agenthost.runtime.schema import missing_migrations
 from agenthost.server.startup import prepare_database, use_agents
-from sessions_app.models import Approval, Session
-from sessions_app.scopes import across_users
 
 
 class Command(BaseCommand):
-    help = "Run the readiness checks, and list the paused sessions that this code could not resume."
+    help = "Run the readiness checks, and say which versions the paused sessions still need."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_agents_argument(parser)
@@ -29,7 +26,13 @@ class Command(BaseCommand):
             self.stdout.write(f"{'FAIL' if check.problems else 'ok':4}  {check.name}")
             for detail in check.problems + check.notes:
                 self.stdout.write(f"      {detail}")
-        stranded = [] if missing_migrations() else list(_stranded(fingerprints))
+        stranded = []
+        if not missing_migrations():
+            for verdict, line in versions.summary():
+                self.stdout.write(f"{verdict}  {line}")
+            for line in versions.unfinished_renames():
+                self.stdout.write(f"note  {line}")
+            stranded = list(versions.stranded(fingerprints))
         for line in stranded:
             self.stdout.write(f"STRANDED  {line}")
         if failed := [check.name for check in checks if check.problems]:
@@ -37,30 +40,14 @@ class Command(BaseCommand):
         if stranded:
             raise CommandError(
                 f"This code could not resume {len(stranded)} paused session(s). Let them finish first, or "
-                "keep the old workflow under its name and register the new one under another."
+                "keep the old code registered under the version that it had, and register the new code after "
+                'it with another `version`. The default is "1". For a new name, run `agents rename`.'
             )
 
 
-async def _inspect() -> tuple[list[Check], dict[str, str]]:
+async def _inspect() -> tuple[list[Check], dict[registry.Agent, str]]:
     try:
         checks = await run_checks(opening_seconds=lifetimes.OPEN_SECONDS)
-        agents = registry.agents.values()
-        return checks, {agent.name: (await agent.inspection()).fingerprint for agent in agents}
+        return checks, {agent: (await agent.inspection()).fingerprint for agent in registry.every()}
     finally:
         await lifetimes.close_all()
-
-
-def _stranded(fingerprints: dict[str, str]) -> Iterator[str]:
-    resumable = Q(pk__in=[])
-    for name, fingerprint in fingerprints.items():
-        resumable |= Q(session__agent=name, fingerprint=fingerprint)
-    with across_users():
-        paused = Approval.objects.filter(decided_at=None, item_deleted=False).exclude(resumable)
-        rows = Session.objects.filter(id__in=paused.values("session_id"), deleted_at=None)
-        for session in rows.select_related("end_user", "tenant").order_by("id"):
-            why = (
-                "its workflow changed shape"
-                if session.agent in fingerprints
-                else "its agent is not registered"
-            )
-            yield f"{session.tenant} {session.address(session.end_user.user_id)}: {why}"
