@@ -64,7 +64,9 @@ def unfinished_renames() -> Iterator[str]:
 
 
 def _open_pauses() -> QuerySet[Approval]:
-    return Approval.objects.filter(decided_at=None, item_deleted=False, session__deleted_at=None)
+    """With those that a reviewer has decided and no turn has taken yet."""
+    unsettled = Q(decided_at=None) | Q(unused=True)
+    return Approval.objects.filter(unsettled, item_deleted=False, session__deleted_at=None)
 
 
 def _by_version(rows: QuerySet[Approval] | QuerySet[Turn], version: str) -> Counter[tuple[str, str]]:

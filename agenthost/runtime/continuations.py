@@ -107,6 +107,8 @@ def _queue(found: Due, agent: Agent, inspection: Inspection, is_allowed: bool) -
     enter(owner := found.owner)
     if (user := owners.lock(owner)) is None or (row := _unused(found)) is None:
         return False
+    if row.session.agent != agent.name:  # It has just been renamed.
+        return False
     if not is_allowed or callers.is_shut_out(user, agent.name):
         decisions.drop(owner, [row], "not_allowed")
         return False

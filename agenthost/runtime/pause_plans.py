@@ -6,7 +6,7 @@ from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.items import Item, pause_answered_by
-from agenthost.runtime import pause_errors, pauses
+from agenthost.runtime import pause_errors, pauses, versions
 from agenthost.runtime.placement import Place
 from sessions_app import clock
 from sessions_app.conf import conf
@@ -68,16 +68,16 @@ def make(user: EndUser, owner: Owner, place: Place, agent: Agent, inspection: In
             plan.host_items.append(decision_of(row))
         elif row.decided_at:
             if row.unused:
-                _give_up_decision(plan, row)
+                _give_up_decision(owner, plan, row)
             plan.host_items += told_of(owner, row)
         elif moves_on or row.item_deleted or row.is_overdue(seconds):
-            reason = _give_up(plan, row, seconds)
+            reason = _give_up(owner, plan, row, seconds)
             plan.host_items += [pauses.decision_item(public_id, False, reason)] if _is_visible(row) else []
         elif inspection.answers_together:
             raise (pause_errors.awaits_reviewer if row.needs_reviewer else pause_errors.incomplete)(row)
 
     if left := [row for public_id, row in place.left.items() if public_id not in plan.verdicts]:
-        reasons = {row.public_id: _give_up(plan, row, seconds) for row in left}
+        reasons = {row.public_id: _give_up(owner, plan, row, seconds) for row in left}
         plan.items = pauses.with_denials(place.items, reasons)
     return plan
 
@@ -97,22 +97,22 @@ def _is_visible(row: Approval) -> bool:
     return not row.is_question and not row.item_deleted
 
 
-def _give_up(plan: Plan, row: Approval, seconds: int | None) -> str:
+def _give_up(owner: Owner, plan: Plan, row: Approval, seconds: int | None) -> str:
     """Returns the reason that the agent is told."""
     if row.is_overdue(seconds):
         plan.verdicts[row.public_id] = Verdict(row, Status.EXPIRED, Decider.EXPIRY)
         return pauses.EXPIRED
-    if row.needs_reviewer and not row.item_deleted:
+    if row.needs_reviewer and not row.item_deleted and not versions.is_skipped(owner, row, plan.items):
         raise pause_errors.awaits_reviewer(row)
     status = Status.ABANDONED if row.is_question else Status.DENIED
     plan.verdicts[row.public_id] = Verdict(row, status, Decider.MESSAGE)
     return pauses.SUPERSEDED
 
 
-def _give_up_decision(plan: Plan, row: Approval) -> None:
+def _give_up_decision(owner: Owner, plan: Plan, row: Approval) -> None:
     """A yes waits for its worker as long as a queued turn would. After that the user may go on without it."""
     is_late = row.due_at and (clock.now() - row.due_at).total_seconds() > conf().queue_seconds
-    if row.status == Status.APPROVED and not is_late:
+    if row.status == Status.APPROVED and not is_late and not versions.is_skipped(owner, row, plan.items):
         raise pause_errors.being_continued(row)
     row.not_run = True
     plan.dropped.append(row)

@@ -20,7 +20,7 @@ async def choose_agent(identity: Identity, request: ResponseRequest) -> registry
         # Many clients insist on the name of a real model. With one agent, that cannot be a typo for another.
         agent = registry.agents.get(name, default if len(registry.agents) == 1 and param == "model" else None)
     elif _continues(request) and (earlier := await db.read(_agent_so_far, identity, request)):
-        if earlier not in registry.agents or not await access.usable(identity, [registry.agents[earlier]]):
+        if earlier not in registry.agents or not await access.may_use(identity, registry.agents[earlier]):
             raise callers.agent_gone(earlier)
         return registry.agents[earlier]
     elif (agent := default) is None:
@@ -52,7 +52,10 @@ def _agent_so_far(identity: Identity, request: ResponseRequest) -> str | None:
     if (user := callers.existing(identity)) is None:
         return None
     name, moving = _stored_name(user.as_owner(), request), renames.unfinished(user.tenant)
-    return moving.new if moving and moving.old == name else name
+    name = moving.new if moving and moving.old == name else name
+    if name and not user.tenant.allows(name):
+        raise callers.agent_gone(name)
+    return name
 
 
 def _stored_name(owner: Owner, request: ResponseRequest) -> str | None:

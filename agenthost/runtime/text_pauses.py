@@ -121,7 +121,7 @@ def _read(
     # An answer is given once, so one that is edited or sent again is a new message.
     if shown[0].status != (Approval.Status.PENDING if is_last else Approval.Status.ANSWERED):
         return group
-    if text_of(typed[-1]).strip().lower() == versions.SKIP and not versions.is_served(owner, shown[0]):
+    if versions.is_skipped(owner, shown[0], typed):
         return group
     parts = typed[0]["content"]
     answer = {"type": "function_call_output", "status": "completed"}

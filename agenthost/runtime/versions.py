@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from agenthost.agents import registry
 from agenthost.agents.registry import Agent
 from agenthost.protocol.errors import ApiError
-from agenthost.protocol.items import Item, pause_answered_by
+from agenthost.protocol.items import Item, is_user_message, pause_answered_by, text_of
 from sessions_app.models import Approval, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import approvals
 
-# Where any message would answer a question, this one leaves a question that no version can take.
+# The message that gives up a pause whose version is not served, where no other message would.
 SKIP = "skip"
 
 
@@ -31,9 +31,10 @@ def check(
         raise OtherVersion(wanted)
 
 
-def is_served(owner: Owner, row: Approval) -> bool:
-    """Whether this process has the version that asked."""
-    return registry.find(row.session.agent, _asker(owner, row)) is not None
+def is_skipped(owner: Owner, row: Approval, items: list[Item]) -> bool:
+    """Not just any message, since during a deployment another instance may have the version."""
+    said = next((text_of(item) for item in reversed(items) if is_user_message(item)), "")
+    return said.strip().lower() == SKIP and registry.find(row.session.agent, _asker(owner, row)) is None
 
 
 def _continued(
@@ -55,10 +56,10 @@ def _continued(
     # A new message denies what is open anyway.
     if moves_on and all(item.get("approve") is False for item in items if pause_answered_by(item)):
         return None
-    skipping = f" If it was shown as text, send `{SKIP}`." if row.is_question else ""
+    way_out = f"the message `{SKIP}`" if row.is_question or row.needs_reviewer else "a new message"
     message = (
         f"Version {version} of this agent paused here, and is not served. The pause is still open. "
-        f"To go on without it, send a new message.{skipping}"
+        f"To go on without it, send {way_out}."
     )
     raise ApiError(400, "agent_version_not_served", message, param="input")
 

@@ -117,7 +117,7 @@ class _StepSteering(Steering):
     def __init__(self, turn: Turn, requested: dict[str, Any], limits: ToolLimits) -> None:
         super().__init__(replace(turn, approvals=()), requested, supplies=True)
         self.limits = limits
-        self.refusals |= dict.fromkeys(decision.ref for decision in turn.approvals)
+        self.refusals |= dict.fromkeys(one.ref for one in turn.approvals if isinstance(one.ref, str))
 
     def refusal_of(self, key: str | None, name: str) -> str | None:
         # A handoff only chooses who answers, and its own middleware has acted before any of the host's.

@@ -41,8 +41,9 @@ class Steering(ContextProvider):
         # A call is counted once, though several places ask about it.
         self.refusals: dict[str | None, str | None] = {}
         for decision in turn.approvals:
-            call = decision.ref["function_call"]
-            self.refusals[call.get("id") or call.get("call_id")] = None
+            # A denial may be of a call that an earlier version made, which was another kind of agent.
+            if isinstance(decision.ref, dict) and (call := decision.ref.get("function_call")):
+                self.refusals[call.get("id") or call.get("call_id")] = None
         self._refused_replies, self._resumes = 0, False
         self._supplied: dict[str, Any] = {}
         self._unapplied: set[str] | None = None
