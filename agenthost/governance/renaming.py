@@ -9,15 +9,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from agenthost.agents import registry
+from agenthost.governance import usage_renames
 from agenthost.governance.errors import Refused, checked_reason
 from agenthost.runtime import leases
 from sessions_app import audit
 from sessions_app.conf import conf
-from sessions_app.models import Action, DailyUsage, EndUser, Memory, Session, Tenant
+from sessions_app.models import Action, DailyUsage, EndUser, Memory, Price, Session, Tenant
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.sql import turn_path
 from sessions_app.stores import deletion, owners, renames
 from sessions_app.stores.renames import Rename
 
@@ -26,7 +27,6 @@ MAX_RENAMES = 200
 # How long a web request works on a rename before it leaves the rest to a task.
 SECONDS_AT_ONCE = 5
 POLL_SECONDS = 0.2
-_COUNTS = ("turns", "failures", "denials", "input_tokens", "output_tokens")
 
 
 @dataclass
@@ -125,7 +125,9 @@ def _knows(tenant: Tenant, old: str, new: str) -> bool:
     if old in [*(tenant.agents or ()), *tenant.suspended_agents] or _repeated(tenant, old, new) is not None:
         return True
     with across_users():
-        tables = (model.objects.filter(tenant=tenant) for model in (DailyUsage, Session, Action))
+        tables: Iterator[Any] = (
+            model.objects.filter(tenant=tenant) for model in (DailyUsage, Price, Session, Action)
+        )
         memories = Memory.objects.filter(end_user__tenant=tenant)
         return any(rows.filter(agent=old).exists() for rows in (*tables, memories))
 
@@ -198,8 +200,10 @@ def _steps(progress: Progress, moving: Rename) -> Iterator[bool]:
                     leases.reap(owner, turn_id)
         if progress.moved.total() == before:
             if not waiting:
-                return
+                break
             yield True
+    for _ in usage_renames.move(progress.tenant.id, moving.old, moving.new):
+        yield False
 
 
 def _move(owner: Owner, moving: Rename) -> renames.Step:
@@ -216,20 +220,11 @@ def _finish(tenant_id: int, moving: Rename, left: Counter[str]) -> None:
         row = Tenant.objects.select_for_update(no_key=True).filter(id=tenant_id).first()
         if row is None or renames.unfinished(row) != moving:
             return
-        _move_usage(row, old, new)
         row.renames = [one._replace(finished=True) for one in renames.of(row)]
         row.agents = row.agents and _with(row.agents, old, new, keeps_old=False)
         row.suspended_agents = _with(row.suspended_agents, old, new, keeps_old=False)
         row.save(update_fields=["renames", "agents", "suspended_agents"])
         audit.record("rename.finish", actor=audit.SYSTEM, tenant=row.name, old=old, new=new, left=dict(left))
-
-
-def _move_usage(tenant: Tenant, old: str, new: str) -> None:
-    rows = DailyUsage.objects.filter(tenant=tenant, agent=old)
-    for row in rows.select_for_update().order_by("day", "shard"):
-        counts = {name: getattr(row, name) for name in _COUNTS}
-        turn_path.add_usage(tenant.id, row.day, new, row.shard, **counts)
-        row.delete()
 
 
 def _with(names: list[str], old: str, new: str, *, keeps_old: bool = True) -> list[str]:

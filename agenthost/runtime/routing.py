@@ -16,9 +16,10 @@ async def choose_agent(identity: Identity, request: ResponseRequest) -> registry
     """Its newest version, if its `allow` accepts the caller. Admission checks the tenant's policy."""
     param, name = _named_by(request)
     default = registry.default_agent()
-    if name:
-        # Many clients insist on the name of a real model. With one agent, that cannot be a typo for another.
-        agent = registry.agents.get(name, default if len(registry.agents) == 1 and param == "model" else None)
+    # Many clients insist on the name of a real model. With one agent, that cannot be a typo for another.
+    only = default if len(registry.agents) == 1 and param == "model" else None
+    if name or only:
+        agent = registry.agents.get(name or "", only)
     elif _continues(request) and (earlier := await db.read(_agent_so_far, identity, request)):
         if earlier not in registry.agents or not await access.may_use(identity, registry.agents[earlier]):
             raise callers.agent_gone(earlier)
