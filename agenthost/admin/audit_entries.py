@@ -41,6 +41,8 @@ ACTIONS = {
     "policy.change": "Changed a policy",
     "agent.rename": "Renamed an agent",
     "rename.finish": "Finished a rename",
+    "price.set": "Set a price",
+    "price.remove": "Removed a price",
     "key.create": "Made a key",
     "key.revoke": "Revoked a key",
     "prune": "Pruned",

@@ -22,17 +22,30 @@ from agenthost.admin.audit import AuditEntryAdmin
 from agenthost.admin.erasures import ErasureAdmin
 from agenthost.admin.keys import ApiKeyAdmin
 from agenthost.admin.operators import GrantAdmin
+from agenthost.admin.prices import PriceAdmin
 from agenthost.admin.pruning import PruneRunAdmin
 from agenthost.admin.sessions import SessionAdmin
 from agenthost.admin.tenants import TenantAdmin
 from agenthost.admin.theme import ThemedSite
 from agenthost.admin.turns import TurnAdmin
+from agenthost.admin.usage import UsageAdmin
 from agenthost.admin.users import EndUserAdmin
 from agenthost.models import Erasure, Grant
 from agenthost.runtime import gate
 from checkpoints_app.models import PruneRun
 from sessions_app.conf import conf
-from sessions_app.models import Action, ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
+from sessions_app.models import (
+    Action,
+    ApiKey,
+    Approval,
+    AuditEntry,
+    EndUser,
+    Price,
+    Session,
+    Tenant,
+    Turn,
+    UserUsage,
+)
 
 View = Callable[..., HttpResponseBase]
 
@@ -46,6 +59,8 @@ MENU: dict[str, dict[Any, Any]] = {
         Action: ActionAdmin,
         Approval: ApprovalAdmin,
         Turn: TurnAdmin,
+        UserUsage: UsageAdmin,
+        Price: PriceAdmin,
     },
     "Governance": {
         AuditEntry: AuditEntryAdmin,

@@ -1,7 +1,5 @@
 """Reading the audit log: checking its chain, and exporting it."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from agenthost.governance import spreadsheets
 from agenthost.governance.errors import Refused
 from agenthost.protocol.wire import encode, on_one_line
 from sessions_app import audit, keyring
@@ -29,8 +28,6 @@ COLUMNS = (
     "reason_digest",
     "mac",
 )
-# A spreadsheet runs a cell that starts so, also after blanks, and some split cells at a semicolon or tab.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,11 +128,4 @@ def _csv(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:
     # Without the byte-order mark, Excel takes UTF-8 for the local code page.
     yield ",".join(COLUMNS).encode("utf-8-sig") + b"\r\n"
     for page in _pages(entries):
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_cell, as_dict(entry).values()) for entry in page)
-        yield text.getvalue().encode()
-
-
-def _cell(value: Any) -> str:
-    text = encode(value).decode() if isinstance(value, dict) else "" if value is None else str(value)
-    return _FORMULA.sub(r"\1'", text)
+        yield spreadsheets.lines(as_dict(entry).values() for entry in page)

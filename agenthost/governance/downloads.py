@@ -11,11 +11,13 @@ _TYPES = {"zip": "application/zip", "jsonl": "application/jsonl", "csv": "text/c
 
 
 def attachment(request: HttpRequest, chunks: Iterator[bytes], filename: str) -> StreamingHttpResponse:
-    headers = {
-        "content-type": _TYPES[filename.rpartition(".")[2]],
-        "content-disposition": content_disposition_header(True, filename),
-        "cache-control": "no-store",
-    }
+    response = streamed(request, chunks, _TYPES[filename.rpartition(".")[2]])
+    response["content-disposition"] = str(content_disposition_header(True, filename))
+    return response
+
+
+def streamed(request: HttpRequest, chunks: Iterator[bytes], content_type: str) -> StreamingHttpResponse:
+    headers = {"content-type": content_type, "cache-control": "no-store"}
     # Django reads an iterator of the wrong kind into memory whole.
     content = _one_by_one(chunks) if isinstance(request, ASGIRequest) else chunks
     return StreamingHttpResponse(content, headers=headers)

@@ -56,7 +56,7 @@ def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str
     reason = checked_reason(reason, required=False)
     wanted = {name: _checked(name, value) for name, value in values.items()}
     with atomic():
-        old = describe(_locked(tenant))
+        old = describe(locked_tenant(tenant))
         changes = {name: [old[name], value] for name, value in wanted.items() if value != old[name]}
         if changes:
             Tenant.objects.filter(id=tenant.id).update(**wanted)
@@ -83,7 +83,7 @@ def suspend_tenant(tenant: Tenant, suspended: bool, *, actor: str, reason: str =
 def suspend_agent(tenant: Tenant, agent: str, suspended: bool, *, actor: str, reason: str = "") -> bool:
     """Refuse a tenant's new turns for one agent, or stop doing so. False if nothing changed."""
     with atomic():
-        others = [name for name in _locked(tenant).suspended_agents if name != agent]
+        others = [name for name in locked_tenant(tenant).suspended_agents if name != agent]
         agents = [*others, agent] if suspended else others
         return bool(change(tenant, {"suspended_agents": agents}, actor=actor, reason=reason))
 
@@ -102,7 +102,7 @@ def suspend_user(owner: Owner, suspended: bool, *, actor: str, reason: str = "")
     return True
 
 
-def _locked(tenant: Tenant) -> Tenant:
+def locked_tenant(tenant: Tenant) -> Tenant:
     row = Tenant.objects.select_for_update(no_key=True).filter(id=tenant.id).first()
     if row is None:
         raise Refused(404, "not_found", "This tenant has been erased.")

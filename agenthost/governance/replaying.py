@@ -9,11 +9,11 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from agenthost.governance import erasure, holds, policy, renaming, roles
+from agenthost.governance import erasure, holds, policy, prices, renaming, roles
 from agenthost.models import Grant
 from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
-from sessions_app.models import ApiKey, EndUser, Item, Session, Tenant, Turn
+from sessions_app.models import ApiKey, EndUser, Item, Price, Session, Tenant, Turn
 from sessions_app.scopes import across_users, transaction_of
 from sessions_app.stores import approvals, decisions, deletion, keys, owners, turns
 from sessions_app.stores.decisions import Decider, Status, Verdict
@@ -141,6 +141,16 @@ def _rename_agent(fact: Fact) -> None:
         renaming.carry_on(tenant.id)
 
 
+def _set_price(fact: Fact) -> None:
+    prices.set_price(policy.create_tenant(fact.tenant, actor=REPLAYER), **fact.details, **BY)
+
+
+def _remove_price(fact: Fact) -> None:
+    same = {"tenant__name": fact.tenant, "agent": fact.details["agent"], "since": fact.details["since"]}
+    for row in Price.objects.filter(**same):
+        prices.remove(row.tenant, row.agent, row.since, **BY)
+
+
 REPLAYS: dict[str, Callable[[Fact], None]] = {
     "approval.approved": partial(_decide, Status.APPROVED),
     "approval.denied": partial(_decide, Status.DENIED),
@@ -166,4 +176,6 @@ REPLAYS: dict[str, Callable[[Fact], None]] = {
     "role.revoke": _change_role,
     "policy.change": _change_policy,
     "agent.rename": _rename_agent,
+    "price.set": _set_price,
+    "price.remove": _remove_price,
 }

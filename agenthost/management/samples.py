@@ -10,7 +10,7 @@ from django.db.models import F
 import agenthost
 from agenthost import demo  # noqa: F401  It registers "echo" and "refunds".
 from agenthost.agents.turn import Identity
-from agenthost.governance import holds, policy, pruning
+from agenthost.governance import holds, policy, prices, pruning
 from agenthost.testing import Host, User
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
@@ -57,6 +57,8 @@ def run(*, actor: str) -> Iterator[int]:
     policy.change(tenants[0], {"retention_days": 90, "user_tokens_per_day": 200_000}, actor=actor)
     chance, first = random.Random(0), clock.now()
     logging.disable(logging.ERROR)  # Some of these turns are meant to fail.
+    for agent in ("support", "refunds"):
+        prices.set_price(tenants[0], agent, "2.50", "10", first.date() - timedelta(DAYS), actor=actor)
     try:
         with Host(raise_failures=False) as host:
             for days_ago in reversed(range(DAYS)):

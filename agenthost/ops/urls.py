@@ -3,7 +3,7 @@ from django.urls import include, path, re_path
 
 from agenthost.api.errors import unknown_route
 from agenthost.api.routing import Router, enveloped
-from agenthost.ops import actions, audit, tenants, users
+from agenthost.ops import actions, audit, tenants, usage, users
 
 router = Router(
     enveloped,
@@ -14,6 +14,8 @@ router = Router(
         "": tenants.TenantViewSet,
         "agents": tenants.TenantAgentViewSet,
         "actions": actions.ActionViewSet,
+        "usage": usage.UsageViewSet,
+        "prices": usage.PriceViewSet,
         "audit": audit.AuditViewSet,
     },
 )

@@ -29,6 +29,7 @@ _REPLAYED = (
     "hold.",
     "key.revoke",
     "policy.",
+    "price.",
     "role.",
     "user.",
     REPLAY,
