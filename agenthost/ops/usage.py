@@ -115,8 +115,11 @@ class PriceViewSet(OperatorViewSet):
         values = map(body.get, ("input", "output", "since"))
         return self.answer(prices.set_price(self.tenant, agent, *values, **self.audited))
 
-    @operation("removePrices", [_day("since", "Only the one that starts on this day."), ReasonQuery])
+    @operation(
+        "removePrices",
+        [_day("since", "Only the one that starts on this day."), ReasonQuery],
+        responses={200: PriceSerializer(many=True)},
+    )
     def destroy(self, request: Request, agent: str) -> Response:
-        """Remove an agent's prices."""
-        prices.remove(self.tenant, agent, request.GET.get("since"), **self.audited)
-        return Response(status=204)
+        """Remove an agent's prices, and list those."""
+        return self.page(prices.remove(self.tenant, agent, request.GET.get("since"), **self.audited))

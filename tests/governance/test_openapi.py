@@ -15,13 +15,13 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
 from agenthost.api.urls import router as api_router
-from agenthost.governance import policy
+from agenthost.governance import policy, prices
 from agenthost.governance.erasure import erase_session
 from agenthost.models import Erasure
 from agenthost.openapi.document import document
 from agenthost.ops.urls import router as ops_router
 from sessions_app.models import Session
-from tests.governance.people import BY, leave_traces
+from tests.governance.people import BY, leave_traces, tenant
 from tests.support import agents
 from tests.support.browser import browser_page
 from tests.support.database import new_key, rows
@@ -104,6 +104,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
     operation = schemathesis.openapi.from_dict(document())[path][method]
     known = {name: value for name, value in ids.items() if f"{{{name}}}" in path}
     statuses = Counter()
+    if "/prices/" in path:
+        known["agent"] = prices.set_price(tenant("acme"), "recall", "1", "2", **BY).agent
 
     @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
     @given(data=st.data(), real=st.booleans())

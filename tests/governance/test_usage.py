@@ -278,7 +278,7 @@ def test_each_way_to_change_a_price_writes_the_same_entry(operator):
     command("prices", "remove", "a", "--reason=Why")
     for _ in range(2):  # The second changes nothing.
         ok(ops.post("/prices/a?reason=Why", json=price | {"input": 2.5, "output": 10}))
-    assert ops.delete("/prices/a?reason=Why").status_code == 204
+    assert ok(ops.delete("/prices/a?reason=Why"))["data"] == [{"agent": "a", **price}]
     form = {"agent": "a", "reason": "Why", **price}
     assert "administer no tenant" in words(client.post(path_of("price_set"), form | {"tenant": "other"}), 404)
     saved = client.post(path_of("price_set"), form | {"tenant": "default"}, follow=True)

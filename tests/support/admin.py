@@ -9,7 +9,7 @@ from django.contrib.auth import get_user_model
 from django.test import Client
 
 import agenthost
-from agenthost.governance import erasure
+from agenthost.governance import erasure, prices
 from agenthost.models import Grant
 from sessions_app.models import AuditEntry, EndUser, Session, Tenant
 from sessions_app.scopes import across_users
@@ -47,6 +47,10 @@ PATHS = {
     "actions": "actions/",
     "approvals": "approvals/",
     "failures": "failures/",
+    "usage": "usage/",
+    "prices": "prices/",
+    "price_set": "prices/set/",
+    "price_remove": "prices/{price_id}/remove/",
     "audit": "audit/",
     "audit_verify": "audit/verify/",
     "audit_export": "audit/export/",
@@ -58,7 +62,7 @@ PATHS = {
     "role_grant": "operators/grant/",
     "role_revoke": "operators/{grant_id}/revoke/",
 }
-IDS = ("tenant_id", "key_id", "user_id", "session_id", "erasure_id", "grant_id")
+IDS = ("tenant_id", "key_id", "user_id", "session_id", "erasure_id", "grant_id", "price_id")
 
 
 def account(name, **fields):
@@ -106,6 +110,7 @@ def every_page(client, world):
     paths += [path_of(name, tenant=world.tenant_id) for name in lists]
     paths += [path_of("sessions", user=world.user_id), path_of("audit", subject=world.user_id)]
     paths += [path_of("actions", user=world.user_id)]
+    paths += [path_of("usage", tenant=world.tenant_id, by=by) for by in ("user", "agent")]
     pages = {path: client.get(path) for path in paths}
     for term in world.terms:
         pages |= {f"{name} {term}": client.get(path_of(name, q=term)) for name in lists[1:]}
@@ -152,6 +157,7 @@ def busy_tenant(api, name, mark):
         "session_id": rows(Session, key=f"{name}-talk")[0].id,
         "key_id": tenant.keys.get().id,
         "erasure_id": receipt.id,
+        "price_id": prices.set_price(tenant, f"{name}-agent", "1", "2", actor="test").id,
         "grant_id": grant_of(f"{name}-colleague", "viewer", name).id,
     }
     terms = ["user", user.user_id, first["id"], f"{name}-talk", f"call {mark}", name]

@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 
 import agenthost
-from agenthost.governance import audit_log, erasure, holds, policy, roles
+from agenthost.governance import audit_log, erasure, holds, policy, prices, roles
 from agenthost.models import Erasure, Grant
 from agenthost.runtime import queue
 from sessions_app import unfinished
@@ -271,3 +271,15 @@ def test_with_no_ledger_every_open_approval_is_closed(
     assert alice.refusal(decide(asked), previous_response_id=asked["id"]) == (400, "approval_closed")
     alice.say("And now?", after=asked)
     assert (seen.paid, seen.turns[-1].outcomes[0].output[:15]) == ([5], "Outcome unknown")
+
+
+def test_changed_prices_stand(restore, reconcile):
+    prices.set_price(tenant(), "gone", "1", "1", **BY)
+    backup = back_up()
+    prices.remove(tenant(), "gone", **BY)
+    kept = prices.describe(prices.set_price(tenant(), "kept", "0.15", "0.6", "2025-03-01", **BY))
+
+    restore(backup)
+    reconcile()
+
+    assert list(map(prices.describe, prices.of(tenant()))) == [kept]
