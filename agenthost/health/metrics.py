@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from agenthost.health import workers
+from agenthost.health import backlog, workers
 from agenthost.runtime import telemetry, threads
 from agenthost.runtime.supervisor import supervisor
 from checkpoints_app.models import PruneRun
@@ -27,9 +27,11 @@ async def render() -> bytes:
     counted = b""
     with telemetry.harmless():
         counted = await threads.for_host(generate_latest, process_registry())
+    stored: list[Metric] = []
     with suppress(db.DatabaseUnavailable):
-        return counted + generate_latest(_Fixed([*await db.read(_from_database), *await _of_ledger()]))
-    return counted
+        stored = [*await db.read(_from_database), *await _of_ledger()]
+    is_up = GaugeMetricFamily("agenthost_database_up", "0 while the database does not answer.", bool(stored))
+    return counted + generate_latest(_Fixed([is_up, *stored]))
 
 
 def process_registry() -> CollectorRegistry:
@@ -93,4 +95,5 @@ def _from_database() -> list[Metric]:
             CounterMetricFamily(f"agenthost_prune_{total}", "Over all runs.", freed[f"{total}__sum"] or 0)
             for total in totals
         ),
+        *backlog.gauges(),
     ]

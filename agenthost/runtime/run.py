@@ -88,9 +88,10 @@ class Run:
     async def execute(self) -> None:
         response = None
         try:
-            with telemetry.observing(self.row, self.admitted.trace) as observation:
+            with telemetry.observing(self.row, self.owner.user_id, self.admitted.trace) as observation:
                 await self._run_agent(observation)
                 observation.response = response = await self._commit()
+                observation.usage = self._translation.usage
             self._remember(response)
         finally:
             response = response or self._failed_with(failures.NOT_STORED)
@@ -168,6 +169,7 @@ class Run:
             await refusals.record_mismatch(self.owner)
             self._fail(failures.TAMPERED, error)
         except BaseException as error:  # Even SystemExit or a stray cancellation ends only this turn.
+            observation.raised = type(error)
             self._fail(failures.AGENT_ERROR, error)
 
     async def _take(self, output: object) -> None:

@@ -5,16 +5,17 @@ import time
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
-from opentelemetry import context, propagate, trace
+from opentelemetry import context, trace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from agenthost.logs import request_ids
 from agenthost.protocol.response import Response
+from agenthost.runtime import spans
 from sessions_app.models import Turn
 
 logger = logging.getLogger("agenthost.turns")
-tracer = trace.get_tracer("agenthost")
 
 # Not the global registry, which belongs to the project that these apps may be mounted in.
 REGISTRY = CollectorRegistry()
@@ -47,33 +48,27 @@ _stuck: dict[str, int] = {}
 _faults: set[type] = set()
 
 
-@dataclass
+@dataclass(slots=True)
 class Observation:
     first_text_at: float | None = None
     response: Response | None = None
+    # The run's own, since the response of a turn that was ended from outside has none.
+    usage: Mapping[str, Any] | None = None
+    # The class of what the agent raised.
+    raised: type | None = None
 
 
 @contextmanager
-def observing(turn: Turn, carried: Mapping[str, str]) -> Iterator[Observation]:
+def observing(turn: Turn, user_id: str, carried: Mapping[str, str]) -> Iterator[Observation]:
     """Measure one run, inside a span that continues the trace that its request `carried`."""
     agent, started = turn.session.agent, time.monotonic()
     ids = {"request_id": carried.get("request_id"), "call_id": turn.call_id or None}
     request_ids.set({**ids, "response_id": turn.response_id})
-    attributes = {
-        "gen_ai.operation.name": "invoke_agent",
-        "gen_ai.agent.name": agent,
-        "gen_ai.response.id": turn.response_id,
-    }
     observation = Observation()
     # Not `start_as_current_span`, whose nested generators cost each open stream 2 KB.
     span: trace.Span = trace.INVALID_SPAN
     with harmless():
-        span = tracer.start_span(
-            f"invoke_agent {agent}",
-            context=propagate.extract(carried, None) if "traceparent" in carried else None,
-            kind=trace.SpanKind.CONSUMER if turn.background else trace.SpanKind.SERVER,
-            attributes=attributes,
-        )
+        span = spans.start(turn, user_id, carried)
     token = context.attach(trace.set_span_in_context(span))
     try:
         yield observation
@@ -81,9 +76,7 @@ def observing(turn: Turn, carried: Mapping[str, str]) -> Iterator[Observation]:
         response, seconds = observation.response or {}, time.monotonic() - started
         context.detach(token)
         with harmless():
-            if error := response.get("error"):
-                span.set_status(trace.StatusCode.ERROR, error["cause"])
-            span.end()
+            spans.end(span, observation.response, observation.usage, observation.raised)
     with harmless():
         logger.info("Turn of %s: %s after %.3f s", agent, response.get("status"), seconds)
         LATENCY.labels(agent).observe(seconds)

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from agenthost.agents import registry
 from agenthost.agents.adapter import Inspection
 from agenthost.health import workers
-from agenthost.runtime import telemetry
+from agenthost.runtime import spans
 from sessions_app.models import Heartbeat
 from tests.support import agents
 from tests.support.admin import operator, path_of, words
@@ -140,7 +140,7 @@ def test_a_broken_tracer_changes_no_turn(alice, monkeypatch):
         raise RuntimeError
 
     agents.recall()
-    monkeypatch.setattr(telemetry.tracer, "start_span", broken)
+    monkeypatch.setattr(spans.tracer, "start_span", broken)
     assert alice.say()["status"] == "completed"
 
 
