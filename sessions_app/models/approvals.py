@@ -87,6 +87,11 @@ class Approval(UserData):
             ),
             models.Index(fields=["public_id"], name="approval_by_public_id"),
             models.Index(fields=["due_at"], condition=Q(unused=True), name="approval_unused"),
+            models.Index(
+                fields=["created_at"],
+                condition=Q(needs_reviewer=True, decided_at__isnull=True),
+                name="approval_awaiting_reviewer",
+            ),
         ]
 
     def __str__(self) -> str:
