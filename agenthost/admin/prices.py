@@ -45,7 +45,7 @@ class PriceAdmin(ScopedAdmin):
     list_display = ["agent_name", "tenant_name", "first_day", "input_count", "output_count", "removal"]
     list_select_related = ["tenant"]
     list_filter = [TenantFilter]
-    ordering, sortable_by = ["tenant_id", "agent", "since"], []
+    ordering, sortable_by = ["tenant_id", "agent", "since"], ()
     actions_list, actions_detail = ["set_price"], ["remove"]
 
     agent_name = column("Agent", lambda row: row.agent)

@@ -38,7 +38,8 @@ class UsageAdmin(ScopedAdmin):
         asked = {"from": str(today() - timedelta(29)), "to": str(today()), "user": ""}
         asked = {name: request.GET.get(name, default) for name, default in asked.items()}
         asked["by"] = by if (by := request.GET.get("by", "")) in GROUPINGS else GROUPINGS[0]
-        context = {"tenant": tenant, "tenants": own if tenant in own else [tenant, *own], "asked": asked}
+        offered = own if tenant in own else [tenant, *own]
+        context: dict[str, Any] = {"tenant": tenant, "tenants": offered, "asked": asked}
         try:
             return _report(request, tenant, asked, context)
         except Refused as refusal:

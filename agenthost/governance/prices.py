@@ -25,7 +25,10 @@ def set_price(
 ) -> Price:
     """From `since`, or today, until the agent's next price. It replaces one that starts on the same day."""
     reason, amounts = checked_reason(reason, required=False), _amounts(input=input, output=output)
-    which = {"agent": _checked_agent(agent), "since": checked_day("since", since) or usage.today()}
+    which: dict[str, Any] = {
+        "agent": _checked_agent(agent),
+        "since": checked_day("since", since) or usage.today(),
+    }
     with atomic():
         locked_tenant(tenant)
         if same := Price.objects.filter(tenant=tenant, **which, **amounts).first():

@@ -38,7 +38,7 @@ class Tally:
     priced: int = 0
 
     def add(self, other: "Tally", sign: int = 1) -> Self:
-        for name in self.__slots__:  # type: ignore[attr-defined]
+        for name in self.__slots__:
             setattr(self, name, getattr(self, name) + sign * getattr(other, name))
         return self
 
