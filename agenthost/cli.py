@@ -1,5 +1,7 @@
 """The `agenthost` command, which is also `manage.py`."""
 
+import atexit
+import gc
 import os
 import sys
 import tempfile
@@ -19,6 +21,9 @@ _NEEDING_NO_DATABASE = ("help", "version", "--version", "check", "makemigrations
 
 def main() -> None:
     settings = os.environ.setdefault("DJANGO_SETTINGS_MODULE", SETTINGS)
+    # Imports make many objects and little garbage. Searching them took a quarter of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         with _existing_database(sys.argv[1:] if settings == SETTINGS else None):
             # Django would swallow an error in the settings, and report an unknown command instead.

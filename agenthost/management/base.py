@@ -4,7 +4,9 @@ import getpass
 import os
 from argparse import ArgumentParser
 from contextlib import suppress
+from typing import Any
 
+from django.core.checks import Tags
 from django.core.management import BaseCommand, CommandError
 
 from agenthost.runtime import gate
@@ -12,14 +14,20 @@ from agenthost.server.startup import prepare_database
 from sessions_app.models import DEFAULT_TENANT, Tenant
 
 
-class DatabaseCommand(BaseCommand):
+class NoPagesCommand(BaseCommand):
+    """A command that serves no page. Django's checks of the URLs would load the API and the admin."""
+
+    requires_system_checks = ["agenthost", Tags.models]
+
+
+class DatabaseCommand(NoPagesCommand):
     """A command that needs a migrated database that may serve, and the right secret."""
 
     creates_database = False
     needs_reconciled = True
 
-    def check(self, *args: object, **kwargs: object) -> None:
-        super().check()
+    def check(self, *args: Any, **kwargs: Any) -> None:
+        super().check(*args, **kwargs)
         if not prepare_database(create=self.creates_database):
             raise CommandError(gate.NOT_MIGRATED)
         if self.needs_reconciled and (problem := gate.state().problem):

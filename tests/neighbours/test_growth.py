@@ -38,11 +38,14 @@ def before_and_after(cost, grow, reads):
     costs = []
     for count in (SOME, 9 * SOME):
         grow(count)
-        # Statistics, as autovacuum would make them. Earlier tests' dead rows would change the plans.
+        # Statistics, as autovacuum would make them. Dead rows would change the plans, and so would
+        # the order on disk, which depends on the gaps that earlier tests left.
         if cursors.is_postgresql():
             with connection.cursor() as cursor:
                 for model in (Session, Turn, Item, Approval, Memory, Checkpoint):
-                    cursor.execute(f"VACUUM (FULL, ANALYZE) {model._meta.db_table}")
+                    table = model._meta.db_table
+                    cursor.execute(f"CLUSTER {table} USING {table}_pkey")
+                    cursor.execute(f"ANALYZE {table}")
         costs.append({name: cost(read) for name, read in reads().items()})
     return {name: (costs[0][name], costs[1][name]) for name in costs[0]}
 
@@ -136,9 +139,15 @@ def ann(api):
     return api.user("ann", key=new_key())
 
 
-def test_the_list_of_conversations_costs_the_same_however_long_they_are(ann, cost):
+@pytest.fixture
+def paid(ann):
+    """Ask for it before `cost`, which stops the upkeep that an approval waits for."""
     payer()
-    ann.say(decide(ann.say("5", model="payer", conversation="paid")), model="payer", conversation="paid")
+    where = {"model": "payer", "conversation": "paid"}
+    assert ann.say(decide(ann.say("5", **where)), **where)["status"] == "completed"
+
+
+def test_the_list_of_conversations_costs_the_same_however_long_they_are(ann, paid, cost):
     first, [approval] = ann.say("the first words", conversation="long"), rows(Approval)
     ann.http.post("/conversations")
 

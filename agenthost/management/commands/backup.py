@@ -2,15 +2,13 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from django.core.management import BaseCommand
-
-from agenthost.management.base import command_actor
+from agenthost.management.base import NoPagesCommand, command_actor
 from agenthost.transfer.backup import back_up
 from agenthost.transfer.tables import summary
 
 
 # Not a DatabaseCommand: an upgrade starts with a backup of a database that is not migrated yet.
-class Command(BaseCommand):
+class Command(NoPagesCommand):
     help = "Write the whole database to a file, and verify it. The host may be running."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

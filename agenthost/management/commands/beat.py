@@ -1,11 +1,10 @@
 from typing import Any
 
-from django.core.management import BaseCommand
-
+from agenthost.management.base import NoPagesCommand
 from agenthost.server import schedule
 
 
-class Command(BaseCommand):
+class Command(NoPagesCommand):
     help = "Run the pruning schedule alone, for workers that run without --beat."
 
     def handle(self, **options: Any) -> None:

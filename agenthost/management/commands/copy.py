@@ -1,15 +1,16 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 
+from agenthost.management.base import NoPagesCommand
 from agenthost.server.startup import is_standalone
 from agenthost.transfer.copy import copy_to, left_out
 from agenthost.transfer.tables import summary
 
 
 # Not a DatabaseCommand, which would migrate a SQLite source.
-class Command(BaseCommand):
+class Command(NoPagesCommand):
     help = "Copy the database into an empty one of either kind, and verify the copy. Stop the host first."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -2,15 +2,15 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from django.core.management import BaseCommand, CommandError
+from django.core.management import CommandError
 
 from agenthost.governance.errors import Refused
-from agenthost.management.base import command_actor
+from agenthost.management.base import NoPagesCommand, command_actor
 from agenthost.transfer.restore import restore
 from agenthost.transfer.tables import summary
 
 
-class Command(BaseCommand):
+class Command(NoPagesCommand):
     help = "Load a backup into an empty database, verify it, and replay the ledger. Stop the host first."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

@@ -1,17 +1,16 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management import BaseCommand
 from prometheus_client import start_http_server
 
 from agenthost.health.metrics import process_registry
-from agenthost.management.base import add_agents_argument
+from agenthost.management.base import NoPagesCommand, add_agents_argument
 from agenthost.server import worker
 from agenthost.server.processes import exit_with_parent
 from agenthost.server.startup import use_agents
 
 
-class Command(BaseCommand):
+class Command(NoPagesCommand):
     help = "Run a Celery worker, for background turns and pruning."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
