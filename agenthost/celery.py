@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 # Celery's own Django fixup would also act on a project's workers, and on every web process's import path.
 app = Celery("agenthost", amqp=VerifyingAMQP, set_as_current=False, include=["agenthost.tasks"], fixups=[])
 app.steps["worker"].add("agenthost.server.worker:TakeTurns")
+app.steps["worker"].add("agenthost.server.deliveries:SendWebhooks")
 
 _sender = ThreadPoolExecutor(1, "agenthost-sender")
 _nudge_waiting = threading.Event()

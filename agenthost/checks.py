@@ -8,6 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError, connection
 from django.utils.module_loading import import_string
 
+from agenthost.webhooks import addresses
 from sessions_app import isolation
 from sessions_app.conf import conf, setting_name
 from sessions_app.ledger import store as ledger
@@ -48,6 +49,12 @@ def _problems() -> Iterator[tuple[str, str, str]]:
         ledger.configured()
     except ImproperlyConfigured as error:
         yield "E006", str(error), "See docs/backups.md."
+    for entry in conf().webhook_private_hosts:
+        try:
+            addresses.allowance(entry)
+        except ValueError:
+            cure = "List names, addresses or networks, such as hooks.internal, 127.0.0.1:9000 or 10.1.0.0/16."
+            yield "E007", f"AGENTHOST_WEBHOOK_PRIVATE_HOSTS has {entry!r}, which is not a host.", cure
     options = connection.settings_dict["OPTIONS"]
     if connection.vendor == "sqlite" and options.get("transaction_mode", "").upper() != "IMMEDIATE":
         cure = 'Add "transaction_mode": "IMMEDIATE" to the OPTIONS of the default database.'

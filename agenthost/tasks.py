@@ -11,6 +11,8 @@ from agenthost.celery import app, has_broker, send_soon
 from agenthost.governance import erasure, pruning, renaming
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime import gate, supervisor
+from agenthost.runtime.lease_keeper import surviving_errors
+from agenthost.webhooks import attempts
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +69,11 @@ def _erase(erasure_id: int) -> None:
     erasure.resume(id=erasure_id)
 
 
+def _deliver(webhook_id: int) -> None:
+    with surviving_errors():  # Each delivery's row says when it is tried again.
+        attempts.send_due(webhook_id)
+
+
 def erase_later(erasure_id: int) -> None:
     _later(erase, erasure_id)
 
@@ -92,4 +99,5 @@ nudge = _task(supervisor.nudge_all, "nudge", Task)
 prune = _task(_prune, "prune", max_retries=0)  # The schedule is its retry.
 erase = _task(_erase, "erase")
 rename = _task(_rename, "rename")
+deliver = _task(_deliver, "deliver", Task)
 _BATCH_TASKS = {kind: _batch_task(kind) for kind in pruning.KINDS}

@@ -72,6 +72,9 @@ class Conf:
     prune_interval_seconds: float = 600
     rewrite_at_once_bytes: int = 32 * 2**20
     rewrite_interval_seconds: float = 3600
+    webhook_private_hosts: tuple[str, ...] = ()
+    webhook_seconds: float = 10
+    webhook_keep_days: int = 30
     batch_size: int = 2000
     batch_pause_seconds: float = 0.05
 

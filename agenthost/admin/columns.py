@@ -12,7 +12,7 @@ from django.utils.html import format_html, format_html_join
 from agenthost.admin import links
 
 _TONES = {
-    "success": ("completed", "approved", "answered", "active", "ready", "alive"),
+    "success": ("completed", "approved", "answered", "active", "ready", "alive", "delivered"),
     "danger": ("failed", "denied", "suspended", "revoked", "failing", "stopped", "erasing", "refused"),
     "warning": ("pending", "incomplete", "legal hold", "deleted", "not yet run", "warning", "unknown"),
     "info": ("queued", "in_progress", "running", "revealed", "operator"),

@@ -30,6 +30,7 @@ from agenthost.admin.theme import ThemedSite
 from agenthost.admin.turns import TurnAdmin
 from agenthost.admin.usage import UsageAdmin
 from agenthost.admin.users import EndUserAdmin
+from agenthost.admin.webhooks import DeliveryAdmin, WebhookAdmin
 from agenthost.models import Erasure, Grant
 from agenthost.runtime import gate
 from checkpoints_app.models import PruneRun
@@ -39,12 +40,14 @@ from sessions_app.models import (
     ApiKey,
     Approval,
     AuditEntry,
+    Delivery,
     EndUser,
     Price,
     Session,
     Tenant,
     Turn,
     UserUsage,
+    Webhook,
 )
 
 View = Callable[..., HttpResponseBase]
@@ -62,6 +65,7 @@ MENU: dict[str, dict[Any, Any]] = {
         UserUsage: UsageAdmin,
         Price: PriceAdmin,
     },
+    "Events": {Webhook: WebhookAdmin, Delivery: DeliveryAdmin},
     "Governance": {
         AuditEntry: AuditEntryAdmin,
         Erasure: ErasureAdmin,

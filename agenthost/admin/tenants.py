@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.defaultfilters import pluralize
 
 from agenthost import tasks
-from agenthost.admin import dashboard, links, pages, renaming, sessions
+from agenthost.admin import dashboard, links, pages, renaming, sessions, webhooks
 from agenthost.admin.access import AdminRequest, Role
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import badge, column, link, moment, number, states
@@ -37,7 +37,7 @@ class TenantAdmin(ScopedAdmin):
     search_fields, search_help_text = ["name__icontains"], "Name"
     ordering, sortable_by = ["name"], ["tenant", "created"]
     actions_list = ["create", "rename_agent"]
-    actions_detail = ["change_policy", "erase", "create_key", "revoke_key"]
+    actions_detail = ["change_policy", "erase", "create_key", "revoke_key", "add_webhook"]
 
     tenant = column("Tenant", link, "name")
     state = column("State", lambda row: states(row) or badge("active"))
@@ -131,3 +131,7 @@ class TenantAdmin(ScopedAdmin):
 
         text = f"Requests with the key {key} will be refused. This cannot be undone."
         return pages.confirm(request, ThemedForm, act, tenant, "Revoke key", text, danger=True)
+
+    @action(url_path="webhooks/new")
+    def add_webhook(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        return webhooks.add(request, self.load(request, object_id, Role.ADMINISTRATOR))

@@ -20,7 +20,7 @@ from agenthost.models import Erasure
 from agenthost.protocol.ids import new_id
 from agenthost.runtime import commit
 from sessions_app import audit, clock
-from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant
+from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant, Webhook
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import decisions, deletion, owners
 from sessions_app.stores.decisions import Decider
@@ -184,7 +184,9 @@ def _destroy_tenant(erasure: Erasure) -> Steps:
         tenant = tenants.select_for_update().first()
         if tenant is None or EndUser.objects.filter(tenant=tenant).exists():
             return tenant is None
-        rest: list[QuerySet[Any]] = [model.objects.filter(tenant=tenant) for model in (ApiKey, DailyUsage)]
+        rest: list[QuerySet[Any]] = [
+            model.objects.filter(tenant=tenant) for model in (ApiKey, DailyUsage, Webhook)
+        ]
         for rows in rest if tenant.name == DEFAULT_TENANT else [*rest, tenants]:
             _count(erasure, rows.delete()[1])
         tenants.update(erasing=False)

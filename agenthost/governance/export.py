@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import IO, Any
 from urllib.parse import quote
 
-from agenthost.governance import actions, audit_log, export_records
+from agenthost.governance import actions, audit_log, export_records, webhooks
 from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
@@ -84,6 +84,8 @@ def _members(user: EndUser, records: export_records.Records) -> Iterator[Member]
         yield "usage.jsonl", (encode(day) + b"\n" for day in used)
     if spent := list(SpentKey.objects.of(owner).order_by("id").values("digest", "until")):
         yield "spent-keys.json", _json(spent)
+    if (sent := webhooks.deliveries(end_user=user)).exists():
+        yield "deliveries.jsonl", (encode(webhooks.describe_delivery(row)) + b"\n" for row in sent.iterator())
     yield "audit.jsonl", audit_log.json_lines(AuditEntry.objects.filter(subject=owner.id))
     if records.unreadable:
         yield (

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
-from agenthost.governance import erasure, renaming, retention
+from agenthost.governance import erasure, renaming, retention, webhooks
 from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
 from sessions_app.conf import conf
-from sessions_app.models import EndUser, EventBatch, Item, Session, SpentKey, Turn
+from sessions_app.models import Delivery, EndUser, EventBatch, Item, Session, SpentKey, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, events, owners, turns
 
@@ -50,6 +50,8 @@ def due_by_age() -> list[Batch]:
         Batch(kind, ids[at : at + size]) for kind, ids in due.items() for at in range(0, len(ids), size)
     ]
     with across_users():
+        if webhooks.old_deliveries().exists():
+            batches.append(Batch("expire_deliveries", []))
         # Every turn comes due for this, and their ids would be thousands of tasks.
         return batches + (
             [Batch("forget_requests", [])] if _past_retrying().exists() or _old_keys().exists() else []
@@ -136,6 +138,17 @@ def forget_requests(run: PruneRun, ids: list[int]) -> None:
         deletion.pause_between_batches()
 
 
+def expire_deliveries(run: PruneRun, ids: list[int]) -> None:
+    while not run.is_dry:
+        with across_users(write=True):
+            due = webhooks.old_deliveries().select_for_update(skip_locked=True, of=["self"])
+            some = list(due.values_list("id", flat=True)[: conf().batch_size])
+            Delivery.objects.filter(id__in=some).delete()
+        if len(some) < conf().batch_size:
+            return
+        deletion.pause_between_batches()
+
+
 WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
     work.__name__: work
     for work in (
@@ -149,6 +162,7 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
         expire_usage,
         expire_events,
         forget_requests,
+        expire_deliveries,
     )
 }
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.db import transaction
 from django.db.models import F
 
-from agenthost.governance import prune_batches, receipts, retention
+from agenthost.governance import prune_batches, receipts, retention, webhooks
 from agenthost.governance.errors import Refused
 from agenthost.governance.prune_batches import Batch
 from agenthost.runtime import gate
@@ -116,6 +116,7 @@ def _forget_future_times() -> None:
         now = clock.now()
         Session.objects.filter(changed_at__gt=now + clock.TOLERANCE).update(changed_at=now)
         EventBatch.objects.filter(ended_at__gt=now + clock.TOLERANCE).update(ended_at=now)
+        webhooks.forget_future_times()
 
 
 def _finish(run: PruneRun, actor: str) -> None:

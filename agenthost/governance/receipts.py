@@ -9,8 +9,9 @@ from django.db import connection
 from agenthost.models import Erasure
 from sessions_app import audit, clock, rewriting
 from sessions_app.conf import conf
-from sessions_app.models import AuditEntry
+from sessions_app.models import AuditEntry, Tenant
 from sessions_app.scopes import atomic
+from sessions_app.stores import webhooks
 
 logger = logging.getLogger(__name__)
 REWRITE = "database.rewrite"
@@ -48,6 +49,7 @@ def finish() -> None:
     for erasure in waiting:
         with atomic():
             if Erasure.objects.filter(id=erasure.id, finished_at=None).update(finished_at=clock.now()):
+                _announce(erasure)
                 about: dict[str, Any] = {"erasure": erasure.public_id, "deleted": erasure.deleted}
                 audit.record(
                     "erase.finish",
@@ -56,3 +58,10 @@ def finish() -> None:
                     subject=erasure.subject,
                     **about,
                 )
+
+
+def _announce(erasure: Erasure) -> None:
+    # An erased tenant's name can be taken again.
+    tenants = Tenant.objects.filter(name=erasure.tenant, created_at__lte=erasure.requested_at, erasing=False)
+    if erasure.scope == Erasure.Scope.USER and (tenant := tenants.select_for_update(no_key=True).first()):
+        webhooks.emit_for_tenant(tenant.id, "user.erased", erasure.public_id)

@@ -18,8 +18,8 @@ from sessions_app.stores import approvals, decisions, owners, turns
 from sessions_app.stores.decisions import Decider, Status, Verdict
 
 NOT_REPLAYED = (
-    "Not replayed: the erasures, deletions, holds, suspensions, revoked keys and roles, renames, and "
-    "changes of policy that came after the backup. Repeat them from your own records."
+    "Not replayed: the erasures, deletions, holds, suspensions, revoked keys and roles, renames, removed "
+    "webhooks, and changes of policy that came after the backup. Repeat them from your own records."
 )
 
 

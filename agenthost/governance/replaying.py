@@ -9,11 +9,12 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from agenthost.governance import erasure, holds, policy, prices, renaming, roles
+from agenthost.governance import erasure, holds, policy, prices, renaming, roles, webhooks
+from agenthost.governance.errors import Refused
 from agenthost.models import Grant
 from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
-from sessions_app.models import ApiKey, EndUser, Item, Price, Session, Tenant, Turn
+from sessions_app.models import ApiKey, EndUser, Item, Price, Session, Tenant, Turn, Webhook
 from sessions_app.scopes import across_users, transaction_of
 from sessions_app.stores import approvals, decisions, deletion, keys, owners, turns
 from sessions_app.stores.decisions import Decider, Status, Verdict
@@ -117,6 +118,17 @@ def _revoke_key(fact: Fact) -> None:
         keys.revoke(key, actor=REPLAYER)
 
 
+def _add_webhook(fact: Fact) -> None:
+    """The ledger has neither its URL nor its secret, so the operator can only be told."""
+    about = f"{fact.details['webhook']} at {fact.details['origin']}"
+    raise Refused(409, "webhook_lost", f"If you still want the webhook {about}, add it again.")
+
+
+def _remove_webhook(fact: Fact) -> None:
+    for webhook in Webhook.objects.filter(public_id=fact.details["webhook"]):
+        webhooks.remove(webhook, **BY)
+
+
 def _change_role(fact: Fact) -> None:
     accounts = get_user_model()
     account = accounts._default_manager.filter(**{accounts.USERNAME_FIELD: fact.details["account"]}).first()
@@ -172,6 +184,8 @@ REPLAYS: dict[str, Callable[[Fact], None]] = {
     "user.suspend": partial(_restrict, partial(policy.suspend_user, suspended=True), must_apply=True),
     "user.unsuspend": partial(_restrict, partial(policy.suspend_user, suspended=False)),
     "key.revoke": _revoke_key,
+    "webhook.add": _add_webhook,
+    "webhook.remove": _remove_webhook,
     "role.grant": _change_role,
     "role.revoke": _change_role,
     "policy.change": _change_policy,

@@ -3,7 +3,7 @@ from django.urls import include, path, re_path
 
 from agenthost.api.errors import unknown_route
 from agenthost.api.routing import Router, enveloped
-from agenthost.ops import actions, audit, tenants, usage, users
+from agenthost.ops import actions, audit, tenants, usage, users, webhooks
 
 router = Router(
     enveloped,
@@ -16,6 +16,8 @@ router = Router(
         "actions": actions.ActionViewSet,
         "usage": usage.UsageViewSet,
         "prices": usage.PriceViewSet,
+        "webhooks": webhooks.WebhookViewSet,
+        "deliveries": webhooks.DeliveryViewSet,
         "audit": audit.AuditViewSet,
     },
 )

@@ -18,7 +18,7 @@ from sessions_app import clock, codec
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.sql import turn_path
-from sessions_app.stores import approvals, decisions, events, owners, sessions, turns, usage
+from sessions_app.stores import approvals, decisions, events, owners, sessions, turns, usage, webhooks
 
 _ENDING_KEYS = ("error", "incomplete_details", "usage", "completed_at")
 
@@ -83,7 +83,7 @@ def abort(owner: Owner, turn: Turn, failure: Failure) -> Response:
         turn_path.update_turn(
             owner, turn, status=failure.status, finished_at=clock.now(), lease_expires_at=None, handover=b""
         )
-        _count(owner, turn, failure.status, input_tokens=0, output_tokens=0)
+        _note_ending(owner, turn, failure.status, input_tokens=0, output_tokens=0)
     return response
 
 
@@ -146,10 +146,12 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
     sessions.note_turn(owner, turn, is_head=bool(inheritance) and (turn.moves_head or turn.session.replayed))
     if turn.background:
         events.append(owner, turn, ending.events, ends=True)
-    _count(owner, turn, response["status"], **tokens)
+    _note_ending(owner, turn, response["status"], **tokens)
     decisions.announce(owner, asked)
 
 
-def _count(owner: Owner, turn: Turn, status: str, **tokens: int) -> None:
+def _note_ending(owner: Owner, turn: Turn, status: str, **tokens: int) -> None:
+    if turn.background:
+        webhooks.emit(owner, f"response.{status}", turn.response_id)
     usage.count(owner, turn.session.agent, turns=1, failures=int(status == "failed"), **tokens)
     transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, status, **tokens))

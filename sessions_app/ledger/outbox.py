@@ -32,6 +32,8 @@ _REPLAYED = (
     "price.",
     "role.",
     "user.",
+    "webhook.add",
+    "webhook.remove",
     REPLAY,
 )
 _BATCH = 500

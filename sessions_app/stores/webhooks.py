@@ -1,10 +1,30 @@
-"""Writes what is owed to a tenant's webhooks, in the transaction of the event. Workers send it."""
+"""A tenant's webhooks, and what is owed to them. That is written with its event, and workers send it."""
 
 import secrets
 
-from sessions_app import clock
-from sessions_app.models import Delivery, Webhook
+from sessions_app import clock, keyring
+from sessions_app.models import Delivery, Tenant, Webhook
 from sessions_app.scopes import Owner, across_users
+
+
+def create(tenant: Tenant, public_id: str, *, url: str, secret: str) -> Webhook:
+    webhook, keys = Webhook(tenant=tenant, public_id=public_id), keyring.load()
+    webhook.url = keyring.encrypt(keys, _place(webhook, "url"), url.encode())
+    webhook.secret = keyring.encrypt(keys, _place(webhook, "secret"), secret.encode())
+    webhook.save()
+    return webhook
+
+
+def opened(webhook: Webhook, field: str) -> str:
+    """Its `url` or `secret`. Raises Tampered if that was altered, or the row moved to another tenant."""
+    return keyring.decrypt(_place(webhook, field), bytes(getattr(webhook, field))).decode()
+
+
+def cancel_pending(webhook: Webhook) -> None:
+    """Needs `across_users()`. A wait for a locked row could deadlock, so that is left to its next attempt."""
+    pending = Delivery.objects.filter(webhook=webhook, due_at__isnull=False)
+    free = pending.select_for_update(skip_locked=True).values("id")
+    Delivery.objects.filter(id__in=free).update(status=Delivery.Status.CANCELLED, due_at=None)
 
 
 def emit(owner: Owner, event: str, object_id: str) -> None:
@@ -31,3 +51,7 @@ def _write(tenant_id: int, end_user_id: int | None, event: str, object_id: str) 
             object_id=object_id,
             due_at=clock.now(),
         ).save()
+
+
+def _place(webhook: Webhook, field: str) -> keyring.Place:
+    return "webhook", webhook.tenant.name, webhook.public_id, field
