@@ -69,6 +69,11 @@ ANSWERS = """
     prices           200 200 200 200 200 200 200
     price_set        200 403 403 200 403 403 200
     price_remove     404 403 403 200 403 403 200
+    webhooks         200 200 200 200 200 200 200
+    webhook_add      404 403 403 200 403 403 200
+    webhook_remove   404 403 403 200 403 403 200
+    deliveries       200 200 200 200 200 200 200
+    delivery_resend  404 403 403 200 403 403 200
     audit            200 200 200 200 200 200 200
     audit_verify     403 403 403 403 403 200 200
     audit_export     403 403 403 403 403 200 200
@@ -87,6 +92,7 @@ FILLED = {
     "confirmation": "erase",
     "name": "new",
     "format": "csv",
+    "url": "http://127.0.0.1/hook",
     "account": "new",
     "role": "administrator",
     "tenants": "*",

@@ -17,6 +17,7 @@ from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, Sp
 from sessions_app.scopes import transaction_of
 from tests.support.client import decide, ok
 from tests.support.database import rows
+from tests.support.webhooks import past_delivery
 
 BY = {"actor": "test", "reason": "Ticket 1"}
 PLACES = (
@@ -69,6 +70,7 @@ def leave_traces(api, who, **options):
         request, *said = ({"note": f"{who}-held-{part}"} for part in ("request", "input", "output"))
         held = unstored.Content(request, said[:1], said[1:], f"{who}-held-exception")
         unstored.keep_for_hold(owner, Turn.objects.of(owner).filter(session=session).earliest("id"), held)
+    past_delivery(owner)
     return owner
 
 

@@ -13,7 +13,7 @@ from tests.governance.people import BY, PLACES, census, exported, leave_traces, 
 from tests.support.database import everything_stored
 
 # The other models of the three apps that have room for content. None of it is an end user's.
-NO_USER_DATA = {"AuditEntry", "Erasure", "SealKey", "Tenant"}
+NO_USER_DATA = {"AuditEntry", "Erasure", "SealKey", "Tenant", "Webhook"}
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_an_export_depends_on_every_model(carol):
         return {
             name: body
             for name, body in members.items()
-            if name.startswith(("a-", "spent-", "actions.", "usage."))
+            if name.startswith(("a-", "spent-", "deliveries.", "actions.", "usage."))
         }
 
     whole = export_without(None)

@@ -26,6 +26,7 @@ from tests.support import agents
 from tests.support.browser import browser_page
 from tests.support.database import new_key, rows
 from tests.support.routes import served
+from tests.support.webhooks import past_delivery
 
 METHODS = ("get", "post", "put", "patch", "delete")
 DESCRIBED = [
@@ -81,7 +82,10 @@ def real_ids(api, key):
     owner, caller = leave_traces(api, "carol", key=key), api.user("carol", key=key)
     erase_session(owner, rows(Session)[0].id, **BY)
     agents.gated()
+    delivery = past_delivery(owner, removed=False)
     return {
+        "webhook_id": delivery.webhook.public_id,
+        "event_id": delivery.public_id,
         "user_id": "carol",
         "model": "recall",
         "conversation_id": "talk",
@@ -117,6 +121,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
             case.body = {"input": "hi", **case.body, "model": ids["model"]}
         if real and path.endswith("/rename"):
             case.path_parameters, case.query = {"agent": "hoarder"}, {**(case.query or {}), "to": "keeper"}
+        if real and (method, path) == ("post", "/ops/v1/webhooks"):
+            case.body = {"url": "http://127.0.0.1/hook"}
         if real and "confirm" in (case.query or ()):
             case.query["confirm"] = "acme"
         reply = case.call(api.url, headers={"authorization": f"Bearer {token}", "x-agent-user-id": "carol"})

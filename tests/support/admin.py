@@ -15,6 +15,7 @@ from sessions_app.models import AuditEntry, EndUser, Session, Tenant
 from sessions_app.scopes import across_users
 from tests.support.client import decide
 from tests.support.database import new_key, rows
+from tests.support.webhooks import past_delivery
 
 PASSWORD = "a long enough password"
 SECRET = "s3cret"
@@ -51,6 +52,11 @@ PATHS = {
     "prices": "prices/",
     "price_set": "prices/set/",
     "price_remove": "prices/{price_id}/remove/",
+    "webhooks": "webhooks/",
+    "webhook_add": "tenants/{tenant_id}/webhooks/new/",
+    "webhook_remove": "webhooks/{webhook_id}/remove/",
+    "deliveries": "deliveries/",
+    "delivery_resend": "deliveries/{delivery_id}/resend/",
     "audit": "audit/",
     "audit_verify": "audit/verify/",
     "audit_export": "audit/export/",
@@ -62,7 +68,17 @@ PATHS = {
     "role_grant": "operators/grant/",
     "role_revoke": "operators/{grant_id}/revoke/",
 }
-IDS = ("tenant_id", "key_id", "user_id", "session_id", "erasure_id", "grant_id", "price_id")
+IDS = (
+    "tenant_id",
+    "key_id",
+    "user_id",
+    "session_id",
+    "erasure_id",
+    "grant_id",
+    "price_id",
+    "webhook_id",
+    "delivery_id",
+)
 
 
 def account(name, **fields):
@@ -107,6 +123,7 @@ def every_page(client, world):
     """Each page that a GET gives, by path: every route, each list narrowed, and each kind of search."""
     paths = [path_of(name, world.ids) for name in PATHS if name not in ("login", "logout")]
     lists = ("index", "users", "sessions", "actions", "approvals", "failures", "audit", "keys", "erasures")
+    lists += ("webhooks", "deliveries")
     paths += [path_of(name, tenant=world.tenant_id) for name in lists]
     paths += [path_of("sessions", user=world.user_id), path_of("audit", subject=world.user_id)]
     paths += [path_of("actions", user=world.user_id)]
@@ -151,7 +168,10 @@ def busy_tenant(api, name, mark):
     with across_users():
         gone, user = (EndUser.objects.get(tenant=tenant, user_id=who) for who in ("gone", f"user {mark}"))
     receipt = erasure.erase_user(gone.as_owner(), actor="test", reason="Asked.")
+    delivery = past_delivery(user.as_owner(), removed=False)
     ids = {
+        "webhook_id": delivery.webhook_id,
+        "delivery_id": delivery.id,
         "tenant_id": tenant.id,
         "user_id": user.id,
         "session_id": rows(Session, key=f"{name}-talk")[0].id,
