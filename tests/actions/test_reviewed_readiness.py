@@ -69,9 +69,11 @@ def graph(tools, before=lambda state: None, **options):
     return built.add_edge(START, "before").add_edge("before", "tools").compile(**options)
 
 
-def with_rules(tools=(pay, search), url=URL, mode="batched", **rules):
+def with_rules(tools=(pay, search), url=URL, mode="batched", more=(), **rules):
     model = ChatOpenAI(model="m", base_url=url, api_key="unused")
-    return create_agent(model, list(tools), middleware=[HumanInTheLoopMiddleware(rules, interrupt_mode=mode)])
+    return create_agent(
+        model, list(tools), middleware=[HumanInTheLoopMiddleware(rules, interrupt_mode=mode), *more]
+    )
 
 
 def with_toolset(toolset):

@@ -55,3 +55,9 @@ def example(model, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", model.url)
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     return lambda name: runpy.run_path(str(ROOT / "examples" / name))
+
+
+@pytest.fixture
+def eager_worker(monkeypatch):
+    """The worker of an `api` that starts after this looks for reviewers' decisions more often."""
+    monkeypatch.setattr("agenthost.runtime.continuations.tick", lambda: 0.02)

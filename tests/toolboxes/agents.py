@@ -10,10 +10,10 @@ import agenthost
 from agenthost.toolboxes import tools_for
 
 
-def caller(*toolboxes, name="caller"):
+def caller(*toolboxes, name="caller", **options):
     """Calls the tools that a message names, as JSON pairs, all at once. It asks approval where it should."""
 
-    @agenthost.agent(name, default=name == "caller", toolboxes=toolboxes)
+    @agenthost.agent(name, default=name == "caller", toolboxes=toolboxes, **options)
     async def run(turn):
         if turn.text == "hi":
             yield "No tools needed."

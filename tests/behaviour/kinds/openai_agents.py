@@ -4,8 +4,7 @@ from openai import AsyncOpenAI
 import agenthost
 
 
-def register(name, model_url, pay, **options):
+def register(name, model_url, *tools, **options):
     model = OpenAIResponsesModel("m", AsyncOpenAI(base_url=model_url, api_key="unused"))
-    agenthost.register(
-        name, Agent("payer", model=model, tools=[function_tool(pay, needs_approval=True)]), **options
-    )
+    asking = [function_tool(one, needs_approval=True) for one in tools]
+    agenthost.register(name, Agent("payer", model=model, tools=asking), **options)

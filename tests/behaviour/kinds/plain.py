@@ -8,8 +8,9 @@ import agenthost
 from agenthost.protocol.items import is_user_message, text_of
 
 
-def register(name, model_url, pay, **options):
+def register(name, model_url, *tools, **options):
     client = AsyncOpenAI(base_url=model_url, api_key="unused")
+    by_name = {tool.__name__: tool for tool in tools}
 
     @agenthost.agent(name, **options)
     async def run(turn):
@@ -21,10 +22,12 @@ def register(name, model_url, pay, **options):
         for outcome in turn.outcomes:
             tell(outcome.ref, outcome.output)
         for decision in turn.approvals:
-            result = pay(**decision.arguments) if decision.approved else "The user denied this call."
-            tell(decision.ref, result)
+            result = "The user denied this call."
             if decision.approved:
-                yield agenthost.ToolCall("pay", decision.arguments, result, approval_id=decision.id)
+                async with turn.action(decision.name, decision.arguments):
+                    result = by_name[decision.name](**decision.arguments)
+                yield agenthost.ToolCall(decision.name, decision.arguments, result, approval_id=decision.id)
+            tell(decision.ref, result)
         for item in turn.missed + turn.input:
             if is_user_message(item):
                 messages.append({"role": "user", "content": text_of(item)})
@@ -38,8 +41,9 @@ def register(name, model_url, pay, **options):
 
         if not turn.waiting:
             said, calls = "", []
+            system = [{"role": "system", "content": turn.instructions}] if turn.instructions else []
             async with await client.chat.completions.create(
-                model="m", messages=messages, stream=True
+                model="m", messages=system + messages, stream=True
             ) as reply:
                 async for chunk in reply:
                     for choice in chunk.choices:
@@ -50,5 +54,5 @@ def register(name, model_url, pay, **options):
             messages.append({"role": "assistant", "content": said, "tool_calls": calls})
             for call in calls:
                 arguments = json.loads(call["function"]["arguments"])
-                yield agenthost.ApprovalRequest("pay", arguments, ref=call["id"])
+                yield agenthost.ApprovalRequest(call["function"]["name"], arguments, ref=call["id"])
         await turn.checkpoints.save(messages)

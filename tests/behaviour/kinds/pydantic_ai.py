@@ -5,6 +5,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 import agenthost
 
 
-def register(name, model_url, pay, **options):
+def register(name, model_url, *tools, **options):
     model = OpenAIResponsesModel("m", provider=OpenAIProvider(base_url=model_url, api_key="unused"))
-    agenthost.register(name, Agent(model, tools=[Tool(pay, requires_approval=True)]), **options)
+    asking = [Tool(one, requires_approval=True) for one in tools]
+    agenthost.register(name, Agent(model, tools=asking), **options)

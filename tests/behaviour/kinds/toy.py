@@ -5,5 +5,5 @@ from toybots import Bot
 import agenthost
 
 
-def register(name, model_url, pay, **options):
-    agenthost.register(name, Bot(model_url, [pay]), **options)
+def register(name, model_url, *tools, **options):
+    agenthost.register(name, Bot(model_url, list(tools)), **options)
