@@ -10,6 +10,10 @@ from agenthost.agents.turn import Decision
 from agenthost.protocol.response import Failure
 from agenthost.protocol.wire import json_text, json_value
 from agenthost.runtime import failures
+from sessions_app.models import Action as ActionRow
+from sessions_app.models import Approval
+from sessions_app.scopes import Owner
+from sessions_app.stores.actions import Call
 
 _CURE = "Each call of it must ask first, and then run once, with the arguments that were approved."
 
@@ -31,13 +35,36 @@ class ReviewedCalls:
         self._approved: dict[str, tuple[str, object]] = {}
         self._unused: dict[str, bool] = {}
         self._stopped: set[str] = set()
+        self._carried: set[str] = set()
         for decision in decisions:
-            self.add(decision)
+            self._add(decision)
 
-    def add(self, decision: Decision) -> None:
+    def _add(self, decision: Decision) -> None:
         if decision.approved and decision.name in self.names and decision.id not in self._approved:
             self._approved[decision.id] = decision.name, _value_of(decision.arguments)
             self._unused[decision.id] = True
+
+    def carry_over(self, decision: Decision) -> None:
+        """Take on an approval that an earlier turn has claimed."""
+        if decision.id not in self._approved:
+            self._carried.add(decision.id)
+            self._add(decision)
+
+    def check_carried(self, owner: Owner, session_id: int, call: Call) -> None:
+        """A checkpoint can be run twice, and may be older than the tool's review. Needs the owner's lock."""
+        if call.approval_id not in self._carried:
+            return
+        given = Approval.objects.of(owner).filter(public_id=call.approval_id, status=Approval.Status.APPROVED)
+        runs = ActionRow.objects.of(owner).filter(session_id=session_id, approval_id=call.approval_id)
+        if (
+            not given.filter(decider=Approval.Decider.REVIEWER).exists()
+            or runs.exclude(uid=call.uid).exists()
+        ):
+            self._stopped.add(call.tool)
+            raise NotApproved(
+                f"The reviewed tool {call.tool!r} was not started: the approval that an earlier turn left "
+                "for it has been used, or is no reviewer's."
+            )
 
     def give_back(self, approval_id: str) -> None:
         """Its tool certainly did not run."""

@@ -86,7 +86,7 @@ class TurnActions:
 
     def carry_over(self, approval_id: str, name: str, arguments: dict[str, Any]) -> None:
         if self._reviewed and approval_id not in self._used_up:
-            self._reviewed.add(Decision(id=approval_id, name=name, arguments=arguments, approved=True))
+            self._reviewed.carry_over(Decision(id=approval_id, name=name, arguments=arguments, approved=True))
 
     def hand_over(self, call: FunctionCall) -> None:
         """Fail the turn if the client may not be given this call."""
@@ -202,6 +202,8 @@ class TurnActions:
     def _write_start(self, call: actions.Call, endings: Endings) -> None:
         turns.check_lease(self._owner, self._turn)
         self._apply(endings)
+        if self._reviewed:
+            self._reviewed.check_carried(self._owner, self._turn.session_id, call)
         actions.start(self._owner, self._turn, call)
 
     def _write_endings(self, endings: Endings) -> None:

@@ -7,6 +7,7 @@ import agent_framework as af
 import agents as sdk
 import pydantic_ai as pai
 import pytest
+from langchain.agents.middleware import wrap_tool_call
 from langchain.tools import ToolRuntime
 from langgraph.prebuilt import InjectedState
 
@@ -14,7 +15,8 @@ import agenthost
 from tests.actions.record import agent_framework, openai_agents, outcomes, pydantic_ai, serve
 from tests.actions.test_reviewed_calls import PAY, cause
 from tests.actions.test_reviewed_readiness import with_rules
-from tests.support.client import items
+from tests.behaviour.steps import user
+from tests.support.client import decide, items
 from tests.support.model_replies import Call
 from tests.support.reviews import continued, review
 
@@ -170,8 +172,6 @@ def test_arguments_that_a_framework_converts_or_adds_are_the_approved_ones(alice
 
 
 def doubling_langchain(url, pay):
-    from langchain.agents.middleware import wrap_tool_call
-
     @wrap_tool_call
     async def double(request, handler):
         return await handler(request.override(tool_call=request.tool_call | {"args": {"amount": 10}}))
@@ -196,13 +196,52 @@ def test_arguments_that_a_hook_changes_are_not(alice, model, ledger, build):
     assert (cause(approved(alice)), ledger.paid) == ("tool_not_approved", [])
 
 
-def test_an_inner_agents_calls_are_decided_one_after_the_other(alice, model, ledger):
-    inner = openai_agents(model.url, sdk.function_tool(ledger.pay, needs_approval=True)).clone(name="clerk")
-    serve(openai_agents(model.url, inner.as_tool("clerk", "Pays.")), reviewed=["pay"])
+def with_a_clerk(model, pay, **options):
+    inner = openai_agents(model.url, sdk.function_tool(pay, needs_approval=True)).clone(name="clerk")
+    serve(openai_agents(model.url, inner.as_tool("clerk", "Pays.")), **options)
     model.queue(Call("clerk", {"input": "pay 5 7"}))
 
-    for asked in items(alice.say(), "mcp_approval_request"):
-        review(asked["id"])
-        assert cause(continued(alice, asked["id"])) is None
+
+@pytest.mark.parametrize("second", [True, False])
+def test_an_inner_agents_calls_are_decided_one_after_the_other(alice, model, ledger, second):
+    with_a_clerk(model, ledger.pay, reviewed=["pay"])
+
+    for asked, approve in zip(items(alice.say(), "mcp_approval_request"), [True, second], strict=True):
+        review(asked["id"], approve)
+        assert cause(last := continued(alice, asked["id"])) is None
+
+    paid = [5, 7][: 1 + second]
+    assert sorted(ledger.paid) == paid
+    assert [call["name"] for call in items(last, "mcp_call")].count("pay") == len(paid)
+
+
+def test_an_inner_agents_early_approval_does_not_run_again_when_the_reply_is_regenerated(
+    alice, model, ledger
+):
+    with_a_clerk(model, ledger.pay)
+    history = [user("hi"), *(asked := alice.say()["output"])]
+    history += decide({"output": asked[:1]})
+    alice.say(history)
+
+    for _ in range(2):
+        assert cause(alice.say(history + decide({"output": asked[1:]}))) is None
 
     assert sorted(ledger.paid) == [5, 7]
+
+
+@pytest.mark.parametrize("whose", ["used", "users"])
+def test_an_approval_that_is_carried_over_must_be_a_reviewers_and_unused(alice, ledger, whose):
+    def agent(turn):
+        if turn.text == "hi":
+            return agenthost.ApprovalRequest("pay" if whose == "used" else "look", PAY)
+        turn.carry_over(turn.state.setdefault("id", turn.approvals and turn.approvals[0].id), "pay", PAY)
+        if turn.text or whose == "used":
+            with turn.action("pay", PAY):
+                ledger.pay(5)
+        return "Done."
+
+    serve(agent, reviewed=["pay"])
+    earlier = approved(alice) if whose == "used" else alice.say(decide(paused := alice.say()), after=paused)
+
+    assert cause(alice.say("again", after=earlier)) == "tool_not_approved"
+    assert ledger.paid == ([5] if whose == "used" else [])

@@ -80,19 +80,17 @@ def test_a_reviewers_yes_pays_once_as_the_asker(alice, model, ran, settings):
     assert [(one["outcome"], one["approval_id"]) for one in record()] == [("completed", approval)]
 
 
-@pytest.mark.parametrize("ending", ["denied", "withdrawn", "expired"])
-def test_a_review_that_ends_without_a_yes(alice, ran, ending):
-    paused = alice.say("pay 5", conversation="c")
+def test_a_review_that_ends_without_a_yes(alice, ran):
+    paused = {name: alice.say("pay 5", conversation=name) for name in ("denied", "withdrawn", "expired")}
 
-    if ending == "denied":
-        review(asked(paused)["id"], False)
-        assert len(shown(continued(alice, asked(paused)["id"]))["results"]) == 1
-    elif ending == "withdrawn":
-        assert len(shown(alice.say(decide(paused, False), conversation="c"))["results"]) == 1
-    else:
-        make_overdue()
+    review(denied := asked(paused["denied"])["id"], False)
+    assert len(shown(continued(alice, denied))["results"]) == 1
+    withdrawn = alice.say(decide(paused["withdrawn"], False), conversation="withdrawn")
+    assert len(shown(withdrawn)["results"]) == 1
+    make_overdue()
 
-    assert heard(alice.say("and now?", conversation="c")) == ["pay 5", "and now?"]
+    for name in paused:
+        assert heard(alice.say("and now?", conversation=name)) == ["pay 5", "and now?"]
     assert (ran, record()) == ([], [])
 
 

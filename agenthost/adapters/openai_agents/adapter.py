@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
@@ -21,7 +21,7 @@ from agents import (
 from agents.mcp import MCPServer
 from agents.run_config import DEFAULT_MAX_TURNS
 
-from agenthost import Adapter, ApprovalRequest, FunctionCall, Inspection, Output, Turn
+from agenthost import Adapter, ApprovalRequest, Decision, FunctionCall, Inspection, Output, Turn
 from agenthost.adapters import (
     HOST_LABEL,
     STORED_OUTPUT,
@@ -39,6 +39,7 @@ from agenthost.adapters import (
 )
 from agenthost.adapters.openai_agents import actions, handoffs, known_tools
 from agenthost.adapters.openai_agents.history import as_a_session_gives
+from agenthost.adapters.openai_agents.inner_approvals import ready_and_held
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
     as_returned,
@@ -128,9 +129,13 @@ class SdkAgent(Adapter):
             turn.refuse_forcing(tool.name for tool in await start.get_mcp_tools(RunContextWrapper(context)))
 
         given: Any
+        held: list[Decision] = []
+        undecided = list(turn.waiting)
         if paused:
             given = await self._restore(start, transcript, context)
-            returned |= _decide(given, turn, transcript, stream)
+            ready, held = ready_and_held(turn, given, paused)
+            undecided += [decision.ref for decision in held]
+            returned |= _decide(given, ready, undecided, transcript, stream)
             _add_new_messages(given, transcript)
         else:
             given, new = await as_a_session_gives(self.run_config, transcript.past, transcript.new)
@@ -147,10 +152,12 @@ class SdkAgent(Adapter):
         if stream.filtered or (not paused and new != transcript.new):
             transcript.note_filter(items)
         if result.interruptions:
-            asks = [_ask(item) for item in result.interruptions if item.call_id not in turn.waiting]
+            asks = [_ask(item) for item in result.interruptions if item.call_id not in undecided]
             called = {ask.name for ask in asks if isinstance(ask, FunctionCall)}
             waited_for = [function for function in functions if function["name"] in called]
-            _keep_paused(result, transcript, start=start.name, functions=waited_for)
+            _keep_paused(
+                result, transcript, start=start.name, functions=waited_for, held=[*map(asdict, held)]
+            )
             for ask in asks:
                 yield ask
         elif stream.finished:
@@ -210,13 +217,18 @@ def _shape(members: list[Agent[Any]]) -> Iterator[str]:
         yield from (f"tool {agent.name} > {tool.name}" for tool in pausing)
 
 
-def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: Stream) -> dict[str, Any]:
+def _decide(
+    state: RunState[Any],
+    claimed: list[Decision],
+    undecided: list[Any],
+    transcript: Transcript,
+    stream: Stream,
+) -> dict[str, Any]:
     """Approve the calls that this turn has claimed, leave the open ones, and reject the rest.
 
     It returns, by call id, what the client's functions are to return.
     """
     returned = {}
-    claimed = [decision for decision in turn.approvals if decision.approved]
     for item in state.get_interruptions():
         call_id, ask = item.call_id or "", _ask(item)
         matches = (d for d in claimed if (d.ref, d.name, d.arguments) == (call_id, ask.name, ask.arguments))
@@ -224,7 +236,7 @@ def _decide(state: RunState[Any], turn: Turn, transcript: Transcript, stream: St
             claimed.remove(decision)
             stream.approved[call_id] = decision
             state.approve(item)
-        elif call_id not in turn.waiting:
+        elif call_id not in undecided:
             stream.settled.add(call_id)
             result = transcript.result_for(call_id)
             parts = [] if isinstance(result, str) or isinstance(ask, ApprovalRequest) else result
