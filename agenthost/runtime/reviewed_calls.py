@@ -46,7 +46,7 @@ class ReviewedCalls:
 
     def carry_over(self, decision: Decision) -> None:
         """Take on an approval that an earlier turn has claimed."""
-        if decision.id not in self._approved:
+        if decision.name in self.names and decision.id not in self._approved:
             self._carried.add(decision.id)
             self._add(decision)
 

@@ -1,12 +1,15 @@
 """Whatever an agent or its user does, a reviewed tool does not start without an approval."""
 
 import contextlib
+import io
 import json
 
 import agent_framework as af
 import agents as sdk
+import httpx
 import pydantic_ai as pai
 import pytest
+from django.core.management import CommandError, call_command
 from langchain_core.tools import tool as langchain_tool
 from langgraph.types import interrupt
 
@@ -212,6 +215,18 @@ def test_a_reviewed_name_keeps_its_label_when_no_other_toolbox_has_the_tool(alic
 
     assert [item["name"] for item in items(alice.say(), "mcp_approval_request")] == ["bank_pay"]
     assert "pay" not in [tool["function"]["name"] for tool in model.requests[0].body["tools"]]
+
+
+def test_such_an_agent_takes_no_turn_and_fails_readiness_and_preflight(api, alice, model, ledger):
+    serve(pydantic_ai(model.url, ledger.pay), reviewed=["pay"])
+
+    refused, check = alice.post("pay 5"), httpx.get(f"{api.url}/readiness").json()["checks"]["reviewed-tools"]
+    with pytest.raises(CommandError, match="Not ready: reviewed-tools"):
+        call_command("preflight", stdout=(printed := io.StringIO()))
+
+    assert (refused.status_code, check["ok"], model.requests) == (503, False, [])
+    assert "reviewed-tools" in refused.json()["error"]["message"]
+    assert "Give it requires_approval=True." in printed.getvalue()
 
 
 def _calling(name):

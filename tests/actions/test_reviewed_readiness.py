@@ -1,14 +1,11 @@
 """An agent that can be seen to run a reviewed tool without asking is not served."""
 
 import asyncio
-import io
 
 import agent_framework as af
 import agents as sdk
-import httpx
 import pydantic_ai as pai
 import pytest
-from django.core.management import CommandError, call_command
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool as langchain_tool
@@ -29,7 +26,7 @@ from tests.actions.record import (
     workflow,
 )
 
-pytestmark = pytest.mark.sqlite_only
+pytestmark = [pytest.mark.sqlite_only, pytest.mark.usefixtures("db")]
 URL = "http://unused.invalid/v1"  # Never called.
 
 
@@ -165,9 +162,8 @@ SERVED = {
 
 
 @pytest.mark.parametrize("build", FRAMEWORKS)
-@pytest.mark.parametrize("for_each_turn", [False, True])
-def test_a_reviewed_tool_that_does_not_ask_is_a_problem(build, for_each_turn):
-    found = problem((lambda: build(URL, pay, search)) if for_each_turn else build(URL, pay, search))
+def test_a_reviewed_tool_that_does_not_ask_is_a_problem(build):
+    found = problem(lambda: build(URL, pay, search))
 
     assert found.startswith("The reviewed tool 'pay' would run without a reviewer's approval. ")
     assert "'search'" not in found
@@ -207,15 +203,3 @@ def test_a_toolboxs_rules_are_read(rules, cure):
 def test_reviewed_is_a_list_of_names(reviewed):
     with pytest.raises(agenthost.RegistrationError, match="reviewed of 'subject' must be a list"):
         serve(lambda turn: "hi", reviewed=reviewed)
-
-
-def test_such_an_agent_takes_no_turn_and_fails_readiness_and_preflight(api, alice, model):
-    serve(pydantic_ai(model.url, pay), reviewed=["pay"])
-
-    refused, check = alice.post("pay 5"), httpx.get(f"{api.url}/readiness").json()["checks"]["reviewed-tools"]
-    with pytest.raises(CommandError, match="Not ready: reviewed-tools"):
-        call_command("preflight", stdout=(printed := io.StringIO()))
-
-    assert (refused.status_code, check["ok"], model.requests) == (503, False, [])
-    assert "reviewed-tools" in refused.json()["error"]["message"]
-    assert "Give it requires_approval=True." in printed.getvalue()

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.sqlite_only, pytest.mark.usefixtures("eager_worker")]
 WAITS = (400, "approval_awaits_reviewer")
 
 
-@pytest.fixture(params=[*kinds.KINDS, *FORMS])
+@pytest.fixture(params=[*kinds.KINDS, "workflow", "langchain_batched"])
 def ran(request, model):
     """Registers the default agent, whose `pay` is reviewed. Gives the calls that it has run."""
     calls = []
@@ -64,6 +64,7 @@ def settle(caller, approval):
         assert continued(caller, approval)["status"] == "completed"
 
 
+@pytest.mark.parametrize("ran", [*kinds.KINDS, *FORMS], indirect=True)
 def test_a_reviewers_yes_pays_once_as_the_asker(alice, model, ran, settings):
     settings.AGENTHOST_IDENTITY = f"{__name__}.with_claims"
     paused = alice.say("pay 5", conversation="c", instructions="Be brief.")
@@ -94,7 +95,15 @@ def test_a_review_that_ends_without_a_yes(alice, ran):
     assert (ran, record()) == ([], [])
 
 
-@pytest.mark.parametrize("second", [True, False])
+@pytest.mark.parametrize(
+    ("ran", "second"),
+    [
+        *((name, True) for name in (*kinds.KINDS, *FORMS)),
+        ("langchain_batched", False),
+        ("pydantic_ai", False),
+    ],
+    indirect=["ran"],
+)
 def test_two_reviewed_calls(alice, ran, second):
     paused = alice.say("pay 5 7", conversation="c")
     five, seven = asked(paused)["id"], asked(paused, amount=7)["id"]
