@@ -15,8 +15,7 @@ from sessions_app.models import Tenant
 
 Row = TypeVar("Row", bound=Model)
 Role = Grant.Role
-# Each role includes those before it.
-_RANKS = {role: rank for rank, role in enumerate(Role.values, 1)}
+_RANKS: dict[str, int] = {role: rank for rank, role in enumerate(Grant.RANKS, 1)}
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,13 @@ class Operator:
     actor: str
     # The highest rank by tenant id. The key None stands for every tenant.
     ranks: dict[int | None, int]
+    # The tenants in which they were granted the reviewer role. Only the inbox looks at these.
+    reviews: frozenset[int | None] = frozenset()
 
     def may(self, role: str, tenant_id: int | None = None) -> bool:
         """Whether they have the role in this tenant, or with None, in all tenants."""
+        if role == Role.REVIEWER:
+            return bool(self.reviews & {None, tenant_id}) or self.may(Role.ADMINISTRATOR, tenant_id)
         return max(self.ranks.get(None, 0), self.ranks.get(tenant_id, 0)) >= _RANKS[role]
 
     def require(self, role: str, tenant_id: int | None = None) -> None:
@@ -76,8 +79,10 @@ def operator_of(account: Any) -> Operator | None:
         return None
     if getattr(account, "is_superuser", False):
         return Operator(actor_of(account), {None: _RANKS[Role.ADMINISTRATOR]})
-    ranks = {grant.tenant_id: _RANKS[grant.role] for grant in Grant.objects.filter(account_id=account.pk)}
-    return Operator(actor_of(account), ranks) if ranks else None
+    grants = Grant.objects.filter(account_id=account.pk)
+    ranks = {grant.tenant_id: _RANKS[grant.role] for grant in grants if grant.role in _RANKS}
+    reviews = frozenset(grant.tenant_id for grant in grants if grant.role == Role.REVIEWER)
+    return Operator(actor_of(account), ranks, reviews) if grants else None
 
 
 def chosen_tenant(request: AdminRequest) -> Tenant | None:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.core.exceptions import ValidationError
 from django.db.models import Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -17,7 +16,6 @@ from agenthost.admin.filters import TenantFilter, choice_filter
 from agenthost.admin.forms import GrantForm
 from agenthost.admin.theme import PRIMARY, ThemedForm, action
 from agenthost.governance import roles
-from agenthost.governance.errors import Refused
 from agenthost.models import Grant
 from agenthost.server.startup import is_standalone
 from sessions_app.models import Tenant
@@ -34,7 +32,10 @@ def _account(grant: Grant) -> str:
 
 class GrantAdmin(ScopedAdmin):
     title, url_prefix, icon, role = "Operators", "operators", "badge", Role.ADMINISTRATOR
-    intro = "A viewer sees metadata, an auditor may reveal content, and an administrator may act."
+    intro = (
+        "A viewer sees metadata, an auditor may reveal content, and an administrator may act. "
+        "A reviewer only decides approvals."
+    )
     empty = ("No roles are granted", "A superuser needs none.")
     list_before_template = "agenthost/admin/parts/superusers.html"
     list_display = ["name", "role_name", "tenant_name", "last_login", "state"]
@@ -59,10 +60,7 @@ class GrantAdmin(ScopedAdmin):
     def grant(self, request: AdminRequest) -> HttpResponseBase:
         def act(account: str, role: str, tenants: list[Tenant | None]) -> HttpResponse | str:
             name, actor = Account.normalize_username(account), request.operator.actor
-            password = roles.create_account(_valid_name(name), actor=actor) if is_standalone() else None
-            staff = _staff(name)
-            for tenant in tenants:
-                roles.grant(staff, role, tenant, actor=actor)
+            password = roles.grant_by_name(name, role, tenants, actor=actor, create=is_standalone())
             if not password:
                 return f"{name} now has the {role} role."
             text = f"It is the password of the new account {name}, who can change it after logging in."
@@ -70,7 +68,8 @@ class GrantAdmin(ScopedAdmin):
 
         text = (
             "A viewer sees metadata. An auditor may also reveal content. An administrator may also "
-            "export, erase, hold, and change keys and policy. "
+            "export, erase, hold, and change keys and policy. A reviewer sees and decides the approvals "
+            "that need one, and can have one of the other roles too. "
         ) + (
             "A new name makes a new account." if is_standalone() else "Name a staff account of this project."
         )
@@ -87,17 +86,3 @@ class GrantAdmin(ScopedAdmin):
         name = row.account.get_username()
         text = f"{name} stops being {row} at once. An account with no role cannot log in here."
         return pages.confirm(request, ThemedForm, act, self, "Revoke role", text, danger=True)
-
-
-def _valid_name(name: str) -> str:
-    try:
-        return str(Account._meta.get_field("username").clean(name, None))
-    except ValidationError as error:
-        raise Refused(400, "invalid_account", error.messages[0]) from None
-
-
-def _staff(name: str) -> Any:
-    account = Account._default_manager.filter(**{Account.USERNAME_FIELD: name}).first()
-    if account is None or not account.is_staff:
-        raise Refused(400, "invalid_account", f"There is no staff account called {name}.")
-    return account

@@ -11,7 +11,6 @@ from django.contrib.auth import get_user_model
 
 from agenthost.governance import erasure, holds, policy, prices, renaming, roles, webhooks
 from agenthost.governance.errors import Refused
-from agenthost.models import Grant
 from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
 from sessions_app.models import ApiKey, EndUser, Item, Price, Session, Tenant, Turn, Webhook
@@ -137,7 +136,7 @@ def _change_role(fact: Fact) -> None:
         return
     if fact.action == "role.grant":  # It may have replaced a higher role.
         roles.grant(account, fact.details["role"], tenant, actor=REPLAYER)
-    elif grant := Grant.objects.filter(account=account, tenant=tenant).first():
+    elif grant := roles.replaced_by(fact.details["role"]).filter(account=account, tenant=tenant).first():
         roles.revoke(grant, actor=REPLAYER)
 
 

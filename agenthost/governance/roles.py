@@ -4,7 +4,10 @@ import secrets
 from typing import Any
 
 from django.contrib.auth import get_user_model
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 
+from agenthost.governance.errors import Refused
 from agenthost.models import Grant
 from sessions_app import audit
 from sessions_app.models import Tenant
@@ -26,10 +29,35 @@ def create_account(name: str, *, actor: str, superuser: bool = False) -> str | N
     return password
 
 
+def grant_by_name(
+    name: str, role: str, tenants: list[Tenant | None], *, actor: str, create: bool
+) -> str | None:
+    """With `create`, a new name makes an account, whose password is returned."""
+    password = create_account(_valid_name(name), actor=actor) if create else None
+    account = staff_account(name)
+    for tenant in tenants:
+        grant(account, role, tenant, actor=actor)
+    return password
+
+
+def staff_account(name: str) -> Any:
+    accounts: Any = get_user_model()
+    named = {accounts.USERNAME_FIELD: accounts.normalize_username(name)}
+    account = accounts._default_manager.filter(**named).first() if name.isprintable() else None
+    if account is None or not account.is_staff:
+        raise Refused(400, "invalid_account", f"There is no staff account called {name}.")
+    return account
+
+
+def replaced_by(role: str) -> QuerySet[Grant]:
+    """The grants that an account cannot have beside this role, in one tenant."""
+    return Grant.objects.filter(role__in=Grant.RANKS if role in Grant.RANKS else [role])
+
+
 def grant(account: Any, role: str, tenant: Tenant | None, *, actor: str) -> None:
-    """Give a role in one tenant, or with None in all. It replaces the account's earlier role there."""
+    """Give a role in one tenant, or with None in all. A rank replaces the account's earlier rank there."""
     with atomic():
-        row, _ = Grant.objects.update_or_create(account=account, tenant=tenant, defaults={"role": role})
+        row, _ = replaced_by(role).update_or_create(account=account, tenant=tenant, defaults={"role": role})
         _record("role.grant", row, actor)
 
 
@@ -37,6 +65,14 @@ def revoke(row: Grant, *, actor: str) -> None:
     with atomic():
         if Grant.objects.filter(id=row.id).delete()[0]:
             _record("role.revoke", row, actor)
+
+
+def _valid_name(name: str) -> str:
+    accounts: Any = get_user_model()
+    try:
+        return str(accounts._meta.get_field("username").clean(accounts.normalize_username(name), None))
+    except ValidationError as error:
+        raise Refused(400, "invalid_account", error.messages[0]) from None
 
 
 def _record(action: str, row: Grant, actor: str) -> None:

@@ -6,14 +6,23 @@ from django.db.models import Q
 
 from sessions_app.models import Tenant
 
+_REVIEWS = Q(role="reviewer")
+
 
 class Grant(models.Model):
-    """An account's role in one tenant, or with no tenant, in all of them."""
+    """An account's role in one tenant, or with no tenant, in all of them.
+
+    An account has at most one rank there, and can be a reviewer as well.
+    """
 
     class Role(models.TextChoices):
         VIEWER = "viewer"
         AUDITOR = "auditor"
         ADMINISTRATOR = "administrator"
+        REVIEWER = "reviewer"
+
+    # Each includes those before it.
+    RANKS = (Role.VIEWER, Role.AUDITOR, Role.ADMINISTRATOR)
 
     account = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="+")
@@ -21,8 +30,13 @@ class Grant(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["account", "tenant"], name="grant_once_per_tenant"),
-            models.UniqueConstraint(fields=["account"], condition=Q(tenant=None), name="grant_once_for_all"),
+            models.UniqueConstraint(fields=fields, condition=condition, name=name)
+            for name, fields, condition in (
+                ("rank_once_per_tenant", ["account", "tenant"], ~_REVIEWS),
+                ("rank_once_for_all", ["account"], ~_REVIEWS & Q(tenant=None)),
+                ("reviewer_once_per_tenant", ["account", "tenant"], _REVIEWS),
+                ("reviewer_once_for_all", ["account"], _REVIEWS & Q(tenant=None)),
+            )
         ]
 
     def __str__(self) -> str:
