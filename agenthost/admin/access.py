@@ -85,9 +85,9 @@ def operator_of(account: Any) -> Operator | None:
     return Operator(actor_of(account), ranks, reviews) if grants else None
 
 
-def chosen_tenant(request: AdminRequest) -> Tenant | None:
+def chosen_tenant(request: AdminRequest, among: QuerySet[Tenant] | None = None) -> Tenant | None:
     """The tenant that `?tenant=` narrows a page to."""
-    own = request.operator.within(Tenant.objects.all(), "id")
+    own = request.operator.within(Tenant.objects.all(), "id") if among is None else among
     return get_object_or_404(own, id=query_number(request, "tenant")) if "tenant" in request.GET else None
 
 

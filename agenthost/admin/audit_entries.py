@@ -5,6 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils.html import format_html
 
+from agenthost.admin import decisions
 from agenthost.admin.access import Operator, Role
 from agenthost.governance import audit_log
 from sessions_app.models import AuditEntry, EndUser, Session
@@ -22,12 +23,17 @@ ACTIONS = {
     "erase.finish": "Finished an erasure",
     "user.suspend": "Suspended a person",
     "user.unsuspend": "Lifted a suspension",
+    "approval.requested": "Asked for a review",
+    "approval.read": "Read a tool's arguments",
     "approval.approved": "Approved a tool",
     "approval.denied": "Denied a tool",
+    "approval.superseded": "Closed an approval",
+    "approval.expired": "Closed an expired approval",
+    "approval.not_run": "Gave up an approved tool",
     "approval.answered": "Answered a question",
-    "approval.abandoned": "Abandoned a question",
+    "approval.abandoned": "Abandoned a pause",
     "approval.released": "Reopened an approval",
-    "approval.used": "Started a queued turn on a decision",
+    "approval.used": "Started a turn on a decision",
     "approval.unknown": "Closed a pause after a restore",
     "delete.session": "Deleted a conversation",
     "delete.response": "Deleted a response",
@@ -58,6 +64,8 @@ ACTIONS = {
     "clock.accept": "Confirmed the clock",
     "database.rewrite": "Rewrote the database file",
 }
+# These details are worded, and come first.
+_ABOUT_A_PAUSE = ("tool", "decider", "reviewer", "approval", "turn")
 
 
 def describe(operator: Operator, entries: list[Any]) -> list[Any]:
@@ -71,6 +79,12 @@ def describe(operator: Operator, entries: list[Any]) -> list[Any]:
         entry.shown_reason = _reason(operator, entry)
         # The session is shown as a link, and random ids mean something only to the ledger.
         hidden = [key for key in entry.details if key.endswith("uid") or (entry.session and key == "session")]
+        if entry.action.startswith("approval."):
+            entry.decider = decisions.decider(
+                entry.details.get("decider", ""), entry.details.get("reviewer", "")
+            )
+            entry.pause = {key: entry.details.get(key) for key in _ABOUT_A_PAUSE}
+            hidden += _ABOUT_A_PAUSE
         entry.shown_details = flattened(
             {key: entry.details[key] for key in entry.details if key not in hidden}
         )

@@ -80,7 +80,7 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
         return urls
 
     def has_view_permission(self, request: AdminRequest, obj: Any = None) -> bool:
-        return self.role is None or request.operator.may(self.role)
+        return request.operator.may(self.role) if self.role else bool(request.operator.ranks)
 
     def has_administer_permission(self, request: AdminRequest, obj: Any = None) -> bool:
         return request.operator.may(Role.ADMINISTRATOR)
@@ -108,7 +108,11 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
     def changelist_view(self, request: AdminRequest, extra_context: Any = None) -> HttpResponse:
         response = super().changelist_view(request, extra_context)
         context = response.context_data
-        parents = [spec.row for spec in context["cl"].filter_specs if spec.row] or [None]
+        parents = [spec.row for spec in context["cl"].filter_specs if spec.row]
+        # A reviewer can choose a tenant whose page they cannot open.
+        parents = [
+            row for row in parents if request.operator.may(Role.VIEWER, getattr(row, "tenant_id", row.id))
+        ] or [None]
         context |= {"title": self.title, "breadcrumbs": links.breadcrumbs(parents[-1])}
         rendered: HttpResponse = response.render()  # Now, since columns may read user data.
         return rendered

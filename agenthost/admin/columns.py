@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 from django.contrib.admin import display
@@ -10,12 +11,22 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html, format_html_join
 
 from agenthost.admin import links
+from agenthost.protocol.hidden_text import escaped, is_hidden
 
 _TONES = {
     "success": ("completed", "approved", "answered", "active", "ready", "alive", "delivered"),
     "danger": ("failed", "denied", "suspended", "revoked", "failing", "stopped", "erasing", "refused"),
-    "warning": ("pending", "incomplete", "legal hold", "deleted", "not yet run", "warning", "unknown"),
-    "info": ("queued", "in_progress", "running", "revealed", "operator"),
+    "warning": (
+        "pending",
+        "incomplete",
+        "legal hold",
+        "deleted",
+        "not yet run",
+        "warning",
+        "unknown",
+        "expired",
+    ),
+    "info": ("queued", "in_progress", "running", "revealed", "operator", "reviewer"),
 }
 # A field, and the badge of a row in which it is set.
 _STATES = {
@@ -43,6 +54,13 @@ def moment(value: datetime | None) -> str:
     at = value.astimezone(UTC)
     exact, short = f"{at:%Y-%m-%d %H:%M:%S} UTC", f"{at.day} {at:%b %Y, %H:%M}"
     return format_html('<time title="{}">{}</time>', exact, short)
+
+
+def unmasked(value: object) -> str:
+    """As text, with the characters that could hide or reorder it marked and written as escapes."""
+    runs = ((hidden, "".join(run)) for hidden, run in groupby(str(value), is_hidden))
+    parts = ([format_html("<mark>{}</mark>", escaped(run)) if hidden else run] for hidden, run in runs)
+    return format_html_join("", "{}", parts)
 
 
 def badge(word: str, title: str = "") -> str:

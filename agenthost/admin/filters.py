@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from django.contrib.admin import SimpleListFilter
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from agenthost.admin.access import chosen_tenant
+from agenthost.admin.access import Operator, chosen_tenant
 from sessions_app.models import Tenant
 
 MAX_TENANT_CHOICES = 50
@@ -50,9 +50,13 @@ def choice_filter(
 class TenantFilter(Filter):
     title, parameter_name = "Tenant", "tenant"
 
+    def tenants(self, operator: Operator) -> QuerySet[Tenant]:
+        return operator.within(Tenant.objects.all(), "id")
+
     def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
-        self.row = chosen_tenant(request)
-        own = list(request.operator.within(Tenant.objects.order_by("name"), "id")[: MAX_TENANT_CHOICES + 1])
+        tenants = self.tenants(request.operator)
+        self.row = chosen_tenant(request, tenants)
+        own = list(tenants.order_by("name")[: MAX_TENANT_CHOICES + 1])
         # With too many to offer, a tenant's own page links to its lists.
         offered = own if 1 < len(own) <= MAX_TENANT_CHOICES else filter(None, [self.row])
         return [(str(tenant.id), tenant.name) for tenant in offered]

@@ -12,7 +12,7 @@ from typing import Any
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 from django.db.models.functions import Length
 
-from agenthost.admin import altered
+from agenthost.admin import altered, decisions
 from agenthost.protocol.ids import QUESTION_PREFIX
 from agenthost.protocol.items import asked_id, is_from_agent
 from agenthost.protocol.wire import encode
@@ -51,8 +51,12 @@ class Entry:
     outcome: str = ""
     note: str = ""
     pause_id: str | None = None
-    # The approval that a client's item decides, and whether it says yes.
-    decides: tuple[str, bool] | None = None
+    # The approval that a decision names.
+    decides: str | None = None
+    # The approval that it asks for, or that it has really decided.
+    approval: Approval | None = None
+    # For a decision in a transcript: the number of the turn that asked, if that is on the page.
+    asked_in: int | None = None
     # True for what a client has sent in the host's place. It may be a replayed copy, or made up.
     is_claim: bool = False
     # Pairs of a caption and a text.
@@ -61,6 +65,10 @@ class Entry:
     @property
     def origin(self) -> str:
         return _ORIGINS.get(self.row.source, "")
+
+    @property
+    def decided(self) -> str:
+        return decisions.in_words(self.approval) if self.approval else ""
 
 
 def readable(rows: QuerySet[Item]) -> QuerySet[Item]:
@@ -80,14 +88,7 @@ def other_calls(user: EndUser) -> QuerySet[Item]:
 
 def entries(owner: Owner, rows: list[Item], *, revealed: bool) -> list[Entry]:
     """Describe rows that came from `readable`, with what became of the approvals among them."""
-    found = [_entry(owner, row, revealed) for row in rows]
-    asking = [entry.pause_id for entry in found if entry.pause_id]
-    statuses = dict(
-        Approval.objects.of(owner).filter(public_id__in=asking).values_list("public_id", "status")
-    )
-    for entry in found:
-        entry.outcome = statuses.get(entry.pause_id or "", entry.outcome)
-    return _with_decisions(owner, found)
+    return _with_decisions(owner, [_entry(owner, row, revealed) for row in rows])
 
 
 def held_entries(owner: Owner, turn_ids: list[int]) -> list[Entry]:
@@ -136,16 +137,18 @@ def _sendable(text: str) -> str:
 
 def _with_decisions(owner: Owner, found: list[Entry]) -> list[Entry]:
     """A client's decision is one only in the turn in which the host acted on it."""
-    named = [entry.decides[0] for entry in found if entry.decides]
-    rows = Approval.objects.of(owner).filter(public_id__in=named)
-    counted = set(rows.values_list("public_id", "decided_by_id", "status"))
+    named = {entry.decides or entry.pause_id for entry in found} - {None}
+    rows = Approval.objects.of(owner).filter(public_id__in=named).defer("item", "ref", "result", "asker")
+    approvals = {row.public_id: row for row in rows}
     for entry in found:
-        if entry.decides:
-            status = Approval.Status.APPROVED if entry.decides[1] else Approval.Status.DENIED
-            if (entry.decides[0], entry.row.turn_id, status.value) in counted:
-                entry.outcome = status.value
-            else:
-                _as_claim(entry, "It decided nothing.")
+        row = approvals.get(entry.decides or entry.pause_id or "")
+        counted = row and (row.decided_by_id, row.status) == (entry.row.turn_id, entry.outcome)
+        if entry.decides and not counted and entry.row.source == Item.Source.CLIENT:
+            _as_claim(entry, "It decided nothing.")
+        elif entry.outcome == Approval.Status.APPROVED and row and row.status != entry.outcome:
+            entry.note = f"The approval was reopened afterwards. {entry.note}".strip()
+        elif row:
+            entry.approval, entry.outcome = row, row.status
     return found
 
 
@@ -179,9 +182,8 @@ def _described(entry: Entry, item: dict[str, Any], revealed: bool) -> Entry:
         entry.kind, entry.icon = _SPEAKERS.get(item["role"], (item["role"].capitalize(), "settings"))
     else:
         entry.kind, entry.icon = _KINDS[item["type"]]
-    if item["type"] == "mcp_approval_response" and row.source == Item.Source.CLIENT:
-        entry.decides = item["approval_request_id"], item["approve"]
-    elif item["type"] == "mcp_approval_response":
+    if item["type"] == "mcp_approval_response":
+        entry.decides = item["approval_request_id"]
         entry.outcome = "approved" if item["approve"] else "denied"
     elif item["type"] == "mcp_call":
         entry.outcome = item["status"]

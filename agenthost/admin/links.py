@@ -21,6 +21,10 @@ def turn_url(session_id: int, turn_id: int) -> str:
     return f"{page}?turn={turn_id}#turn-{turn_id}"
 
 
+def approval_url(public_id: str) -> str:
+    return reverse(f"{NAMESPACE}:sessions_app_approval_change", args=[public_id])
+
+
 def breadcrumbs(target: Any) -> list[tuple[str, str]]:
     """The names and addresses that lead down to a row, or to a `ModelAdmin`'s list."""
     if not isinstance(target, Model):

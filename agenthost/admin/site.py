@@ -9,6 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.db.transaction import non_atomic_requests
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
+from django.shortcuts import redirect
 from django.templatetags.static import static
 from django.urls import URLPattern, URLResolver, include, path, reverse
 from django.views.decorators.cache import never_cache
@@ -73,6 +74,8 @@ MENU: dict[str, dict[Any, Any]] = {
         Grant: GrantAdmin,
     },
 }
+# All that an account reaches whose only role is reviewer.
+_FOR_REVIEWERS = ("sessions_app_approval_changelist", "sessions_app_approval_change", "password_change")
 
 
 class Site(ThemedSite):
@@ -102,6 +105,8 @@ class Site(ThemedSite):
             if logins.AUDITED not in request.session:  # They logged in elsewhere in the project.
                 logins.audit_login(request)
             try:
+                if not request.operator.ranks and request.resolver_match.url_name not in _FOR_REVIEWERS:
+                    return _turn_away_reviewer(request)
                 return view(request, **ids)
             except Http404:
                 text = "It does not exist, was erased, or belongs to a tenant in which you have no role."
@@ -126,7 +131,8 @@ class Site(ThemedSite):
             return {**shown, "link": link, "active": request.path.startswith(link)}
 
         index = reverse(f"{self.name}:index")
-        home = {"title": "Dashboard", "icon": "dashboard", "has_permission": True, "link": index}
+        has_rank = bool(request.operator.ranks)
+        home = {"title": "Dashboard", "icon": "dashboard", "has_permission": has_rank, "link": index}
         groups = {title: [item(self._registry[model]) for model in models] for title, models in MENU.items()}
         groups = {"": [{**home, "active": request.path == index}], **groups}
         return [{"title": title, "items": items} for title, items in groups.items()]
@@ -144,6 +150,12 @@ class Site(ThemedSite):
             "styles": [static("agenthost/admin.css")],
             "site_favicons": [{"rel": "icon", "href": static("agenthost/icon.svg")}],
         }
+
+
+def _turn_away_reviewer(request: Any) -> HttpResponse:
+    if request.resolver_match.url_name == "index":
+        return redirect(links.url(Approval))
+    raise PermissionDenied("A reviewer sees only the approval inbox.")
 
 
 def _if_serving(view: View) -> View:

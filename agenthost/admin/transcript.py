@@ -75,9 +75,10 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
     unread = ["state", "handover", *([] if revealed else ["request", "exception"])]
     turns = Turn.objects.of(owner).defer(*unread).in_bulk(ids)
     rows = items.readable(Item.objects.filter(turn_id__in=ids)).order_by("id")
-    by_turn = defaultdict(list)
+    by_turn, numbers = defaultdict(list), {node.id: node.number for node in nodes}
     unstored = [turn.id for turn in turns.values() if not turn.stored]
     for entry in items.entries(owner, list(rows), revealed=revealed) + items.held_entries(owner, unstored):
+        entry.asked_in = numbers.get(entry.approval.turn_id) if entry.approval else None
         by_turn[entry.row.turn_id].append(entry)
     return [
         _step(owner, node, turn, by_turn[node.id], revealed)

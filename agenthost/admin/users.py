@@ -27,6 +27,7 @@ from sessions_app.stores import memory
 
 LATEST = 5
 _COUNTED = (Session, Turn, Item, Approval, Action, Checkpoint, Memory)
+_LOOKS = ("reveal", "export", "approval.read")
 _STATES = {"held": ("Under hold", Q(held_since__isnull=False)), "suspended": ("Suspended", Q(suspended=True))}
 
 
@@ -64,7 +65,7 @@ class EndUserAdmin(ScopedAdmin):
         user, operator = self.load(request, object_id), request.operator
         owner = user.as_owner()
         counts = {model._meta.verbose_name_plural: model.objects.of(owner).count() for model in _COUNTED}
-        looks = audit_entries.visible(operator).filter(subject=user.id, action__in=("reveal", "export"))
+        looks = audit_entries.visible(operator).filter(subject=user.id, action__in=_LOOKS)
         return pages.render(
             request,
             "user",

@@ -19,12 +19,21 @@ from agenthost.governance.errors import Refused, checked_reason
 from agenthost.runtime import callers, expiry
 from sessions_app import clock, codec
 from sessions_app.models import Approval, EndUser, Tenant
+from sessions_app.models.approvals import CENTURY
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import approvals, decisions, owners
 from sessions_app.stores.decisions import Decider, Status, Verdict
 
 MAX_REVIEWER = 200
-_CENTURY = 100 * 365 * 86400
+# In words. A reviewer has a name, and 1.0.0 recorded none of these.
+DECIDERS: dict[str, str] = {
+    Decider.USER: "the user",
+    Decider.MESSAGE: "a new message",
+    Decider.EXPIRY: "expiry",
+    Decider.ERASURE: "an erasure",
+    Decider.DELETION: "a deletion",
+    Decider.RESTORE: "a restore",
+}
 
 
 def everything(**whose: Any) -> QuerySet[Approval]:
@@ -42,7 +51,7 @@ def everything(**whose: Any) -> QuerySet[Approval]:
 def waiting(**whose: Any) -> QuerySet[Approval]:
     """Those that can still be decided, oldest first."""
     rows = everything(decided_at=None, item_deleted=False, session__deleted_at=None, **whose)
-    seconds = Least("end_user__tenant__approval_seconds", _CENTURY, output_field=IntegerField())
+    seconds = Least("end_user__tenant__approval_seconds", CENTURY, output_field=IntegerField())
     lifetime = ExpressionWrapper(seconds * Value(timedelta(seconds=1)), DurationField())
     rows = rows.alias(end=ExpressionWrapper(F("created_at") + lifetime, DateTimeField()))
     in_time = Q(end_user__tenant__approval_seconds=None) | Q(end__gt=clock.now())
@@ -73,7 +82,7 @@ def describe(row: Any) -> dict[str, Any]:
         "needs_reviewer": row.needs_reviewer,
         "status": Status.EXPIRED.value if row.is_overdue(seconds) else str(row.status),
         "created_at": row.created_at,
-        "expires_at": row.created_at + timedelta(seconds=min(seconds, _CENTURY)) if seconds else None,
+        "expires_at": row.expires_at(seconds),
         "decided_at": row.decided_at,
         "decider": str(row.decider) or None,
         "reviewer": row.decider_name or None,
@@ -121,7 +130,7 @@ def decide(row: Approval, approve: bool, *, actor: str, reason: str, reviewer: s
 
 def _check(user: EndUser, row: Approval, approve: bool) -> None:
     if row.decided_at:
-        by = row.decider_name or _DECIDERS.get(row.decider)
+        by = row.decider_name or DECIDERS.get(row.decider)
         raise Refused(
             400, "approval_already_used", f"This was already {row.status}{f' by {by}' if by else ''}."
         )
@@ -136,15 +145,6 @@ def _check(user: EndUser, row: Approval, approve: bool) -> None:
         approvals.opened(user.as_owner(), row, "item")
     except codec.Tampered:
         raise _altered() from None
-
-
-_DECIDERS: dict[str, str] = {
-    Decider.USER: "the user",
-    Decider.MESSAGE: "a new message",
-    Decider.ERASURE: "an erasure",
-    Decider.DELETION: "a deletion",
-    Decider.RESTORE: "a restore",
-}
 
 
 def _reloaded(owner: Owner, row: Approval) -> Approval:

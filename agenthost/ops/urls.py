@@ -3,7 +3,7 @@ from django.urls import include, path, re_path
 
 from agenthost.api.errors import unknown_route
 from agenthost.api.routing import Router, enveloped
-from agenthost.ops import actions, audit, tenants, usage, users, webhooks
+from agenthost.ops import actions, approvals, audit, tenants, usage, users, webhooks
 
 router = Router(
     enveloped,
@@ -14,6 +14,7 @@ router = Router(
         "": tenants.TenantViewSet,
         "agents": tenants.TenantAgentViewSet,
         "actions": actions.ActionViewSet,
+        "approvals": approvals.ApprovalViewSet,
         "usage": usage.UsageViewSet,
         "prices": usage.PriceViewSet,
         "webhooks": webhooks.WebhookViewSet,

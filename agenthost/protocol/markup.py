@@ -1,8 +1,9 @@
 """Keeps text that the host adds to a message visible and inert in a chat window's Markdown."""
 
-import json
 import re
 from collections import Counter
+
+from agenthost.protocol.hidden_text import escaped
 
 _TAG = re.compile(r"<(/?)([a-z][a-z0-9_-]{0,40})(?=[\s/>]|\Z)")
 _VOID = ("br", "hr", "img", "input", "link", "meta", "source", "wbr")
@@ -14,10 +15,7 @@ _RAW = {"<!--": "-->", "<![cdata[": "]]>", "<?": "?>"} | {
 
 def fenced(text: str) -> str:
     """As a code block. Characters that could hide or reorder text are written as escapes."""
-    if not text.replace("\n", "").isprintable():
-        text = "".join(
-            char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text
-        )
+    text = escaped(text)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 

@@ -1,10 +1,13 @@
 // The page. The host keeps the history, so the browser remembers only the user's name and the open chat.
-import { get, itemsOf, respond, signIn } from "./host.js";
-import { drawItem, drawPause, element } from "./items.js";
+import { endOf, get, itemsOf, respond, signIn } from "./host.js";
+import { drawItem, drawPause, element, note } from "./items.js";
 
 const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((found) => [found.id, found]));
 let chats = [];
 let current;
+// The ids of the open chat's approvals that it shows no decision for. Someone else may decide them.
+const undecided = new Set();
+const POLL_MILLISECONDS = 2000;
 
 const isCurrent = (chat) => chat.id === current?.id && chat.agent === current?.agent;
 
@@ -24,6 +27,7 @@ async function start() {
   sessionStorage.user = ui.user.value;
   signIn(ui.user.value);
   chats = [];
+  undecided.clear();
   ui.log.replaceChildren();
   drawChats();
   const agents = await get("/models");
@@ -38,10 +42,47 @@ async function openChat(chat) {
   current = { id: chat?.id ?? crypto.randomUUID(), agent: chat?.agent ?? ui.agent.value };
   sessionStorage.chat = JSON.stringify(current);
   ui.agent.value = current.agent;
+  undecided.clear();
   ui.log.replaceChildren();
   drawChats();
-  if (chat) for await (const item of itemsOf(current)) ui.log.append(drawItem(item));
+  if (chat) await loadItems();
   ui.message.focus();
+}
+
+async function loadItems() {
+  const items = [];
+  for await (const item of itemsOf(current)) items.push(item);
+  items.forEach(track);
+  ui.log.replaceChildren(...items.map(drawItem));
+}
+
+function track(item) {
+  if (item.type === "mcp_approval_request") undecided.add(item.id);
+  if (item.type === "mcp_approval_response") undecided.delete(item.approval_request_id);
+}
+
+// Shows what a reviewer's decision, or the lack of one, has led to.
+async function watch() {
+  for (const id of document.hidden ? [] : [...undecided]) {
+    // Any failure but a 404 is tried again in the next round.
+    const end = await endOf(id).catch((error) => void (error.status === 404 && undecided.delete(id)));
+    if (end && undecided.has(id) && !ui.send.disabled) await busy(() => showEnd(end));
+  }
+  setTimeout(watch, POLL_MILLISECONDS);
+}
+
+async function showEnd({ approval, response }) {
+  await loadChats();
+  // An approval is listed for a moment after its time is up.
+  const chat = chats.find(isCurrent);
+  if (chat) chat.pending_approvals = chat.pending_approvals.filter((item) => item.id !== approval.id);
+  drawChats();
+  await loadItems();
+  // A turn that did not finish is not part of the conversation, and an expiry starts none.
+  if (undecided.delete(approval.id)) {
+    const problem = response ? problemWith(response) : approval.status === "approved" && "It did not run.";
+    ui.log.append(note(`The request to run ${approval.tool}: ${approval.status}. ${problem || ""}`));
+  }
 }
 
 async function loadChats(after) {
@@ -54,16 +95,30 @@ async function loadChats(after) {
 function drawChats() {
   ui.chats.replaceChildren(
     ...chats.map((chat) => {
-      const about = `${chat.agent ?? "new"}${chat.pending_approvals.length ? " · waiting for you" : ""}`;
+      const whom = chat.pending_approvals.every((item) => item.needs_reviewer) ? "a reviewer" : "you";
+      const about = `${chat.agent ?? "new"}${chat.pending_approvals.length ? ` · waiting for ${whom}` : ""}`;
       const properties = { ariaCurrent: isCurrent(chat), onclick: () => busy(() => openChat(chat)) };
       return element("button", properties, chat.preview || "Untitled", element("small", {}, about));
     }),
   );
-  // Some agents need all of their answers at once, so they are sent when the last one is given.
-  const pauses = chats.find(isCurrent)?.pending_approvals ?? [];
-  const answers = [];
-  const answered = (answer) => answers.push(answer) === pauses.length && busy(() => send(answers));
-  ui.pending.replaceChildren(...pauses.map((item) => drawPause(item, answered)));
+  drawPauses(chats.find(isCurrent)?.pending_approvals ?? []);
+}
+
+// Some agents need all of their answers at once, so they are sent when the user has given their last one.
+function drawPauses(pauses) {
+  const answers = new Map();
+  const own = pauses.filter((item) => !item.needs_reviewer);
+  const approvals = pauses.filter((item) => item.type === "mcp_approval_request");
+  const answered = (item) => (answer) => {
+    answers.set(item, answer);
+    if (item.needs_reviewer) {
+      // A withdrawal cannot wait, since a reviewer may say yes meanwhile. So it covers all of them.
+      for (const other of approvals) answers.set(other, { ...answer, approval_request_id: other.id });
+    }
+    if (item.needs_reviewer || own.every((one) => answers.has(one))) busy(() => send([...answers.values()]));
+  };
+  const withdraw = approvals.length > 1 ? "Withdraw all" : "Withdraw";
+  ui.pending.replaceChildren(...pauses.map((item) => drawPause(item, answered(item), withdraw)));
 }
 
 async function send(input) {
@@ -73,10 +128,12 @@ async function send(input) {
   const stopper = new AbortController();
   ui.stop.onclick = () => stopper.abort();
   [ui.send.hidden, ui.stop.hidden] = [true, false];
+  const said = [...input];
   let problem = "The connection was lost.";
   try {
     for await (const event of respond(current, input, stopper.signal)) {
       if (event.item) {
+        if (event.type === "response.output_item.done") said.push(event.item);
         const made = drawItem(event.item);
         drawn.has(event.item.id) ? drawn.get(event.item.id).replaceWith(made) : ui.log.append(made);
         drawn.set(event.item.id, made);
@@ -97,6 +154,8 @@ async function send(input) {
       busy(() => send(input));
     };
     ui.problem.append(`${problem} `, element("button", { onclick: again }, "Try again"), " ");
+  } else {
+    said.forEach(track);
   }
   await loadChats();
 }
@@ -122,4 +181,4 @@ ui.new.onclick = ui.agent.onchange = () => busy(openChat);
 ui.older.onclick = () => busy(() => loadChats(chats.at(-1)));
 ui.user.onchange = () => busy(start);
 ui.user.value = sessionStorage.user ?? ui.user.value;
-busy(start);
+busy(start).then(watch);

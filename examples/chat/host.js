@@ -27,7 +27,8 @@ async function request(path, options = {}, mayRenew = true) {
   }
   if (reply.ok) return reply;
   const body = await reply.json().catch(() => null);
-  throw new Error(body?.error?.message ?? `The host answered HTTP ${reply.status}.`);
+  const message = body?.error?.message ?? `The host answered HTTP ${reply.status}.`;
+  throw Object.assign(new Error(message), { status: reply.status });
 }
 
 export async function get(path, query = {}) {
@@ -41,6 +42,14 @@ export async function* itemsOf({ id, agent }) {
     yield* page.data;
     [more, query.after] = [page.has_more, page.last_id];
   }
+}
+
+// How an approval ended, or null until then. After a reviewer's decision, the host runs the next turn itself.
+export async function endOf(approvalId) {
+  const approval = await get(`/approvals/${approvalId}`);
+  if (approval.status === "pending" || approval.awaits_turn) return null;
+  const response = approval.next_response_id && (await get(`/responses/${approval.next_response_id}`));
+  return ["queued", "in_progress"].includes(response?.status) ? null : { approval, response };
 }
 
 // Runs a turn and yields its events. Aborting `signal` cancels the turn.

@@ -8,7 +8,7 @@ export function element(tag, properties, ...children) {
 
 const textOf = (parts) => (typeof parts === "string" ? parts : parts.map((part) => part.text ?? "").join(""));
 const code = (text) => element("pre", {}, text);
-const note = (...children) => element("p", { className: "note" }, ...children);
+export const note = (...children) => element("p", { className: "note" }, ...children);
 const folded = (title, ...children) =>
   element("details", { className: "note" }, element("summary", {}, title), ...children);
 
@@ -51,20 +51,21 @@ export function drawItem(item) {
 }
 
 // A form for an approval or a question. It removes itself and gives its answer to `answered`.
-export function drawPause(item, answered) {
+export function drawPause(item, answered, withdraw) {
   const isApproval = item.type === "mcp_approval_request";
   const button = (label, className = "") => element("button", { value: label, className }, label);
   const field = element("input", { required: true, ariaLabel: "Answer" });
+  const [title, ...controls] = item.needs_reviewer
+    ? [`${item.name} is waiting for a reviewer`, button(withdraw)]
+    : isApproval
+      ? [`Run ${item.name}?`, button("Approve", "primary"), button("Deny")]
+      : ["The agent asks", field, button("Answer", "primary")];
   const card = element(
     "form",
     { className: "card" },
-    element("strong", {}, isApproval ? `Run ${item.name}?` : "The agent asks"),
+    element("strong", {}, title),
     code(isApproval ? item.arguments : questionOf(item)),
-    element(
-      "div",
-      { className: "row" },
-      ...(isApproval ? [button("Approve", "primary"), button("Deny")] : [field, button("Answer", "primary")]),
-    ),
+    element("div", { className: "row" }, ...controls),
   );
   card.onsubmit = (event) => {
     event.preventDefault();

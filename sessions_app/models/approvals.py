@@ -1,5 +1,7 @@
 """Pauses for a person, and what became of each."""
 
+from datetime import datetime, timedelta
+
 from django.db import models
 from django.db.models import Q
 
@@ -7,6 +9,9 @@ from sessions_app import clock
 from sessions_app.models.actions import MAX_NAME
 from sessions_app.models.base import EncryptedField, UserData
 from sessions_app.models.sessions import Session, Turn, tenant_copy, turn_link
+
+# In seconds. A longer lifetime would not fit a date.
+CENTURY = 100 * 365 * 86400
 
 
 class Approval(UserData):
@@ -103,6 +108,12 @@ class Approval(UserData):
     @property
     def closed_by_deletion(self) -> bool:
         return self.status == self.Status.ABANDONED and self.decided_by_id is None
+
+    def expires_at(self, seconds: int | None) -> datetime | None:
+        """Given its tenant's `approval_seconds`."""
+        if not seconds or self.is_question:
+            return None
+        return self.created_at + timedelta(seconds=min(seconds, CENTURY))
 
     def is_overdue(self, seconds: int | None) -> bool:
         """Whether it is pending, and older than its tenant's `approval_seconds`. Questions do not expire."""

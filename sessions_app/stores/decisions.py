@@ -67,7 +67,9 @@ def decide(
     for row, status, decider, _ in verdicts:
         event = "superseded" if (status, decider) == (Status.DENIED, Decider.MESSAGE) else status
         own_actor = audit.END_USER if decider == Decider.USER else audit.SYSTEM
-        record(owner, row, event, actor=actor or own_actor, reason=reason)
+        # A repeated decision's entry has the time of the restore.
+        made = at.isoformat(timespec="seconds") if at else ""
+        record(owner, row, event, actor=actor or own_actor, reason=reason, decided_at=made)
     return True
 
 

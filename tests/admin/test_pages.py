@@ -117,7 +117,7 @@ def test_the_charts_hold_each_days_totals(ours, admin):
     charts = {chart.title: json.loads(chart.data) for chart in admin.get("/admin/?days=7").context["charts"]}
     assert [series["data"] for series in charts["Turns"]["datasets"]] == [[0] * 6 + [4], [0] * 6 + [1]]
     assert [series["data"][-1] for series in charts["Tokens"]["datasets"]] == [400, 40]
-    assert charts["Denied approvals"]["datasets"][0]["data"][-1] == 2
+    assert charts["Denied approvals"]["datasets"][0]["data"][-1] == 1
 
 
 def test_the_dashboard_says_whether_the_schedule_is_alive(admin):

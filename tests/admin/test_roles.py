@@ -34,56 +34,58 @@ OPERATORS = [
     ("viewer", None),
     ("auditor", None),
     ("administrator", None),
+    ("reviewer", None),  # This approval needs none. test_inbox.py has those that do.
 ]
 ANSWERS = """
-    index            200 200 200 200 200 200 200
-    search           200 200 200 200 200 200 200
-    password_change  200 200 200 200 200 200 200
-    tenants          200 200 200 200 200 200 200
-    tenant_create    403 403 403 403 403 403 200
-    agent_rename     403 403 403 403 403 403 200
-    tenant           404 200 200 200 200 200 200
-    tenant_policy    404 403 403 200 403 403 200
-    tenant_erase     404 403 403 403 403 403 200
-    keys             200 200 200 200 200 200 200
-    key_create       404 403 403 200 403 403 200
-    key_revoke       404 403 403 200 403 403 200
-    users            200 200 200 200 200 200 200
-    user             404 200 200 200 200 200 200
-    user_actions     404 200 200 200 200 200 200
-    user_memory      404 403 200 200 403 200 200
-    user_export      404 403 403 200 403 403 200
-    user_hold        404 403 403 200 403 403 200
-    user_release     404 403 403 200 403 403 200
-    user_suspend     404 403 403 200 403 403 200
-    user_unsuspend   404 403 403 200 403 403 200
-    user_erase       404 403 403 200 403 403 200
-    sessions         200 200 200 200 200 200 200
-    session          404 200 200 200 200 200 200
-    session_reveal   404 403 200 200 403 200 200
-    session_erase    404 403 403 200 403 403 200
-    actions          200 200 200 200 200 200 200
-    approvals        200 200 200 200 200 200 200
-    failures         200 200 200 200 200 200 200
-    usage            200 200 200 200 200 200 200
-    prices           200 200 200 200 200 200 200
-    price_set        200 403 403 200 403 403 200
-    price_remove     404 403 403 200 403 403 200
-    webhooks         200 200 200 200 200 200 200
-    webhook_add      404 403 403 200 403 403 200
-    webhook_remove   404 403 403 200 403 403 200
-    deliveries       200 200 200 200 200 200 200
-    delivery_resend  404 403 403 200 403 403 200
-    audit            200 200 200 200 200 200 200
-    audit_verify     403 403 403 403 403 200 200
-    audit_export     403 403 403 403 403 200 200
-    erasures         200 200 200 200 200 200 200
-    receipt          404 200 200 200 200 200 200
-    pruning          403 403 403 403 200 200 200
-    pruning_run      403 403 403 403 403 403 200
-    operators        403 403 403 403 403 403 200
-    role_grant       403 403 403 403 403 403 200
-    role_revoke      403 403 403 403 403 403 200
+    index            200 200 200 200 200 200 200 302
+    search           200 200 200 200 200 200 200 403
+    password_change  200 200 200 200 200 200 200 200
+    tenants          200 200 200 200 200 200 200 403
+    tenant_create    403 403 403 403 403 403 200 403
+    agent_rename     403 403 403 403 403 403 200 403
+    tenant           404 200 200 200 200 200 200 403
+    tenant_policy    404 403 403 200 403 403 200 403
+    tenant_erase     404 403 403 403 403 403 200 403
+    keys             200 200 200 200 200 200 200 403
+    key_create       404 403 403 200 403 403 200 403
+    key_revoke       404 403 403 200 403 403 200 403
+    users            200 200 200 200 200 200 200 403
+    user             404 200 200 200 200 200 200 403
+    user_actions     404 200 200 200 200 200 200 403
+    user_memory      404 403 200 200 403 200 200 403
+    user_export      404 403 403 200 403 403 200 403
+    user_hold        404 403 403 200 403 403 200 403
+    user_release     404 403 403 200 403 403 200 403
+    user_suspend     404 403 403 200 403 403 200 403
+    user_unsuspend   404 403 403 200 403 403 200 403
+    user_erase       404 403 403 200 403 403 200 403
+    sessions         200 200 200 200 200 200 200 403
+    session          404 200 200 200 200 200 200 403
+    session_reveal   404 403 200 200 403 200 200 403
+    session_erase    404 403 403 200 403 403 200 403
+    actions          200 200 200 200 200 200 200 403
+    approvals        200 200 200 200 200 200 200 200
+    approval         404 200 200 200 200 200 200 404
+    failures         200 200 200 200 200 200 200 403
+    usage            200 200 200 200 200 200 200 403
+    prices           200 200 200 200 200 200 200 403
+    price_set        200 403 403 200 403 403 200 403
+    price_remove     404 403 403 200 403 403 200 403
+    webhooks         200 200 200 200 200 200 200 403
+    webhook_add      404 403 403 200 403 403 200 403
+    webhook_remove   404 403 403 200 403 403 200 403
+    deliveries       200 200 200 200 200 200 200 403
+    delivery_resend  404 403 403 200 403 403 200 403
+    audit            200 200 200 200 200 200 200 403
+    audit_verify     403 403 403 403 403 200 200 403
+    audit_export     403 403 403 403 403 200 200 403
+    erasures         200 200 200 200 200 200 200 403
+    receipt          404 200 200 200 200 200 200 403
+    pruning          403 403 403 403 200 200 200 403
+    pruning_run      403 403 403 403 403 403 200 403
+    operators        403 403 403 403 403 403 200 403
+    role_grant       403 403 403 403 403 403 200 403
+    role_revoke      403 403 403 403 403 403 200 403
 """
 TABLE = {name: list(map(int, answers)) for name, *answers in map(str.split, ANSWERS.strip().splitlines())}
 # Enough for any form to be valid, so that only the role can stop it.
@@ -150,13 +152,13 @@ def test_no_page_tells_of_another_tenant(ours, theirs, admin):
 
 
 def test_the_dashboard_counts_only_the_operators_tenants(ours, theirs, admin):
-    own = "Turns 5 Failed turns 1 Tokens 440 Waiting approvals 1 Denials 2"
+    own = "Turns 5 Failed turns 1 Tokens 440 Waiting approvals 1 Denials 1"
     page = words(operator("sam", "viewer", "ours").get("/admin/"))
     assert own in page
     assert "Storage" not in page
     assert "Pruning freed" not in page
     assert own in words(admin.get(path_of("index", tenant=ours.tenant_id)))
-    assert "Turns 10 Failed turns 2 Tokens 880 Waiting approvals 2 Denials 4 Storage" in words(
+    assert "Turns 10 Failed turns 2 Tokens 880 Waiting approvals 2 Denials 2 Storage" in words(
         admin.get("/admin/")
     )
 

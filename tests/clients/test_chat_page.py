@@ -2,12 +2,14 @@
 
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
 import agenthost
 from examples.chat.local import Site
+from tests.governance.people import command
 from tests.support.agents import gated, payer
 from tests.support.browser import browser_page
 from tests.support.processes import Process
@@ -38,8 +40,8 @@ def say(page, text):
 
 def test_one_command_gives_a_chat_with_approvals_and_a_history_for_each_user(deployment, tmp_path):
     port, host_port = free_port(), free_port()
-    command = [sys.executable, "examples/chat/local.py", "--port", str(port), "--host-port", str(host_port)]
-    local = Process(command, deployment.env, tmp_path / "local.log", port=host_port)
+    arguments = [sys.executable, "examples/chat/local.py", "--port", str(port), "--host-port", str(host_port)]
+    local = Process(arguments, deployment.env, tmp_path / "local.log", port=host_port)
     deployment.processes.append(local)
     local.wait_until_live()
     with browser_page(f"http://127.0.0.1:{port}") as page:
@@ -94,6 +96,32 @@ def test_several_approvals_are_sent_together_even_after_the_token_has_expired(si
         click(page, "Approve")
         expect(page.get_by_role("log")).to_contain_text("paid.")
     assert (seen.paid, len(seen.turns), tokens) == ([7], 2, [])
+
+
+def test_a_reviewed_request_can_only_be_withdrawn_and_its_end_shows_by_itself(api, site):
+    seen = payer(reviewed=["pay"])
+    with browser_page(site.url) as page, ThreadPoolExecutor(1) as outside_playwright:
+        log, waiting = page.get_by_role("log"), page.get_by_label("Waiting")
+        page.goto("/")
+        say(page, "5 7")
+        expect(waiting.get_by_role("button")).to_have_text(["Withdraw all"] * 2)
+        click(page, "Withdraw")
+        expect(log).to_contain_text("denied. denied.")
+
+        say(page, "8")
+        expect(page.get_by_label("History")).to_contain_text("waiting for a reviewer")
+        page.reload()
+        expect(waiting.get_by_role("button")).to_have_text(["Withdraw"])
+        asked = api.user(key=site.token("alice")).get("/conversations")["data"][0]["pending_approvals"][0]
+        outside_playwright.submit(command, "approvals", "approve", asked["id"], "--reason", "Fine").result()
+        expect(log).to_contain_text("paid.")
+
+        say(page, "9")
+        expect(waiting).to_contain_text("9")
+        outside_playwright.submit(command, "policy", "set", "--approval-seconds", 1).result()
+        expect(log).to_contain_text("The request to run pay: expired.")
+        expect(waiting).to_be_empty()
+    assert seen.paid == [8]
 
 
 def test_markup_stays_text_in_every_kind_of_item(site):

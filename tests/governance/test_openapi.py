@@ -104,6 +104,9 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
     ids = real_ids(api, key)
     if path.endswith("/cancel"):
         ids["response_id"] = api.user("carol", key=key).say(model="gated", background=True)["id"]
+    if "{approval_id}" in path:
+        agents.payer(reviewed=["pay"])
+        ids["approval_id"] = api.user("carol", key=key).say("5", model="payer")["output"][0]["id"]
     token = new_key("acme", operator=True) if path.startswith("/ops/") else key
     operation = schemathesis.openapi.from_dict(document())[path][method]
     known = {name: value for name, value in ids.items() if f"{{{name}}}" in path}
@@ -125,6 +128,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
             case.body = {"url": "http://127.0.0.1/hook"}
         if real and "confirm" in (case.query or ()):
             case.query["confirm"] = "acme"
+        if real and path.endswith("/approve"):
+            case.query = {"reviewer": "Rita", "reason": "Checked"}
         reply = case.call(api.url, headers={"authorization": f"Bearer {token}", "x-agent-user-id": "carol"})
         statuses[reply.status_code] += 1
         case.validate_response(

@@ -88,7 +88,7 @@ def listed(client):
     return listed
 
 
-@pytest.mark.parametrize("role", Grant.Role.values)
+@pytest.mark.parametrize("role", Grant.RANKS)
 @pytest.mark.parametrize("tenants", [(), ("ours",)])
 def test_each_role_gets_its_lists_and_buttons(people, log_in, client, role, tenants):
     log_in(role, *tenants)

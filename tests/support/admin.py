@@ -47,6 +47,7 @@ PATHS = {
     "session_erase": "sessions/{session_id}/erase/",
     "actions": "actions/",
     "approvals": "approvals/",
+    "approval": "approvals/{approval_id}/",
     "failures": "failures/",
     "usage": "usage/",
     "prices": "prices/",
@@ -75,6 +76,7 @@ IDS = (
     "session_id",
     "erasure_id",
     "grant_id",
+    "approval_id",
     "price_id",
     "webhook_id",
     "delivery_id",
@@ -178,6 +180,7 @@ def busy_tenant(api, name, mark):
         "key_id": tenant.keys.get().id,
         "erasure_id": receipt.id,
         "price_id": prices.set_price(tenant, f"{name}-agent", "1", "2", actor="test").id,
+        "approval_id": decide(first)[0]["approval_request_id"],
         "grant_id": grant_of(f"{name}-colleague", "viewer", name).id,
     }
     terms = ["user", user.user_id, first["id"], f"{name}-talk", f"call {mark}", name]

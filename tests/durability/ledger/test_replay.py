@@ -82,6 +82,7 @@ def test_holds_suspensions_roles_policy_and_deletions_are_replayed_in_order(api,
     holds.place(owner_of("freed"), **BY)
     for name in ("gone", "lowered"):
         roles.grant(account(name), "administrator", None, actor="test")
+        roles.grant(account(name), "reviewer", None, actor="test")
     policy.change(tenant(), {"retention_days": 1}, actor="test")
     backup = back_up()
 
@@ -95,7 +96,8 @@ def test_holds_suspensions_roles_policy_and_deletions_are_replayed_in_order(api,
     ok(callers["tidy"].http.delete(f"/responses/{chain['id']}"))
     delete_item_with(callers["tidy"], "tidy-b-first", "b")
     erasure.erase_tenant(tenant("acme"), **BY)
-    roles.revoke(Grant.objects.get(account__username="gone"), actor="test")
+    roles.revoke(Grant.objects.get(account__username="gone", role="administrator"), actor="test")
+    roles.revoke(Grant.objects.get(account__username="lowered", role="reviewer"), actor="test")
     roles.grant(account("lowered"), "viewer", None, actor="test")
     policy.change(
         tenant(), {"retention_days": 365, "suspended_agents": ["payer"], "unstored": "keep"}, actor="test"
@@ -111,7 +113,10 @@ def test_holds_suspensions_roles_policy_and_deletions_are_replayed_in_order(api,
     assert b"held-b-first" in stored and callers["held"].http.get("/conversations/b").status_code == 404
     assert [user.user_id for user in rows(EndUser, held_since__isnull=False)] == ["held"]
     assert callers["suspended"].refusal() == (403, "user_suspended")
-    assert list(Grant.objects.values_list("account__username", "role")) == [("lowered", "viewer")]
+    assert set(Grant.objects.values_list("account__username", "role")) == {
+        ("gone", "reviewer"),
+        ("lowered", "viewer"),
+    }
     assert list(Tenant.objects.values_list("retention_days", "suspended_agents", "unstored")) == [
         (365, ["payer"], "keep")
     ]
