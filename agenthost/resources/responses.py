@@ -9,7 +9,7 @@ from agenthost.resources.paging import Branch, Listed, Page, read_items
 from agenthost.runtime import callers, commit, direct_callers, failures, stored
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import events, turns
+from sessions_app.stores import decisions, events, turns
 
 
 def retrieve(identity: Identity, response_id: str) -> Response:
@@ -47,7 +47,10 @@ def cancel(identity: Identity, response_id: str) -> Response:
             400, "not_cancellable", f"This response is already {turn.status}.", param="response_id"
         )
     owner = user.as_owner()
+    is_queued = turn.lease is None and not turn.ended
+    unused = decisions.give_back(owner, turn, turn.open_approvals or ()) if is_queued else []
     response = stored.response(owner, turn) if turn.ended else commit.abort(owner, turn, failures.CANCELLED)
+    decisions.drop(owner, unused, "cancelled")
     return direct_callers.shown(identity, turn.session.agent, response)
 
 

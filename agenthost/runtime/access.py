@@ -67,7 +67,12 @@ async def ask(identity: Identity, agent: str) -> frozenset[str]:
 
 
 async def may_use(identity: Identity, agent: Agent) -> bool:
-    """Versions share their sessions, so each one's `allow` has to agree. Call it outside any transaction."""
+    """Call it outside any transaction."""
+    return bool(await answer_of_allow(identity, agent))
+
+
+async def answer_of_allow(identity: Identity, agent: Agent) -> bool | None:
+    """None if it failed or hung. Versions share their sessions, so each one's `allow` has to agree."""
     rules = {id(one.allow): one.allow for one in (agent, *registry.versions(agent.name)) if one.allow}
     for rule in rules.values():
         # A task of its own, since a time-out would wait for a rule that ignores being cancelled.
@@ -79,12 +84,14 @@ async def may_use(identity: Identity, agent: Agent) -> bool:
             asking.cancel()
         if not answered:
             logger.error("The allow of %s gave no answer in %s s, and so refused", agent.name, ALLOW_SECONDS)
-        if not answered or asking.cancelled() or not asking.result():
-            return False
+        if not answered or asking.cancelled():
+            return None
+        if not asking.result():
+            return asking.result()
     return True
 
 
-async def _ask(rule: Allow, identity: Identity, agent: str) -> bool:
+async def _ask(rule: Allow, identity: Identity, agent: str) -> bool | None:
     """One that fails or hangs refuses its caller, and holds up nobody else."""
     its_threads = threads.AllowThreads(key_of(identity), agent)
     threads.current.set(its_threads)
@@ -95,6 +102,6 @@ async def _ask(rule: Allow, identity: Identity, agent: str) -> bool:
         return bool(await answer if inspect.isawaitable(answer) else answer)
     except (Exception, SystemExit, KeyboardInterrupt) as error:
         logger.error("The allow of %s failed, and so refused", agent, exc_info=error)
-        return False
+        return None
     finally:
         its_threads.end()

@@ -68,6 +68,8 @@ def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
 
 def abort(owner: Owner, turn: Turn, failure: Failure) -> Response:
     """End a turn from outside its run, which can write nothing from now on. Needs the owner's lock."""
+    if turn.lease is None and failure is not failures.RESTORED:
+        decisions.give_back(owner, turn, turn.open_approvals or ())
     closing: list[Event] = []
     writer = EventWriter(closing.append)
     try:

@@ -16,7 +16,8 @@ from agenthost.agents import registry
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Identity
-from agenthost.runtime import access, admission, callers, pause_plans, stored
+from agenthost.runtime import access, admission, callers, pause_plans, pauses, stored
+from agenthost.runtime.admission import Admitted
 from agenthost.runtime.gate import Gate
 from agenthost.runtime.lease_keeper import surviving_errors, tick
 from sessions_app import budget, clock, codec, db
@@ -38,24 +39,33 @@ class Due(NamedTuple):
 
 
 async def keep_starting(gate: Gate, on_queued: Callable[[], None]) -> None:
-    """A worker's loop. Each decision has a task, so a locked user or a slow `allow` holds up no other."""
-    starting: dict[str, asyncio.Task[None]] = {}
+    """A worker's loop. Each user has a task, so a locked user or a slow `allow` holds up no other."""
+    starting: dict[int, asyncio.Task[None]] = {}
     try:
         while True:
             await asyncio.sleep(tick())
             with surviving_errors():
                 await gate.require()
-                starting = {public_id: task for public_id, task in starting.items() if not task.done()}
+                starting = {user: task for user, task in starting.items() if not task.done()}
                 served = [(agent, await agent.opened(patience=0.05)) for agent in registry.every()]
                 ready = [(agent, inspection) for agent, inspection in served if not inspection.problems]
-                for found in await db.read(_due, ready, set(starting)) if ready else ():
-                    starting[found.public_id] = asyncio.create_task(_start(found, on_queued))
+                due = await db.read(_due, ready, set(starting)) if ready else []
+                for user in {found.owner.id for found in due}:
+                    theirs = [found for found in due if found.owner.id == user]
+                    starting[user] = asyncio.create_task(_start_each(theirs, on_queued))
     finally:
         for task in starting.values():
             task.cancel()
 
 
-def _due(served: Sequence[tuple[Agent, Inspection]], taken: Collection[str]) -> list[Due]:
+def hand_back(admitted: Admitted) -> None:
+    """The decisions of a claimed turn whose agent will not be started. They are checked again."""
+    enter(admitted.owner)
+    if owners.lock(admitted.owner):
+        decisions.give_back(admitted.owner, admitted.turn, [one.id for one in admitted.pauses.decisions])
+
+
+def _due(served: Sequence[tuple[Agent, Inspection]], busy_users: Collection[int]) -> list[Due]:
     """The decisions that these agents can act on. One of a changed workflow waits for the old one."""
     fitting = [
         Q(session__agent=agent.name, turn__agent_version=agent.version, fingerprint=inspection.fingerprint)
@@ -63,7 +73,7 @@ def _due(served: Sequence[tuple[Agent, Inspection]], taken: Collection[str]) -> 
     ]
     with across_users():
         rows = Approval.objects.filter(Q(*fitting, _connector=Q.OR), unused=True, due_at__isnull=False)
-        rows = rows.exclude(public_id__in=taken).select_related("end_user__tenant", "session", "turn")
+        rows = rows.exclude(end_user_id__in=busy_users).select_related("end_user__tenant", "session", "turn")
         rows = rows.only("public_id", "session__agent", "turn__agent_version", *owners.FIELDS)
         return [
             Due(owners.of_row(row), row.public_id, row.session.agent, row.turn.agent_version)
@@ -71,18 +81,28 @@ def _due(served: Sequence[tuple[Agent, Inspection]], taken: Collection[str]) -> 
         ]
 
 
-async def _start(found: Due, on_queued: Callable[[], None]) -> None:
-    budget.current.set(budget.Reservation(callers.key_of(found.owner)))
+async def _start_each(due: list[Due], on_queued: Callable[[], None]) -> None:
+    """One user's."""
+    budget.current.set(budget.Reservation(callers.key_of(due[0].owner)))
+    for found in due:
+        with surviving_errors():
+            try:
+                if await _start(found):
+                    on_queued()
+            except codec.Tampered:
+                await db.write(_give_up, found, "altered")
+
+
+async def _start(found: Due) -> bool:
+    """True if a turn was queued."""
     agent = registry.find(found.agent, found.version)
     assert agent is not None
-    with surviving_errors():
-        try:
-            identity = await db.read(_asker, found)
-            is_allowed = identity is not None and await access.may_use(identity, agent)
-            if await db.write(_queue, found, agent, await agent.inspection(), is_allowed):
-                on_queued()
-        except codec.Tampered:
-            await db.write(_give_up, found, "altered")
+    identity = await db.read(_asker, found)
+    is_allowed = await access.answer_of_allow(identity, agent) if identity else False
+    if is_allowed is None:  # An outage of whatever `allow` asks must not cost a reviewer's yes.
+        await asyncio.sleep(4 * tick())
+        return False
+    return await db.write(_queue, found, agent, await agent.inspection(), is_allowed)
 
 
 def _unused(found: Due) -> Approval | None:
@@ -132,7 +152,7 @@ def _queue(found: Due, agent: Agent, inspection: Inspection, is_allowed: bool) -
     turn = admission.child_of(owner, session, parent)
     turn.moves_head = _is_named(session) and session.head_id == parent.id
     _insert(owner, turn, parent, row, agent, inspection, len(taken))
-    stored.add_items(owner, turn, stored.Source.HOST, [*told, *map(pause_plans.decision_of, taken)])
+    stored.add_items(owner, turn, stored.Source.HOST, [*told, *map(pauses.decision_of, taken)])
     decisions.take(owner, turn, taken, by_host=True)
     return True
 

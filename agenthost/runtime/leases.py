@@ -12,7 +12,7 @@ from sessions_app.conf import conf
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, across_users, enter
 from sessions_app.sql import turn_path
-from sessions_app.stores import decisions, owners, turns
+from sessions_app.stores import owners, turns
 
 REAP_BATCH = 200
 
@@ -76,8 +76,6 @@ def reap(owner: Owner, turn_id: int) -> None:
     elif turn.lease_expires_at > clock.now():
         return
     elif is_queued:
-        if turn.lease is None:
-            decisions.give_back(owner, turn)
         commit.abort(owner, turn, failures.NEVER_STARTED)
     elif turn.attempts_left:
         _requeue(owner, turn)

@@ -1,7 +1,14 @@
 """Why a request cannot answer a pause, or go on from one."""
 
+import re
+
 from agenthost.protocol.errors import ApiError
 from sessions_app.models import Approval
+
+# How each refusal that concerns a reviewer starts. Some chat windows keep an error as the assistant's reply.
+ABOUT_A_REVIEW = re.compile(
+    r"(Only a reviewer can approve|A reviewer has (decided|yet to decide)) mcpr_\w{32}"
+)
 
 
 def _refusal(code: str, message: str, status: int = 400) -> ApiError:
@@ -52,7 +59,7 @@ def needs_reviewer(row: Approval) -> ApiError:
 def awaits_reviewer(row: Approval) -> ApiError:
     return _refusal(
         "approval_awaits_reviewer",
-        f"Your request to run {row.tool} ({row.public_id}) still waits for a reviewer. "
+        f"A reviewer has yet to decide {row.public_id}, so your request to run {row.tool} still waits. "
         "Send this again once they have decided, or deny that request to withdraw it.",
     )
 

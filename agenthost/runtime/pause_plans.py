@@ -28,6 +28,7 @@ class Plan:
     dropped: list[Approval] = field(default_factory=list)
 
     def apply(self, owner: Owner, turn: Turn) -> None:
+        approvals.make_due(owner, {one.row.session_id for one in self.verdicts.values()} - {turn.session_id})
         if not decisions.decide(owner, list(self.verdicts.values()), turn=turn):
             raise pause_errors.already_used()
         decisions.take(owner, turn, self.taken)
@@ -65,7 +66,7 @@ def make(user: EndUser, owner: Owner, place: Place, agent: Agent, inspection: In
             continue
         if row.unused and answers:
             plan.taken.append(row)
-            plan.host_items.append(decision_of(row))
+            plan.host_items.append(pauses.decision_of(row))
         elif row.decided_at:
             if row.unused:
                 _give_up_decision(owner, plan, row)
@@ -82,15 +83,14 @@ def make(user: EndUser, owner: Owner, place: Place, agent: Agent, inspection: In
     return plan
 
 
-def decision_of(row: Approval) -> Item:
-    return pauses.decision_item(row.public_id, row.status == Status.APPROVED, pauses.reason_for(row))
-
-
 def told_of(owner: Owner, row: Approval) -> list[Item]:
     """The items that say how an approval ended without this turn."""
     if not _is_visible(row):
         return []
-    return [decision_of(row), *([pauses.result_item(owner, row)] if row.status == Status.APPROVED else [])]
+    return [
+        pauses.decision_of(row),
+        *([pauses.result_item(owner, row)] if row.status == Status.APPROVED else []),
+    ]
 
 
 def _is_visible(row: Approval) -> bool:

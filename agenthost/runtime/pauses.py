@@ -123,14 +123,19 @@ def without_settled(items: list[Item], parent: Turn | None) -> list[Item]:
     return [item for item in items if item.get("approval_request_id") not in open_there]
 
 
-def with_missed_results(owner: Owner, items: list[Item], replies: Replies) -> list[Item]:
-    """A replayed history, plus the result of each approved tool that its client never got to see."""
+def with_missed_results(owner: Owner, agent: str, items: list[Item], replies: Replies) -> list[Item]:
+    """A replayed history, plus what its client never got to see: others' decisions, and tools' results."""
     seen = {item.get("approval_request_id") for item in items if item["type"] == "mcp_call"}
+    asked = {item["id"] for item in items if item["type"] == "mcp_approval_request"}
+    unanswered = approvals.by_ids(owner, asked - replies.known.keys() - seen)
     completed = []
     for item in items:
         completed.append(item)
         row = replies.known.get(pause_answered_by(item) or "")
-        if row and row.status == Status.APPROVED and row.public_id not in seen:
+        other = unanswered.pop(item["id"], None)
+        if other and other.session.agent == agent and other.decider in (Decider.REVIEWER, Decider.EXPIRY):
+            completed.append(decision_of(row := other))
+        if row and row.status == Status.APPROVED and row.public_id not in seen and not row.unused:
             seen.add(row.public_id)
             completed.append(result_item(owner, row))
     return completed
@@ -221,6 +226,10 @@ def _shows(item: Item, asked: Item) -> bool:
 def decision_item(public_id: str, approved: bool, reason: str | None = None) -> Item:
     decision = present(approval_request_id=public_id, approve=approved, reason=reason)
     return {"type": "mcp_approval_response", "id": new_id("mcpa"), **decision}
+
+
+def decision_of(row: Approval) -> Item:
+    return decision_item(row.public_id, row.status == Status.APPROVED, reason_for(row))
 
 
 def result_item(owner: Owner, row: Approval) -> Item:

@@ -161,7 +161,9 @@ def _of_replay(
     if replies.pending:
         items = pauses.new_part_of_replay(items, replies)
     else:
-        items = pauses.with_missed_results(owner, pauses.without_settled(items, seen or parent), replies)
+        items = pauses.with_missed_results(
+            owner, agent, pauses.without_settled(items, seen or parent), replies
+        )
 
     kept = parent.preamble_digest if parent else None
     if not preamble and not match:  # It sends only an answer or a compaction item, and has taken nothing out.

@@ -357,6 +357,8 @@ class Supervisor:
                 run = Run(admitted, _agent_of(admitted))
                 if not await access.may_use(admitted.identity, run.agent):
                     run.stop()
+                    with suppress(db.DatabaseUnavailable):  # They then stay used, which is the safe side.
+                        await db.write(continuations.hand_back, admitted)
                 await self._execute(run)
                 self.nudge()
         except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull):

@@ -9,7 +9,7 @@ from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
 from agenthost.protocol.items import Item, asked_id, is_from_agent, is_pause, is_user_message, text_of
 from agenthost.protocol.parse_items import MAX_ITEMS
-from agenthost.runtime import pauses, stored, versions
+from agenthost.runtime import pause_errors, pauses, stored, unseen_turns, versions
 from sessions_app import budget, codec
 from sessions_app.models import Approval, Turn
 from sessions_app.scopes import Owner
@@ -77,6 +77,8 @@ def decided(
     """
     named = of_parent = list((parent and parent.open_approvals) or ())
     rows = _own(owner, agent, named + [asked_id(item) or "" for item in items if is_pause(item)])
+    if any(row.needs_reviewer for row in rows.values()):
+        items = [item for item in items if not _is_refusal(item)]
     groups = [(from_agent, list(group)) for from_agent, group in groupby(items, is_from_agent)]
     result: list[Item] = []
     seen: set[str] = set()
@@ -102,22 +104,15 @@ def _read(
     if not shown or not typed:
         return group
     if to_decide := [row for row in shown if not row.is_question]:
-        if any(row.needs_reviewer for row in to_decide) and any(_verdict(item) is False for item in typed):
-            # The messages that were refused while it waited stay in the client's history.
-            verdict: bool | None = False
-            others = {item["id"] for item in typed if _verdict(item) is None}
-            is_current = _verdict(typed[-1]) is False
-        elif (verdict := _verdict(typed[0])) is None:
+        if any(row.needs_reviewer for row in to_decide):
+            return _read_under_review(owner, group, typed, to_decide, is_last=is_last)
+        if (verdict := _verdict(typed[0])) is None:
             return group
-        else:
-            others = {item["id"] for item in typed if _verdict(item) is not verdict}
-            is_current = not others
-        if verdict:
-            to_decide = [row for row in to_decide if not row.needs_reviewer] or to_decide
+        others = {item["id"] for item in typed if _verdict(item) is not verdict}
         rest = [item for item in group if not is_user_message(item) or item["id"] in others]
         # An `approve` that never arrived must not count after the user has gone on.
-        counted = [row for row in to_decide if row.decided_at or (is_last and is_current)]
-        return [pauses.decision_item(row.public_id, bool(verdict)) for row in counted] + rest
+        counted = [row for row in to_decide if row.decided_at or (is_last and not others)]
+        return [pauses.decision_item(row.public_id, verdict) for row in counted] + rest
     # An answer is given once, so one that is edited or sent again is a new message.
     if shown[0].status != (Approval.Status.PENDING if is_last else Approval.Status.ANSWERED):
         return group
@@ -130,6 +125,29 @@ def _read(
         answer | {"id": new_id("fco"), "call_id": row.public_id} for row in shown[: None if together else 1]
     ]
     return [one for item in group for one in (answers if item is typed[0] else [item])]
+
+
+def _read_under_review(
+    owner: Owner, group: list[Item], typed: list[Item], shown: list[Approval], *, is_last: bool
+) -> list[Item]:
+    """Only the last message can decide, since those that were refused stay in the client's history."""
+    if (verdict := _verdict(typed[-1])) is None:
+        return [item for item in group if not is_user_message(item) or _verdict(item) is None]
+    if verdict:
+        shown = [row for row in shown if not row.needs_reviewer] or shown
+    elif is_last and all(row.decided_at for row in shown):
+        shown = unseen_turns.awaiting_reviewer(owner, shown[0]) or shown
+    counted = [row for row in shown if row.decided_at or is_last]
+    others = {item["id"] for item in typed if _verdict(item) is None}
+    rest = [item for item in group if not is_user_message(item) or item["id"] in others]
+    return [pauses.decision_item(row.public_id, verdict) for row in counted] + rest
+
+
+def _is_refusal(item: Item) -> bool:
+    """Whether it stands for the reply to a message that was refused."""
+    if item.get("role") != "assistant":
+        return False
+    return not (text := text_of(item)).strip() or bool(pause_errors.ABOUT_A_REVIEW.search(text))
 
 
 def _referenced(owner: Owner, agent: str, items: list[Item]) -> dict[str, list[Item]]:

@@ -52,9 +52,9 @@ def decide(
         values |= {"tool": approvals.tool_of(owner, row), "decided_at": at or clock.now()}
         if turn and status != Status.EXPIRED:
             values["decided_by_id"] = turn.id
-        elif is_unused:
+        if is_unused:
             values |= {"unused": True, "due_at": clock.now()}
-        else:
+        elif not (turn and status == Status.APPROVED):  # That one may yet be released.
             values["asker"] = b""
         if not Approval.objects.of(owner).filter(id=row.id, decided_at=None).update(**values):
             return False
@@ -106,12 +106,14 @@ def take(owner: Owner, turn: Turn, rows: Sequence[Approval], *, by_host: bool = 
             record(owner, row, "used")
 
 
-def give_back(owner: Owner, turn: Turn) -> None:
-    """Of a turn that the host queued and no worker started. It is queued anew."""
+def give_back(owner: Owner, turn: Turn, public_ids: Collection[str]) -> list[Approval]:
+    """Make decisions due again that the host gave to this turn, which certainly has not acted on them."""
     taken = Approval.objects.of(owner).filter(
-        public_id__in=turn.open_approvals or (), decided_by_id=turn.id, continued_by_host=True
+        public_id__in=public_ids, decided_by_id=turn.id, decided_by__lease=turn.lease, continued_by_host=True
     )
-    taken.update(unused=True, due_at=clock.now(), decided_by=None, continued_by_host=False)
+    rows = list(taken.select_related("session"))
+    _update(owner, rows, unused=True, due_at=clock.now(), decided_by_id=None, continued_by_host=False)
+    return rows
 
 
 def note_start(owner: Owner, public_ids: Collection[str]) -> None:
@@ -128,6 +130,9 @@ def release(owner: Owner, turn: Turn, public_ids: Collection[str]) -> None:
     rows = list(claimed.filter(public_id__in=public_ids).select_related("session"))
     pending = {"status": Status.PENDING, "decided_by_id": None, "decided_at": None}
     _update(owner, rows, **pending, decider="", decider_name="", continued_by_host=False)
+    for row in rows:
+        if row.needs_reviewer:
+            webhooks.emit(owner, "approval.requested", row.public_id)
     for row in rows:
         record(owner, row, "released")
 

@@ -11,11 +11,11 @@ import agenthost
 from agenthost.agents import registry
 from agenthost.governance import approvals, erasure, policy
 from agenthost.governance.errors import Refused
-from agenthost.runtime import expiry, pauses
+from agenthost.runtime import expiry, pauses, queue
 from sessions_app import clock, db
 from sessions_app.models import Approval, AuditEntry, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
-from tests.replays.windows import STYLES, Window, user
+from tests.replays.windows import STYLES, Window, assistant, user
 from tests.support import agents
 from tests.support.client import decide, items, ok, refusal, text
 from tests.support.database import change, content, everything_stored, rows
@@ -241,17 +241,96 @@ def test_a_client_that_replays_items_need_not_fetch_the_hosts_turn(alice, counte
         history += response["output"]
 
 
-def test_a_chat_window_can_withdraw_after_its_refused_messages(direct, counter):
+@pytest.mark.parametrize("keeps", ["nothing", "an empty reply", "the error"])
+@pytest.mark.parametrize("withdraws", [True, False])
+def test_a_chat_window_goes_on_after_its_refused_messages(direct, counter, keeps, withdraws):
+    window, sent = Window(direct, "chat"), []
+    window.say("pay")
+    for words in ("approve", "Any news?"):
+        sent.append(user(words))
+        error = window.post(sent).json()["error"]["message"]
+        sent += [] if keeps == "nothing" else [assistant(f"Error: {error}" if keeps == "the error" else "")]
+
+    if not withdraws:
+        review(public_id := waiting()[0])
+        continued(direct, public_id)
+
+    first = 2 if withdraws else 3
+    assert window.say([*sent, user("deny" if withdraws else "And now?")]) == f"Turn {first}."
+    assert window.say("Thanks") == f"Turn {first + 1}."
+    assert [decider for *_, decider in decisions_logged()] == ["user" if withdraws else "reviewer"]
+
+
+def test_a_chat_that_was_cut_still_tells_the_agent_what_was_paid(direct, counter):
+    window = Window(direct, "chat")
+    window.say("Hello"), window.say("pay")
+    review(public_id := waiting()[0])
+    continued(direct, public_id)
+    del window.exchanges[0]
+
+    window.say("Was it paid?")
+
+    assert [item["output"] for item in counter[-1].input if item["type"] == "mcp_call"] == ["done"]
+
+
+def test_a_chat_window_can_withdraw_what_the_hosts_turn_asked_for(direct, api):
+    @agenthost.agent("twice", default=True, reviewed=["pay"])
+    async def run(turn):
+        if turn.text == "pay" or any(one.approved for one in turn.approvals):
+            yield agenthost.ApprovalRequest("pay", {})
+        yield "Fine."
+
     window = Window(direct, "chat")
     window.say("pay")
+    review(public_id := waiting()[0])
+    continued(direct, public_id)
 
-    assert window.say([user("approve"), user("Any news?"), user("deny")]) == "Turn 2."
-    assert decisions_logged() == [("denied", "end user", "user")]
-    assert window.say("Thanks") == "Turn 3."
+    assert refusal(window.post([user("Well?")])) == WAITS
+    assert window.say("deny") == window.say("Thanks") == "Fine." and not waiting()
+    assert len(rows(Session)) == 1
+
+
+class Together(agenthost.Adapter):
+    def __init__(self):
+        self.done = []
+
+    async def inspect(self):
+        return agenthost.Inspection(answers_together=True, applies=frozenset(["earlier_messages"]))
+
+    async def run(self, turn):
+        self.done += [one.name for one in turn.approvals if one.approved]
+        yield "Fine."
+        for name in ("pay", "mail") if turn.text == "go" else ():
+            yield agenthost.ApprovalRequest(name, {})
+
+
+def test_an_agent_that_needs_all_answers_at_once_waits_for_the_users_own(alice):
+    agenthost.register("both", agent := Together(), default=True, reviewed=["pay"])
+    window = Window(alice, "chat")
+    window.say("go")
+    assert refusal(window.post([user("approve")])) == WAITS
+    review(waiting()[0])
+    wait_until(lambda: rows(Approval, unused=True, due_at=None))
+
+    window.say([user("approve"), user("Any news?"), user("approve")])
+
+    assert agent.done == ["pay", "mail"]
+
+
+def test_it_goes_on_when_the_user_gives_up_their_own_from_another_session(alice):
+    agenthost.register("both", agent := Together(), default=True, reviewed=["pay"])
+    paused = alice.say("go")
+    review(public_id := waiting()[0])
+    wait_until(lambda: rows(Approval, unused=True, due_at=None))
+
+    alice.say([user("Edited"), *paused["output"], user("Hello")])
+
+    continued(alice, public_id)
+    assert agent.done == ["pay"] and not any(content(row, "asker") for row in rows(Approval))
 
 
 def test_a_decision_waits_for_a_worker_and_so_does_the_user(alice, payer, no_worker):
-    alice.say("5", conversation="c")
+    paused = alice.say("5", conversation="c")
     review(public_id := waiting()[0])
 
     assert alice.refusal("Well?", conversation="c") == (400, "approval_in_progress")
@@ -261,6 +340,8 @@ def test_a_decision_waits_for_a_worker_and_so_does_the_user(alice, payer, no_wor
 
     assert text(continued(alice, public_id)) == "paid. "
     assert "A note" in json.dumps(payer.turns[-1].history)
+    alice.say("Thanks", after=paused)
+    assert "paid. " in json.dumps(payer.turns[-1].history)
 
 
 def test_a_user_may_go_on_without_a_yes_that_no_worker_takes(alice, payer, no_worker):
@@ -275,8 +356,6 @@ def test_a_user_may_go_on_without_a_yes_that_no_worker_takes(alice, payer, no_wo
 
 
 def test_a_turn_that_waits_too_long_in_the_queue_is_queued_anew(alice, payer, settings, monkeypatch):
-    from agenthost.runtime import queue
-
     alice.say("5", conversation="c")
     with monkeypatch.context() as patched:
         patched.setattr(queue, "waiting", lambda *_: [])
@@ -321,6 +400,43 @@ def test_the_agents_own_check_is_asked_again(alice):
     allowed.add("alice")
     alice.say("Well?", conversation="c")
     assert payer.paid == [] and payer.turns[-1].outcomes[0].output == pauses.NOT_RUN
+
+
+def test_an_allow_that_fails_is_asked_again(alice):
+    answers = [True, None, True, None]
+
+    def allow(_):
+        if answers and not answers.pop(0):
+            raise ConnectionError
+        return True
+
+    payer = agents.payer(default=True, reviewed=["pay"], allow=allow)
+    alice.say("5")
+
+    review(waiting()[0])
+
+    wait_until(lambda: len(rows(Turn, status="completed")) == 2)
+    assert payer.paid == [5] and not answers
+
+
+@pytest.mark.parametrize("how", ["suspension", "cancelling", "allow"])
+def test_a_turn_that_is_stopped_in_the_queue_is_known_not_to_have_run(alice, monkeypatch, how):
+    allowed = {"alice"}
+    payer = agents.payer(default=True, reviewed=["pay"], allow=lambda who: who.user_id in allowed)
+    alice.say("5")
+    with monkeypatch.context() as patched:
+        patched.setattr(queue, "waiting", lambda *_: [])
+        review(waiting()[0])
+        [queued] = wait_until(lambda: rows(Turn, status="queued"))
+        if how == "suspension":
+            policy.suspend_user(owner(), True, actor="test")
+        elif how == "cancelling":
+            ok(alice.http.post(f"/responses/{queued.response_id}/cancel"))
+        else:
+            allowed.clear()
+
+    wait_until(lambda: decisions_logged()[-1][0] == "not_run")
+    assert payer.paid == [] and rows(Approval)[0].not_run
 
 
 @pytest.mark.parametrize("what", ["conversation", "message"])
