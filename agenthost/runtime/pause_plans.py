@@ -48,7 +48,9 @@ def make(user: EndUser, owner: Owner, place: Place, agent: Agent, inspection: In
             raise pause_errors.closed()
         if row.is_overdue(seconds):
             raise pause_errors.expired()
-        if item.get("approve") and (row.needs_reviewer or approvals.tool_of(owner, row) in agent.reviewed):
+        if item.get("approve") and (
+            row.needs_reviewer or approvals.tool_of(owner, row) in versions.reviewed(agent)
+        ):
             raise pause_errors.needs_reviewer(row)
         if row.fingerprint != inspection.fingerprint:
             raise pause_errors.incompatible()

@@ -31,6 +31,11 @@ def check(
         raise OtherVersion(wanted)
 
 
+def reviewed(agent: Agent) -> frozenset[str]:
+    """The tools that a user cannot approve. A review that a deployment adds covers older pauses too."""
+    return agent.reviewed | registry.agents.get(agent.name, agent).reviewed
+
+
 def is_skipped(owner: Owner, row: Approval, items: list[Item]) -> bool:
     """Not just any message, since during a deployment another instance may have the version."""
     said = next((text_of(item) for item in reversed(items) if is_user_message(item)), "")

@@ -145,6 +145,19 @@ def test_a_reviewers_yes_waits_for_its_version_and_only_skip_gives_it_up(alice):
     assert (old.paid, new.paid) == ([5], [])
 
 
+def test_a_user_cannot_approve_an_old_pause_for_a_tool_that_is_now_reviewed(alice):
+    old = agents.payer()
+    paused = alice.say("5", model="payer")
+    agents.payer(version="2", reviewed=["pay"])
+
+    assert alice.refusal(decide(paused), previous_response_id=paused["id"]) == (
+        403,
+        "approval_needs_reviewer",
+    )
+    assert alice.say("5", after=paused)["output"][-1]["needs_reviewer"]
+    assert old.paid == []
+
+
 def test_pauses_that_are_answered_one_by_one_stay_with_their_version(alice):
     old = agents.payer()
     paused = alice.say("5 6", model="payer", conversation="c")
