@@ -25,6 +25,8 @@ def test_a_stored_release_opens_and_resumes(release, deployment, cluster, model,
     for command in (["migrate"], ["preflight"], ["audit", "verify", "--head", known["head"]]):
         done = deployment.run(*command)
         assert done.returncode == 0, done.stdout + done.stderr
+    used = json.loads(deployment.run("usage", "--tenant", "acme", "--format", "json").stdout)
+    assert {row["user"]: row["turns"] for row in used}["alice"] >= len(told)
     alice = deployment.serve().user("alice", key=known["key"])
 
     for response in told.values():

@@ -40,6 +40,11 @@ def add_an_operator_and_awkward_values(url):
     query(url, "INSERT INTO agenthost_grant (account_id, role) SELECT id, 'auditor' FROM auth_user")
     query(url, "INSERT INTO auth_user_user_permissions (user_id, permission_id) SELECT id, 7 FROM auth_user")
     query(url, "UPDATE sessions_app_enduser SET page_ends = 'null'")
+    query(
+        url,
+        "INSERT INTO sessions_app_price (tenant_id, agent, since, input, output)"
+        " SELECT id, 'echo', '2020-02-29', 999999999.999999, 0.000001 FROM sessions_app_tenant",
+    )
     awkward = '{"zz": [1e20, 0.1, 12345678901234567890123], "é": "\\t\\\\ 😀", "a": null}'
     query(url, "UPDATE sessions_app_tenant SET suspended_agents = %s", f"[{awkward}]")
 
