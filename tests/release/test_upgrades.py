@@ -27,7 +27,8 @@ def test_a_stored_release_opens_and_resumes(release, deployment, cluster, model,
         assert done.returncode == 0, done.stdout + done.stderr
     used = json.loads(deployment.run("usage", "--tenant", "acme", "--format", "json").stdout)
     assert {row["user"]: row["turns"] for row in used}["alice"] >= len(told)
-    alice = deployment.serve().user("alice", key=known["key"])
+    # The stored events are as old as the release.
+    alice = deployment.serve(AGENTHOST_EVENT_SECONDS=str(10**9)).user("alice", key=known["key"])
 
     for response in told.values():
         assert alice.get(f"/responses/{response['id']}").items() >= response.items()
