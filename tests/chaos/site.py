@@ -8,7 +8,7 @@ import redis
 
 from tests.bench.sides import clean_environment
 from tests.support.processes import Deployment
-from tests.support.servers import Postgres, Redis, free_port
+from tests.support.servers import Postgres, Redis, free_port, wait_until
 
 
 class Site(ExitStack):
@@ -43,8 +43,10 @@ class Site(ExitStack):
     def start(self, name):
         port = self.ports[name]
         self.running[name] = self.deployment.serve(port=port) if port else self.deployment.worker("--beat")
-        if not port:
-            time.sleep(1.5)  # A worker has no probe, and one that is still starting cannot be hurt usefully.
+        if not port:  # One that is still starting cannot be hurt usefully.
+            pid = self.running[name].pid
+            beat = f"SELECT 1 FROM sessions_app_heartbeat WHERE name LIKE 'agenthost-{pid}@%'"
+            wait_until(lambda: self.sql(beat), 120, name)
 
     def kill(self, name):
         self.running[name].kill()
