@@ -335,8 +335,7 @@ def branching_session(ann):
     return grow, path_of("session", {"session_id": session.id})
 
 
-def test_the_admins_page_of_a_session_only_counts_the_branches_that_it_does_not_show(ann, cost, settings):
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+def test_the_admins_page_of_a_session_only_counts_the_branches_that_it_does_not_show(ann, cost):
     admin, (grow, path), sizes = operator("root", "administrator"), branching_session(ann), []
 
     def show(**query):

@@ -39,7 +39,8 @@ def ended(**filters):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_leaving_cancels_a_foreground_turn(api, stream):
+def test_leaving_cancels_a_foreground_turn(api, stream, settings):
+    settings.AGENTHOST_RETRY_SECONDS = 0.5
     gate = agents.gated(default=True)
     with raw_request(api, stream=stream, conversation="c"):
         assert gate.entered.acquire(timeout=60)
@@ -50,7 +51,8 @@ def test_leaving_cancels_a_foreground_turn(api, stream):
     assert api.user().say(conversation="c")["status"] == "completed"
 
 
-def test_leaving_at_any_moment_orphans_no_turn(api):
+def test_leaving_at_any_moment_orphans_no_turn(api, settings):
+    settings.AGENTHOST_RETRY_SECONDS = 0.5
     agents.gated(default=True)
     for number in range(40):
         with raw_request(api, stream=number % 2 == 0):
