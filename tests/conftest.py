@@ -1,5 +1,6 @@
 """Every test runs against the database that `--database` names, which is emptied after each."""
 
+import gc
 import os
 import tempfile
 from contextlib import ExitStack
@@ -8,8 +9,10 @@ from unittest.mock import patch
 import django
 import pytest
 from django.conf import settings
+from django.test import override_settings
 from hypothesis import settings as hypothesis_settings
 
+from tests.support import certificates
 from tests.support.live import LiveServer
 from tests.support.processes import Deployment
 from tests.support.servers import Postgres, Redis, find_program
@@ -47,8 +50,17 @@ def pytest_configure(config):
         os.environ["DATABASE_URL"] = config.stash[POSTGRES].create_database("agenthost")
         os.environ["AGENTHOST_LEDGER_URL"] = f"sqlite:///{folder}/ledger.sqlite3"
     django.setup()
+    speed_up(resources)
     # xdist's workers would otherwise load these settings before they have a database of their own.
     del os.environ["DJANGO_SETTINGS_MODULE"]
+
+
+def speed_up(resources):
+    """Only this process. Those that a test starts run as a user's do."""
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+    settings.SERVESTATIC_AUTOREFRESH = True  # Each of Django's test clients would list every static file.
+    certificates.read_once(resources)
+    gc.set_threshold(20_000)  # As agenthost.asgi will, but before the tests import five frameworks.
 
 
 def pytest_collection_modifyitems(config, items):
@@ -56,6 +68,10 @@ def pytest_collection_modifyitems(config, items):
     other = "sqlite_only" if config.getoption("database") == "postgresql" else "postgresql_only"
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
     items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -89,7 +105,7 @@ def live(migrated):
     from agenthost.agents import registry
 
     # With an agent in the registry, the application does not load the demo agents.
-    with patch.dict(registry.agents, placeholder=None):
+    with patch.dict(registry.agents, placeholder=None), override_settings(SERVESTATIC_AUTOREFRESH=False):
         from agenthost.asgi import application
 
     server = LiveServer(application)

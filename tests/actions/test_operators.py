@@ -57,8 +57,7 @@ def test_the_command_the_route_and_the_export_agree(api, alice, bob, operator, s
     assert command("actions").splitlines()[1].split()[2:6] == ["completed", "bob", "subject", "b"]
 
 
-def test_the_admin_shows_an_unstored_turns_tool_and_one_whose_session_is_deleted(alice, settings):
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+def test_the_admin_shows_an_unstored_turns_tool_and_one_whose_session_is_deleted(alice):
     alice.say("refund", store=False)
     alice.say("transfer", conversation="c")
     alice.say("lookup")

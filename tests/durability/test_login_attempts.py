@@ -15,11 +15,6 @@ from tests.support.admin import PASSWORD, grant_of, log_in, visitor
 TABLES = (AccessAttempt, AccessFailureLog, AccessLog)
 
 
-@pytest.fixture(autouse=True)
-def quick_hashes(settings):
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
-
-
 def fail(name, times=1):
     return [log_in(visitor(), name, "wrong").status_code for _ in range(times)]
 

@@ -39,8 +39,7 @@ def test_refuse_turns_the_request_away(alice, operator):
     }
 
 
-def test_the_admins_form_sets_it_and_a_post_without_it_leaves_it(api, settings):
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+def test_the_admins_form_sets_it_and_a_post_without_it_leaves_it(api):
     root, ids = admin.operator("root", "administrator"), {"tenant_id": tenant().id}
 
     for form in ({"unstored": "keep"}, {"retention_days": 9}):
@@ -96,8 +95,7 @@ def test_a_hold_keeps_the_content_from_the_user_and_until_its_release(alice, bob
     assert b"private-" not in everything_stored()
 
 
-def test_the_admin_shows_it_only_once_it_is_revealed(alice, settings):
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+def test_the_admin_shows_it_only_once_it_is_revealed(alice):
     agents.recall()
     alice.say(conversation="c")
     holds.place(owner_of("alice"), **BY)

@@ -264,7 +264,6 @@ async def test_the_compose_file_believes_only_the_address_that_its_proxy_saw():
 
 def test_clients_that_a_proxy_gives_no_address_count_as_one_at_the_login(live, settings):
     settings.AGENTHOST_MODE = "hosted"
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
     grant_of("sam", "viewer")
 
     def attempt(password, forwarded):
