@@ -4,8 +4,8 @@ DATABASES ?= sqlite postgresql
 EXTRAS := agent-framework langgraph openai-agents pydantic-ai mcp
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-# Three for two cores, since tests often wait for a process.
-PYTEST = $(BIN)/pytest --numprocesses 3
+# Four for two cores, since tests often wait for a process. One that has finished takes over another's tests.
+PYTEST = $(BIN)/pytest --numprocesses 4 --dist worksteal
 # These test the frameworks, which tests/behaviour also runs on PostgreSQL.
 ON_SQLITE_ONLY := --ignore tests/adapters --ignore tests/differential --ignore tests/toolboxes
 CLIENTS := .venv-clients
