@@ -15,7 +15,6 @@ import agenthost
 from tests.actions.record import agent_framework, openai_agents, outcomes, pydantic_ai, serve
 from tests.actions.test_reviewed_calls import PAY, cause
 from tests.actions.test_reviewed_readiness import with_rules
-from tests.behaviour.steps import user
 from tests.support.client import decide, items
 from tests.support.model_replies import Call
 from tests.support.reviews import continued, review
@@ -215,18 +214,17 @@ def test_an_inner_agents_calls_are_decided_one_after_the_other(alice, model, led
     assert [call["name"] for call in items(last, "mcp_call")].count("pay") == len(paid)
 
 
-def test_an_inner_agents_early_approval_does_not_run_again_when_the_reply_is_regenerated(
-    alice, model, ledger
-):
+def test_an_inner_agents_early_approval_does_not_run_again_in_another_branch(alice, model, ledger):
     with_a_clerk(model, ledger.pay)
-    history = [user("hi"), *(asked := alice.say()["output"])]
-    history += decide({"output": asked[:1]})
-    alice.say(history)
+    paused = alice.say()
+    five, seven = ({"output": [item]} for item in paused["output"])
+    halfway = alice.say(decide(five), after=paused)
+    alice.say(decide(seven), after=halfway)
 
-    for _ in range(2):
-        assert cause(alice.say(history + decide({"output": asked[1:]}))) is None
+    [clerk] = items(alice.say([], after=halfway), "mcp_call")
 
     assert sorted(ledger.paid) == [5, 7]
+    assert "Outcome unknown" in clerk["output"]
 
 
 @pytest.mark.parametrize("whose", ["used", "users"])

@@ -39,7 +39,7 @@ from agenthost.adapters import (
 )
 from agenthost.adapters.openai_agents import actions, handoffs, known_tools
 from agenthost.adapters.openai_agents.history import as_a_session_gives
-from agenthost.adapters.openai_agents.inner_approvals import ready_and_held
+from agenthost.adapters.openai_agents.inner_approvals import SPENT, ready_and_held
 from agenthost.adapters.openai_agents.items import (
     arguments_of,
     as_returned,
@@ -238,7 +238,8 @@ def _decide(
             state.approve(item)
         elif call_id not in undecided:
             stream.settled.add(call_id)
-            result = transcript.result_for(call_id)
+            was_held = any(one["ref"] == call_id for one in transcript.paused.get("held", ()))
+            result = SPENT if was_held else transcript.result_for(call_id)
             parts = [] if isinstance(result, str) or isinstance(ask, ApprovalRequest) else result
             if any("input_audio" in part for part in parts):
                 raise Unsupported("input", "holds a function's audio, which this agent cannot be given")

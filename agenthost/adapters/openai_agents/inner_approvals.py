@@ -9,6 +9,8 @@ from agents import RunState
 
 from agenthost import Decision, Turn
 
+SPENT = "Outcome unknown: this was approved, and may have run in another branch."
+
 
 def ready_and_held(
     turn: Turn, state: RunState[Any], paused: dict[str, Any]
