@@ -65,6 +65,5 @@ def awaits_reviewer(row: Approval) -> ApiError:
 
 
 def being_continued(row: Approval) -> ApiError:
-    then = "Try again shortly." if row.due_at or not row.unused else "First decide the other open approvals."
-    message = f"A reviewer has decided {row.public_id}, and the agent has yet to finish with it. {then}"
+    message = f"A reviewer has decided {row.public_id}, and the agent is acting on that. Try again shortly."
     return _refusal("approval_in_progress", message)

@@ -71,7 +71,10 @@ def make(user: EndUser, owner: Owner, place: Place, agent: Agent, inspection: In
             plan.host_items.append(pauses.decision_of(row))
         elif row.decided_at:
             if row.unused:
-                _give_up_decision(owner, plan, row)
+                others = [
+                    one for one in open_here.values() if not (one.decided_at or one.is_overdue(seconds))
+                ]
+                _give_up_decision(owner, plan, row, others)
             plan.host_items += told_of(owner, row)
         elif moves_on or row.item_deleted or row.is_overdue(seconds):
             reason = _give_up(owner, plan, row, seconds)
@@ -111,10 +114,14 @@ def _give_up(owner: Owner, plan: Plan, row: Approval, seconds: int | None) -> st
     return pauses.SUPERSEDED
 
 
-def _give_up_decision(owner: Owner, plan: Plan, row: Approval) -> None:
+def _give_up_decision(owner: Owner, plan: Plan, row: Approval, pending: list[Approval]) -> None:
     """A yes waits for its worker as long as a queued turn would. After that the user may go on without it."""
     is_late = row.due_at and (clock.now() - row.due_at).total_seconds() > conf().queue_seconds
     if row.status == Status.APPROVED and not is_late and not versions.is_skipped(owner, row, plan.items):
+        if reviewed := [one for one in pending if one.needs_reviewer]:
+            raise pause_errors.awaits_reviewer(reviewed[0])
+        if pending and not row.due_at:
+            raise pause_errors.incomplete(pending[0])
         raise pause_errors.being_continued(row)
     row.not_run = True
     plan.dropped.append(row)

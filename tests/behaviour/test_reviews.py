@@ -110,7 +110,7 @@ def test_two_reviewed_calls(alice, ran, second):
 
     review(five)
     settle(alice, five)
-    assert alice.refusal("Any news?", conversation="c")[0] == 400
+    assert alice.refusal("Any news?", conversation="c") == (400, "approval_awaits_reviewer")
     review(seven, second)
     results = shown(continued(alice, seven))["results"]
 

@@ -311,6 +311,7 @@ def test_an_agent_that_needs_all_answers_at_once_waits_for_the_users_own(alice):
     assert refusal(window.post([user("approve")])) == WAITS
     review(waiting()[0])
     wait_until(lambda: rows(Approval, unused=True, due_at=None))
+    assert refusal(window.post([user("Any news?")])) == (400, "approvals_incomplete")
 
     window.say([user("approve"), user("Any news?"), user("approve")])
 
