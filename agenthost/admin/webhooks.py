@@ -3,6 +3,7 @@
 from typing import Any
 
 from django import forms
+from django.contrib.admin import display
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -63,7 +64,7 @@ class WebhookAdmin(_AdminWithButton):
     actions_detail = ["remove"]
 
     # Some services put a token into the path.
-    address = column("URL", lambda row: webhooks.shown_url(row, with_path=row.may_act))
+    address = column("URL", lambda row: _two_lines(webhooks.shown_url(row, with_path=row.may_act), ""))
     webhook = column("Deliveries", lambda row: link(row, links.url(Delivery, q=row.public_id)))
     tenant_name = column("Tenant", lambda row: link(row.tenant))
     created = column("Created", lambda row: moment(row.created_at), "id")
@@ -103,8 +104,9 @@ class DeliveryAdmin(_AdminWithButton):
         where = "Removed" if row.webhook.removed_at else webhooks.shown_url(row.webhook, with_path=False)
         return _two_lines(where, row.webhook.tenant, title=row.webhook.public_id)
 
+    @display(description="State, next attempt")
     def state(self, row: Delivery) -> str:
-        return _two_lines(badge(row.status), format_html("Due {}", moment(row.due_at)) if row.due_at else "")
+        return _two_lines(badge(row.status), moment(row.due_at) if row.due_at else "")
 
     def last_attempt(self, row: Delivery) -> str:
         result = f"HTTP {row.result}" if row.result.isdigit() else row.result.replace("_", " ")
@@ -128,4 +130,5 @@ class DeliveryAdmin(_AdminWithButton):
 
 
 def _two_lines(first: object, second: object, title: str = "") -> str:
-    return format_html('<div title="{}">{}<div class="ah-muted">{}</div></div>', title, first, second)
+    lines = '<div class="ah-two-lines" title="{}"><div>{}</div><div class="ah-muted">{}</div></div>'
+    return format_html(lines, title, first, second)

@@ -10,7 +10,7 @@ from typing import Any
 from celery import bootsteps
 
 from agenthost import tasks
-from agenthost.runtime import gate
+from agenthost.runtime import gate, schema
 from agenthost.runtime.lease_keeper import surviving_errors
 from agenthost.webhooks import attempts
 from sessions_app import db
@@ -49,7 +49,7 @@ class SendWebhooks(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _round(self) -> None:
         self._senders = {thread: one for thread, one in self._senders.items() if thread.is_alive()}
-        waiting = _read(attempts.webhooks_with_work)
+        waiting = _read(_webhooks_with_work)
         # A restore may have brought back a webhook that was removed.
         if not waiting or gate.state(_read).problem:
             return
@@ -62,6 +62,11 @@ class SendWebhooks(bootsteps.StartStopStep):  # type: ignore[misc]
                 )
                 sender.start()
                 self._senders[sender] = webhook_id
+
+
+def _webhooks_with_work() -> list[int]:
+    """A worker may start before the migration has run."""
+    return [] if schema.missing_migrations(own=True) else attempts.webhooks_with_work()
 
 
 def _read(work: Callable[[], Any]) -> Any:

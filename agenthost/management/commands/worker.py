@@ -11,7 +11,7 @@ from agenthost.server.startup import use_agents
 
 
 class Command(NoPagesCommand):
-    help = "Run a Celery worker, for background turns and pruning."
+    help = "Run a Celery worker, for background turns, webhooks and pruning."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_agents_argument(parser)
