@@ -102,7 +102,7 @@ def test_each_role_gets_its_lists_and_buttons(people, log_in, client, role, tena
     buttons = {action["title"] for name in allowed for action in replies[name].context["actions_list"]}
     assert buttons == {
         *["Export", "Verify"] * audits,
-        *["New tenant", "Prune now", "Grant a role"] * administers,
+        *["New tenant", "Rename an agent", "Prune now", "Grant a role"] * administers,
     }
     assert ("Revoke" in words(replies["keys"]).replace("Revoked", "")) == (role == "administrator")
     assert ("about ann" in words(replies["audit"])) == (role != "viewer")
