@@ -42,6 +42,8 @@ def test_the_layout_follows_the_partition_address(api):
         f"{folder}/memory.json",
         "actions.jsonl",
         "usage.jsonl",
+        "spent-keys.json",
+        "deliveries.jsonl",
         "audit.jsonl",
     ]
     talk = members[f"{folder}/c-talk.json"]

@@ -20,9 +20,11 @@ from sessions_app.scopes import across_users
 from sessions_app.stores import keys, owners
 from tests.support.admin import IDS, MARKUP, PATHS, path_of, words
 from tests.support.database import change
+from tests.support.webhooks import past_delivery
 
 pytestmark = pytest.mark.django_db
 SCOPED = ("tenants", "keys", "users", "sessions", "actions", "approvals", "failures", "audit", "erasures")
+SCOPED += ("webhooks", "deliveries")
 LISTS = (*SCOPED, "pruning", "operators")
 LARGE = ("users", "sessions", "actions", "approvals", "failures", "audit")
 
@@ -44,7 +46,10 @@ def add_person(tenant_name, name):
         action = Action.objects.create(**whose, session_id=session.id, turn_id=turn.id, tool=f"pay {name}")
     keys.create(tenant, actor="test", label=f"key {name}")
     about = {"actor": "test", "tenant": tenant.name, "subject": user.id}
+    delivery = past_delivery(owner, removed=False)
     return SimpleNamespace(
+        webhooks=delivery.webhook,
+        deliveries=delivery,
         tenants=tenant,
         keys=ApiKey.objects.latest("id"),
         users=user,
@@ -255,6 +260,7 @@ def test_a_search_or_a_narrow_filter_walks_no_table_and_no_whole_tenant(people, 
     paths = [path_of("search", s="an"), *(path_of(name, q="ann") for name in LARGE)]
     paths += [
         path_of("sessions", user=user),
+        path_of("deliveries", q="resp_1"),
         path_of("audit", subject=user),
         path_of("audit", action="export"),
     ]
