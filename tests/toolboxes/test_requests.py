@@ -21,7 +21,11 @@ USERS = 50
 @pytest.mark.parametrize("background", [False, True], ids=["foreground", "background"])
 @pytest.mark.parametrize("legacy", [False, True], ids=["stateless", "with sessions"])
 @pytest.mark.slow
-def test_simultaneous_users_calls_each_carry_their_own_call_id(api, start_server, legacy, background):
+def test_simultaneous_users_calls_each_carry_their_own_call_id(
+    api, start_server, legacy, background, monkeypatch
+):
+    # A busy machine does not close this many sessions in the usual second.
+    monkeypatch.setattr("agenthost.toolboxes.session.CLOSE_SECONDS", 60)
     shop = start_server(legacy=legacy)
     shop.script["search"] = all_in = threading.Event()
     caller(shop.toolbox(token=lambda: f"token-{agenthost.current_turn().call_id}"))
