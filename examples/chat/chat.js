@@ -7,9 +7,13 @@ let chats = [];
 let current;
 // The ids of the open chat's approvals that it shows no decision for. Someone else may decide them.
 const undecided = new Set();
+// What to say of those that ended with no turn to show it: one expired, or its turn did not finish.
+const endings = new Map();
 const POLL_MILLISECONDS = 2000;
 
 const isCurrent = (chat) => chat.id === current?.id && chat.agent === current?.agent;
+// The host lists an approval for a moment after its time is up.
+const pausesOf = (chat) => (chat?.pending_approvals ?? []).filter((item) => !endings.has(item.id));
 
 // Runs one action at a time, and shows what went wrong.
 async function busy(action) {
@@ -53,7 +57,8 @@ async function loadItems() {
   const items = [];
   for await (const item of itemsOf(current)) items.push(item);
   items.forEach(track);
-  ui.log.replaceChildren(...items.map(drawItem));
+  const ending = ({ id }) => (undecided.has(id) && endings.has(id) ? [note(endings.get(id))] : []);
+  ui.log.replaceChildren(...items.flatMap((item) => [drawItem(item), ...ending(item)]));
 }
 
 function track(item) {
@@ -63,7 +68,7 @@ function track(item) {
 
 // Shows what a reviewer's decision, or the lack of one, has led to.
 async function watch() {
-  for (const id of document.hidden ? [] : [...undecided]) {
+  for (const id of document.hidden ? [] : [...undecided].filter((one) => !endings.has(one))) {
     // Any failure but a 404 is tried again in the next round.
     const end = await endOf(id).catch((error) => void (error.status === 404 && undecided.delete(id)));
     if (end && undecided.has(id) && !ui.send.disabled) await busy(() => showEnd(end));
@@ -72,17 +77,10 @@ async function watch() {
 }
 
 async function showEnd({ approval, response }) {
+  const problem = response ? problemWith(response) : approval.status === "approved" && "It did not run.";
+  endings.set(approval.id, `The request to run ${approval.tool}: ${approval.status}. ${problem || ""}`);
   await loadChats();
-  // An approval is listed for a moment after its time is up.
-  const chat = chats.find(isCurrent);
-  if (chat) chat.pending_approvals = chat.pending_approvals.filter((item) => item.id !== approval.id);
-  drawChats();
   await loadItems();
-  // A turn that did not finish is not part of the conversation, and an expiry starts none.
-  if (undecided.delete(approval.id)) {
-    const problem = response ? problemWith(response) : approval.status === "approved" && "It did not run.";
-    ui.log.append(note(`The request to run ${approval.tool}: ${approval.status}. ${problem || ""}`));
-  }
 }
 
 async function loadChats(after) {
@@ -95,13 +93,13 @@ async function loadChats(after) {
 function drawChats() {
   ui.chats.replaceChildren(
     ...chats.map((chat) => {
-      const whom = chat.pending_approvals.every((item) => item.needs_reviewer) ? "a reviewer" : "you";
-      const about = `${chat.agent ?? "new"}${chat.pending_approvals.length ? ` · waiting for ${whom}` : ""}`;
+      const whom = pausesOf(chat).every((item) => item.needs_reviewer) ? "a reviewer" : "you";
+      const about = `${chat.agent ?? "new"}${pausesOf(chat).length ? ` · waiting for ${whom}` : ""}`;
       const properties = { ariaCurrent: isCurrent(chat), onclick: () => busy(() => openChat(chat)) };
       return element("button", properties, chat.preview || "Untitled", element("small", {}, about));
     }),
   );
-  drawPauses(chats.find(isCurrent)?.pending_approvals ?? []);
+  drawPauses(pausesOf(chats.find(isCurrent)));
 }
 
 // Some agents need all of their answers at once, so they are sent when the user has given their last one.

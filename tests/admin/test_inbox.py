@@ -70,7 +70,7 @@ def test_a_reviewer_lands_on_the_inbox_reads_approves_and_sees_what_became_of_it
     continued(alice, asked.row)
     page = words(rita.get(asked.page))
     assert ("Approved by reviewer operator:rita on" in page, "Deny" in page) == (True, False)
-    assert (payer.paid, inbox(rita)) == ([4711], [])
+    assert ("The tool ran." in page, payer.paid, inbox(rita)) == (True, [4711], [])
 
 
 def test_only_reviewers_and_administrators_read_and_decide(payer, api, alice, rita, admin):
@@ -151,6 +151,16 @@ def test_the_page_says_that_an_approved_tool_waits_for_a_worker(payer, alice, ri
 
 
 @pytest.mark.sqlite_only
+def test_a_request_that_was_altered_in_the_database_can_only_be_denied(payer, alice, rita):
+    asked, other = ask(alice), ask(alice, "1")
+    change(Approval, {"item": other.row.item}, id=asked.row.id)
+    page = words(rita.get(asked.page))
+    assert ("altered in the database" in page, page.endswith("Back to the inbox Deny")) == (True, True)
+    assert "was not taken" in words(rita.post(asked.page, YES, follow=True))
+    assert "You have denied it." in words(rita.post(asked.page, NO, follow=True))
+
+
+@pytest.mark.sqlite_only
 def test_markup_stays_text_and_hidden_characters_are_shown(api, rita):
     @agenthost.agent("sly", reviewed=["pay"], default=True)
     async def sly(turn):
@@ -212,4 +222,4 @@ def test_the_transcript_and_the_log_say_who_decided_and_when(payer, alice, bob, 
         (deleted, "Abandoned a pause", "a deletion"),
         (erased, "Abandoned a pause", "an erasure"),
     ):
-        assert f"{did} tool pay decided by {who} approval {asked.row} turn no. {asked.row.turn_id}" in log
+        assert f"{did} tool pay decided by {who} approval {asked.row} turn id {asked.row.turn_id}" in log

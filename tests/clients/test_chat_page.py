@@ -116,10 +116,10 @@ def test_a_reviewed_request_can_only_be_withdrawn_and_its_end_shows_by_itself(ap
         outside_playwright.submit(command, "approvals", "approve", asked["id"], "--reason", "Fine").result()
         expect(log).to_contain_text("paid.")
 
-        say(page, "9")
+        say(page, "9 10")
         expect(waiting).to_contain_text("9")
         outside_playwright.submit(command, "policy", "set", "--approval-seconds", 1).result()
-        expect(log).to_contain_text("The request to run pay: expired.")
+        expect(log.get_by_text("The request to run pay: expired.")).to_have_count(2)
         expect(waiting).to_be_empty()
     assert seen.paid == [8]
 

@@ -13,14 +13,14 @@ from examples.chat.local import Site
 from tests.governance.people import command
 from tests.support.browser import browser_page
 from tests.support.processes import Process
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import free_port, listening, wait_until
 
 EXAMPLE = "examples/reviewed_refunds"
 
 
 @pytest.mark.e2e
 @pytest.mark.postgresql_only
-def test_a_refund_is_reviewed_across_a_release_and_paid_once(deployment, redis, tmp_path, settings):
+def test_a_refund_is_reviewed_across_a_release_and_paid_once(redis, deployment, tmp_path, settings):
     expect.set_options(timeout=60_000)
     port, receiver_port = free_port(), free_port()
     settings.AGENTHOST_WEBHOOK_PRIVATE_HOSTS = ["127.0.0.1"]
@@ -46,6 +46,7 @@ def test_a_refund_is_reviewed_across_a_release_and_paid_once(deployment, redis, 
         deployment.env |= site.host_settings()
         deployment.env |= {"CELERY_BROKER_URL": redis.url, "AGENTHOST_WEBHOOK_PRIVATE_HOSTS": "127.0.0.1"}
         old = deploy("release_1.py")
+        wait_until(lambda: listening(receiver_port), what="the receiver")
         chat.goto("/")
         expect(chat.get_by_label("Agent")).to_have_value("refunds")
         say("Please refund 40")
