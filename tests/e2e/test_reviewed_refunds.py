@@ -24,6 +24,7 @@ def test_a_refund_is_reviewed_across_a_release_and_paid_once(redis, deployment, 
     expect.set_options(timeout=60_000)
     port, receiver_port = free_port(), free_port()
     settings.AGENTHOST_WEBHOOK_PRIVATE_HOSTS = ["127.0.0.1"]
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.PBKDF2PasswordHasher"]  # As the server has.
     password = command("roles", "grant", "rita", "reviewer", "--all-tenants").strip()
     secret = command("webhooks", "add", "--url", f"http://127.0.0.1:{receiver_port}/").strip()
     env = deployment.env | {"OPENAI_WEBHOOK_SECRET": secret, "ADMIN_URL": f"http://127.0.0.1:{port}/admin"}
