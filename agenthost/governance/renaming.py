@@ -62,6 +62,8 @@ def rename(
             _refuse_clashes(one, old, new)
     for one in concerned:
         begin(one, old, new, actor=actor, reason=reason)
+    for one in set(tenants) - set(concerned):
+        _close_name(one, old, new)
     deadline = time.monotonic() + SECONDS_AT_ONCE if later else None
     results = [carry_on(one.id, until=deadline) for one in concerned]
     for progress in results:
@@ -86,6 +88,16 @@ def begin(tenant: Tenant, old: str, new: str, *, actor: str, reason: str) -> Non
         row.suspended_agents = _with(row.suspended_agents, old, new)
         row.save(update_fields=["renames", "agents", "suspended_agents"])
         audit.record("agent.rename", actor=actor, tenant=row.name, reason=reason, old=old, new=new)
+
+
+def _close_name(tenant: Tenant, old: str, new: str) -> None:
+    """Or a tenant that first uses the agent before the new code is live would store under the old name."""
+    with across_users(write=True):
+        row = Tenant.objects.select_for_update(no_key=True).filter(id=tenant.id).first()
+        # Where the new name has data, its ids and digests must stay as they are.
+        if row and len(known := renames.of(row)) < MAX_RENAMES and not _has_data(row, new):
+            row.renames = [*known, Rename(old, new, finished=True)]
+            row.save(update_fields=["renames"])
 
 
 def owed() -> list[int]:
@@ -124,12 +136,16 @@ def _check_names(old: str, new: str) -> None:
 def _knows(tenant: Tenant, old: str, new: str) -> bool:
     if old in [*(tenant.agents or ()), *tenant.suspended_agents] or _repeated(tenant, old, new) is not None:
         return True
+    return _has_data(tenant, old)
+
+
+def _has_data(tenant: Tenant, agent: str) -> bool:
     with across_users():
         tables: Iterator[Any] = (
             model.objects.filter(tenant=tenant) for model in (DailyUsage, Price, Session, Action)
         )
         memories = Memory.objects.filter(end_user__tenant=tenant)
-        return any(rows.filter(agent=old).exists() for rows in (*tables, memories))
+        return any(rows.filter(agent=agent).exists() for rows in (*tables, memories))
 
 
 def _repeated(tenant: Tenant, old: str, new: str) -> int | None:

@@ -94,6 +94,13 @@ def shown_url(webhook: Webhook, *, with_path: bool = True) -> str:
     return target.origin + (target.path if with_path else "")
 
 
+def has_url(webhook: Webhook, url: str) -> bool:
+    """As it was added, or as it is listed."""
+    with suppress(Tampered):
+        return url in (shown_url(webhook), webhooks.opened(webhook, "url"))
+    return False
+
+
 def caution(url: str) -> str:
     """What can be said of a valid URL without looking its host up. The workers' settings may differ."""
     target = targets.parse(url)

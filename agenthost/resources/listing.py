@@ -68,7 +68,7 @@ def _read(identity: Identity, agent: str | None, page: Page) -> tuple[Listed, Pa
     if len(found) > page.limit:
         last, until = shown[-1], int(clock.now().timestamp()) + REMEMBERED_SECONDS
         end = PageEnd(_digest(last.key), last.agent, last.active_at.isoformat(), last.id, until)
-    return Listed(_summaries(owner, shown), has_more=end is not None), end
+    return Listed(_summaries(user, shown), has_more=end is not None), end
 
 
 def _position(
@@ -101,12 +101,11 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:12]
 
 
-def _summaries(owner: Owner, found: list[Session]) -> list[Conversation]:
-    ids = [session.id for session in found]
+def _summaries(user: EndUser, found: list[Session]) -> list[Conversation]:
+    owner, ids = user.as_owner(), [session.id for session in found]
     running = dict(pages.running_heads(owner, ids))
-    waiting = list(
-        approvals.pending(owner).filter(session_id__in=ids).select_related("session").order_by("id")
-    )
+    pending = approvals.pending(owner).filter(session_id__in=ids).select_related("session").order_by("id")
+    waiting = [row for row in pending if not row.is_overdue(user.tenant.approval_seconds)]
     budget.need(sum(codec.plain_size(row.item) for row in waiting))
     return [
         {

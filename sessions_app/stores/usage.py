@@ -49,7 +49,9 @@ def count_late(owner: Owner, turn: Turn, *, input_tokens: int, output_tokens: in
     """Count what a run used whose turn was ended, handed on or deleted. False if that was counted already."""
     enter(owner)
     user, row = owners.lock(owner), Turn.objects.of(owner).filter(id=turn.id)
-    agent, tokens = turn.session.agent, {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    # It may have been renamed meanwhile.
+    agent = row.values_list("session__agent", flat=True).first() or turn.session.agent
     if row.filter(lease=turn.lease, **tokens).exists():
         return False
     row.filter(lease=turn.lease).update(**tokens)

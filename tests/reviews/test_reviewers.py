@@ -489,6 +489,7 @@ def test_an_old_approval_cannot_be_approved_even_before_it_is_closed(alice, revi
 
     assert alice.refusal(decide(paused[0]), conversation="c") == (400, "approval_expired")
     assert alice.get(f"/approvals/{first}")["status"] == "expired"
+    assert not any(one["pending_approvals"] for one in alice.get("/conversations")["data"])
     with across_users():
         assert not approvals.waiting()
     assert refused(second) == "approval_expired"

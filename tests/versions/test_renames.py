@@ -96,6 +96,29 @@ def test_memory_keys_replays_retries_usage_and_policy_go_on_in_every_tenant(api,
 
 
 @pytest.mark.sqlite_only
+def test_a_tenant_that_had_nothing_stores_nothing_under_the_old_name(api, alice):
+    noter("old")
+    newcomer = api.user("ann", key=new_key("acme"))
+    alice.say("note", model="old")
+
+    command("agents", "rename", "old", "new")
+
+    assert newcomer.refusal("note", model="old") == UNKNOWN
+    deploy("new")
+    assert said(newcomer, "note", model="new")["notes"] == "new"
+
+
+def test_a_retry_may_name_the_agent_as_it_is_now_called(api):
+    noter("old")
+    alice = api.user("alice", headers={"Idempotency-Key": "once"})
+    first = alice.say("note", model="old")
+
+    command("agents", "rename", "old", "new")
+    deploy("new")
+
+    assert alice.say("note", model="new")["id"] == first["id"]
+
+
 def test_a_message_to_a_conversation_whose_agent_is_gone_is_refused(alice):
     noter("old")
     first = alice.say("note", model="old", conversation="c")

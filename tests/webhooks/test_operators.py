@@ -126,5 +126,12 @@ def test_a_bad_webhook_is_refused_with_its_cause(receiver, operator):
         add(receiver.url)
 
     assert refusal(ops.post("/webhooks", json={"url": receiver.url})) == (409, "too_many_webhooks")
-    with pytest.raises(CommandError, match="10 webhooks have that URL"):
+    with pytest.raises(CommandError, match="10 webhooks match"):
         command("webhooks", "remove", "--url", receiver.url)
+
+
+@pytest.mark.parametrize("which", [["--url", "http://ann:secret@127.0.0.1:9?token=1"], []])
+def test_a_webhook_is_removed_by_the_url_that_added_it_or_as_the_only_one(which):
+    command("webhooks", "add", "--url", "http://ann:secret@127.0.0.1:9?token=1")
+
+    assert "Removed" in command("webhooks", "remove", *which) and not command("webhooks", "list")

@@ -19,9 +19,11 @@ class Command(ActionCommand):
         add = actions.add_parser("add", help="Print a new webhook's secret. It cannot be shown again.")
         add.add_argument("--url", required=True, help="Where the tenant's events are posted.")
         remove = actions.add_parser("remove", help="Remove a webhook, and cancel its pending deliveries.")
-        which = remove.add_mutually_exclusive_group(required=True)
-        which.add_argument("id", nargs="?", help="As `webhooks list` shows it.")
-        which.add_argument("--url", help="As `webhooks list` shows it, if only one webhook has it.")
+        which = remove.add_mutually_exclusive_group()
+        which.add_argument(
+            "id", nargs="?", help="As `webhooks list` shows it. A tenant's only one needs none."
+        )
+        which.add_argument("--url", help="As it was added or is listed, if only one webhook has it.")
         resend = actions.add_parser("resend", help="Send a delivery again.")
         resend.add_argument("id", help="The event's id, as `webhooks deliveries` shows it.")
         for changing in (add, remove, resend):
@@ -48,9 +50,10 @@ class Command(ActionCommand):
 
     def remove(self, tenant: Tenant, *, id: str | None, url: str | None, reason: str, **_: Any) -> None:
         if id is None:
-            found = [row.public_id for row in webhooks.active(tenant) if webhooks.shown_url(row) == url]
+            rows = webhooks.active(tenant)
+            found = [row.public_id for row in rows if url is None or webhooks.has_url(row, url)]
             if len(found) != 1:
-                raise CommandError(f"{len(found)} webhooks have that URL. Give an id from `webhooks list`.")
+                raise CommandError(f"{len(found)} webhooks match. Give an id from `webhooks list`.")
             [id] = found
         webhooks.remove(webhooks.find(tenant, id), actor=command_actor(), reason=reason)
         self.stdout.write(f"Removed {id}.")
