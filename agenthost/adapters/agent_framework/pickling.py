@@ -8,6 +8,7 @@ import typing
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from enum import Enum
 from types import UnionType
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -120,6 +121,8 @@ class _Writer(pickle.Pickler):
             return operator.getitem, (typing.Union, value.__args__)
         if type(value) is ZoneInfo:  # Its own way names a method.
             return ZoneInfo, (value.key,)
+        if isinstance(value, Enum):  # Early Python 3.11, as in Debian 12, would name an attribute.
+            return type(value), (value.value,)
         return NotImplemented
 
 
