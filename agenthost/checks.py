@@ -8,9 +8,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError, connection
 from django.utils.module_loading import import_string
 
+from agenthost.api import issuers, providers
 from agenthost.webhooks import addresses
 from sessions_app import isolation
-from sessions_app.conf import conf, setting_name
+from sessions_app.conf import conf
 from sessions_app.ledger import store as ledger
 
 
@@ -29,22 +30,26 @@ def check_database_role(**_: Any) -> list[checks.CheckMessage]:
     return [checks.Error(problem, id="agenthost.E005") for problem in found]
 
 
+def _identity_problems() -> Iterator[tuple[str, str, str]]:
+    try:
+        names = providers.names()
+        if ("jwt" in names or conf().jwt_issuers) and not issuers.configured():
+            cause = "jwt identity needs AGENTHOST_JWT_ISSUER or AGENTHOST_JWT_ISSUERS."
+            yield "E001", cause, "Set it from your identity provider."
+    except ImproperlyConfigured as error:
+        yield "E001", str(error), "See docs/identity.md."
+        return
+    for name in names:
+        if name not in ("api_key", "jwt", "platform"):
+            try:
+                import_string(name)
+            except ImportError as error:
+                cure = "Use api_key, jwt, platform, or the dotted path of a provider."
+                yield "E002", f"AGENTHOST_IDENTITY cannot be imported: {error}", cure
+
+
 def _problems() -> Iterator[tuple[str, str, str]]:
-    identity = conf().identity
-    if identity == "jwt":
-        for field in ("jwt_issuer", "jwt_audience", "jwt_jwks_url"):
-            if not getattr(conf(), field):
-                yield (
-                    "E001",
-                    f"jwt identity needs {setting_name(field)}.",
-                    "Set it from your identity provider.",
-                )
-    elif identity not in ("", "api_key", "platform"):
-        try:
-            import_string(identity)
-        except ImportError as error:
-            cure = "Use api_key, jwt, platform, or the dotted path of a provider."
-            yield "E002", f"AGENTHOST_IDENTITY cannot be imported: {error}", cure
+    yield from _identity_problems()
     try:
         ledger.configured()
     except ImproperlyConfigured as error:

@@ -24,7 +24,11 @@ class Conf:
     jwt_audience: str = ""
     jwt_jwks_url: str = ""
     jwt_user_claim: str = "sub"
+    jwt_tenant: str = ""
     jwt_tenant_claim: str = ""
+    # JSON, or in Django's settings a dict.
+    jwt_issuers: str = ""
+    jwt_clock_skew_seconds: float = 60
     jwt_stale_keys_seconds: float = 6 * 3600
     user_header: str = ""
     chat_header: str = ""

@@ -11,6 +11,7 @@ from agenthost.admin.theme import ThemedForm
 from agenthost.governance import policy
 from agenthost.governance.errors import MAX_REASON
 from sessions_app.models import TENANT_NAME, Tenant
+from sessions_app.stores import keys
 
 
 class LoginForm(ThemedForm, AdminAuthenticationForm):
@@ -69,6 +70,9 @@ class TenantForm(ThemedForm):
 
 class KeyForm(ThemedForm):
     label = forms.CharField(max_length=200, required=False, help_text="Where the key will be used.")
+    expires_in_days = forms.IntegerField(
+        min_value=1, max_value=keys.MOST_DAYS, required=False, help_text="If this is empty, it never expires."
+    )
     operator = forms.BooleanField(
         label="Operator key",
         required=False,

@@ -112,8 +112,8 @@ class TenantAdmin(ScopedAdmin):
     def create_key(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         tenant = self.load(request, object_id, Role.ADMINISTRATOR)
 
-        def act(label: str, operator: bool) -> HttpResponse:
-            key = keys.create(tenant, actor=request.operator.actor, operator=operator, label=label)
+        def act(**options: Any) -> HttpResponse:
+            key = keys.create(tenant, actor=request.operator.actor, **options)
             text = "Send it as “Authorization: Bearer …”."
             return pages.render(request, "secret", "New key", tenant, secret=key, text=text)
 

@@ -53,15 +53,21 @@ def user_id(request: HttpRequest) -> str | None:
 
 
 def check_user_id(value: str) -> None:
+    if fault := user_id_fault(value):
+        raise _invalid_user(fault)
+
+
+def user_id_fault(value: str) -> str | None:
     """A user id is one safe path segment. It is never cleaned up, which could merge two people."""
     if not value.strip("."):
-        raise _invalid_user("is empty or only dots")
+        return "is empty or only dots"
     if len(value) > MAX_USER_ID:
-        raise _invalid_user(f"is longer than {MAX_USER_ID} characters")
-    if "/" in value or "\\" in value or _DRIVE.match(value):
-        raise _invalid_user("holds a slash, a backslash or a drive prefix")
+        return f"is longer than {MAX_USER_ID} characters"
     if not value.isprintable() and any(unicodedata.category(char) in ("Cc", "Cs") for char in value):
-        raise _invalid_user("holds a control character")
+        return "holds a control character"
+    if "/" in value or "\\" in value or _DRIVE.match(value):
+        return "holds a slash, a backslash or a drive prefix"
+    return None
 
 
 def call_id(request: HttpRequest) -> str | None:

@@ -5,13 +5,12 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-import jwt
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from agenthost.agents.turn import Identity
-from agenthost.api import headers, jwks
+from agenthost.api import headers, issuers, key_use, providers, tokens
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime import threads
 from sessions_app import db, outages
@@ -19,14 +18,10 @@ from sessions_app.conf import conf
 from sessions_app.models import DEFAULT_TENANT, TENANT_NAME
 from sessions_app.stores import keys
 
-# Never HMAC: its key would be the public one.
-_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-_CLOCK_SKEW_SECONDS = 5
-
 
 async def identify(request: HttpRequest) -> Identity:
-    name = conf().identity or ("api_key" if conf().hosted else "")
-    identity = await _PROVIDERS.get(name, _custom)(request)
+    name = providers.choose(request)
+    identity = await (_PROVIDERS[name](request) if name in _PROVIDERS else _custom(request, name))
     if not identity.user_id and (conf().hosted or name) and _needs_user(request):
         # Under a gateway, a missing header is the gateway's fault and not the client's.
         message = f"The request names no user. Send the {headers.user_header()} header."
@@ -34,7 +29,9 @@ async def identify(request: HttpRequest) -> Identity:
             500 if name == "platform" else 400, "missing_user_identity", message, param=headers.user_header()
         )
     if identity.user_id is not None:
-        headers.check_user_id(identity.user_id)
+        # A key's holder may act for an issuer's user. A name from any other provider must not spell one.
+        check = issuers.check_user_id if name in ("api_key", "jwt") else headers.check_user_id
+        check(identity.user_id)
     if not TENANT_NAME.match(identity.tenant):
         raise ApiError(401, "invalid_tenant", "The tenant's name is missing or not valid.")
     call_id = headers.call_id(request)
@@ -50,7 +47,7 @@ async def _local(request: HttpRequest) -> Identity:
     if headers.bearer_token(request).startswith(keys.MARK):
         return await _api_key(request)
     if await db.look_up(lambda: keys.has_any(DEFAULT_TENANT)):
-        message = f"The tenant {DEFAULT_TENANT} has an API key. Send it as the bearer token, or revoke it."
+        message = f"The tenant {DEFAULT_TENANT} has an API key. Send a valid one, or revoke all of its keys."
         raise ApiError(401, "invalid_api_key", message)
     return await _platform(request)
 
@@ -63,38 +60,21 @@ async def _api_key(request: HttpRequest) -> Identity:
     token = headers.bearer_token(request)
     tenant = await db.look_up(lambda: keys.tenant_of(token)) if token.startswith(keys.MARK) else None
     if tenant is None:
-        raise ApiError(401, "invalid_api_key", "Send a valid API key as `Authorization: Bearer ahk_...`.")
+        message = "Send an API key that is neither revoked nor expired, as `Authorization: Bearer ahk_...`."
+        raise ApiError(401, "invalid_api_key", message)
+    key_use.note(token)
     return Identity(tenant=tenant, user_id=headers.user_id(request))
 
 
 async def _jwt(request: HttpRequest) -> Identity:
-    token, given = headers.bearer_token(request), conf()
-    try:
-        key = await jwks.keys_at(given.jwt_jwks_url).get(jwt.get_unverified_header(token).get("kid"))
-        claims = jwt.decode(
-            token,
-            key.key,
-            algorithms=_ALGORITHMS,
-            audience=given.jwt_audience,
-            issuer=given.jwt_issuer,
-            leeway=_CLOCK_SKEW_SECONDS,
-            options={"require": ["exp", "iss", "aud"]},
-        )
-    except (jwt.PyJWTError, TypeError, ValueError) as error:  # The last two: a key of another algorithm.
-        raise ApiError(
-            401, "invalid_token", f"The bearer token was refused: {type(error).__name__}."
-        ) from None
-    user = claims.get(given.jwt_user_claim)
-    tenant = claims.get(given.jwt_tenant_claim) if given.jwt_tenant_claim else DEFAULT_TENANT
-    if type(user) not in (str, int) or type(tenant) not in (str, int) or user == "":
-        raise ApiError(
-            401, "invalid_token", "The bearer token lacks the claim that names its user or tenant."
-        )
-    return Identity(tenant=str(tenant), user_id=str(user), claims=claims, direct=True)
+    if (token := headers.bearer_token(request)).startswith(keys.MARK):
+        message = "The bearer token is an API key, and AGENTHOST_IDENTITY does not list api_key."
+        raise ApiError(401, "invalid_token", message)
+    return await tokens.identity_of(token)
 
 
-async def _custom(request: HttpRequest) -> Identity:
-    provider = import_string(conf().identity)
+async def _custom(request: HttpRequest, path: str) -> Identity:
+    provider = import_string(path)
     if inspect.iscoroutinefunction(provider):
         found = await provider(request)
     else:
@@ -105,7 +85,7 @@ async def _custom(request: HttpRequest) -> Identity:
     if found is None:
         raise ApiError(401, "invalid_credentials", "The request's credentials were refused.")
     if not isinstance(found, Identity):
-        raise TypeError(f"{conf().identity} must return an agenthost.Identity or None.")
+        raise TypeError(f"{path} must return an agenthost.Identity or None.")
     return found
 
 

@@ -117,7 +117,7 @@ def _folder(owner: Owner, agent: str) -> str:
 def _portable(name: str) -> str:
     """With percent signs for what Windows refuses in a name, and for what cannot be seen."""
     body = name.rstrip(". ")
-    safe = (char if char.isprintable() and char not in '"<>*?:|%' else quote(char) for char in body)
+    safe = (char if char.isprintable() and char not in '"<>*?:|%\\' else quote(char) for char in body)
     return "".join(safe) + "".join(f"%{ord(char):02X}" for char in name[len(body) :])
 
 

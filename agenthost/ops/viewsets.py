@@ -10,7 +10,7 @@ from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from agenthost.api import headers
+from agenthost.api import headers, key_use
 from agenthost.api.pagination import ListPagination
 from agenthost.api.queries import Query
 from agenthost.api.viewsets import BaseViewSet
@@ -28,11 +28,13 @@ class OperatorKeyAuthentication(BaseAuthentication):
     """Local mode needs a key too, since these routes can erase."""
 
     def authenticate(self, request: Request) -> tuple[AnonymousUser, ApiKey]:
-        if key := keys.find(headers.bearer_token(request), operator=True):
+        if key := keys.find(token := headers.bearer_token(request), operator=True):
+            key_use.note(token)
             return AnonymousUser(), key
         async_to_sync(refusals.record)("invalid_operator_key")
         message = (
-            "Send an operator key as `Authorization: Bearer ahk_...`. `keys create --operator` makes one."
+            "Send an operator key that is neither revoked nor expired, as `Authorization: Bearer ahk_...`. "
+            "`keys create --operator` makes one."
         )
         raise AuthenticationFailed(message, "invalid_operator_key")
 

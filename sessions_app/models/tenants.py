@@ -86,12 +86,21 @@ class ApiKey(models.Model):
     label = models.CharField(max_length=200, blank=True)
     created_at = models.DateTimeField(default=clock.now, editable=False)
     revoked_at = models.DateTimeField(null=True, editable=False)
+    expires_at = models.DateTimeField(null=True, editable=False)
+    # Written only every few minutes.
+    last_used_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         verbose_name = "API key"
 
     def __str__(self) -> str:
         return f"{self.prefix}…"
+
+    @property
+    def state(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= clock.now() else "active"
 
 
 class EndUserManager(GuardedManager["EndUser"]):

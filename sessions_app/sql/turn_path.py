@@ -5,15 +5,17 @@ from datetime import date, datetime
 from functools import cache
 from typing import Any
 
+from django.db import connection
 from django.db.models.expressions import RawSQL
 
+from sessions_app import clock
 from sessions_app.cursors import fetch, is_postgresql
 from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn, UserUsage
 from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner
 from sessions_app.sql import rows
 
-_LIVE_KEYS = (
+_UNREVOKED_KEYS = (
     "sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
     " WHERE NOT k.operator AND k.revoked_at IS NULL"
 )
@@ -21,12 +23,18 @@ _LIVE_KEYS = (
 
 def tenant_of_key(digest: str) -> str | None:
     """The tenant of a live key for the Responses API."""
-    found = fetch(f"SELECT t.name FROM {_LIVE_KEYS} AND k.digest = %s", digest)
+    start = (
+        f"SELECT t.name FROM {_UNREVOKED_KEYS} AND k.digest = %s AND (k.expires_at IS NULL OR k.expires_at >"
+    )
+    if is_postgresql():  # There, clock.now() could take a statement of its own.
+        found = fetch(f"{start} statement_timestamp())", digest)
+    else:
+        found = fetch(f"{start} %s)", digest, connection.ops.adapt_datetimefield_value(clock.now()))
     return found[0][0] if found else None
 
 
 def has_key(tenant: str) -> bool:
-    return bool(fetch(f"SELECT 1 FROM {_LIVE_KEYS} AND t.name = %s LIMIT 1", tenant))
+    return bool(fetch(f"SELECT 1 FROM {_UNREVOKED_KEYS} AND t.name = %s LIMIT 1", tenant))
 
 
 def user_named(tenant: str, user_id: str, *, lock: bool) -> EndUser | None:

@@ -64,7 +64,7 @@ def test_a_token_that_fails_any_check_is_refused(api, issuer):
         jwt.encode(claims, "s" * 32, "HS256", {"kid": issuer.key_id}),
     ]
     assert [api.user("alice", key=token).refusal() for token in tokens] == [REFUSED] * len(tokens)
-    assert api.user(key=issuer.token("../bob")).refusal() == (400, "invalid_user_id")
+    assert api.user(key=issuer.token("..")).refusal() == (400, "invalid_user_id")
     assert rows(EndUser) == []
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agenthost.api import jwks
+from agenthost.api import issuers, jwks
 from sessions_app.conf import conf
 from tests.support import agents
 from tests.support.client import refusal
@@ -19,15 +19,11 @@ UNAVAILABLE = (503, "identity_provider_unavailable")
 INVALID = (401, "invalid_token")
 
 
-def redirect(request):
-    request.publish() if request.path == "/moved" else request.reply(b"", 302, location="/moved")
-
-
 FAULTS = {
     "hangs up": lambda request: None,
     "not HTTP": lambda request: request.wfile.write(b"\x00\xff\r\n"),
     "an error": lambda request: request.reply(b"{}", 500),
-    "a redirect": redirect,
+    "endless redirects": lambda request: request.reply(b"", 302, location="/moved"),
     "a web page": lambda request: request.reply(b"<html>Back soon</html>"),
     "not text": lambda request: request.reply(b"\xff\xfe\xfd"),
     "a list": lambda request: request.reply(b"[]"),
@@ -68,7 +64,7 @@ def sign_in(api, token):
 
 
 def fetch_ends():
-    jwks.keys_at(conf().jwt_jwks_url)._fetching.result(60)
+    jwks.keys_of(issuers.named_by(conf().jwt_issuer))._fetching.result(60)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

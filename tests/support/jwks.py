@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -24,18 +25,20 @@ def new_key():
 class Issuer:
     def __init__(self):
         self.keys, self.fetches = {}, 0
+        # Whether its keys and tokens have a `kid`, and what replaces parts of its OpenID configuration.
+        self.names_keys, self.configuration = True, {}
         # A function that answers in its place, given the request's handler.
         self.fault = None
         self.rotate()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.issuer = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        # The host caches keys by URL, and a later issuer may be given the same port.
+        self.url = f"http://127.0.0.1:{self._server.server_port}/{self.key_id}"
         self.env = {
             "AGENTHOST_IDENTITY": "jwt",
             "AGENTHOST_JWT_ISSUER": self.url,
             "AGENTHOST_JWT_AUDIENCE": AUDIENCE,
-            # The host caches keys by URL, and a later issuer may be given the same port.
-            "AGENTHOST_JWT_JWKS_URL": f"{self.url}/{self.key_id}/jwks.json",
+            "AGENTHOST_JWT_JWKS_URL": f"{self.url}/jwks.json",
         }
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
@@ -53,7 +56,8 @@ class Issuer:
         """A token that is valid for ten minutes. `claims` replace the usual ones, and None drops one."""
         usual = {"iss": self.url, "aud": AUDIENCE, "sub": user, "exp": int(time.time()) + 600}
         payload = {name: value for name, value in (usual | claims).items() if value is not None}
-        return jwt.encode(payload, key or self.keys[self.key_id], "ES256", {"kid": key_id or self.key_id})
+        header = {"kid": key_id or self.key_id} if key_id or self.names_keys else {}
+        return jwt.encode(payload, key or self.keys[self.key_id], "ES256", header)
 
     def close(self):
         self._server.shutdown()
@@ -77,11 +81,16 @@ class _Handler(BaseHTTPRequestHandler):
             (issuer.fault or _Handler.publish)(self)
 
     def publish(self, padding=b""):
+        issuer = self.server.issuer
+        if self.path == f"{urlsplit(issuer.url).path}/.well-known/openid-configuration":
+            usual = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/jwks.json"}
+            return self.reply(json.dumps(usual | issuer.configuration).encode())
         keys = [
-            {**jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True), "kid": key_id, "use": "sig"}
-            for key_id, key in self.server.issuer.keys.items()
+            jwt.algorithms.ECAlgorithm.to_jwk(key.public_key(), as_dict=True)
+            | ({"kid": key_id, "use": "sig"} if issuer.names_keys else {})
+            for key_id, key in issuer.keys.items()
         ]
-        self.reply(json.dumps({"keys": keys}).encode() + padding)
+        return self.reply(json.dumps({"keys": keys}).encode() + padding)
 
     def reply(self, body, status=200, **headers):
         self.send_response(status)

@@ -5,15 +5,16 @@ import json
 import time
 
 import pytest
+from django.db.models import F
 
 import agenthost
-from agenthost.api import identity
+from agenthost.api import identity, tokens
 from agenthost.governance import policy
 from sessions_app.models import ApiKey, AuditEntry, EndUser
 from sessions_app.stores import keys
 from tests.support import agents
 from tests.support.client import decide, items, text
-from tests.support.database import new_key, rows
+from tests.support.database import change, new_key, rows
 from tests.support.jwks import Issuer
 from tests.support.sockets import connected, refused_handshake
 
@@ -91,10 +92,20 @@ def test_a_revoked_key_stops_the_next_turn(api, settings):
     assert rows(AuditEntry, action="identity.refused")
 
 
+def test_an_expired_key_stops_the_next_turn(api, settings):
+    settings.AGENTHOST_IDENTITY = "api_key"
+    agents.recall()
+    with connected(api.user("alice", key=new_key(expires_in_days=1))) as socket:
+        socket.say()
+        change(ApiKey, {"expires_at": F("created_at")})
+
+        assert (socket.refusal(), socket.close_code()) == ((401, "invalid_api_key"), 1008)
+
+
 def test_an_expired_token_stops_the_next_turn(api, issuer):
     agents.recall()
     last_accepted = int(time.time()) + 3
-    token = issuer.token("alice", exp=last_accepted - identity._CLOCK_SKEW_SECONDS)
+    token = issuer.token("alice", exp=last_accepted - tokens.LATE_SECONDS)
     with connected(api.user(key=token)) as socket:
         socket.say()
         time.sleep(max(last_accepted - time.time(), 0))

@@ -1,0 +1,41 @@
+"""Reads AGENTHOST_IDENTITY, and chooses the one provider that judges a request."""
+
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+
+from agenthost.api import headers
+from sessions_app.conf import conf
+from sessions_app.stores import keys
+
+_OF_BEARER_TOKENS = ("api_key", "jwt")
+
+
+def names() -> list[str]:
+    """In local mode there may be none."""
+    given = conf().identity
+    parts = given.split(",") if isinstance(given, str) else given
+    listed = list(dict.fromkeys(part.strip() for part in parts if part.strip()))
+    if len(listed) > 1 and "platform" in listed:
+        raise ImproperlyConfigured(
+            "AGENTHOST_IDENTITY cannot list platform with another provider: "
+            "a caller with no credential could then name any user."
+        )
+    if len(others := [name for name in listed if name not in _OF_BEARER_TOKENS]) > 1:
+        raise ImproperlyConfigured(
+            f"AGENTHOST_IDENTITY lists {' and '.join(others)}, but can have only one provider besides "
+            "api_key and jwt: nothing shows which of them a request is meant for."
+        )
+    return listed or (["api_key"] if conf().hosted else [])
+
+
+def choose(request: HttpRequest) -> str:
+    """By the kind of credential, whatever the list's order. No other provider is asked after a refusal."""
+    listed = names()
+    if len(listed) < 2:
+        return listed[0] if listed else ""
+    token = headers.bearer_token(request)
+    if token.startswith(keys.MARK) and "api_key" in listed:
+        return "api_key"
+    if token and "jwt" in listed:
+        return "jwt"
+    return next((name for name in listed if name not in _OF_BEARER_TOKENS), "api_key")
