@@ -22,7 +22,10 @@ from agenthost.agents.registry import RegistrationError
 from agenthost.agents.stores import AnonymousUserError
 from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, current_turn
+from agenthost.protocol.errors import ApiError
+from agenthost.python_api import arun, erase_user, export_user, run
 from agenthost.registration import agent, lifespan, register
+from agenthost.replies import Reply
 from agenthost.script import aserve, serve
 
 __all__ = [
@@ -30,6 +33,7 @@ __all__ = [
     "Adapter",
     "AnonymousUserError",
     "Answer",
+    "ApiError",
     "ApprovalRequest",
     "Citation",
     "Commentary",
@@ -47,14 +51,19 @@ __all__ = [
     "Reasoning",
     "RegistrationError",
     "Replacement",
+    "Reply",
     "ToolCall",
     "Toolbox",
     "Turn",
     "Usage",
     "agent",
+    "arun",
     "aserve",
     "current_turn",
+    "erase_user",
+    "export_user",
     "lifespan",
     "register",
+    "run",
     "serve",
 ]

@@ -12,6 +12,7 @@ from agenthost.api.bodies import Receive
 from agenthost.api.handler import ApiHandler, Send, readable
 from agenthost.api.rendering import error_response
 from agenthost.protocol.errors import ApiError
+from agenthost.runtime import turn_loop
 from agenthost.server.lifespan import lifespan
 from agenthost.server.loading import load_configured_agents
 from sessions_app.conf import conf
@@ -34,6 +35,7 @@ def with_agenthost(django_application: Application, prefix: str = "") -> Applica
     websocket_paths = (f"{prefix}/v1/responses", f"{prefix}/responses")
 
     async def application(scope: Any, receive: Receive, send: Send) -> None:
+        turn_loop.adopt_running()
         if scope["type"] == "lifespan":
             await lifespan(receive, send)
         elif scope["type"] == "http" and api_path.match(scope["path"]):

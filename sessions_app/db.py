@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -18,7 +19,16 @@ from sessions_app.conf import conf
 from sessions_app.lanes import Blocked, Job, Lane
 from sessions_app.outages import DatabaseUnavailable
 
-__all__ = ["DatabaseUnavailable", "Locked", "ahead", "look_up", "read", "write", "write_blocking"]
+__all__ = [
+    "DatabaseUnavailable",
+    "Locked",
+    "ahead",
+    "is_forked",
+    "look_up",
+    "read",
+    "write",
+    "write_blocking",
+]
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -30,6 +40,8 @@ LOCK_MILLISECONDS = 50
 
 _watchdog = outages.Watchdog()
 _starting = threading.Lock()
+# The id of the process that started the threads.
+_started_in: set[int] = set()
 
 
 class Locked(DatabaseUnavailable):
@@ -68,6 +80,11 @@ def ahead(work: Callable[[], Result], *, writing: bool) -> concurrent.futures.Fu
     return future
 
 
+def is_forked() -> bool:
+    """Whether the threads were left behind in this process's parent, so that no job would ever run."""
+    return bool(_started_in - {os.getpid()})
+
+
 async def _run(lane: Lane, work: Callable[[], Result], *, atomic: bool = True) -> Result:
     loop, reservation = asyncio.get_running_loop(), budget.current.get()
     while True:
@@ -102,6 +119,7 @@ def _lane(*, writing: bool) -> Lane:
 @cache
 def _lanes() -> tuple[Lane, Lane]:
     """For reading, and for writing."""
+    _started_in.add(os.getpid())
     if connection.vendor == "sqlite":
         readers = Lane(conf().database_threads, _without_transaction, one_each=True)
         return readers, Lane(1, _in_shared_commit, one_each=False)

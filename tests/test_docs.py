@@ -39,6 +39,9 @@ def test_a_pages_examples_run_as_one_file(page, deployment, tmp_path):
     ours = ("AGENTHOST_", "DJANGO_", "PYTEST_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env |= {"OPENAI_API_KEY": "unused", "OPENAI_BASE_URL": "http://127.0.0.1:9/v1"}
+    if "agenthost.run(" in code:
+        migrate = [sys.executable, "-m", "agenthost", "migrate"]
+        subprocess.run(migrate, cwd=tmp_path, env=env, capture_output=True, check=True)
     command = [sys.executable, *(["-m", "pytest"] if "def test_" in code else []), "test_page.py"]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

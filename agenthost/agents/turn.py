@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
+from uuid import UUID
 
 from agenthost.agents.actions import Action, ActionLog
 from agenthost.agents.outputs import HOST_LABEL
@@ -16,7 +17,7 @@ from agenthost.protocol.request import forced_tools
 
 @dataclass(frozen=True, kw_only=True)
 class Identity:
-    """Who is calling. An identity provider returns one."""
+    """Who is calling. An identity provider returns one. An int or a UUID as an id becomes its text."""
 
     tenant: str = "default"
     user_id: str | None = None
@@ -24,6 +25,19 @@ class Identity:
     claims: Mapping[str, Any] = field(default_factory=dict)
     # True when the end user calls directly, and so may not speak as the developer.
     direct: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tenant, str):
+            object.__setattr__(self, "tenant", _id_as_text(self.tenant, "A tenant"))
+        if not (self.user_id is None or isinstance(self.user_id, str)):
+            object.__setattr__(self, "user_id", _id_as_text(self.user_id, "A user id"))
+
+
+def _id_as_text(value: object, what: str) -> str:
+    """Only for primary keys. Any other object's text, such as an account's name, may change or be shared."""
+    if isinstance(value, bool) or not isinstance(value, int | UUID):
+        raise TypeError(f"{what} must be a str, an int or a UUID, and is of type {type(value).__name__}.")
+    return str(value)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,10 +74,13 @@ class Answer:
 
 
 async def start(request: IdentifiedRequest, wanted: ResponseRequest) -> Answer:
-    identity = request.agenthost_identity
+    return await start_as(request.agenthost_identity, wanted, _trace(request))
+
+
+async def start_as(identity: Identity, wanted: ResponseRequest, trace: dict[str, str]) -> Answer:
     agent = await choose_agent(identity, wanted)
     try:
-        started = await starting.start(identity, agent, wanted, _trace(request))
+        started = await starting.start(identity, agent, wanted, trace)
     except ApiError as error:
         raise foreign_items.as_sent(error, wanted.input) from None
     return Answer(identity, agent.name, started, wanted.delivery.consent_as_text)

@@ -11,6 +11,7 @@ from django.http.multipartparser import MultiPartParserError
 from django.views import defaults
 from rest_framework import exceptions
 
+from agenthost.agents.turn import Identity
 from agenthost.api.rendering import error_response
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.runtime import refusals
@@ -24,10 +25,14 @@ def exception_handler(error: Exception, context: dict[str, Any]) -> HttpResponse
 
 
 async def refusal(request: HttpRequest, error: Exception) -> HttpResponse:
-    if isinstance(error, codec.Tampered) and (identity := getattr(request, "agenthost_identity", None)):
+    return error_response(await refusal_for(getattr(request, "agenthost_identity", None), error))
+
+
+async def refusal_for(identity: Identity | None, error: Exception) -> ApiError:
+    if isinstance(error, codec.Tampered) and identity:
         await refusals.record_mismatch(identity)
-        error = ApiError(403, refusals.MISMATCH, "Hosted session identity mismatch.")
-    return error_response(_as_api_error(error))
+        return ApiError(403, refusals.MISMATCH, "Hosted session identity mismatch.")
+    return _as_api_error(error)
 
 
 async def only_post(request: HttpRequest) -> HttpResponse:

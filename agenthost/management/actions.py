@@ -1,6 +1,5 @@
 """What the commands that act for an operator share."""
 
-import tempfile
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from agenthost.governance import users
+from agenthost.governance import saving, users
 from agenthost.governance.errors import Refused
 from agenthost.management.base import DatabaseCommand, add_tenant_argument, find_tenant
 from sessions_app.scopes import Owner
@@ -32,18 +31,9 @@ def find_owner(tenant: str, user_id: str) -> Owner:
 
 
 def save(path: Path, export: Callable[[], Iterator[bytes]]) -> None:
-    """Write a file that only its owner can read, and that is either whole or absent.
-
-    `export` is called only once there is somewhere to write, since calling it is audited.
-    """
     try:
-        if path.exists() and not path.is_file():
-            raise CommandError(f"{path} is not a regular file. Give --out the name of one.")
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.touch(0o600)
-            with draft.open("wb") as file:
-                file.writelines(export())
-            draft.replace(path)
+        saving.save(path, export)
+    except saving.NotAFile:
+        raise CommandError(f"{path} is not a regular file. Give --out the name of one.") from None
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None

@@ -27,6 +27,10 @@ class ApiError(Exception):
         # The turn that failed, where a protocol can say so only with an error.
         self.response_id = response_id
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can leave a project's task or process pool."""
+        return type(self), (self.status, self.code, self.message), vars(self)
+
     def body(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
         error = {"message": self.message, "type": kind, "param": self.param, "code": self.code}

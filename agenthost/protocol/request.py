@@ -15,6 +15,13 @@ from agenthost.protocol.parse_items import parse_items, user_message
 from agenthost.protocol.response import IGNORED
 from agenthost.protocol.tools import parse_tool_choice, parse_tools
 
+# What a request may set besides its agent and its input. A call from Python refuses any other name.
+FIELDS = {
+    *("previous_response_id", "conversation", "store", "background", "stream", "metadata", "prompt"),
+    *("instructions", "tools", "tool_choice", "max_tool_calls", "parallel_tool_calls", "text", "reasoning"),
+    *("temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs", "max_output_tokens"),
+    *("truncation", "safety_identifier", "prompt_cache_key", "include", "service_tier"),
+}
 _MAX_COUNT = 2**31 - 1
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _sorted_json = msgspec.json.Encoder(order="sorted").encode

@@ -53,6 +53,11 @@ def supervisor() -> "Supervisor":
     return _supervisors[loop]
 
 
+async def close_if_started() -> None:
+    if found := _supervisors.get(asyncio.get_running_loop()):
+        await found.close()
+
+
 def nudge_all() -> None:
     """From any thread: have this process's workers look for queued turns."""
     for loop, one in list(_supervisors.items()):

@@ -2,14 +2,10 @@
 
 import asyncio
 import logging
-import threading
 import warnings
 from concurrent.futures import Future
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
-import uvloop
 from celery import bootsteps, signals
 from celery.exceptions import SecurityWarning
 from django.db import connection
@@ -17,6 +13,7 @@ from django.db import connection
 from agenthost.agents import lifetimes, registry
 from agenthost.celery import app, has_broker
 from agenthost.health import workers
+from agenthost.runtime import turn_loop
 from agenthost.runtime.lease_keeper import surviving_errors
 from agenthost.runtime.supervisor import supervisor
 from agenthost.server import processes, schedule, startup
@@ -54,7 +51,7 @@ class TakeTurns(bootsteps.StartStopStep):  # type: ignore[misc]
         signals.worker_shutting_down.connect(self._start_draining)
 
     def start(self, worker: Any) -> None:
-        asyncio.run_coroutine_threadsafe(_take_turns(), _loop())
+        asyncio.run_coroutine_threadsafe(_take_turns(), turn_loop.own())
 
     def stop(self, worker: Any) -> None:
         (self._draining or self._start_draining()).result()
@@ -64,7 +61,7 @@ class TakeTurns(bootsteps.StartStopStep):  # type: ignore[misc]
     def _start_draining(self, sig: str = "", **_: Any) -> Future[None]:
         grace = 0 if sig in ("SIGINT", "SIGQUIT") else conf().drain_seconds
         processes.exit_within(grace + processes.CUTTING_OFF_SECONDS)
-        self._draining = asyncio.run_coroutine_threadsafe(_drain(grace), _loop())
+        self._draining = asyncio.run_coroutine_threadsafe(_drain(grace), turn_loop.own())
         return self._draining
 
 
@@ -84,18 +81,3 @@ async def _drain(grace: float) -> None:
     with surviving_errors():
         await db.write(workers.sign_off)
     await lifetimes.close_all()
-
-
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """One loop for the life of the process, since agents' clients bind to the loop that first used them."""
-    loop = uvloop.new_event_loop()
-
-    def run_for_ever() -> None:
-        while True:
-            # From an agent's callback. Tasks' are caught sooner.
-            with suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
-
-    threading.Thread(target=run_for_ever, name="agenthost-turns", daemon=True).start()
-    return loop

@@ -1,6 +1,7 @@
 """The ledger's one table. Only this file talks to its database, and never for longer than a moment."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -156,4 +157,11 @@ class _Session:
             database.close()
 
 
+def _start_afresh() -> None:
+    """A forked child has no thread, and must not share its parent's connection."""
+    global _session
+    _session = _Session()
+
+
 _session = _Session()
+os.register_at_fork(after_in_child=_start_afresh)

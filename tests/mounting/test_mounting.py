@@ -1,17 +1,29 @@
 import re
+import sys
 import uuid
 
 import httpx
 import pytest
+from celery import Celery
 from django.db import connection
 from websockets.sync.client import connect
 
 from tests.support.chat import reply_to
 from tests.support.client import Caller, refusal, text
+from tests.support.processes import Process
 from tests.support.servers import free_port, listening, wait_until
 from tests.support.sockets import connected
 
 EMAIL, PASSWORD = "boss@shop.example", "a long enough password"
+FROM_THE_SHELL = f"""
+import agenthost
+from tests.mounting.shop.models import Member
+
+member = Member.objects.create(email="{EMAIL}")
+assert agenthost.run("counter", "Hi", user=member.pk).text == "1 member, 0 items"
+assert agenthost.erase_user(member.pk, reason="Asked")["status"] == "completed"
+print(member.pk)
+"""
 
 
 @pytest.fixture
@@ -80,3 +92,28 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
         erased = browser.delete("/agents/ops/v1/users/alice?reason=Asked", headers=as_operator)
     assert erased.json()["status"] == "completed"
     assert alice.http.get(f"/responses/{first['id']}").status_code == 404
+
+
+@pytest.mark.e2e
+def test_a_projects_views_tasks_and_shell_run_turns_each_on_one_loop(shop, redis, tmp_path):
+    succeed(shop, "migrate")
+    member = succeed(shop, "shell", "--verbosity=0", "--command", FROM_THE_SHELL)
+    expected, ports = f"1 loop for {EMAIL}", (free_port(), free_port())
+    asgi = shop.serve(port=ports[0], wait=False)
+    wsgi = shop.start("runserver", "--noreload", f"127.0.0.1:{ports[1]}", port=ports[1])
+    worker = [sys.executable, "-m", "celery", "-A", "tests.mounting.shop.tasks", "worker", "--concurrency=1"]
+    shop.processes.append(Process(worker, shop.env | {"SHOP_BROKER": redis.url}, tmp_path / "shop.log"))
+    key = succeed(shop, "keys", "create")
+
+    for server in (asgi, wsgi):
+        wait_until(lambda server=server: listening(server.port), 120, "the server")
+        with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
+            assert [browser.get(path).text for path in ("/ask", "/ask_async") * 2] == [expected] * 4
+            on_sqlite = connection.vendor == "sqlite"
+            assert ("non_atomic_requests" if on_sqlite else expected) in browser.get("/ask_atomic").text
+    assert text(Caller(f"{asgi.url}/agents", member, key).say(model="loops")) == expected
+
+    with Celery(broker=redis.url, set_as_current=False, fixups=[]) as app:
+        for out in (tmp_path / "first", tmp_path / "second"):
+            app.send_task("digest", [member, str(out)])
+            assert wait_until(lambda out=out: out.exists() and out.read_text(), 120, "the task") == expected
