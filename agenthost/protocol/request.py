@@ -143,8 +143,9 @@ def _fingerprint(values: dict[str, Any], *, whole: bool) -> bytes:
     if isinstance(given, list) and not whole:
         given = list(dropwhile(_is_said_by_agent, reversed(given)))
     # A retry's digest has the agent itself, under a name that no rename changes.
-    left_out = dict.fromkeys(("stream", "stream_options", "model", "agent_reference"))
-    return hashlib.sha256(_sorted_json(values | {"input": given} | left_out)).digest()
+    named = {key: key in values for key in ("model", "agent_reference")}
+    rest = values | named | {"input": given, "stream": None, "stream_options": None}
+    return hashlib.sha256(_sorted_json(rest)).digest()
 
 
 def _is_said_by_agent(item: dict[str, Any]) -> bool:
