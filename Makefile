@@ -11,14 +11,15 @@ ON_SQLITE_ONLY := --ignore tests/adapters --ignore tests/differential --ignore t
 CLIENTS := .venv-clients
 UV = $(CLIENTS)/uv/bin/uv --quiet
 
-.PHONY: run test test-quick lint oldest clients chaos bench
+.PHONY: run test test-all test-quick lint oldest clients chaos bench
 
 run: $(VENV)/.base
 	@$(BIN)/agenthost serve $(ARGS)
 
-test: $(VENV)/.dev
+test: SHORT = --short
+test test-all: $(VENV)/.dev
 	$(if $(filter sqlite,$(DATABASES)),$(PYTEST))
-	$(if $(filter postgresql,$(DATABASES)),$(PYTEST) --database postgresql $(ON_SQLITE_ONLY))
+	$(if $(filter postgresql,$(DATABASES)),$(PYTEST) --database postgresql $(ON_SQLITE_ONLY) $(SHORT))
 
 test-quick: $(VENV)/.dev
 	$(PYTEST) -n 2 -m "not e2e and not slow" tests/quick tests/api tests/runtime

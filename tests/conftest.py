@@ -20,6 +20,20 @@ from tests.support.servers import Postgres, Redis, find_program
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 POSTGRES = pytest.StashKey()
+# These test SQL, locks, row-level security or stored data. Everything twice would not fit into CI's time.
+LEAN_ON_THE_DATABASE = (
+    *("api/test_bad_input", "api/test_isolation", "checkpoints_app/test_pruning", "durability/"),
+    *(
+        "e2e/test_instances",
+        "mounting/",
+        "release/test_upgrades",
+        "replays/test_matching",
+        "replays/test_retries",
+    ),
+    *(f"governance/test_{name}" for name in ("audit", "erasure", "every_model", "holds", "policy", "usage")),
+    *("neighbours/test_growth", "neighbours/test_text", "quick/test_governance", "quick/test_stores"),
+    *("reviews/", "runtime/", "sessions_app/", "transfer/test_restore", "versions/", "webhooks/"),
+)
 QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
@@ -29,6 +43,9 @@ QUIET = {
 
 def pytest_addoption(parser):
     parser.addoption("--database", choices=["sqlite", "postgresql"], default="sqlite")
+    parser.addoption(
+        "--short", action="store_true", help="Fewer generated cases, and fewer repeats on PostgreSQL."
+    )
 
 
 def pytest_configure(config):
@@ -65,13 +82,17 @@ def speed_up(resources):
 
 def pytest_collection_modifyitems(config, items):
     """Leave out, rather than skip, what belongs to the other database's run."""
-    other = "sqlite_only" if config.getoption("database") == "postgresql" else "postgresql_only"
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
-    items[:] = [item for item in items if not item.get_closest_marker(other)]
+    on_postgresql = config.getoption("database") == "postgresql"
 
+    def is_wanted(item):
+        if item.get_closest_marker("sqlite_only" if on_postgresql else "postgresql_only"):
+            return False
+        if not (on_postgresql and config.getoption("short")) or item.get_closest_marker("postgresql_only"):
+            return True
+        return item.nodeid.removeprefix("tests/").startswith(LEAN_ON_THE_DATABASE)
 
-def pytest_collection_finish():
-    gc.freeze()
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session", autouse=True)
