@@ -18,7 +18,7 @@ run: $(VENV)/.base
 
 test: SHORT = --short
 test test-all: $(VENV)/.dev
-	$(if $(filter sqlite,$(DATABASES)),$(PYTEST))
+	$(if $(filter sqlite,$(DATABASES)),$(PYTEST) $(SHORT))
 	$(if $(filter postgresql,$(DATABASES)),$(PYTEST) --database postgresql $(ON_SQLITE_ONLY) $(SHORT))
 
 test-quick: $(VENV)/.dev

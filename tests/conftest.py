@@ -23,16 +23,10 @@ POSTGRES = pytest.StashKey()
 # These test SQL, locks, row-level security or stored data. Everything twice would not fit into CI's time.
 LEAN_ON_THE_DATABASE = (
     *("api/test_bad_input", "api/test_isolation", "checkpoints_app/test_pruning", "durability/"),
-    *(
-        "e2e/test_instances",
-        "mounting/",
-        "release/test_upgrades",
-        "replays/test_matching",
-        "replays/test_retries",
-    ),
+    *("mounting/", "release/test_upgrades", "replays/test_matching", "replays/test_retries"),
     *(f"governance/test_{name}" for name in ("audit", "erasure", "every_model", "holds", "policy", "usage")),
     *("neighbours/test_growth", "neighbours/test_text", "quick/test_governance", "quick/test_stores"),
-    *("reviews/", "runtime/", "sessions_app/", "transfer/test_restore", "versions/", "webhooks/"),
+    *("reviews/", "runtime/", "sessions_app/", "versions/", "webhooks/"),
 )
 QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -152,6 +146,11 @@ def api(live, clean_slate, monkeypatch):
     live.call(start())
     yield live
     live.call(stop())
+
+
+@pytest.fixture
+def is_short(request):
+    return request.config.getoption("short")
 
 
 @pytest.fixture

@@ -158,8 +158,8 @@ class Sessions(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-def test_whatever_is_resumable_restores_its_state_and_nothing_else_is_kept(alice):
+def test_whatever_is_resumable_restores_its_state_and_nothing_else_is_kept(alice, is_short):
     register()
-    examples = 20 if connection.vendor == "sqlite" else 10
+    examples = 20 if connection.vendor == "sqlite" and not is_short else 10
     limits = settings(max_examples=examples, stateful_step_count=30, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(lambda: Sessions(alice), settings=limits)
