@@ -99,9 +99,7 @@ def real_ids(api, key):
 @pytest.mark.parametrize(("method", "path"), DESCRIBED)
 @pytest.mark.slow
 @pytest.mark.postgresql_only  # The stricter of the two about what a value may hold.
-def test_generated_requests_get_no_server_error_and_answers_match_the_description(
-    api, method, path, is_short
-):
+def test_generated_requests_get_no_server_error_and_answers_match_the_description(api, method, path):
     key = new_key("acme")
     ids = real_ids(api, key)
     if path.endswith("/cancel"):
@@ -116,12 +114,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
     if "/prices/" in path:
         known["agent"] = prices.set_price(tenant("acme"), "recall", "1", "2", **BY).agent
 
-    @settings(
-        max_examples=6 if is_short else EXAMPLES,
-        suppress_health_check=list(HealthCheck),
-        phases=[Phase.generate],
-    )
-    @given(data=st.data(), real=st.sampled_from([True, False]))
+    @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+    @given(data=st.data(), real=st.booleans())
     def fuzz(mode, data, real):
         case = data.draw(operation.as_strategy(generation_mode=mode))
         if real and known:
