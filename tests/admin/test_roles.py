@@ -135,6 +135,7 @@ def test_without_a_role_every_page_asks_for_a_login(who):
             assert (reply.status_code, reply["location"].partition("?")[0]) == (302, "/admin/login/"), name
 
 
+@pytest.mark.timeout(900)  # It renders every page six times.
 def test_no_page_tells_of_another_tenant(ours, theirs, admin):
     def mentions(client):
         pages = every_page(client, ours) | every_page(client, theirs)

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import agenthost
-from agenthost.runtime import pauses
+from agenthost.runtime import continuations, pauses
 from sessions_app.models import Approval, Turn
 from tests.durability.ledger.tables import back_up
 from tests.support.client import text
@@ -75,7 +75,7 @@ def test_a_dead_workers_turn_goes_on_as_far_as_that_repeats_nothing(alice, stop,
 
 @pytest.mark.parametrize("is_used", [True, False])
 def test_a_restored_decision_runs_only_if_the_ledger_shows_that_it_has_not(
-    alice, payer, no_worker, restore, reconcile, is_used
+    alice, payer, no_worker, restore, reconcile, monkeypatch, is_used
 ):
     alice.say("5", conversation="c")
     review(public_id := waiting()[0])
@@ -83,6 +83,8 @@ def test_a_restored_decision_runs_only_if_the_ledger_shows_that_it_has_not(
     if is_used:
         no_worker()
         continued(alice, public_id)
+        # Or it might queue a turn before it notices the restore, which the ledger's check would then stop.
+        monkeypatch.setattr(continuations, "_due", lambda *_: [])
 
     restore(backup)
     reconcile()
