@@ -77,8 +77,9 @@ def leave_open(owner: Owner, turn: Turn, public_ids: Collection[str]) -> None:
 
 def make_due(owner: Owner, session_ids: Collection[int]) -> None:
     """Have a worker look again at the decisions that waited for another pause of these sessions."""
-    waiting = Approval.objects.of(owner).filter(unused=True, due_at=None, session_id__in=session_ids)
-    waiting.update(due_at=clock.now())
+    if session_ids:  # Every admission calls this, and even a query that finds nothing is costly to build.
+        waiting = Approval.objects.of(owner).filter(unused=True, due_at=None, session_id__in=session_ids)
+        waiting.update(due_at=clock.now())
 
 
 def forget_askers(owner: Owner, turn: Turn) -> None:
