@@ -112,7 +112,9 @@ def test_a_harmed_checkpoint_is_refused_before_it_is_decoded(alice, monkeypatch,
         change(Checkpoint, {"codec": "pickle"}, id=newest.id)
     else:
         row = newest if harm == "newest altered" else base
-        change(Checkpoint, {"payload": bytes(row.payload)[:-1] + b"\xff"}, id=row.id)
+        payload = bytearray(row.payload)
+        payload[-1] ^= 1  # Any fixed value would now and then be the byte that is there.
+        change(Checkpoint, {"payload": bytes(payload)}, id=row.id)
     decoded = []
     monkeypatch.setattr(compression, "decompress", lambda *given: decoded.append(given))
 
