@@ -5,13 +5,14 @@ from typing import Any
 
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.db import OperationalError, connection
+from django.db import OperationalError
 from django.utils.module_loading import import_string
 
 from agenthost.api import issuers, providers
 from agenthost.webhooks import addresses
 from sessions_app import isolation
 from sessions_app.conf import conf
+from sessions_app.database import connection
 from sessions_app.ledger import store as ledger
 
 

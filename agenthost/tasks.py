@@ -5,7 +5,6 @@ import threading
 from typing import Any
 
 from celery import Task, states
-from django.db import connection
 
 from agenthost.celery import app, has_broker, send_soon
 from agenthost.governance import erasure, pruning, renaming
@@ -13,6 +12,7 @@ from agenthost.protocol.errors import ApiError
 from agenthost.runtime import gate, supervisor
 from agenthost.runtime.lease_keeper import surviving_errors
 from agenthost.webhooks import attempts
+from sessions_app.database import connection
 
 logger = logging.getLogger(__name__)
 

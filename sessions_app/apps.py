@@ -14,13 +14,12 @@ class SessionsConfig(AppConfig):
 
 
 def _create_first_rows(using: str, **_: Any) -> None:
-    from django.db import connections
-
     from sessions_app import clock_jumps, keyring
+    from sessions_app.database import alias, connection
     from sessions_app.models import DEFAULT_TENANT, ClockMark, Tenant
 
     # `migrate` sends the signal even when it was asked for another app, or for zero.
-    if using == "default" and ClockMark._meta.db_table in connections[using].introspection.table_names():
+    if using == alias() and ClockMark._meta.db_table in connection.introspection.table_names():
         Tenant.objects.get_or_create(name=DEFAULT_TENANT)
         keyring.create_first_key()
         clock_jumps.check()

@@ -7,10 +7,10 @@ import secrets
 from datetime import UTC
 from typing import Any
 
-from django.db import connection, transaction
 from django.db.models import Q
 
 from sessions_app import clock, keyring
+from sessions_app.database import connection, on_commit
 from sessions_app.ledger import outbox
 from sessions_app.models import AuditEntry
 from sessions_app.scopes import atomic, on_shared_thread, transaction_settings
@@ -90,4 +90,4 @@ def _append(entry: AuditEntry, previous: int, previous_mac: str) -> None:
     entry.mac = keyring.signature(keyring.load(), PLACE, chained_bytes(entry, previous_mac)).hex()
     entry.save(force_insert=True)
     if not on_shared_thread.get():
-        transaction.on_commit(outbox.catch_up, robust=True)
+        on_commit(outbox.catch_up, robust=True)

@@ -18,6 +18,7 @@ class Conf:
     identity: str = ""
     secret_key: str = ""
     secret_key_fallbacks: tuple[str, ...] = ()
+    database: str = "default"
     data_dir: str = ""
     ledger_url: str = ""
     jwt_issuer: str = ""

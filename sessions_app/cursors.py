@@ -4,13 +4,14 @@ from functools import cache, lru_cache
 from typing import Any
 
 import psycopg
-from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.backends.sqlite3.base import SQLiteCursorWrapper
+
+from sessions_app.database import connection, current
 
 
 def fetch(statement: str, *parameters: Any, binary: bool = False) -> list[tuple[Any, ...]]:
     """The statement's rows, if it has any. Without `binary`, PostgreSQL's bytes double in size."""
-    database: Any = connections[DEFAULT_DB_ALIAS]
+    database: Any = current()
     if database.connection is None:
         database.ensure_connection()
     # Django's own inner cursors keep PostgreSQL from preparing a statement, and rewrite it each time for

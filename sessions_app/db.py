@@ -10,12 +10,13 @@ from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
-from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+from django.db import InterfaceError, InternalError, OperationalError
 from psycopg import IsolationLevel
 from psycopg.errors import IdleInTransactionSessionTimeout, LockNotAvailable
 
 from sessions_app import budget, isolation, outages, scopes, wal
 from sessions_app.conf import conf
+from sessions_app.database import block, connection
 from sessions_app.lanes import Blocked, Job, Lane
 from sessions_app.outages import DatabaseUnavailable
 
@@ -145,7 +146,7 @@ def _in_own_transaction(lane: Lane, jobs: list[Job], *, is_retry: bool = False) 
         with _watchdog.watching(job):
             if not was_connected:
                 _connect()
-            with transaction.atomic() if job.atomic else nullcontext():
+            with block() if job.atomic else nullcontext():
                 if job.on_end:  # The watchdog has not given up on it.
                     _do(job)
                 committing = True
@@ -189,7 +190,7 @@ def _in_shared_commit(lane: Lane, jobs: list[Job]) -> None:
     """One flush for many jobs. Each has a savepoint, so that one's refusal does not undo another's work."""
     try:
         wal.checkpoint_if_due()
-        with transaction.atomic():
+        with block():
             deadline = time.monotonic() + SHARED_COMMIT_SECONDS
             for job in jobs:
                 _in_savepoint(job)
@@ -201,9 +202,9 @@ def _in_shared_commit(lane: Lane, jobs: list[Job]) -> None:
 
 
 def _in_savepoint(job: Job) -> None:
-    transaction.clean_savepoints()  # Their names then repeat, so SQLite compiles each statement once.
+    connection.clean_savepoints()  # Their names then repeat, so SQLite compiles each statement once.
     try:
-        with transaction.atomic():
+        with block():
             _do(job)
     except OperationalError:
         raise  # A full disk, for one, has rolled the whole transaction back.

@@ -1,9 +1,9 @@
 """Checks that PostgreSQL's row-level security applies to this connection."""
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connection
 
 from sessions_app.conf import conf
+from sessions_app.database import connection
 from sessions_app.models import EndUser
 from sessions_app.stores.deletion import user_data_models
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import connections
 
+from sessions_app.database import alias, current
 from sessions_app.file_lock import setting_up
 
 _LOCK = 0x61686D696772  # "ahmigr"
@@ -14,14 +15,14 @@ _is_held: ContextVar[bool] = ContextVar("agenthost_migrating", default=False)
 
 
 @contextmanager
-def migrating(alias: str = DEFAULT_DB_ALIAS) -> Iterator[None]:
-    database = connections[alias]
+def migrating() -> Iterator[None]:
+    database = current()
     with ExitStack() as stack:
         if _is_held.get():
             pass
         elif database.vendor == "postgresql":
             # In a transaction of a second connection, since a pooler does not keep a session's locks apart.
-            cursor = stack.enter_context(closing(connections.create_connection(alias))).cursor()
+            cursor = stack.enter_context(closing(connections.create_connection(alias()))).cursor()
             cursor.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
             # A statement that waited would hold a snapshot, for which PostgreSQL keeps replaced rows.

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import psycopg
-from django.db import DEFAULT_DB_ALIAS, connections
 
 from sessions_app.conf import conf
+from sessions_app.database import current
 from sessions_app.lanes import Job, Lane
 
 logger = logging.getLogger("agenthost.database")
@@ -58,7 +58,7 @@ def unavailable(error: Exception) -> DatabaseUnavailable:
 
 
 def too_old() -> str | None:
-    database = connections[DEFAULT_DB_ALIAS]
+    database = current()
     if database.vendor == "sqlite" and (version := database.get_database_version()) < _OLDEST_SQLITE:
         return f"SQLite is {'.'.join(map(str, version))}, and must be 3.37 or later. Use a newer Python."
     return None
@@ -86,7 +86,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self, job: Job) -> Iterator[None]:
-        self._running.add(watched := _Watched(job, connections[DEFAULT_DB_ALIAS]))
+        self._running.add(watched := _Watched(job, current()))
         try:
             yield
         finally:

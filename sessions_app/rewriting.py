@@ -8,9 +8,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from django.db import OperationalError, connection
+from django.db import OperationalError
 
 from sessions_app import cursors
+from sessions_app.database import connection
 
 _SPARE_BYTES = 2**20
 

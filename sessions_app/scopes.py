@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import psycopg
-from django.db import connection, transaction
 from psycopg import IsolationLevel
 
 from sessions_app import clock, cursors
 from sessions_app.conf import conf
+from sessions_app.database import block, connection
 
 _across_users: ContextVar[bool] = ContextVar("agenthost_across_users", default=False)
 # How long this thread's transactions wait for a lock, if not for ever.
@@ -82,7 +82,7 @@ def atomic(level: IsolationLevel = IsolationLevel.READ_COMMITTED) -> Iterator[No
             if raw.isolation_level != level:
                 stack.callback(_set_level, raw, raw.isolation_level)
                 _set_level(raw, level)
-        stack.enter_context(transaction.atomic())
+        stack.enter_context(block())
         yield
 
 

@@ -9,8 +9,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from django.db import connection
-
+from sessions_app.database import connection
 from sessions_app.database_urls import SQLITE_PRAGMAS, WAL_BYTES
 
 

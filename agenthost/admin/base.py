@@ -5,7 +5,6 @@ from typing import Any
 from django.contrib.admin import ShowFacets
 from django.contrib.admin.views.main import ORDER_VAR, PAGE_VAR, ChangeList
 from django.db.models import Q, QuerySet
-from django.db.transaction import non_atomic_requests
 from django.http import Http404, HttpResponse
 from django.urls import URLPattern, path
 
@@ -13,6 +12,7 @@ from agenthost.admin import filters, links
 from agenthost.admin.access import AdminRequest, Role, query_number, whole_number
 from agenthost.admin.paging import PAGE_SIZE, CappedPaginator
 from agenthost.admin.theme import ModelAdmin
+from sessions_app.database import outside_transactions
 from sessions_app.models import EndUser
 from sessions_app.scopes import across_users
 
@@ -73,7 +73,7 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
         stock = {None, *(f"{name}_{view}" for view in ("add", "change", "delete", "history"))}
         urls = [url for url in super().get_urls() if url.name not in stock]
         for url in urls:  # The site's mark is hidden behind Django's wrapper.
-            url.callback = non_atomic_requests(url.callback)
+            url.callback = outside_transactions(url.callback)
         if hasattr(self, "detail_view"):
             view = self.admin_site.admin_view(self.detail_view)
             urls.append(path("<object_id>/", view, name=f"{name}_change"))

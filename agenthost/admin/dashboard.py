@@ -7,7 +7,6 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from asgiref.sync import async_to_sync
-from django.db import connection
 from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import TruncDate
 from django.http import HttpResponse
@@ -19,6 +18,7 @@ from agenthost.admin.paging import CappedPaginator
 from agenthost.health import readiness
 from checkpoints_app.models import PruneRun
 from sessions_app import clock
+from sessions_app.database import connection
 from sessions_app.models import Approval, DailyUsage, Tenant
 from sessions_app.scopes import across_users
 

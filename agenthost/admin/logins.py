@@ -6,7 +6,6 @@ from typing import Any
 
 from django.contrib.auth import get_user_model, update_session_auth_hash, views
 from django.contrib.auth.forms import AuthenticationForm
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.utils.crypto import salted_hmac
@@ -16,6 +15,7 @@ from agenthost.admin.access import AdminRequest, actor_of
 from agenthost.admin.forms import LoginForm, PasswordForm
 from agenthost.runtime import refusals
 from sessions_app import audit
+from sessions_app.database import block
 
 AUDITED = "agenthost.login_audited"
 
@@ -32,7 +32,7 @@ class Login(views.LoginView):
 
     def form_invalid(self, form: AuthenticationForm) -> HttpResponse:
         # Audited at a capped rate, like a refused API call, and without the name, which may be a password.
-        with transaction.atomic():
+        with block():
             refusals.append("admin_login", "", None)
         return super().form_invalid(form)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from django.contrib.auth.views import LogoutView, redirect_to_login
 from django.core.exceptions import PermissionDenied
-from django.db.transaction import non_atomic_requests
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
@@ -36,6 +35,7 @@ from agenthost.models import Erasure, Grant
 from agenthost.runtime import gate
 from checkpoints_app.models import PruneRun
 from sessions_app.conf import conf
+from sessions_app.database import outside_transactions
 from sessions_app.models import (
     Action,
     ApiKey,
@@ -116,7 +116,7 @@ class Site(ThemedSite):
                 return pages.render(request, "notice", "Not allowed", status=403, text=text)
 
         # A project's ATOMIC_REQUESTS would turn an erasure's batches into one long transaction.
-        return non_atomic_requests(_if_serving(never_cache(csrf_protect(guarded))))
+        return outside_transactions(_if_serving(never_cache(csrf_protect(guarded))))
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> Any:
         return logins.Login.as_view(extra_context={**self.each_context(request), "title": "Log in"})(request)

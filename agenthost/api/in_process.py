@@ -10,7 +10,6 @@ from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from django.db import connection
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agenthost.agents import registry
@@ -32,6 +31,7 @@ from agenthost.runtime.run import Run
 from agenthost.runtime.supervisor import close_if_started, supervisor
 from sessions_app import budget, codec, db
 from sessions_app.conf import conf
+from sessions_app.database import connection
 from sessions_app.models import TENANT_NAME
 
 Result = TypeVar("Result")

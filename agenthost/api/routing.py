@@ -5,7 +5,6 @@ from functools import wraps
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
-from django.db import transaction
 from django.http import HttpRequest
 from django.urls import URLPattern
 from django.views.decorators.csrf import csrf_exempt
@@ -13,6 +12,7 @@ from rest_framework.routers import SimpleRouter
 
 from agenthost.api import turns
 from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
+from sessions_app.database import outside_transactions
 
 View = Callable[..., Any]
 
@@ -31,7 +31,7 @@ def enveloped(view: View, *, identify: bool = False) -> View:
         # ApiHandler runs the middleware itself, before a request costs a thread.
         return await (call if hasattr(request, "agenthost_identity") else chain)(request)
 
-    return csrf_exempt(transaction.non_atomic_requests(wrapper))
+    return csrf_exempt(outside_transactions(wrapper))
 
 
 def identified(view: View) -> View:

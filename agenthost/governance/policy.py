@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from django.db import transaction
 from django.db.models.functions import Coalesce
 
 from agenthost.agents import registry
@@ -12,6 +11,7 @@ from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.runtime import commit
 from sessions_app import audit
 from sessions_app.conf import conf
+from sessions_app.database import on_commit
 from sessions_app.models import TENANT_NAME, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import Owner, across_users, atomic, transaction_of
 from sessions_app.stores import deletion
@@ -63,13 +63,11 @@ def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str
             audit.record("policy.change", actor=actor, tenant=tenant.name, reason=reason, changes=changes)
     # Once the change is committed, so that no turn can be admitted after the sweep.
     if "suspended" in changes and wanted["suspended"]:
-        transaction.on_commit(partial(commit.cancel_in_tenant, tenant.id))
+        on_commit(partial(commit.cancel_in_tenant, tenant.id))
     if "suspended_agents" in changes:
-        transaction.on_commit(
-            partial(commit.cancel_in_tenant, tenant.id, session__agent__in=wanted["suspended_agents"])
-        )
+        on_commit(partial(commit.cancel_in_tenant, tenant.id, session__agent__in=wanted["suspended_agents"]))
     if "agents" in changes and wanted["agents"] is not None:
-        transaction.on_commit(partial(_cancel_other_agents, tenant, wanted["agents"]))
+        on_commit(partial(_cancel_other_agents, tenant, wanted["agents"]))
     if "resumable_turns" in changes and wanted["resumable_turns"]:
         _have_pruning_revisit(tenant)
     return changes

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from datetime import timedelta
 
-from django.db import transaction
 from django.db.models import F
 
 from agenthost.governance import prune_batches, receipts, retention, webhooks
@@ -14,6 +13,7 @@ from agenthost.runtime import gate
 from checkpoints_app.models import PruneRun
 from sessions_app import audit, clock, clock_jumps
 from sessions_app.conf import conf
+from sessions_app.database import connection
 from sessions_app.models import EventBatch, Session
 from sessions_app.scopes import across_users, atomic
 from sessions_app.stores import deletion
@@ -98,7 +98,7 @@ def _start(
         if not dry_run:
             run.active_at = clock.now()
             run.save()
-        transaction.set_rollback(dry_run)
+        connection.set_rollback(dry_run)
     erasures = [] if dry_run else prune_batches.owed_erasures()
     if run.refusal:
         if scheduled:

@@ -4,11 +4,10 @@ import logging
 from datetime import timedelta
 from typing import Any
 
-from django.db import connection
-
 from agenthost.models import Erasure
 from sessions_app import audit, clock, rewriting
 from sessions_app.conf import conf
+from sessions_app.database import connection
 from sessions_app.models import AuditEntry, Tenant
 from sessions_app.scopes import atomic
 from sessions_app.stores import webhooks

@@ -3,12 +3,11 @@
 The database carries a mark meanwhile, so it serves nothing, and a run that was cut off goes on where it was.
 """
 
-from django.db import connection
-
 from agenthost.governance import erasure, receipts, replaying
 from agenthost.governance.errors import Refused
 from agenthost.runtime import commit, failures
 from sessions_app import audit, keyring, unfinished
+from sessions_app.database import connection
 from sessions_app.ledger import outbox, store
 from sessions_app.ledger.outbox import Fact
 from sessions_app.ledger.store import Entry

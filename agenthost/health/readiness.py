@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DatabaseError, connection
+from django.db import DatabaseError
 
 from agenthost.agents import registry
 from agenthost.agents.adapter import RESOURCES, STORED_OUTPUT, WORKFLOW_CHECKPOINTING
@@ -15,6 +15,7 @@ from agenthost.health import workers
 from agenthost.runtime import gate, schema, threads
 from agenthost.toolboxes import health
 from sessions_app import db, isolation, keyring, outages
+from sessions_app.database import connection
 from sessions_app.ledger import store as ledger
 from sessions_app.models import Ballast
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from django.db import transaction
-
 from agenthost.protocol.events import Event, EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.response import Failure, Response
@@ -15,6 +13,7 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import failures, states, stored, telemetry, unstored
 from checkpoints_app.deltas import Payload
 from sessions_app import clock, codec
+from sessions_app.database import on_commit
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.sql import turn_path
@@ -156,4 +155,4 @@ def _note_ending(owner: Owner, turn: Turn, status: str, **tokens: int) -> None:
     if turn.background:
         webhooks.emit(owner, f"response.{status}", turn.response_id)
     usage.count(owner, turn.session.agent, turns=1, failures=int(status == "failed"), **tokens)
-    transaction.on_commit(partial(telemetry.count_ended, turn.session.agent, status, **tokens))
+    on_commit(partial(telemetry.count_ended, turn.session.agent, status, **tokens))

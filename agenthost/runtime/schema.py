@@ -1,7 +1,8 @@
 """Whether the database has been migrated."""
 
-from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
+
+from sessions_app.database import connection
 
 OWN_APPS = ("agenthost", "checkpoints_app", "sessions_app")
 _complete: set[bool] = set()

@@ -5,7 +5,6 @@ import os
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import connection
 from django.db.migrations.recorder import MigrationRecorder
 
 from agenthost.agents import registry
@@ -13,6 +12,7 @@ from agenthost.runtime.schema import missing_migrations
 from agenthost.server.loading import load_configured_agents
 from sessions_app import keyring
 from sessions_app.conf import forget_conf
+from sessions_app.database import connection
 from sessions_app.migrating import migrating
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from celery import bootsteps, signals
 from celery.exceptions import SecurityWarning
-from django.db import connection
 
 from agenthost.agents import lifetimes, registry
 from agenthost.celery import app, has_broker
@@ -19,6 +18,7 @@ from agenthost.runtime.supervisor import supervisor
 from agenthost.server import processes, schedule, startup
 from sessions_app import db, isolation
 from sessions_app.conf import conf
+from sessions_app.database import connection
 
 # With no broker to bring a nudge, a worker looks for queued turns this often.
 POLL_SECONDS = 0.1

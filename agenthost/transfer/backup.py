@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from django.db import connection
-
 from agenthost.transfer import drafts, pg_tools, postgresql, sqlite, tables
 from agenthost.transfer.contents import KEYS
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts
 from sessions_app import audit, unfinished
 from sessions_app.conf import conf
+from sessions_app.database import connection
 from sessions_app.ledger import store as ledger
 
 

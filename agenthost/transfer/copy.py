@@ -3,7 +3,6 @@
 from contextlib import closing
 
 from django.apps import apps
-from django.db import connection
 from django.db.models import Model
 
 from agenthost.runtime.schema import missing_migrations
@@ -11,6 +10,7 @@ from agenthost.transfer import contents, rows, sequences, sqlite, stopped, table
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts, Database
 from sessions_app import unfinished
+from sessions_app.database import connection
 
 Digests = dict[type[Model], rows.Digest]
 

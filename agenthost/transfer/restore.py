@@ -5,13 +5,14 @@ from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import Error, connection
+from django.db import Error
 
 from agenthost.governance.reconciling import reconcile
 from agenthost.transfer import contents, emptiness, pg_tools, postgresql, sqlite, stopped, tables
 from agenthost.transfer.contents import Contents
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts
+from sessions_app.database import connection
 from sessions_app.file_lock import setting_up
 from sessions_app.ledger import outbox
 from sessions_app.ledger import store as ledger

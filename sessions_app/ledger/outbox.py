@@ -10,9 +10,8 @@ from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
-from django.db import connection
-
 from sessions_app import keyring, unfinished
+from sessions_app.database import connection
 from sessions_app.ledger import store
 from sessions_app.ledger.store import Entry, LedgerDown
 from sessions_app.models import AuditEntry

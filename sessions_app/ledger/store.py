@@ -11,11 +11,12 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import Error, connection
+from django.db import Error
 from django.db.utils import ConnectionHandler
 
 from sessions_app import database_urls
 from sessions_app.conf import conf
+from sessions_app.database import connection
 
 logger = logging.getLogger("agenthost.ledger")
 FILE = "ledger.sqlite3"

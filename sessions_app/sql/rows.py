@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db import models
 from django.db.models.base import ModelState
 
 from sessions_app.cursors import fetch, is_postgresql
+from sessions_app.database import alias, current
 from sessions_app.models import UserData
 
 Row = TypeVar("Row", bound=models.Model)
@@ -38,7 +39,7 @@ def insert(row: UserData) -> None:
     model = type(row)
     values = prepared(model, **{name: getattr(row, name) for name in _attribute_names(model)[1:]})
     [(row.pk,)] = fetch(_insert_into(model), *values.values())
-    row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+    row._state.adding, row._state.db = False, alias()
 
 
 def one_with(
@@ -68,7 +69,7 @@ def instance(model: type[Row], stored: Iterable[Any]) -> Row:
             values[index] = convert(values[index], column, database)
     row = model.__new__(model)
     vars(row).update(zip(_attribute_names(model), values, strict=True), _state=ModelState())
-    row._state.adding, row._state.db = False, DEFAULT_DB_ALIAS
+    row._state.adding, row._state.db = False, alias()
     return row
 
 
@@ -88,7 +89,7 @@ def _preparer(model: type[models.Model], name: str) -> tuple[str, Prepare, Prepa
 @cache
 def _dialect() -> Any:
     """For fields, which ask only for the database's kind. Finding this thread's connection is slow."""
-    return connections[DEFAULT_DB_ALIAS]
+    return current()
 
 
 @cache

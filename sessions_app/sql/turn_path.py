@@ -5,11 +5,11 @@ from datetime import date, datetime
 from functools import cache
 from typing import Any
 
-from django.db import connection
 from django.db.models.expressions import RawSQL
 
 from sessions_app import clock
 from sessions_app.cursors import fetch, is_postgresql
+from sessions_app.database import connection
 from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn, UserUsage
 from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner

@@ -5,11 +5,11 @@ from collections import Counter
 from typing import Any
 
 from django.apps import apps
-from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sessions_app import clock, codec, wal
 from sessions_app.conf import conf
+from sessions_app.database import connection
 from sessions_app.models import (
     Action,
     Approval,

@@ -1,8 +1,9 @@
 """From a caller's names to their row."""
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError
 
 from sessions_app import codec, keyring
+from sessions_app.database import block
 from sessions_app.models import EndUser, Tenant, UserData
 from sessions_app.scopes import Owner, set_local
 from sessions_app.sql import turn_path
@@ -24,7 +25,7 @@ def find_or_create(tenant: str, user_id: str) -> EndUser:
     """Like `find` with its lock, for a caller who may be new."""
     while (user := find(tenant, user_id, lock=True)) is None:
         try:
-            with transaction.atomic():
+            with block():
                 EndUser(
                     tenant=Tenant.objects.get_or_create(name=tenant)[0],
                     user_id=user_id,

@@ -2,9 +2,9 @@ from typing import Any
 
 from django.core.management import CommandError
 from django.core.management.commands import migrate
-from django.db import DEFAULT_DB_ALIAS, connection
 
 from sessions_app import keyring
+from sessions_app.database import alias, connection
 from sessions_app.migrating import migrating
 from sessions_app.models import SealKey
 from sessions_app.rewriting import CannotRewrite
@@ -14,8 +14,8 @@ class Command(migrate.Command):
     """Django's own, one at a time, and never with the wrong secret."""
 
     def handle(self, *args: Any, **options: Any) -> None:
-        with migrating(options["database"]):
-            if options["database"] == DEFAULT_DB_ALIAS and _has_keys():
+        with migrating():
+            if options["database"] == alias() and _has_keys():
                 keyring.check_secret()
             try:
                 super().handle(*args, **options)

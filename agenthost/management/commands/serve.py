@@ -6,7 +6,6 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.management import BaseCommand, CommandError
-from django.db import connection
 from django.urls import reverse
 
 from agenthost.agents import registry
@@ -18,6 +17,7 @@ from agenthost.server import processes, serving
 from agenthost.server.startup import is_standalone, prepare_database, use_agents
 from sessions_app import isolation
 from sessions_app.conf import conf
+from sessions_app.database import connection
 
 
 class Command(BaseCommand):
