@@ -72,6 +72,10 @@ class Conf:
     max_output_bytes: int = 32 * 2**20
     max_state_bytes: int = 16 * 2**20
     max_checkpoint_bytes: int = 128 * 2**20
+    max_file_bytes: int = 512 * 2**20
+    max_user_files: int = 10_000
+    max_user_file_bytes: int = 2 * 2**30
+    file_storage: str = ""
     event_seconds: float = 3600
     prune_grace_seconds: float = 3600
     prune_interval_seconds: float = 600

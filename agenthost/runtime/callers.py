@@ -4,7 +4,7 @@ from agenthost.agents import registry
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError
 from sessions_app.models import EndUser, Tenant
-from sessions_app.scopes import Owner
+from sessions_app.scopes import Owner, enter
 from sessions_app.stores import owners, renames
 
 
@@ -25,10 +25,13 @@ def existing(identity: Identity, *, lock: bool = False) -> EndUser | None:
 
 def locked(identity: Identity) -> EndUser:
     """The caller's row, made if they are new, and locked for a write."""
-    user = _checked(owners.find_or_create(identity.tenant, identity.user_id or ""))
-    if user.erasing:
-        raise ApiError(409, "erasure_in_progress", "This user's data is being erased.", retry_after=5)
-    return user
+    return _writable(owners.find_or_create(identity.tenant, identity.user_id or ""))
+
+
+def locked_again(owner: Owner) -> EndUser:
+    """As `locked`, for a later transaction of the same request, which must not bring an erased user back."""
+    enter(owner)
+    return _writable(owners.lock(owner))
 
 
 def locked_for(identity: Identity, agent: str) -> EndUser:
@@ -78,6 +81,12 @@ def _follow_renames(user: EndUser, agent: str) -> None:
     if moving and moving.new == agent and not renames.move(user.as_owner(), moving.old, agent).is_done:
         message = "This user's data is being moved to the agent's new name."
         raise ApiError(409, "rename_in_progress", message, retry_after=1)
+
+
+def _writable(user: EndUser | None) -> EndUser:
+    if user is None or _checked(user).erasing:
+        raise ApiError(409, "erasure_in_progress", "This user's data is being erased.", retry_after=5)
+    return user
 
 
 def _checked(user: EndUser) -> EndUser:

@@ -27,6 +27,8 @@ Result = TypeVar("Result")
 HOST_THREADS = 16
 # For one agent's `allow`, and for one caller of it.
 ALLOW_THREADS, ALLOW_USER_THREADS = 32, 4
+# For the storage of files, and for one user's calls of it.
+STORAGE_THREADS, STORAGE_USER_THREADS = 64, 4
 
 
 @dataclass(eq=False)
@@ -109,11 +111,17 @@ def _room_for_allow(pool: _Pool, call: _Call) -> bool:
     return pool.counts[asking.user] < ALLOW_USER_THREADS and pool.counts[asking.agent] < ALLOW_THREADS
 
 
+def _room_for_storage(pool: _Pool, call: _Call) -> bool:
+    assert call.turn is not None
+    return pool.counts[call.turn.user] < STORAGE_USER_THREADS and len(pool.running) < STORAGE_THREADS
+
+
 def _room_for_host(pool: _Pool, _: _Call) -> bool:
     return len(pool.running) < HOST_THREADS
 
 
 _agents = _Pool("agenthost-agent", _room_for_agent)
+_storage = _Pool("agenthost-storage", _room_for_storage)
 _host, _sign_in, _others = (
     _Pool(f"agenthost-{name}", _room_for_host) for name in ("host", "sign-in", "other")
 )
@@ -125,6 +133,13 @@ current: contextvars.ContextVar["TurnThreads | None"] = contextvars.ContextVar(
 async def for_host(function: Callable[..., Result], *arguments: Any) -> Result:
     """Run work of the host's own that would hold up the event loop."""
     result: Result = await asyncio.wrap_future(_host.submit(_Call(partial(function, *arguments))))
+    return result
+
+
+async def for_storage(user: Hashable, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Run work that may wait for the storage of files."""
+    call = _Call(partial(function, *arguments), TurnThreads(user, ""))
+    result: Result = await asyncio.wrap_future(_storage.submit(call))
     return result
 
 

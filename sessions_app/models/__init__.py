@@ -2,6 +2,7 @@ from sessions_app.models.actions import Action, SpentKey
 from sessions_app.models.approvals import Approval
 from sessions_app.models.audit import AuditEntry, SealKey
 from sessions_app.models.base import EncryptedField, UserData
+from sessions_app.models.files import FileChunk, StorageObject, StoredFile
 from sessions_app.models.processes import Ballast, ClockMark, Heartbeat
 from sessions_app.models.sessions import (
     EventBatch,
@@ -32,6 +33,7 @@ __all__ = [
     "EncryptedField",
     "EndUser",
     "EventBatch",
+    "FileChunk",
     "FormerMetadata",
     "Heartbeat",
     "HeldContent",
@@ -42,6 +44,8 @@ __all__ = [
     "Session",
     "SharedPrompt",
     "SpentKey",
+    "StorageObject",
+    "StoredFile",
     "Tenant",
     "Turn",
     "UserData",

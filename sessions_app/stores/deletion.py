@@ -21,11 +21,12 @@ from sessions_app.models import (
     Memory,
     Session,
     SharedPrompt,
+    StoredFile,
     Turn,
     UserData,
 )
 from sessions_app.scopes import Owner, transaction_of
-from sessions_app.stores import decisions, lookalikes, owners, sessions, spent_keys
+from sessions_app.stores import decisions, files, lookalikes, owners, sessions, spent_keys
 
 # A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
 ROWS_PER_TURN = 10
@@ -40,6 +41,7 @@ def hide_session(owner: Owner, session_id: int, by: str) -> None:
     if session.update(deleted_at=clock.now()):
         spent_keys.keep(owner, session_id)
     lookalikes.forget(owner, Turn.objects.of(owner).filter(session_id=session_id))
+    files.hide(owner, session_id=session_id)
     user.update(last_deletion_at=clock.now())
     decisions.close_all(owner, by, session_id=session_id)
 
@@ -48,6 +50,7 @@ def hide_turn(owner: Owner, turn: Turn) -> None:
     Turn.objects.of(owner).filter(id=turn.id).update(deleted_at=clock.now())
     Item.objects.of(owner).filter(turn_id=turn.id).update(deleted=True)
     _hide_approvals(owner, turn.session_id, turn.id)
+    files.hide(owner, session_id=turn.session_id, turn_id=turn.id)
 
 
 def _hide_approvals(owner: Owner, session_id: int, turn_id: int) -> None:
@@ -130,6 +133,10 @@ def destroy_batch(
     A session's actions go only `with_actions`. Returns how many rows of each model went, and whether
     more may be left.
     """
+    made = StoredFile.objects.of(owner).filter(Q(session_id=session_id) if session_id else Q())
+    deleted, more = files.destroy_batch(owner, made)
+    if more:
+        return deleted, True
     tables: list[QuerySet[Any]]
     if session_id is None:
         # Whatever hangs on turns and sessions goes with them, so the other tables have little left.
@@ -142,7 +149,6 @@ def destroy_batch(
             Session.objects.of(owner).filter(id=session_id),
         ]
     size = max(conf().batch_size // ROWS_PER_TURN, 1)
-    deleted: Counter[str] = Counter()
     for rows in tables:
         batch = list(rows.order_by("-pk").values_list("pk", flat=True)[:size])
         deleted.update(rows.filter(pk__in=batch).only("pk").delete()[1])
