@@ -25,7 +25,11 @@ REMOVED_AT_ONCE = 50
 
 
 class StorageFailed(Exception):
-    """The storage is down or misconfigured, or has lost an object. The cause is in the log."""
+    """The storage is down or misconfigured. The cause is in the log."""
+
+
+class ObjectLost(StorageFailed):
+    """The storage answers, and has no such object."""
 
 
 class Chunk(NamedTuple):
@@ -111,4 +115,4 @@ def _using(row: StorageObject) -> Iterator[Storage]:
         yield storages[row.storage]
     except Exception as error:  # Each backend has errors of its own.
         logger.error("The file storage %r failed at %s.", row.storage, row.name, exc_info=error)
-        raise StorageFailed from error
+        raise (ObjectLost if isinstance(error, FileNotFoundError) else StorageFailed) from error

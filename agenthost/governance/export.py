@@ -10,11 +10,11 @@ from contextlib import ExitStack
 from typing import IO, Any
 from urllib.parse import quote
 
-from agenthost.governance import actions, audit_log, export_records, webhooks
+from agenthost.governance import actions, audit_log, export_files, export_records, webhooks
 from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
-from sessions_app import audit, clock, codec
+from sessions_app import audit, clock, codec, file_storage
 from sessions_app.models import AuditEntry, EndUser, Session, SpentKey
 from sessions_app.scopes import Owner, snapshot, transaction_of
 
@@ -48,6 +48,9 @@ def export_user(owner: Owner, *, actor: str, reason: str = "") -> Iterator[bytes
     except OSError as error:
         message = f"The export cannot be written to a temporary file: {error.strerror}."
         raise Refused(503, "no_room", message) from None
+    except file_storage.StorageFailed:
+        message = "The storage of files has failed, so the export would be incomplete. The log has the cause."
+        raise Refused(503, "storage_unavailable", message) from None
     except codec.Tampered:
         refusals.append_mismatch(owner)
         raise Refused(
@@ -78,6 +81,7 @@ def _members(user: EndUser, records: export_records.Records) -> Iterator[Member]
         yield _session_name(owner, session, taken), _json(record)
     for agent, entries in records.memories():
         yield f"{_folder(owner, agent)}/memory.json", _json(entries)
+    yield from export_files.members(records, _file_name)
     if (done := actions.recorded(end_user=user)).exists():
         yield "actions.jsonl", (encode(action) + b"\n" for action in actions.described(done))
     if used := export_records.usage(owner):
@@ -112,6 +116,11 @@ def _folder(owner: Owner, agent: str) -> str:
         name = name[:MAX_NAME_BYTES] + b"~" + hashlib.sha256(name).hexdigest()[:16].encode()
     folder = f"a-{_portable(agent)}"
     return f"{folder}/u-{name.decode(errors='ignore')}" if name else folder
+
+
+def _file_name(name: str) -> str:
+    """Cut at the start, which keeps the extension."""
+    return _portable(name).encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
 
 
 def _portable(name: str) -> str:

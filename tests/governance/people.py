@@ -17,13 +17,14 @@ from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, Sp
 from sessions_app.scopes import transaction_of
 from tests.support.client import decide, ok
 from tests.support.database import rows
+from tests.support.files import stored_file
 from tests.support.webhooks import past_delivery
 
 BY = {"actor": "test", "reason": "Ticket 1"}
 PLACES = (
     "input", "output", "state", "memory-key", "memory", "checkpoint", "arguments", "ref", "result",
     "instructions", "exception", "metadata", "posted", "call", "former-metadata", "label", "prompt",
-    "held-request", "held-input", "held-output", "held-exception",
+    "held-request", "held-input", "held-output", "held-exception", "file", "file-name",
 )  # fmt: skip
 
 
@@ -71,6 +72,7 @@ def leave_traces(api, who, **options):
         held = unstored.Content(request, said[:1], said[1:], f"{who}-held-exception")
         unstored.keep_for_hold(owner, Turn.objects.of(owner).filter(session=session).earliest("id"), held)
     past_delivery(owner)
+    stored_file(owner, f"{who}-file-name.txt", f"{who}-file".encode())
     return owner
 
 

@@ -55,7 +55,7 @@ def test_an_export_depends_on_every_model(carol):
         return {
             name: body
             for name, body in members.items()
-            if name.startswith(("a-", "spent-", "deliveries.", "actions.", "usage."))
+            if name.startswith(("a-", "spent-", "deliveries.", "actions.", "usage.", "files"))
         }
 
     whole = export_without(None)

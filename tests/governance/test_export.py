@@ -12,7 +12,7 @@ from agenthost.governance import holds
 from agenthost.governance.export import export_user
 from checkpoints_app.models import Checkpoint
 from sessions_app import compression
-from sessions_app.models import AuditEntry, EndUser, Session, Turn
+from sessions_app.models import AuditEntry, EndUser, Session, StoredFile, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import turns
 from tests.governance.people import BY, actions, exported, leave_traces, owner_of, unzipped
@@ -40,6 +40,8 @@ def test_the_layout_follows_the_partition_address(api):
         f"{folder}/c-{chain.key}.json",
         f"{folder}/c-talk.json",
         f"{folder}/memory.json",
+        f"files/{rows(StoredFile)[0].public_id}-carol-file-name.txt",
+        "files.jsonl",
         "actions.jsonl",
         "usage.jsonl",
         "spent-keys.json",
