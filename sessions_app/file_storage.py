@@ -49,8 +49,8 @@ class Chunk(NamedTuple):
 def chunk(owner: Owner, file_id: str, position: int) -> Chunk:
     """Of a file that the caller has found among the owner's."""
     which = {"file_id": file_id, "position": position}
-    stored = FileChunk.objects.of(owner).filter(**which).values_list("body", flat=True).first()
-    if (stored := stored or StorageObject.objects.filter(**which).first()) is None:
+    body = FileChunk.objects.of(owner).filter(**which).values_list("body", flat=True).first()
+    if (stored := body or StorageObject.objects.filter(**which).first()) is None:
         raise codec.Tampered
     return Chunk(chunk_place(file_id, position), stored)
 

@@ -7,7 +7,7 @@ from agenthost.governance.export_records import UNREADABLE, Records
 from agenthost.governance.scanning import Scan
 from agenthost.protocol.wire import encode
 from sessions_app import codec, file_storage
-from sessions_app.models import StoredFile
+from sessions_app.models import FileUse, StoredFile
 from sessions_app.stores import files
 
 _COLUMNS = ("size", "purpose", "session_id", "turn_id", "created_at", "used_at", "expires_at", "deleted_at")
@@ -18,6 +18,8 @@ def members(records: Records, portable: Callable[[str], str]) -> Iterator[tuple[
     listed = []
     for row in Scan(StoredFile.objects.of(records.owner).filter(complete=True)).under():
         record = {"id": row.public_id, **{name: getattr(row, name) for name in _COLUMNS}}
+        uses = FileUse.objects.of(records.owner).filter(file_id=row.public_id)
+        record["read_by_turns"] = sorted(uses.values_list("turn_id", flat=True))
         try:
             info = files.info(records.owner, row)
         except codec.Tampered:

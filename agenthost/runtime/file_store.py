@@ -22,12 +22,16 @@ Result = TypeVar("Result")
 OUTPUT = "assistants_output"
 
 
-async def save(owner: Owner, turn: Turn, name: str, data: bytes, media_type: str) -> FileInfo:
+async def save(
+    owner: Owner, turn: Turn, name: str, data: bytes, media_type: str, *, tool_result: bool = False
+) -> FileInfo:
     """Store a file that a running turn has made. Raises ApiError at a limit, and LeaseLost."""
     async with Writer(owner, len(data), turn) as writer:
         await writer.write(data)
         seconds = None if turn.stored else files.UNSTORED_SECONDS
-        return await writer.finish(name=name, media_type=media_type, purpose=OUTPUT, seconds=seconds)
+        return await writer.finish(
+            name=name, media_type=media_type, purpose=OUTPUT, seconds=seconds, tool_result=tool_result
+        )
 
 
 async def load(owner: Owner, file_id: str, *, most: int) -> tuple[FileInfo, bytes]:

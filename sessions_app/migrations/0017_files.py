@@ -5,7 +5,7 @@ import sessions_app.clock
 import sessions_app.models.base
 from sessions_app.row_security import protect, require_scope
 
-TABLES = ("sessions_app_storedfile", "sessions_app_filechunk")
+TABLES = ("sessions_app_storedfile", "sessions_app_filechunk", "sessions_app_fileuse")
 
 
 class Migration(migrations.Migration):
@@ -64,6 +64,33 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="FileUse",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("file_id", models.CharField(max_length=37)),
+                ("session_id", models.BigIntegerField()),
+                ("turn_id", models.BigIntegerField()),
+                (
+                    "end_user",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="sessions_app.enduser",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(fields=["end_user", "session_id"], name="file_use_by_session")],
+                "constraints": [models.UniqueConstraint(fields=("file_id", "turn_id"), name="file_use_once")],
+            },
+        ),
+        migrations.CreateModel(
             name="StoredFile",
             fields=[
                 (
@@ -80,6 +107,7 @@ class Migration(migrations.Migration):
                 ("session_id", models.BigIntegerField(null=True)),
                 ("turn_id", models.BigIntegerField(null=True)),
                 ("provisional", models.BooleanField(default=False)),
+                ("tool_result", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(default=sessions_app.clock.now)),
                 ("used_at", models.DateTimeField(default=sessions_app.clock.activity)),
                 ("expires_at", models.DateTimeField(null=True)),

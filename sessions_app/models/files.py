@@ -24,6 +24,8 @@ class StoredFile(UserData):
     turn_id = models.BigIntegerField(null=True)
     # Set until pruning has seen that this turn committed.
     provisional = models.BooleanField(default=False)
+    # A tool's result that direct callers must not see.
+    tool_result = models.BooleanField(default=False)
     created_at = models.DateTimeField(default=clock.now)
     # When a turn last read it, which retention counts from. Written only once an hour.
     used_at = models.DateTimeField(default=clock.activity)
@@ -68,6 +70,18 @@ class FileChunk(UserData):
 
 def chunk_place(file_id: str, position: int) -> str:
     return f"file chunk/{file_id}/{position}"
+
+
+class FileUse(UserData):
+    """A turn was given a file's content, so its state and checkpoints may hold a copy."""
+
+    file_id = models.CharField(max_length=37)
+    session_id = models.BigIntegerField()
+    turn_id = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["file_id", "turn_id"], name="file_use_once")]
+        indexes = [models.Index(fields=["end_user", "session_id"], name="file_use_by_session")]
 
 
 class StorageObject(models.Model):

@@ -15,6 +15,7 @@ from sessions_app.models import (
     Approval,
     EndUser,
     EventBatch,
+    FileUse,
     FormerMetadata,
     HeldContent,
     Item,
@@ -145,6 +146,7 @@ def destroy_batch(
     else:
         tables = [
             Turn.objects.of(owner).filter(session_id=session_id),
+            FileUse.objects.of(owner).filter(session_id=session_id),
             *([Action.objects.of(owner).filter(session_id=session_id)] if with_actions else []),
             Session.objects.of(owner).filter(id=session_id),
         ]

@@ -14,7 +14,7 @@ from django.db.models.functions import Length
 
 from sessions_app import clock, codec
 from sessions_app.conf import conf
-from sessions_app.models import FileChunk, StorageObject, StoredFile, Turn
+from sessions_app.models import FileChunk, FileUse, StorageObject, StoredFile, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import owners
 
@@ -51,19 +51,27 @@ class FileInfo:
     expires_at: datetime | None
 
 
-def visible(owner: Owner) -> QuerySet[StoredFile]:
-    return _counted(owner).filter(complete=True)
+def visible(owner: Owner, *, direct: bool = False) -> QuerySet[StoredFile]:
+    """`direct` is for a caller who is the end user themselves."""
+    rows = _counted(owner).filter(complete=True)
+    return rows.filter(tool_result=False) if direct else rows
 
 
-def find(owner: Owner, public_id: str) -> StoredFile | None:
-    return visible(owner).filter(public_id=public_id).first() if FILE_ID.fullmatch(public_id) else None
+def find(owner: Owner, public_id: str, *, direct: bool = False) -> StoredFile | None:
+    is_valid = FILE_ID.fullmatch(public_id)
+    return visible(owner, direct=direct).filter(public_id=public_id).first() if is_valid else None
 
 
 def info(owner: Owner, row: StoredFile) -> FileInfo:
     name, media_type = json.loads(codec.decode(owner, row.place("about"), row.about))
-    times = {"created_at": row.created_at, "expires_at": row.expires_at}
     return FileInfo(
-        id=row.public_id, name=name, media_type=media_type, size=row.size, purpose=row.purpose, **times
+        id=row.public_id,
+        name=name,
+        media_type=media_type,
+        size=row.size,
+        purpose=row.purpose,
+        created_at=row.created_at,
+        expires_at=row.expires_at,
     )
 
 
@@ -112,11 +120,20 @@ def extend(owner: Owner, public_id: str, size: int) -> StoredFile:
 
 
 def finish(
-    owner: Owner, public_id: str, size: int, *, name: str, media_type: str, purpose: str, seconds: int | None
+    owner: Owner,
+    public_id: str,
+    size: int,
+    *,
+    name: str,
+    media_type: str,
+    purpose: str,
+    seconds: int | None,
+    tool_result: bool = False,
 ) -> FileInfo:
     """Make it visible, for this many seconds or for good. Needs the owner's lock."""
     row = extend(owner, public_id, size)
     row.size, row.purpose, row.complete, row.created_at = size, purpose, True, clock.now()
+    row.tool_result = tool_result
     row.expires_at = row.created_at + timedelta(seconds=seconds) if seconds else None
     about = json.dumps([plain_name(name), plain_media_type(media_type)]).encode()
     row.about = codec.stored(owner, row, "about", about)
@@ -164,6 +181,7 @@ def destroy_batch(owner: Owner, rows: QuerySet[StoredFile]) -> tuple[Counter[str
     deleted.update(chunks.filter(id__in=batch).only("pk").delete()[1])
     if chunks.exists():
         return deleted, True
+    deleted.update(FileUse.objects.of(owner).filter(file_id__in=ids).delete()[1])
     StorageObject.objects.filter(file_id__in=ids).update(file_id=None, subject=owner.id)
     deleted.update(StoredFile.objects.of(owner).filter(public_id__in=ids).only("pk").delete()[1])
     return deleted, len(ids) == most

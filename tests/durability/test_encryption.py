@@ -41,6 +41,7 @@ READABLE = {
     "Checkpoint": {"bases", "codec"},
     "Delivery": {"public_id", "event", "object_id", "status", "result"},
     "FileChunk": {"file_id"},
+    "FileUse": {"file_id"},
     "FormerMetadata": {"uid"},
     "Item": {"public_id", "source"},
     "Memory": {"agent", "uid", "key_digest", "folder"},

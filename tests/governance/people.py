@@ -13,7 +13,7 @@ from agenthost.agents import registry
 from agenthost.governance.export import export_user
 from agenthost.runtime import unstored
 from sessions_app import codec
-from sessions_app.models import AuditEntry, EndUser, FormerMetadata, Session, SpentKey, Tenant, Turn
+from sessions_app.models import AuditEntry, EndUser, FileUse, FormerMetadata, Session, SpentKey, Tenant, Turn
 from sessions_app.scopes import transaction_of
 from tests.support.client import decide, ok
 from tests.support.database import rows
@@ -72,7 +72,10 @@ def leave_traces(api, who, **options):
         held = unstored.Content(request, said[:1], said[1:], f"{who}-held-exception")
         unstored.keep_for_hold(owner, Turn.objects.of(owner).filter(session=session).earliest("id"), held)
     past_delivery(owner)
-    stored_file(owner, f"{who}-file-name.txt", f"{who}-file".encode())
+    file = stored_file(owner, f"{who}-file-name.txt", f"{who}-file".encode())
+    with transaction_of(owner):
+        turn = Turn.objects.of(owner).earliest("id")
+        FileUse(end_user_id=owner.id, file_id=file.id, session_id=turn.session_id, turn_id=turn.id).save()
     return owner
 
 
