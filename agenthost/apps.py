@@ -8,3 +8,6 @@ class AgenthostConfig(AppConfig):
 
     def ready(self) -> None:
         from agenthost import checks  # noqa: F401
+        from agenthost.api import account_deletion
+
+        account_deletion.listen()

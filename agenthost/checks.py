@@ -41,11 +41,11 @@ def _identity_problems() -> Iterator[tuple[str, str, str]]:
         yield "E001", str(error), "See docs/identity.md."
         return
     for name in names:
-        if name not in ("api_key", "jwt", "platform"):
+        if name not in providers.BUILT_IN:
             try:
                 import_string(name)
             except ImportError as error:
-                cure = "Use api_key, jwt, platform, or the dotted path of a provider."
+                cure = "Use api_key, jwt, django, platform, or the dotted path of a provider."
                 yield "E002", f"AGENTHOST_IDENTITY cannot be imported: {error}", cure
 
 

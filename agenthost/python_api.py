@@ -80,7 +80,9 @@ def _identity(user: Any, tenant: Any, claims: Mapping[str, Any] | None = None) -
     if user is None:
         # Everyone who is signed out has this id, and they would share one history.
         raise TypeError("`user` is None, as an anonymous visitor's id is. Give a str, an int or a UUID.")
-    return Identity(tenant=tenant, user_id=user, claims=claims or {})
+    from agenthost.api import accounts
+
+    return accounts.from_python(Identity(tenant=tenant, user_id=user, claims=claims or {}))
 
 
 def _load_agents() -> None:

@@ -8,7 +8,7 @@ from django.http.response import HttpResponseBase
 from django.template.loader import render_to_string
 from django.utils.html import format_html
 
-from agenthost.admin import audit_entries, pages
+from agenthost.admin import audit_entries, names, pages
 from agenthost.admin.access import AdminRequest, Role, chosen_tenant, query_number
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link, moment
@@ -29,6 +29,7 @@ class SubjectFilter(Filter):
     def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
         subject = query_number(request, "subject")
         self.row = request.operator.within(EndUser.objects.filter(id=subject)).first() if subject else None
+        names.show(self.row)
         return [(str(subject), f"Person no. {subject}")] if subject else []
 
     def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:

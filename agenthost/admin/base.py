@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.http import Http404, HttpResponse
 from django.urls import URLPattern, path
 
-from agenthost.admin import filters, links
+from agenthost.admin import filters, links, names
 from agenthost.admin.access import AdminRequest, Role, query_number, whole_number
 from agenthost.admin.paging import PAGE_SIZE, CappedPaginator
 from agenthost.admin.theme import ModelAdmin
@@ -42,7 +42,9 @@ class IndexedChangeList(ChangeList):
         super().get_results(request)
         self.page = self.paginator.page(self.page_num)
         self.result_list = list(self.result_list)
+        names.show(self.result_list)
         self.model_admin.prepare_rows(request, self.result_list)
+        names.show(self.result_list)  # Those that it has loaded.
 
 
 class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
@@ -102,6 +104,7 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
             raise Http404
         if role:
             request.operator.require(role, getattr(row, self.tenant_field))
+        names.show(row)
         return row
 
     @across_users()
@@ -135,6 +138,7 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
         """Add to a page's rows what their columns need, with one query for all of them."""
 
 
-def users_named(user_id: str) -> list[int]:
+def users_named(term: str) -> list[int]:
     """For a search. Beside an OR, PostgreSQL uses an index for a list of ids, but not for a join."""
-    return list(EndUser.objects.filter(user_id=user_id).values_list("id", flat=True))
+    conditions = (Q(user_id=term), names.matching(term))
+    return [one for which in conditions for one in EndUser.objects.filter(which).values_list("id", flat=True)]

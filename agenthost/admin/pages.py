@@ -9,7 +9,7 @@ from django.contrib import messages
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 
-from agenthost.admin import links
+from agenthost.admin import links, names
 from agenthost.admin.access import AdminRequest
 from agenthost.admin.forms import EraseForm
 from agenthost.governance.errors import Refused
@@ -20,6 +20,7 @@ def render(
     request: AdminRequest, template: str, title: str, parent: Any = None, *, status: int = 200, **context: Any
 ) -> HttpResponse:
     """Renders at once, so inside the view's `across_users()`. The breadcrumbs end at `parent`."""
+    names.show(parent, context)
     context |= request.admin_site.each_context(request)
     context |= {"title": title, "breadcrumbs": links.breadcrumbs(parent)}
     return shortcuts.render(request, f"agenthost/admin/{template}.html", context, status=status)

@@ -1,4 +1,4 @@
-"""Search by id. Every look-up follows an index, and none reads content."""
+"""Search by id, or by an account's name. Our tables are searched by index, and never by content."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from django import shortcuts
 from django.db.models import Q
 from django.http import HttpResponse
 
-from agenthost.admin import links, pages
+from agenthost.admin import links, names, pages
 from agenthost.admin.access import AdminRequest, Operator
 from agenthost.admin.filters import narrow
 from sessions_app.models import EndUser, Session, Tenant, Turn
@@ -21,6 +21,7 @@ class Hit:
     title: str
     where: str
     link: str
+    user_id: str = ""
 
 
 @across_users()
@@ -31,7 +32,7 @@ def find(request: AdminRequest) -> HttpResponse:
         return shortcuts.render(
             request, "agenthost/admin/parts/suggestions.html", {"hits": hits, "term": term}
         )
-    if len(hits) == 1 and hits[0].title == term:
+    if len(hits) == 1 and term in (hits[0].title, hits[0].user_id):
         return shortcuts.redirect(hits[0].link)
     return pages.render(request, "search", "Search", hits=hits, term=term)
 
@@ -43,26 +44,31 @@ def _hits(operator: Operator, term: str) -> list[Hit]:
     ]
     # The ids that follow the term in the index. LIKE could not use it under row-level security.
     users = narrow(operator.within(EndUser.objects.all()), Q(user_id__gte=term)).select_related("tenant")
-    hits += [
-        Hit("End user", user.user_id, user.tenant.name, links.url(user))
+    people = [
+        user
         for user in users.order_by("user_id", "tenant_id")[:LIMIT]
         if user.user_id.casefold().startswith(term.casefold())
     ]
+    named = narrow(operator.within(EndUser.objects.all()), names.matching(term, "istartswith"))
+    # Whole names come first, since more than a page of others may start with one.
+    for some in (named.filter(names.matching(term)), named):
+        people += [user for user in some.select_related("tenant")[:LIMIT] if user not in people]
+    names.show(people)
+    hits += [Hit("End user", str(user), user.tenant.name, links.url(user), user.user_id) for user in people]
     sessions = narrow(operator.within(Session.objects.all()), Q(key=term)).select_related("end_user__tenant")
     # Each half has a partial index of its own.
     for deleted in (False, True):
-        hits += [
-            Hit(session.kind.capitalize(), term, _where(session), links.url(session))
-            for session in sessions.filter(deleted_at__isnull=not deleted)[:LIMIT]
-        ]
+        names.show(found := sessions.filter(deleted_at__isnull=not deleted)[:LIMIT])
+        hits += [Hit(one.kind.capitalize(), term, _where(one), links.url(one)) for one in found]
     turns = operator.within(Turn.objects.all(), "session__tenant_id").select_related(
         "session__end_user__tenant"
     )
     turns = turns.only("session__agent", "session__end_user__user_id", "session__end_user__tenant__name")
     for kind, matches in (("Response", Q(response_id=term)), ("Call", Q(call_id=term, call_id__gt=""))):
+        names.show(matched := turns.filter(matches)[:LIMIT])
         hits += [
             Hit(kind, term, _where(turn.session), links.turn_url(turn.session_id, turn.id))
-            for turn in turns.filter(matches)[:LIMIT]
+            for turn in matched
         ]
     return hits
 

@@ -10,7 +10,7 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 
 from agenthost import tasks
-from agenthost.admin import altered, items, lineage, links, pages, transcript
+from agenthost.admin import altered, items, lineage, links, names, pages, transcript
 from agenthost.admin.access import AdminRequest, Role, query_number
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link, link_and_states, moment
@@ -39,6 +39,7 @@ class UserFilter(Filter):
             return []
         own = request.operator.within(EndUser.objects.select_related("tenant"))
         self.row = get_object_or_404(own, id=query_number(request, "user"))
+        names.show(self.row)
         return [(str(self.row.id), str(self.row))]
 
     def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:

@@ -9,7 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 
-from agenthost.admin import links, pages
+from agenthost.admin import links, names, pages
 from agenthost.admin.access import AdminRequest, chosen_tenant, query_number
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.filters import MAX_TENANT_CHOICES
@@ -18,7 +18,7 @@ from agenthost.governance import usage_files, users
 from agenthost.governance.errors import Refused
 from agenthost.governance.usage import GROUPINGS, Report, Row, Tally
 from sessions_app.models import DEFAULT_TENANT, EndUser, Tenant
-from sessions_app.scopes import snapshot
+from sessions_app.scopes import across_users, snapshot
 from sessions_app.stores.usage import today
 
 # The most rows of UserUsage that a page adds up. Past that, only the download ranks users.
@@ -51,7 +51,7 @@ def _report(
 ) -> HttpResponseBase:
     which: dict[str, Any] = {"first": asked["from"] or None, "last": asked["to"] or None}
     if asked["user"]:
-        which["user"] = users.find(tenant, asked["user"])
+        which["user"] = _user(tenant, asked["user"])
     if request.GET.get("format") == "csv":
         return usage_files.csv_download(request, tenant, asked["by"], **which)
     number = max(query_number(request, "p", 1), 1)
@@ -68,6 +68,18 @@ def _report(
     has_next, shown["rows"] = len(shown["rows"]) > PAGE_SIZE, shown["rows"][:PAGE_SIZE]
     _align_costs([*shown["rows"], total, *filter(None, [shown.get("rest")])])
     return _render(request, **context, **shown, total=total, number=number, has_next=has_next)
+
+
+def _user(tenant: Tenant, term: str) -> EndUser:
+    """By id, or else by the name of one account."""
+    try:
+        return users.find(tenant, term)
+    except Refused:
+        with across_users():
+            named = list(EndUser.objects.filter(names.matching(term), tenant=tenant).select_related("tenant"))
+        if len(named) != 1:
+            raise
+        return named[0]
 
 
 def _users(report: Report, wanted: slice) -> dict[str, Any]:

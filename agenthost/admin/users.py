@@ -12,7 +12,7 @@ from django.http.response import HttpResponseBase
 from agenthost import tasks
 from agenthost.admin import actions, altered, audit_entries, items, pages, sessions
 from agenthost.admin.access import AdminRequest, Role, query_number
-from agenthost.admin.base import ScopedAdmin
+from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link_and_states, moment, number
 from agenthost.admin.filters import TenantFilter, choice_filter
 from agenthost.admin.forms import ReasonForm
@@ -33,7 +33,7 @@ _STATES = {"held": ("Under hold", Q(held_since__isnull=False)), "suspended": ("S
 
 class EndUserAdmin(ScopedAdmin):
     title, url_prefix, icon = "End users", "users", "group"
-    intro = "To find a person by the start of their id, use the search at the top."
+    intro = "To find a person by the start of their id or of their account's name, use the search at the top."
     empty = (
         "No end users",
         "A person appears with the first request that names them in x-agent-user-id. "
@@ -51,6 +51,9 @@ class EndUserAdmin(ScopedAdmin):
     session_count = column("Sessions", lambda row: number(row.activity.get("sessions")))
     first_seen = column("First seen", lambda row: moment(row.created_at), "id")
     last_active = column("Last active", lambda row: moment(row.activity.get("last")))
+
+    def search_condition(self, term: str) -> Q:
+        return Q(id__in=users_named(term))
 
     def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
         theirs = Session.objects.filter(end_user__in=rows).values("end_user_id")

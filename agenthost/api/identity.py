@@ -4,13 +4,14 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Any
 
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from agenthost.agents.turn import Identity
-from agenthost.api import headers, issuers, key_use, providers, tokens
+from agenthost.api import accounts, headers, issuers, key_use, providers, sign_in, tokens
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime import threads
 from sessions_app import db, outages
@@ -30,12 +31,30 @@ async def identify(request: HttpRequest) -> Identity:
         )
     if identity.user_id is not None:
         # A key's holder may act for an issuer's user. A name from any other provider must not spell one.
-        check = issuers.check_user_id if name in ("api_key", "jwt") else headers.check_user_id
+        check = (
+            issuers.check_user_id if name in ("api_key", "jwt", providers.DJANGO) else headers.check_user_id
+        )
         check(identity.user_id)
     if not TENANT_NAME.match(identity.tenant):
         raise ApiError(401, "invalid_tenant", "The tenant's name is missing or not valid.")
+    if name != providers.DJANGO and accounts.are_users():
+        identity = await _beside_accounts(identity, name)
     call_id = headers.call_id(request)
     return replace(identity, call_id=call_id) if call_id else identity
+
+
+async def _beside_accounts(identity: Identity, provider: str) -> Identity:
+    """Only a key's holder, and a provider of the project's that says so, can mean an account."""
+    means_account = provider == "api_key" or (
+        provider != "jwt" and identity.claims.get("iss") == providers.DJANGO
+    )
+    if means_account:
+        await accounts.clear_for_reuse(identity)
+        return identity
+    identity = accounts.kept_apart(identity, issuers.MAIN if provider == "jwt" else issuers.CUSTOM)
+    if identity.user_id:
+        issuers.check_user_id(identity.user_id)  # The prefix may have made it too long.
+    return identity
 
 
 def _needs_user(request: HttpRequest) -> bool:
@@ -73,15 +92,24 @@ async def _jwt(request: HttpRequest) -> Identity:
     return await tokens.identity_of(token)
 
 
+async def _django(request: HttpRequest) -> Identity:
+    if not providers.has_session(request):
+        raise sign_in.signed_out()
+    identity: Identity = await _on_a_thread(sign_in.identify, request)
+    return identity
+
+
+async def _on_a_thread(provider: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
+    try:
+        return await asyncio.wrap_future(threads.for_sign_in(provider, request))
+    except (OperationalError, InterfaceError) as error:
+        raise outages.unavailable(error) from error
+
+
 async def _custom(request: HttpRequest, path: str) -> Identity:
     provider = import_string(path)
-    if inspect.iscoroutinefunction(provider):
-        found = await provider(request)
-    else:
-        try:
-            found = await asyncio.wrap_future(threads.for_sign_in(provider, request))
-        except (OperationalError, InterfaceError) as error:
-            raise outages.unavailable(error) from error
+    is_async = inspect.iscoroutinefunction(provider)
+    found = await (provider(request) if is_async else _on_a_thread(provider, request))
     if found is None:
         raise ApiError(401, "invalid_credentials", "The request's credentials were refused.")
     if not isinstance(found, Identity):
@@ -93,5 +121,6 @@ _PROVIDERS: dict[str, Callable[[HttpRequest], Awaitable[Identity]]] = {
     "": _local,
     "api_key": _api_key,
     "jwt": _jwt,
+    providers.DJANGO: _django,
     "platform": _platform,
 }

@@ -14,7 +14,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from agenthost.agents import registry
 from agenthost.agents.turn import Identity
-from agenthost.api import answers, bodies, delivery, errors, issuers
+from agenthost.api import accounts, answers, bodies, delivery, errors, issuers
 from agenthost.api.turns import INLINE_BYTES
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError, invalid, unsupported
@@ -139,6 +139,7 @@ async def _as_request(identity: Identity) -> AsyncIterator[budget.Reservation]:
     reservation = budget.Reservation(key_of(identity))
     try:
         await supervisor().gate.require()
+        await accounts.clear_for_reuse(identity)
         reservation.enter()
         try:
             budget.current.set(reservation)

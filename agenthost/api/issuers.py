@@ -11,13 +11,16 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from agenthost.api import headers
+from agenthost.api import headers, providers
 from agenthost.protocol.errors import ApiError
 from sessions_app.conf import conf, setting_name
 from sessions_app.models import TENANT_NAME
 
 # The name of AGENTHOST_JWT_ISSUER's own issuer.
 MAIN = "jwt"
+# The prefix of a user of the project's own provider, whose id could otherwise be an account's.
+CUSTOM = "custom"
+_TAKEN = (MAIN, CUSTOM, providers.DJANGO)
 _OPTIONS = ("issuer", "audience", "jwks_url", "user_claim", "tenant", "tenant_claim")
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "\\": "%5C"})
@@ -47,13 +50,25 @@ class Issuer:
         """
         if self.name == MAIN and not headers.user_id_fault(subject):
             return subject
-        return f"{self.name}\\{subject.translate(_ESCAPES)}"
+        return qualified(self.name, subject)
+
+
+def qualified(name: str, subject: str) -> str:
+    return f"{name}\\{subject.translate(_ESCAPES)}"
+
+
+def is_qualified(value: str) -> bool:
+    name, backslash, _ = value.partition("\\")
+    if not backslash:
+        return False
+    beside_accounts = name in (CUSTOM, providers.DJANGO) and providers.DJANGO in providers.names()
+    return beside_accounts or any(issuer.name == name for issuer in configured().values())
 
 
 def check_user_id(value: str) -> None:
-    """`headers.check_user_id`, which also lets through the ids that `Issuer.user_id` makes."""
-    name, backslash, subject = value.partition("\\")
-    if backslash and any(issuer.name == name for issuer in configured().values()):
+    """`headers.check_user_id`, which also lets through the ids that `qualified` makes."""
+    if is_qualified(value):
+        name, _, subject = value.partition("\\")
         # The name counts toward the length, and after it a colon makes no drive prefix.
         headers.check_user_id(f"{name}_{subject}" if subject.strip(".") else subject)
     else:
@@ -117,10 +132,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _from_entry(name: object, options: Mapping[str, Any]) -> Issuer:
-    if not isinstance(name, str) or not _NAME.fullmatch(name) or name == MAIN:
+    if not isinstance(name, str) or not _NAME.fullmatch(name) or name in _TAKEN:
         raise ImproperlyConfigured(
             f"AGENTHOST_JWT_ISSUERS has the name {name!r}. Use up to 32 small letters, digits, dashes and "
-            f"underscores, starting with a letter. {MAIN!r} is taken."
+            f"underscores, starting with a letter. {', '.join(_TAKEN)} are taken."
         )
     if unknown := [option for option in options if option not in _OPTIONS]:
         raise ImproperlyConfigured(

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
+from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
 from agenthost.agents.turn import Identity
-from agenthost.api import errors, headers, local_mode
+from agenthost.api import errors, headers, local_mode, sign_in
 from agenthost.api.identity import identify
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
@@ -49,6 +51,9 @@ class EnvelopeMiddleware(AsyncMiddleware):
             response["access-control-allow-origin"] = origin
             response["access-control-expose-headers"] = "x-request-id, retry-after, x-should-retry"
             response["vary"] = "origin"
+            with suppress(ImproperlyConfigured):  # The answer already says so.
+                if sign_in.trusts_origin(request):
+                    response["access-control-allow-credentials"] = "true"
         return response
 
 
@@ -88,7 +93,8 @@ def _allowed_origin(request: HttpRequest) -> str | None:
 def _check_origin(request: HttpRequest) -> None:
     """Any web page can post to a local server without asking, and a rebound name can read the answer."""
     host, origin = request.get_host(), headers.first(request, "origin")
-    if origin and origin.partition("://")[2] != host and not _allowed_origin(request):
+    is_foreign = origin and origin.partition("://")[2] != host
+    if is_foreign and not (_allowed_origin(request) or sign_in.trusts_origin(request)):
         raise ApiError(403, "origin_not_allowed", "This origin is not in AGENTHOST_CORS_ORIGINS.")
 
 

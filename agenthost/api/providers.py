@@ -1,5 +1,6 @@
 """Reads AGENTHOST_IDENTITY, and chooses the one provider that judges a request."""
 
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 
@@ -7,7 +8,10 @@ from agenthost.api import headers
 from sessions_app.conf import conf
 from sessions_app.stores import keys
 
-_OF_BEARER_TOKENS = ("api_key", "jwt")
+DJANGO = "django"
+# Those that know their own credential. A list may have one other.
+_RECOGNISING = ("api_key", "jwt", DJANGO)
+BUILT_IN = (*_RECOGNISING, "platform")
 
 
 def names() -> list[str]:
@@ -20,10 +24,10 @@ def names() -> list[str]:
             "AGENTHOST_IDENTITY cannot list platform with another provider: "
             "a caller with no credential could then name any user."
         )
-    if len(others := [name for name in listed if name not in _OF_BEARER_TOKENS]) > 1:
+    if len(others := [name for name in listed if name not in _RECOGNISING]) > 1:
         raise ImproperlyConfigured(
             f"AGENTHOST_IDENTITY lists {' and '.join(others)}, but can have only one provider besides "
-            "api_key and jwt: nothing shows which of them a request is meant for."
+            "api_key, jwt and django: nothing shows which of them a request is meant for."
         )
     return listed or (["api_key"] if conf().hosted else [])
 
@@ -38,4 +42,12 @@ def choose(request: HttpRequest) -> str:
         return "api_key"
     if token and "jwt" in listed:
         return "jwt"
-    return next((name for name in listed if name not in _OF_BEARER_TOKENS), "api_key")
+    other = next((name for name in listed if name not in _RECOGNISING), None)
+    # A browser adds its cookies by itself, so a token says more of what the caller means.
+    if DJANGO in listed and (not other or (has_session(request) and not token)):
+        return DJANGO
+    return other or "api_key"
+
+
+def has_session(request: HttpRequest) -> bool:
+    return bool(request.COOKIES.get(settings.SESSION_COOKIE_NAME))

@@ -9,7 +9,7 @@ from typing import Any
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
 
-from agenthost.api import delivery, errors
+from agenthost.api import delivery, errors, sign_in
 from agenthost.api.bodies import Receive
 from agenthost.api.handler import Send, readable
 from agenthost.api.middleware import EnvelopeMiddleware, IdentifiedRequest, IdentityMiddleware
@@ -84,16 +84,21 @@ def _no_room(user: tuple[str, str]) -> Exception | None:
 
 
 def _as_http(scope: Any) -> Any:
-    sent, dropped = dict(scope["headers"]), _OF_ONE_REQUEST
-    # A browser sends cookies with any page's WebSocket. Over HTTP, CORS lets no other origin use them.
-    if any(
-        name == b"origin" and value.partition(b"://")[2] != sent.get(b"host")
-        for name, value in scope["headers"]
-    ):
-        dropped = dropped | {b"cookie"}
-    headers = [(name, value) for name, value in scope["headers"] if name not in dropped]
+    headers = [(name, value) for name, value in scope["headers"] if name not in _OF_ONE_REQUEST]
     scheme = "https" if scope.get("scheme") == "wss" else "http"
-    return readable(scope | {"type": "http", "method": "POST", "scheme": scheme, "headers": headers})
+    changes = {
+        "type": "http",
+        "method": "POST",
+        "scheme": scheme,
+        "headers": headers,
+        sign_in.WEBSOCKET: True,
+    }
+    scope, host = readable(scope | changes), dict(headers).get(b"host")
+    # A browser sends cookies with any page's WebSocket. Over HTTP, CORS lets only trusted origins use them.
+    is_foreign = any(name == b"origin" and value.partition(b"://")[2] != host for name, value in headers)
+    if is_foreign and not sign_in.trusts_origin(ASGIRequest(scope, io.BytesIO())):
+        scope["headers"] = [(name, value) for name, value in headers if name != b"cookie"]
+    return scope
 
 
 async def _refuse(scope: Any, send: Send, response: HttpResponse) -> None:

@@ -34,19 +34,33 @@ USERS_PER_BATCH = 50
 STEPS_AT_ONCE = 20
 
 
-def erase_user(owner: Owner, *, actor: str, reason: str, replay_of: str = "", later: Later = None) -> Erasure:
-    """Erase all that is held on one person, and return the receipt."""
+def erase_user(
+    owner: Owner,
+    *,
+    actor: str,
+    reason: str,
+    replay_of: str = "",
+    later: Later = None,
+    after_hold: bool = False,
+    defer: bool = False,
+) -> Erasure:
+    """Erase all that is held on one person, and return the receipt.
+
+    With `after_hold`, a hold does not refuse it: the data is shut off now, and destroyed at the release.
+    With `defer`, the caller finishes the receipt.
+    """
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
         user = locked_user(owner)
-        if not (held := user.held_since is not None):
+        waits = {"waits_for_hold": True} if user.held_since and after_hold else {}
+        if not (held := user.held_since is not None and not waits):
             EndUser.objects.of(owner).update(erasing=True)
             commit.cancel_running(owner)
             decisions.close_all(owner, Decider.ERASURE)
         erasure = _open(
-            Scope.USER, owner.tenant, actor, reason, replay_of, user.uid, held=held, subject=owner.id
+            Scope.USER, owner.tenant, actor, reason, replay_of, user.uid, waits, held=held, subject=owner.id
         )
-    return _carry_out(erasure, defer=bool(replay_of), later=later)
+    return _carry_out(erasure, defer=defer or bool(replay_of), later=later)
 
 
 def erase_session(
@@ -107,7 +121,16 @@ def _without_user_id(reason: str, owner: Owner) -> str:
 
 
 def _open(
-    scope: str, tenant: str, actor: str, reason: str, replay_of: str, uid: str, *, held: bool, **ids: Any
+    scope: str,
+    tenant: str,
+    actor: str,
+    reason: str,
+    replay_of: str,
+    uid: str,
+    details: Mapping[str, Any] | None = None,
+    *,
+    held: bool,
+    **ids: Any,
 ) -> Erasure | None:
     """The unfinished erasure of this thing, made if need be. None, with an audit entry, if it is held."""
     if held:
@@ -117,7 +140,7 @@ def _open(
         return earlier
     is_new = replay_of and not Erasure.objects.filter(public_id=replay_of).exists()
     public_id = replay_of if is_new else new_id("era")
-    about = {"erasure": public_id, **ids, **({"uid": uid} if uid else {})}
+    about = {"erasure": public_id, **ids, **({"uid": uid} if uid else {}), **(details or {})}
     entry = audit.record(f"erase.{scope}", actor=actor, tenant=tenant, reason=reason, **about)
     return Erasure.objects.create(
         public_id=public_id, scope=scope, tenant=tenant, actor=entry.actor, audit_entry=entry.id, **ids

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
-from agenthost.governance import erasure, renaming, retention, webhooks
+from agenthost.governance import accounts, erasure, renaming, retention, webhooks
 from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
@@ -28,7 +28,8 @@ class Batch(NamedTuple):
 
 def owed_erasures() -> list[Batch]:
     """Each is a batch of its own, so that one that fails stops no other."""
-    return [Batch("resume_erasures", [one]) for one in erasure.owed().values_list("id", flat=True)]
+    batches = [Batch("resume_erasures", [one]) for one in erasure.owed().values_list("id", flat=True)]
+    return batches + ([Batch("erase_accounts", [])] if accounts.needs_sweep() else [])
 
 
 def due_by_age() -> list[Batch]:
@@ -60,6 +61,10 @@ def due_by_age() -> list[Batch]:
 
 def resume_erasures(run: PruneRun, ids: list[int]) -> None:
     erasure.resume(id__in=ids, defer=True)
+
+
+def erase_accounts(run: PruneRun, ids: list[int]) -> None:
+    accounts.sweep()
 
 
 def resume_renames(run: PruneRun, ids: list[int]) -> None:
@@ -153,6 +158,7 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
     work.__name__: work
     for work in (
         resume_erasures,
+        erase_accounts,
         resume_renames,
         expire_sessions,
         purge_sessions,

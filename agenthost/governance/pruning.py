@@ -81,7 +81,7 @@ def totals(run: PruneRun) -> dict[str, int]:
 
 def _work(run: PruneRun, kind: str, ids: list[int]) -> None:
     gate.require()
-    if kind != "resume_erasures" and clock_jumps.is_doubted():
+    if kind not in ("resume_erasures", "erase_accounts") and clock_jumps.is_doubted():
         raise Refused(409, "clock_jumped", "The database's clock has jumped since the prune began.")
     prune_batches.WORK[kind](run, ids)
     deletion.pause_between_batches()

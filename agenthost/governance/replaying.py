@@ -56,7 +56,8 @@ def _restrict(action: Callable[..., object], fact: Fact, *, must_apply: bool = F
 
 
 def _erase_user(fact: Fact) -> None:
-    _restrict(partial(erasure.erase_user, replay_of=fact.details["erasure"]), fact)
+    waits = "waits_for_hold" in fact.details
+    _restrict(partial(erasure.erase_user, replay_of=fact.details["erasure"], after_hold=waits), fact)
 
 
 def _erase_session(fact: Fact) -> None:

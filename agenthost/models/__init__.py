@@ -1,4 +1,5 @@
+from agenthost.models.accounts import DeletedAccount
 from agenthost.models.erasure import Erasure
 from agenthost.models.grants import Grant
 
-__all__ = ["Erasure", "Grant"]
+__all__ = ["DeletedAccount", "Erasure", "Grant"]

@@ -133,6 +133,9 @@ class EndUser(Metered):
     # Where their latest pages of conversations ended. See agenthost/resources/listing.py.
     page_ends = models.JSONField(null=True, editable=False)
 
+    # The project's name for them, which the admin looks up for one page. See agenthost/admin/names.py.
+    account_name: str | None = None
+
     objects: ClassVar[EndUserManager] = EndUserManager()
 
     class Meta:
@@ -144,7 +147,7 @@ class EndUser(Metered):
         ]
 
     def __str__(self) -> str:
-        return self.user_id or "(anonymous)"
+        return self.account_name or self.user_id or "(anonymous)"
 
     def as_owner(self) -> Owner:
         return Owner(
