@@ -19,6 +19,7 @@ from agenthost.agents.outputs import (
     Usage,
 )
 from agenthost.agents.registry import RegistrationError
+from agenthost.agents.steps import ModelCall
 from agenthost.agents.stores import AnonymousUserError
 from agenthost.agents.toolbox import Toolbox
 from agenthost.agents.turn import Answer, Decision, Identity, Outcome, Turn, current_turn
@@ -44,6 +45,7 @@ __all__ = [
     "Incomplete",
     "Inspection",
     "MessageBreak",
+    "ModelCall",
     "Outcome",
     "Output",
     "Progress",

@@ -21,6 +21,11 @@ def turn_url(session_id: int, turn_id: int) -> str:
     return f"{page}?turn={turn_id}#turn-{turn_id}"
 
 
+def timeline_url(session_id: int, turn_id: int) -> str:
+    """The page of one turn, with its steps."""
+    return reverse(f"{NAMESPACE}:sessions_app_session_turn", args=[session_id, turn_id])
+
+
 def approval_url(public_id: str) -> str:
     return reverse(f"{NAMESPACE}:sessions_app_approval_change", args=[public_id])
 

@@ -1,24 +1,25 @@
-"""Sessions: the list, the transcript, revealing its content, and erasing one."""
+"""Sessions: the list, the transcript, one turn with its steps, revealing its content, and erasing one."""
 
 from functools import partial
 from typing import Any
 
 from django.core.paginator import Page, Paginator
 from django.db.models import Q, QuerySet
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
+from django.urls import URLPattern, path
 
 from agenthost import tasks
-from agenthost.admin import altered, items, lineage, links, names, pages, transcript
-from agenthost.admin.access import AdminRequest, Role, query_number
+from agenthost.admin import altered, items, lineage, links, names, pages, timeline, transcript
+from agenthost.admin.access import AdminRequest, Role, query_number, whole_number
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link, link_and_states, moment
 from agenthost.admin.filters import Filter, TenantFilter, narrow
 from agenthost.admin.forms import ReasonForm
 from agenthost.admin.theme import action
 from agenthost.governance import erasure
-from agenthost.governance.errors import locked_user
+from agenthost.governance.errors import Refused, locked_user
 from agenthost.runtime import stored
 from sessions_app import audit, clock
 from sessions_app.models import EndUser, Session
@@ -27,6 +28,10 @@ from sessions_app.scopes import across_users, transaction_of
 TURNS_PER_PAGE = 25
 REVEAL_MINUTES = 15
 _REVEALED_UNTIL = "agenthost.revealed_until"
+_REVEAL_TEXT = (
+    f"You will see what was said in this one session for {REVEAL_MINUTES} minutes. "
+    "Everyone who opens this person's page will see that you looked."
+)
 
 
 class UserFilter(Filter):
@@ -67,6 +72,11 @@ class SessionAdmin(ScopedAdmin):
     started = column("Started", lambda row: moment(row.created_at), "id")
     last_active = column("Last active", lambda row: moment(row.active_at), "active_at")
 
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.turn_view)
+        turn = path("<object_id>/turns/<turn_id>/", view, name="sessions_app_session_turn")
+        return [turn, *super().get_urls()]
+
     def get_ordering(self, request: AdminRequest) -> list[str]:
         # No index sorts several tenants by activity, so those are sorted by id.
         one_tenant = len(request.operator.ranks) == 1 and not request.operator.sees_all
@@ -106,22 +116,35 @@ class SessionAdmin(ScopedAdmin):
             may_act=request.operator.may(Role.ADMINISTRATOR, session.tenant_id),
         )
 
+    def turn_view(self, request: AdminRequest, object_id: str, turn_id: str) -> HttpResponse:
+        """It has the reveal's form itself, so that a traceback is one click from here."""
+        is_post = request.method == "POST"
+        session = self.load(request, object_id, Role.AUDITOR if is_post else None)
+        with across_users():
+            node = transcript.node_of(session, whole_number(turn_id))
+        if node is None:
+            raise Http404
+        form = ReasonForm(data=request.POST if is_post else None)
+        if form.is_valid():
+            try:
+                _grant_reveal(request, session, form.cleaned_data["reason"])
+                return redirect(links.timeline_url(session.id, node.id))
+            except Refused as refusal:
+                form.add_error(None, str(refusal))
+        return _turn_page(request, session, node, form)
+
     @action()
     def reveal(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         session = self.load(request, object_id, Role.AUDITOR)
         back = links.url(session, page=query_number(request, "page", 1))
 
         def act(reason: str) -> HttpResponse:
-            record_reveal(request, session.end_user, reason, session=session.id)
-            until = clock.now().timestamp() + REVEAL_MINUTES * 60
-            request.session[_REVEALED_UNTIL] = {**_reveals(request), str(session.id): until}
+            _grant_reveal(request, session, reason)
             return redirect(back)
 
-        text = (
-            f"You will see what was said in this one session for {REVEAL_MINUTES} minutes. "
-            "Everyone who opens this person's page will see that you looked."
+        return pages.confirm(
+            request, ReasonForm, act, session, "Reveal content", _REVEAL_TEXT, button="Reveal"
         )
-        return pages.confirm(request, ReasonForm, act, session, "Reveal content", text, button="Reveal")
 
     @action()
     def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
@@ -155,6 +178,37 @@ def _page_of_turns(request: AdminRequest, session: Session) -> "tuple[Page[Any],
         page = paginator.get_page(position // TURNS_PER_PAGE + 1)
     page.object_list = nodes[(page.number - 1) * TURNS_PER_PAGE - start :][:TURNS_PER_PAGE]
     return page, nodes[-1].branch if nodes and paginator.count <= size else 0
+
+
+@across_users()
+def _turn_page(
+    request: AdminRequest, session: Session, node: transcript.Node, form: ReasonForm
+) -> HttpResponse:
+    owner, may_reveal = session.end_user.as_owner(), request.operator.may(Role.AUDITOR, session.tenant_id)
+    revealed = may_reveal and str(session.id) in _reveals(request)
+    if (step := next(iter(transcript.steps(owner, [node], revealed=revealed)), None)) is None:
+        raise Http404
+    return pages.render(
+        request,
+        "turn",
+        f"Turn {node.number}",
+        session,
+        session=session,
+        turn=step.turn,
+        step=step,
+        revealed=revealed,
+        attempts=timeline.attempts(owner, step.turn) if revealed else [],
+        has_steps=timeline.exists(owner, step.turn),
+        why_none=timeline.why_none(step.turn, session.end_user.tenant),
+        form=form if may_reveal else None,
+        reveal_text=_REVEAL_TEXT,
+    )
+
+
+def _grant_reveal(request: AdminRequest, session: Session, reason: str) -> None:
+    record_reveal(request, session.end_user, reason, session=session.id)
+    until = clock.now().timestamp() + REVEAL_MINUTES * 60
+    request.session[_REVEALED_UNTIL] = {**_reveals(request), str(session.id): until}
 
 
 def record_reveal(request: AdminRequest, user: EndUser, reason: str, **what: object) -> None:

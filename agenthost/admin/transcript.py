@@ -69,6 +69,14 @@ def outline(session: Session, start: int) -> list[Node]:
     return sorted(nodes.values(), key=lambda node: (node.branch, node.number))
 
 
+def node_of(session: Session, turn_id: int) -> Node | None:
+    """One turn, without its neighbours. Needs `across_users()`."""
+    if not turns_of(session).filter(id=turn_id).exists():
+        return None
+    number = turns_of(session).filter(id__lte=turn_id).count()
+    return Node(id=turn_id, number=number, parent=None, parent_id=None)
+
+
 def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
     """Needs `across_users()`. If the user were named too, SQLite would walk all of their items."""
     ids = [node.id for node in nodes]

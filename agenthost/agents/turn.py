@@ -10,6 +10,7 @@ from uuid import UUID
 
 from agenthost.agents.actions import Action, ActionLog
 from agenthost.agents.outputs import HOST_LABEL
+from agenthost.agents.steps import ModelCall
 from agenthost.agents.stores import Checkpoints, Memory
 from agenthost.protocol.items import Item, is_user_message, text_of
 from agenthost.protocol.request import forced_tools
@@ -178,6 +179,12 @@ class Turn:
     ) -> Action:
         """A block to run a tool in. Entering it puts the call on record, or raises."""
         return Action(self._actions, name, arguments, server_label, approval_id, repeatable, other_names)
+
+    def model_call(self, model: str, *, instructions: str | None = None) -> ModelCall:
+        """Begin a step for a call of a model. Make the call inside `with`, or call `end` after it."""
+        if not (isinstance(model, str) and isinstance(instructions, str | None)):
+            raise TypeError("A model call's model and instructions are of type str.")
+        return self._actions.model_call(model, instructions or "")
 
     def carry_over(self, approval_id: str, name: str, arguments: dict[str, Any]) -> None:
         """Say that this turn uses an approval which an earlier one claimed and left in its checkpoint."""

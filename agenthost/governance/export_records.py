@@ -25,12 +25,13 @@ from sessions_app.models import (
     Memory,
     Session,
     Turn,
+    TurnSteps,
     UserData,
     UserUsage,
 )
 from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner
-from sessions_app.stores import memory
+from sessions_app.stores import memory, steps
 from sessions_app.stores.events import opened as opened_events
 
 Record = dict[str, Any]
@@ -62,9 +63,9 @@ class Records:
         owner = self.owner
         turns = Scan(Turn.objects.of(owner), "session_id")
         replaced = Scan(FormerMetadata.objects.of(owner), "session_id")
-        items, approvals, checkpoints, events, held = (
+        items, approvals, checkpoints, events, held, attempts = (
             Scan[Any](model.objects.of(owner), "turn__session_id", "turn_id")
-            for model in (Item, Approval, Checkpoint, EventBatch, HeldContent)
+            for model in (Item, Approval, Checkpoint, EventBatch, HeldContent, TurnSteps)
         )
 
         def turns_of(session: Session, newest: int | None) -> Iterator[Record]:
@@ -74,6 +75,7 @@ class Records:
                     **self._turn(turn),
                     "held_content": next(iter([self._held(row) for row in held.under(*key)]), None),
                     "items": map(self._item, items.under(*key)),
+                    "steps": (self._read(steps.opened, row, session.id) for row in attempts.under(*key)),
                     "approvals": map(self._approval, approvals.under(*key)),
                     "checkpoints": map(partial(self._checkpoint, newest), checkpoints.under(*key)),
                     "events": (self._read(_frames, batch) for batch in events.under(*key)),

@@ -16,9 +16,10 @@ from sessions_app.models import TENANT_NAME, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import Owner, across_users, atomic, transaction_of
 from sessions_app.stores import deletion
 
-# Each is a whole number from 1, or None for no limit.
+# Each is a whole number from 1, or None for no limit. `step_days` may also be 0.
 FIELDS = (
     "retention_days",
+    "step_days",
     "resumable_turns",
     "approval_seconds",
     "turns_per_minute",
@@ -125,8 +126,11 @@ def _checked(name: str, value: Any) -> Any:
             raise _invalid(name, f"'unstored' must be one of: {', '.join(Tenant.Unstored.values)}.")
     elif name not in FIELDS:
         raise _invalid(name, f"A policy has only {', '.join(KEYS)}.")
-    elif value is not None and not (type(value) is int and 1 <= value <= MAX_LIMIT):
-        raise _invalid(name, f"'{name}' must be a whole number from 1 to {MAX_LIMIT}, or unset for no limit.")
+    elif value is not None:
+        least = 0 if name == "step_days" else 1
+        if not (type(value) is int and least <= value <= MAX_LIMIT):
+            rule = f"a whole number from {least} to {MAX_LIMIT}, or unset for no limit"
+            raise _invalid(name, f"'{name}' must be {rule}.")
     return value
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
-from agenthost.governance import accounts, erasure, renaming, retention, webhooks
+from agenthost.governance import accounts, erasure, renaming, retention, step_expiry, webhooks
 from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
@@ -42,6 +42,7 @@ def due_by_age() -> list[Batch]:
         "prune_checkpoints": list(_ids(changed, "changed_at")),
         "expire_memories": list(retention.users_with_idle_memory()),
         "expire_actions": list(retention.users_with_old_actions()),
+        "expire_steps": list(step_expiry.users_with_old_steps()),
         "expire_usage": list(retention.users_with_old_usage()),
         "resume_renames": renaming.owed(),
         "expire_events": list(_ids(old_events, "ended_at", "turn_id")),
@@ -109,6 +110,12 @@ def expire_actions(run: PruneRun, ids: list[int]) -> None:
         retention.expire_actions(owner)
 
 
+def expire_steps(run: PruneRun, ids: list[int]) -> None:
+    for owner in _owners(ids):
+        for size in step_expiry.expire(owner, dry_run=run.is_dry):
+            run.add(bytes_freed=size)
+
+
 def expire_usage(run: PruneRun, ids: list[int]) -> None:
     for owner in () if run.is_dry else _owners(ids):
         retention.expire_usage(owner)
@@ -165,6 +172,7 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
         prune_checkpoints,
         expire_memories,
         expire_actions,
+        expire_steps,
         expire_usage,
         expire_events,
         forget_requests,

@@ -68,6 +68,7 @@ class Admitted:
     # Of the history and the input. None if the turn is not stored.
     transcript: Transcript | None
     hides_preamble: bool
+    keeps_steps: bool
     # Set if the caller is shown pauses as text.
     as_text: AsText | None = None
     # Set if its connection is to remember it.
@@ -141,6 +142,7 @@ def admit(
         if request.store
         else None,
         hides_preamble=place.hides_preamble,
+        keeps_steps=request.store and user.tenant.step_days != 0,
         as_text=text_pauses.for_answer(owner, turn, request.input, together=inspection.answers_together)
         if as_text
         else None,

@@ -10,14 +10,14 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.response import Failure, Response
 from agenthost.protocol.transcripts import Transcript
 from agenthost.protocol.wire import encode
-from agenthost.runtime import failures, states, stored, telemetry, unstored
+from agenthost.runtime import failures, states, stored, telemetry, turn_steps, unstored
 from checkpoints_app.deltas import Payload
 from sessions_app import clock, codec
 from sessions_app.database import on_commit
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.sql import turn_path
-from sessions_app.stores import approvals, decisions, events, owners, sessions, turns, usage, webhooks
+from sessions_app.stores import approvals, decisions, events, owners, sessions, steps, turns, usage, webhooks
 
 _ENDING_KEYS = ("error", "incomplete_details", "usage", "completed_at")
 
@@ -56,12 +56,15 @@ class Ending:
     events: Sequence[Event] = ()
     # Of a turn with store=false, in case a legal hold applies.
     content: unstored.Content | None = None
+    steps: turn_steps.Packed | None = None
 
 
 def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
     """Commit a run's result, or raise LeaseLost."""
     if turns.check_lease(owner, turn) and ending.content:
         unstored.keep_for_hold(owner, turn, ending.content)
+    if ending.steps:
+        steps.add(owner, turn, *ending.steps)
     _end(owner, turn, ending)
 
 

@@ -116,6 +116,7 @@ def _load(user: EndUser, turn: Turn, handover: dict[str, Any]) -> Admitted:
             owner, parent, history, recorded + items, as_text=handover.get("as_text", False), seen=seen
         ),
         hides_preamble=handover.get("hides_preamble", False),
+        keeps_steps=turn.stored and user.tenant.step_days != 0,
         resumed=own_checkpoint is not None,
         events=events.read_all(owner, turn.id),
     )

@@ -11,6 +11,7 @@ from agenthost.agents.fields import Unsupported
 from agenthost.agents.history import newest
 from agenthost.agents.outputs import FunctionCall, Progress, ToolCall, Usage
 from agenthost.agents.registry import Agent
+from agenthost.agents.steps import MAX_ERROR, clipped, described
 from agenthost.agents.turn import Caller, Turn, running_turn
 from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
@@ -28,10 +29,12 @@ from agenthost.runtime import (
     opaque_ids,
     refusals,
     replays,
+    spans,
     states,
     stored,
     telemetry,
     threads,
+    turn_steps,
     unstored,
 )
 from agenthost.runtime.admission import Admitted, asker_of
@@ -228,6 +231,10 @@ class Run:
 
     def _fail(self, failure: Failure, error: BaseException) -> None:
         if self._over.is_set():
+            # It raised this while it was being stopped. After a time-out, a cancellation shows where it hung.
+            is_telling = isinstance(error, Exception) or self._failure is failures.TIME_LIMIT
+            if is_telling and self._failure and self.admitted.keeps_steps and not self._traceback:
+                self._traceback = described(error)
             return
         if isinstance(error, turns.LeaseLost):
             failure = failures.INTERRUPTED
@@ -335,6 +342,7 @@ class Run:
                     return await self._try_commit(response, inheritance, last_items)
                 except turns.LeaseLost:
                     await self._count_late()
+                    await self._keep_steps_late()
                     if content := self._unstored_content(response):
                         await db.write(unstored.keep_if_held, self.owner, self.row, content)
                     return await db.read(self._as_stored)
@@ -351,6 +359,7 @@ class Run:
             await self._stored.close()
             if self._failure is failures.SHUTDOWN and self.row.attempts_left:
                 await self._count_late()
+                await self._keep_steps_late()
                 await db.write(leases.give_back, self.owner, self.row)
                 return {**self._response, "status": "queued"}
             events = self._stored.events + self._writer.ending(response, last)
@@ -360,9 +369,20 @@ class Run:
             exception=self.exception,
             events=events,
             content=self._unstored_content(response),
+            steps=self._steps("" if self.exception else self._traceback),
         )
         await db.write(commit.finish, self.owner, self.row, ending)
         return response
+
+    def _steps(self, exception: str) -> turn_steps.Packed | None:
+        if not (self._actions.steps or exception) or not self.admitted.keeps_steps:
+            return None
+        trace_id = spans.trace_id(self.admitted.trace)
+        return turn_steps.pack(self._actions.steps, trace_id, clipped(exception, MAX_ERROR))
+
+    async def _keep_steps_late(self) -> None:
+        if packed := self._steps(self._traceback):
+            await db.write(turn_steps.keep_late, self.owner, self.row, packed)
 
     def _unstored_content(self, response: Response) -> unstored.Content | None:
         if self.row.stored:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry import propagate, trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agenthost.protocol.response import Response
 from agenthost.runtime import failures
@@ -32,6 +33,17 @@ def start(turn: Turn, user_id: str, carried: Mapping[str, str]) -> trace.Span:
     if span.is_recording():
         span.set_attribute("gen_ai.conversation.id", _conversation_id(turn.session, user_id))
     return span
+
+
+def trace_id(carried: Mapping[str, str]) -> int:
+    """Of the running span, or else of the request, or 0. A request's counts whatever the propagators are."""
+    if found := trace.get_current_span().get_span_context().trace_id:
+        return found
+    if "traceparent" not in carried:
+        return 0
+    return (
+        trace.get_current_span(TraceContextTextMapPropagator().extract(carried)).get_span_context().trace_id
+    )
 
 
 def end(

@@ -1,14 +1,16 @@
-"""Writes one run's tool calls to the action record."""
+"""Writes one run's tool calls to the action record, and collects them and its model calls as steps."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from agenthost.agents.actions import Action, Ending
-from agenthost.agents.outputs import FunctionCall, ToolCall
+from agenthost.agents.outputs import HOST_LABEL, FunctionCall, ToolCall
 from agenthost.agents.registry import Agent
+from agenthost.agents.steps import SHORT, Cause, ModelCall, Step, StepLog, clipped
 from agenthost.agents.turn import Decision
 from agenthost.runtime.admission import Admitted
 from agenthost.runtime.reviewed_calls import NotApproved, ReviewedCalls
@@ -22,6 +24,8 @@ Candidate = TypeVar("Candidate", Action, Decision)
 Endings = dict[actions.Call, Ending]
 _NO_CALL = None, False
 _latest: ContextVar[Action | None] = ContextVar("agenthost_latest_action", default=None)
+_latest_step: ContextVar[Step | None] = ContextVar("agenthost_latest_step", default=None)
+_first_step = threading.Lock()
 
 
 class TurnActions:
@@ -30,6 +34,7 @@ class TurnActions:
     __slots__ = (
         "_agent",
         "_calls",
+        "_keeps_steps",
         "_loop",
         "_on_failure",
         "_owner",
@@ -38,6 +43,7 @@ class TurnActions:
         "_unused",
         "_unwritten",
         "_used_up",
+        "steps",
     )
 
     def __init__(self, admitted: Admitted, agent: Agent, on_failure: Callable[[Exception], None]) -> None:
@@ -51,12 +57,16 @@ class TurnActions:
         # The announced calls, each with whether the agent has yielded its ToolCall.
         self._calls: dict[Action, tuple[actions.Call, bool]] = {}
         self._unwritten: Endings = {}
+        # Made for the first step, since many turns have none.
+        self.steps: StepLog | None = None
+        self._keeps_steps = admitted.keeps_steps
 
     def close(self) -> None:
         """Let go of the run. A tool that is still running can yet record its end."""
-        self._on_failure = _ignore
+        self._on_failure, self.steps, self._keeps_steps = _ignore, None, False
         for action in self._calls.copy():
-            action.arguments = None  # Each action points back here, so these would wait for a collection.
+            # Each action points back here, so these would wait for a collection.
+            action.arguments = action.step = None
 
     async def start(self, action: Action) -> None:
         call = self._announced(action)
@@ -65,6 +75,7 @@ class TurnActions:
         except BaseException as error:
             self._not_started(action, error)
             raise
+        self._started(action)
 
     def start_blocking(self, action: Action) -> None:
         call = self._announced(action)
@@ -73,6 +84,7 @@ class TurnActions:
         except Exception as error:
             self._not_started(action, error)
             raise
+        self._started(action)
 
     async def end(self, action: Action) -> None:
         self._ended(action)
@@ -87,6 +99,10 @@ class TurnActions:
     def carry_over(self, approval_id: str, name: str, arguments: dict[str, Any]) -> None:
         if self._reviewed and approval_id not in self._used_up:
             self._reviewed.carry_over(Decision(id=approval_id, name=name, arguments=arguments, approved=True))
+
+    def model_call(self, model: str, instructions: str) -> ModelCall:
+        log = self._step_log()
+        return ModelCall(log, log.begin("model", model, _latest_step.get(), instructions) if log else None)
 
     def hand_over(self, call: FunctionCall) -> None:
         """Fail the turn if the client may not be given this call."""
@@ -108,12 +124,16 @@ class TurnActions:
         reviewed = self._reviewed if report.name in self._agent.reviewed else None
         ending: Ending = "completed" if report.error is None else "failed"
         unreported = [one for one, (_, reported) in self._calls.copy().items() if not reported]
+        # Of parallel calls that look alike, one that is still running must not get another's ending.
+        unreported.sort(key=lambda one: (one.ending != ending, one.ending is None))
         if action := _best_match(report, unreported):
             self._calls[action] = (call := self._calls[action][0]), True
             if action.ending is None:
-                action.ending = ending
-            elif action.ending == "completed" and ending == "failed":
-                self._unwritten[call] = action.ending = ending
+                action.ending, action.cause = ending, action.cause or report.error
+            elif action.ending in ("completed", "failed") and ending == "failed":
+                if action.ending == "completed":
+                    self._unwritten[call] = action.ending = ending
+                self._end_step(action.step, ending, report.error)
             # A block that names no arguments could not be held to the approved ones.
             is_allowed = (
                 not reviewed or action.arguments is not None or reviewed.covers(call.approval_id, report)
@@ -121,6 +141,7 @@ class TurnActions:
         else:
             approval_id = reviewed.claim(report) if reviewed else None
             self._unwritten[self._new_call(report, approval_id, repeatable=False)] = ending
+            self._end_step(self._tool_step(report), ending, report.error)
             is_allowed = approval_id is not None
         return reviewed.ran_unapproved(report) if reviewed and not is_allowed else None
 
@@ -151,8 +172,9 @@ class TurnActions:
             self._fail(error)
             raise
         _latest.set(action)
-        if replaced:
-            self._unwritten[replaced] = "withdrawn"
+        if outer and replaced:
+            self._unwritten[replaced], outer.inner = "withdrawn", action
+            self._end_step(outer.step, "withdrawn")
         repeatable = action.repeatable or bool(replaced and outer and outer.repeatable)
         call = self._new_call(action, approval_id or inherited, repeatable=repeatable)
         self._calls[action] = call, False
@@ -187,8 +209,35 @@ class TurnActions:
         else:
             self._loop.call_soon_threadsafe(self._on_failure, error)
 
+    def _started(self, action: Action) -> None:
+        action.step = self._tool_step(action)
+        _latest_step.set(action.step)
+
+    def _tool_step(self, made: Action | ToolCall) -> Step | None:
+        if (log := self._step_log()) is None:
+            return None
+        step = log.begin("tool", made.name, _latest_step.get())
+        step.server_label = "" if made.server_label == HOST_LABEL else clipped(made.server_label, SHORT)
+        return step
+
+    def _end_step(self, step: Step | None, ending: Ending, cause: Cause | None = None) -> None:
+        if step and (log := self.steps):
+            log.end(step, ending, cause)
+
+    def _step_log(self) -> StepLog | None:
+        if self.steps is None and self._keeps_steps:
+            with _first_step:
+                self.steps = self.steps or StepLog()
+        return self.steps
+
     def _ended(self, action: Action) -> None:
-        if action in self._calls:
+        # An exception holds its frames, and all that they hold.
+        cause, action.cause = action.cause, None
+        if (inner := action.inner) and action.ending == "failed" and inner.ending in ("completed", "failed"):
+            inner.fail(cause)
+            self._ended(inner)
+        elif action in self._calls:
+            self._end_step(action.step, action.ending or "unknown", cause)
             call, _ = self._calls.pop(action) if action.ending == "withdrawn" else self._calls[action]
             self._unwritten[call] = action.ending or "unknown"
             if self._reviewed and action.ending == "withdrawn":

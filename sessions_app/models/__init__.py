@@ -15,6 +15,7 @@ from sessions_app.models.sessions import (
     Turn,
     item_place,
 )
+from sessions_app.models.steps import TurnSteps
 from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, DailyUsage, EndUser, Tenant
 from sessions_app.models.usage import Price, UserUsage
 from sessions_app.models.webhooks import Delivery, Webhook
@@ -49,6 +50,7 @@ __all__ = [
     "StoredFile",
     "Tenant",
     "Turn",
+    "TurnSteps",
     "UserData",
     "UserUsage",
     "Webhook",

@@ -102,7 +102,7 @@ class FormerMetadata(UserData):
 
 
 class SharedPrompt(UserData):
-    """Long instructions and tools, stored once for all of a session's requests that repeat them."""
+    """Long instructions and tools, stored once for all of a session's requests or steps that repeat them."""
 
     session = models.ForeignKey(Session, models.CASCADE, db_index=False, related_name="+")
     digest = models.CharField(max_length=64)

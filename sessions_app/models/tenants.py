@@ -60,6 +60,12 @@ class Tenant(Metered):
         help_text="What a request with store: false gets.",
     )
     retention_days = _limit("Delete sessions and memory once they have been idle for this many days.")
+    step_days = models.PositiveBigIntegerField(
+        null=True,
+        blank=True,
+        default=30,
+        help_text="Delete a turn's steps after this many days. With 0, none are recorded.",
+    )
     resumable_turns = _limit("Only this many of a session's newest turns can be continued.")
     approval_seconds = _limit("An approval can no longer be approved once it has waited this many seconds.")
     turns_per_minute = _limit("For the whole tenant.")

@@ -36,10 +36,18 @@ def unsaved(model: type[Row]) -> Row:
 
 def insert(row: UserData) -> None:
     """`row.save()` for a new row, without signals."""
-    model = type(row)
-    values = prepared(model, **{name: getattr(row, name) for name in _attribute_names(model)[1:]})
-    [(row.pk,)] = fetch(_insert_into(model), *values.values())
+    [(row.pk,)] = fetch(_insert_into(type(row), "RETURNING id"), *_values(row))
     row._state.adding, row._state.db = False, alias()
+
+
+def insert_if_new(row: UserData) -> None:
+    """Does nothing if a unique constraint has its like. The row does not learn its id."""
+    fetch(_insert_into(type(row), "ON CONFLICT DO NOTHING"), *_values(row))
+
+
+def _values(row: UserData) -> Iterable[Any]:
+    model = type(row)
+    return prepared(model, **{name: getattr(row, name) for name in _attribute_names(model)[1:]}).values()
 
 
 def one_with(
@@ -100,10 +108,10 @@ def _defaults(model: type[models.Model]) -> tuple[dict[str, Any], list[Any]]:
 
 
 @cache
-def _insert_into(model: type[models.Model]) -> str:
+def _insert_into(model: type[models.Model], ending: str) -> str:
     names = [f'"{field.column}"' for field in _fields(model)[1:]]
     marks = ", ".join(["%s"] * len(names))
-    return f"INSERT INTO {model._meta.db_table} ({', '.join(names)}) VALUES ({marks}) RETURNING id"
+    return f"INSERT INTO {model._meta.db_table} ({', '.join(names)}) VALUES ({marks}) {ending}"
 
 
 @cache

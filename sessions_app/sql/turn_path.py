@@ -90,6 +90,11 @@ def is_leased(owner: Owner, turn: Turn) -> bool:
     return bool(fetch(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))
 
 
+def has_prompt(owner: Owner, session_id: int, digest: str) -> bool:
+    where = "session_id = %s AND digest = %s AND end_user_id = %s"
+    return bool(fetch(f"SELECT 1 FROM sessions_app_sharedprompt WHERE {where}", session_id, digest, owner.id))
+
+
 def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) -> RawSQL:
     """A subquery for the ids of the turns whose items a child of `tip_id` inherits."""
     return RawSQL(

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from django.apps import apps
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Q, QuerySet
 
 from sessions_app import clock, codec, wal
 from sessions_app.conf import conf
@@ -21,13 +21,13 @@ from sessions_app.models import (
     Item,
     Memory,
     Session,
-    SharedPrompt,
     StoredFile,
     Turn,
+    TurnSteps,
     UserData,
 )
 from sessions_app.scopes import Owner, transaction_of
-from sessions_app.stores import decisions, files, lookalikes, owners, sessions, spent_keys
+from sessions_app.stores import decisions, files, lookalikes, owners, sessions, spent_keys, steps
 
 # A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
 ROWS_PER_TURN = 10
@@ -99,14 +99,16 @@ def blank_hidden(owner: Owner, session_id: int | None) -> QuerySet[Turn]:
     hidden_items = Item.objects.of(owner).filter(turn__in=turns, deleted=True)
     hidden_items.exclude(body=b"").update(body=b"", size=0)
     turns.exclude(deleted_at=None).update(request=b"", prompt=None, ending=b"", instructions_digest=None)
-    in_use = turns.filter(session_id=OuterRef("session_id"), prompt=OuterRef("digest"))
-    SharedPrompt.objects.of(owner).filter(scope).exclude(Exists(in_use)).delete()
     edited = Q(id__in=hidden_items.values("turn_id")) | Q(deleted_at__isnull=False)
     EventBatch.objects.of(owner).filter(turn__in=turns.filter(edited)).delete()
     ended = turns.filter(lease_expires_at=None)
     ended.exclude(stale_since=None).exclude(**NO_STATE).update(**NO_STATE)
     copying = ended.filter(edited | Q(stale_since__isnull=False))
     copying.exclude(exception=b"").update(exception=b"")
+    # A turn that runs again may have the steps of an earlier attempt.
+    quoting = turns.filter(edited | Q(stale_since__isnull=False))
+    TurnSteps.objects.of(owner).filter(turn__in=quoting).delete()
+    steps.unused_prompts(owner, scope).delete()
     approvals.filter(turn__in=copying).exclude(ref=b"").update(ref=b"")
     approvals.filter(item_deleted=True).update(item=b"")
     approvals.filter(result_deleted=True).update(result=b"")

@@ -49,6 +49,7 @@ READABLE = {
     "SharedPrompt": {"digest"},
     "SpentKey": {"digest"},
     "StoredFile": {"public_id", "purpose"},
+    "TurnSteps": {"prompt"},
     "UserUsage": {"agent"},
     "Turn": {
         *("response_id", "status", "call_id", "prompt", "open_approvals", "notes"),

@@ -25,6 +25,7 @@ PLACES = (
     "input", "output", "state", "memory-key", "memory", "checkpoint", "arguments", "ref", "result",
     "instructions", "exception", "metadata", "posted", "call", "former-metadata", "label", "prompt",
     "held-request", "held-input", "held-output", "held-exception", "file", "file-name",
+    "step-instructions", "step-error",
 )  # fmt: skip
 
 
@@ -39,6 +40,7 @@ def hoarder():
         turn.state["note"] = f"{who}-state"
         await turn.memory.put(f"{who}-memory-key", f"{who}-memory")
         await turn.checkpoints.save({"note": f"{who}-checkpoint"}, label=f"{who}-label")
+        turn.model_call("model", instructions=f"{who}-step-instructions").end(error=f"{who}-step-error")
         yield agenthost.Usage(3, 4)
         yield f"{who}-output"
         for decision in turn.approvals:

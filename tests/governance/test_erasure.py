@@ -281,6 +281,7 @@ def test_erasing_a_session_spares_the_users_others(api, small_batches):
         "former_metadata": 1,
         "held_content": 1,
         "shared_prompt": 1,
+        "turn_steps": 1,
     }
     assert b"carol-input" not in everything_stored()
     assert (census(carol)["Turn"], census(carol)["Memory"]) == (2, 1)

@@ -11,7 +11,7 @@ from django.test import Client
 import agenthost
 from agenthost.governance import erasure, prices
 from agenthost.models import Grant
-from sessions_app.models import AuditEntry, EndUser, Session, Tenant
+from sessions_app.models import AuditEntry, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from tests.support.client import decide
 from tests.support.database import new_key, rows
@@ -43,6 +43,7 @@ PATHS = {
     },
     "sessions": "sessions/",
     "session": "sessions/{session_id}/",
+    "turn": "sessions/{session_id}/turns/{turn_id}/",
     "session_reveal": "sessions/{session_id}/reveal/",
     "session_erase": "sessions/{session_id}/erase/",
     "actions": "actions/",
@@ -74,6 +75,7 @@ IDS = (
     "key_id",
     "user_id",
     "session_id",
+    "turn_id",
     "erasure_id",
     "grant_id",
     "approval_id",
@@ -151,6 +153,7 @@ def busy_tenant(api, name, mark):
         await turn.memory.put(f"{SECRET} key {mark}", f"{SECRET} value {mark}")
         if turn.text == "fail":
             raise RuntimeError(f"{SECRET} traceback {mark}")
+        turn.model_call(f"model {mark}", instructions=f"{SECRET} prompt {mark}").end(error=f"{SECRET} {mark}")
         yield agenthost.Reasoning(f"{SECRET} thought {mark}")
         yield agenthost.ToolCall(f"look {mark}", {"for": f"{SECRET} {mark}"}, f"{SECRET} result {mark}")
         yield f"{SECRET} reply {mark}"
@@ -177,6 +180,7 @@ def busy_tenant(api, name, mark):
         "tenant_id": tenant.id,
         "user_id": user.id,
         "session_id": rows(Session, key=f"{name}-talk")[0].id,
+        "turn_id": rows(Turn, response_id=first["id"])[0].id,
         "key_id": tenant.keys.get().id,
         "erasure_id": receipt.id,
         "price_id": prices.set_price(tenant, f"{name}-agent", "1", "2", actor="test").id,

@@ -1,0 +1,46 @@
+"""Turns what a run has collected into the one value that is stored as its steps."""
+
+from typing import NamedTuple
+
+from agenthost.agents.steps import StepLog
+from agenthost.protocol.wire import encode
+from sessions_app.models import Turn
+from sessions_app.scopes import Owner, enter
+from sessions_app.sql import turn_path
+from sessions_app.stores import steps, turns
+
+# Instructions of this many characters are stored once for their session.
+_SHARED_FROM = 2048
+
+
+class Packed(NamedTuple):
+    body: bytes
+    shared: bytes
+
+
+def pack(log: StepLog | None, trace_id: int, exception: str) -> Packed | None:
+    """`exception` is the agent's own, where the turn's row does not get it."""
+    found, texts = log.as_json() if log else ([], [])
+    if not (found or exception):
+        return None
+    body = {
+        "trace_id": f"{trace_id:032x}" if trace_id else None,
+        "steps": found,
+        "omitted": log.omitted if log else 0,
+        "exception": exception or None,
+    }
+    instructions = {"instructions": texts}
+    if sum(map(len, texts)) >= _SHARED_FROM:
+        return Packed(encode(body), encode(instructions))
+    return Packed(encode(body | instructions), b"")
+
+
+def keep_late(owner: Owner, turn: Turn, packed: Packed) -> None:
+    """For a run that does not commit its turn. A deletion may be what ended it, and must not be undone."""
+    enter(owner)
+    held = turn_path.lock_for_writing(owner)
+    if held is None or (row := turns.by_id(owner, turn.id)) is None:
+        return
+    deleted_at = row.deleted_at or row.session.deleted_at or row.session.last_deletion_at
+    if held or deleted_at is None or deleted_at < row.created_at:
+        steps.add(owner, turn, *packed)

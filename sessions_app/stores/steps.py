@@ -1,0 +1,51 @@
+"""A turn's steps, and the long instructions that a session's turns share."""
+
+import hashlib
+import json
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from sessions_app import codec
+from sessions_app.models import SharedPrompt, Turn, TurnSteps
+from sessions_app.scopes import Owner
+from sessions_app.sql import rows, turn_path
+
+
+def add(owner: Owner, turn: Turn, body: bytes, shared: bytes = b"") -> None:
+    """Both are JSON objects. Needs the owner's lock. A second write for the same attempt changes nothing."""
+    row = rows.unsaved(TurnSteps)
+    row.end_user_id, row.tenant_id, row.turn_id, row.lease = (
+        owner.id,
+        owner.tenant_id,
+        turn.id,
+        turn.lease or 0,
+    )
+    if shared:
+        row.prompt = codec.digest(owner, "steps", hashlib.sha256(shared).hexdigest())
+        if not (turn.parent_id and turn_path.has_prompt(owner, turn.session_id, row.prompt)):
+            prompt = rows.unsaved(SharedPrompt)
+            prompt.end_user_id, prompt.session_id, prompt.digest = owner.id, turn.session_id, row.prompt
+            prompt.body = codec.stored(owner, prompt, "body", shared)
+            rows.insert_if_new(prompt)
+    row.body = codec.stored(owner, row, "body", body)
+    rows.insert_if_new(row)
+
+
+def opened(owner: Owner, row: TurnSteps, session_id: int) -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(codec.decode(owner, row.place("body"), row.body))
+    if row.prompt:
+        shared = SharedPrompt.objects.of(owner).filter(session_id=session_id, digest=row.prompt).first()
+        if shared is None:
+            raise codec.Tampered
+        found |= json.loads(codec.decode(owner, shared.place("body"), shared.body))
+    return found
+
+
+def unused_prompts(owner: Owner, scope: Q) -> QuerySet[SharedPrompt]:
+    """Those that neither a request nor any steps name."""
+    requests = Turn.objects.of(owner).filter(session_id=OuterRef("session_id"), prompt=OuterRef("digest"))
+    steps = TurnSteps.objects.of(owner).filter(
+        turn__session_id=OuterRef("session_id"), prompt=OuterRef("digest")
+    )
+    return SharedPrompt.objects.of(owner).filter(scope, ~Exists(requests), ~Exists(steps))
