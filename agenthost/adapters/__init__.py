@@ -18,6 +18,7 @@ from agenthost.agents.fields import CONSTRAINTS, HINTS, INPUTS, Unsupported
 from agenthost.agents.objects import code_names, reachable
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.reviewed import KnownTool, ToolList
+from agenthost.agents.steps import instructions_of
 from agenthost.agents.stores import Checkpoints, Memory
 from agenthost.agents.tool_limits import ToolLimits
 from agenthost.agents.turn import denial
@@ -48,6 +49,7 @@ __all__ = [
     "code_names",
     "copy_problem",
     "denial",
+    "instructions_of",
     "is_user_message",
     "json_text",
     "mark_shared",

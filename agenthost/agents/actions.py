@@ -12,6 +12,8 @@ Ending = Literal["completed", "failed", "unknown", "withdrawn"]
 class ActionLog(Protocol):
     """Starting raises unless the action is allowed and on disk. Ending never does: the tool has run."""
 
+    keeps_steps: bool
+
     async def start(self, action: "Action") -> None: ...
 
     async def end(self, action: "Action") -> None: ...

@@ -167,3 +167,10 @@ def clipped(text: str, limit: int) -> str:
         return text
     half = limit // 2 - 24
     return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+def instructions_of(*contents: object) -> str:
+    """One text from a call's instructions and system messages. Each is a text, a list of parts, or None."""
+    parts = (part for one in contents for part in (one if isinstance(one, list | tuple) else [one]))
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "\n\n".join(text for text in texts if text and isinstance(text, str))

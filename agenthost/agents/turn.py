@@ -167,6 +167,11 @@ class Turn:
         """The items that this turn has finished so far, with their ids."""
         return self._load_output()
 
+    @property
+    def keeps_steps(self) -> bool:
+        """False with `store: false`, or if the tenant records none. `model_call` then does nothing."""
+        return self._actions.keeps_steps
+
     def action(
         self,
         name: str,

@@ -34,7 +34,6 @@ class TurnActions:
     __slots__ = (
         "_agent",
         "_calls",
-        "_keeps_steps",
         "_loop",
         "_on_failure",
         "_owner",
@@ -43,6 +42,7 @@ class TurnActions:
         "_unused",
         "_unwritten",
         "_used_up",
+        "keeps_steps",
         "steps",
     )
 
@@ -59,11 +59,11 @@ class TurnActions:
         self._unwritten: Endings = {}
         # Made for the first step, since many turns have none.
         self.steps: StepLog | None = None
-        self._keeps_steps = admitted.keeps_steps
+        self.keeps_steps = admitted.keeps_steps
 
     def close(self) -> None:
         """Let go of the run. A tool that is still running can yet record its end."""
-        self._on_failure, self.steps, self._keeps_steps = _ignore, None, False
+        self._on_failure, self.steps, self.keeps_steps = _ignore, None, False
         for action in self._calls.copy():
             # Each action points back here, so these would wait for a collection.
             action.arguments = action.step = None
@@ -225,7 +225,7 @@ class TurnActions:
             log.end(step, ending, cause)
 
     def _step_log(self) -> StepLog | None:
-        if self.steps is None and self._keeps_steps:
+        if self.steps is None and self.keeps_steps:
             with _first_step:
                 self.steps = self.steps or StepLog()
         return self.steps

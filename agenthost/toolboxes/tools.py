@@ -192,7 +192,7 @@ class TurnTools:
             except Exception as error:
                 # Ahead of any other failure, since the client must hear that this call may have run.
                 self.failure, self.cause = interruptions.call_failed(tool.server_label), error
-                action.lose()
+                action.lose(error)
                 return None
             else:
                 call = ToolCall(
@@ -206,7 +206,7 @@ class TurnTools:
                     record=False,
                 )
                 if failed:
-                    action.fail()
+                    action.fail(text)
                 self.unreported.append(Result(call, files))
                 self.consents += connection.consents
                 return self.unreported[-1]

@@ -16,7 +16,7 @@ from agent_framework import (
 from agent_framework.exceptions import UserInputRequiredException
 
 from agenthost import ToolCall, Turn
-from agenthost.adapters.agent_framework import private
+from agenthost.adapters.agent_framework import model_calls, private
 from agenthost.adapters.agent_framework.discovery import is_the_hosts
 from agenthost.adapters.agent_framework.known_tools import other_names
 from agenthost.adapters.agent_framework.replies import Reply
@@ -25,7 +25,7 @@ _recording: ContextVar[Turn] = ContextVar("agenthost_recording")
 
 
 def record_tools(turn: Turn) -> None:
-    """For the rest of the running turn."""
+    """And model calls, for the rest of the running turn."""
     _recording.set(turn)
 
 
@@ -51,7 +51,7 @@ async def record_hosted(turn: Turn, response: AgentResponse[Any]) -> list[ToolCa
             elif isinstance(call, ToolCall) and call.record:
                 async with turn.action(call.name, call.arguments, server_label=call.server_label) as action:
                     if call.error is not None:
-                        action.fail()
+                        action.fail(call.error)
     return reviewed
 
 
@@ -85,3 +85,4 @@ def _as_approved(turn: Turn, tool: FunctionTool, given: dict[str, Any]) -> dict[
 
 
 private.wrap_tool_calls(_recorded)
+model_calls.watch_clients(_recording)

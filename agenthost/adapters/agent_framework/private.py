@@ -11,6 +11,7 @@ from agent_framework import (
     FunctionalWorkflow,
     FunctionTool,
     RawAgent,
+    ResponseStream,
     RunnerContext,
     Workflow,
     WorkflowAgent,
@@ -118,6 +119,11 @@ def wrap_tool_calls(
         return await around(tool, dict(call_kwargs), partial(invoke, tool, call_kwargs))
 
     FunctionTool._invoke_function = invoke_inside  # type: ignore[method-assign, assignment]
+
+
+def error_of(stream: ResponseStream[Any, Any]) -> BaseException | None:
+    """What has ended it, while its cleanup hooks run."""
+    return stream._stream_error
 
 
 def prepared_arguments(tool: FunctionTool, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from agenthost.adapters.langgraph.steering import Steering
 
 # What a ToolNode answers when the model has made a name up.
 _NO_SUCH_TOOL = "is not a valid tool"
+_running: ContextVar[Action | None] = ContextVar("agenthost_running_action", default=None)
 
 
 def action_for(turn: Turn, tool: BaseTool, given: Any) -> Action:
@@ -40,6 +42,7 @@ def other_names(tool: BaseTool) -> list[str]:
 @contextmanager
 def reading_signals(action: Action) -> Iterator[None]:
     """LangGraph steers a run with exceptions, which are no failures."""
+    token = _running.set(action)
     try:
         yield
     except GraphInterrupt:
@@ -48,11 +51,19 @@ def reading_signals(action: Action) -> Iterator[None]:
     except ParentCommand:
         action.complete()
         raise
+    finally:
+        _running.reset(token)
+
+
+def note_handled(error: Exception) -> None:
+    """A tool with `handle_tool_error` or `handle_validation_error` returns a text in its error's place."""
+    if action := _running.get():
+        action.fail(error)
 
 
 def noted(action: Action, result: Any) -> Any:
     if isinstance(result, ToolMessage) and result.status == "error":
-        action.fail()
+        action.fail(str(result.text))
     return result
 
 

@@ -61,6 +61,7 @@ def _install() -> None:
     ):
         method = getattr(owner, name)
         setattr(owner, name, wraps(method)(wrap(method)))
+    private.watch_handled_errors(actions.note_handled)
 
 
 def _invoke(method: Any) -> Any:

@@ -2,10 +2,12 @@
 
 import inspect
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any
 
+from langchain_core.tools import base as tools_base
 from langgraph._internal import _serde
 from langgraph.checkpoint.serde import _msgpack, types
 from langgraph.prebuilt import ToolNode, tool_node
@@ -72,6 +74,21 @@ def tool_wrapper(node: ToolNode) -> Any:
 def injected_keys(tool: Any) -> set[str]:
     """The arguments that a ToolNode fills in, and no model."""
     return tool_node._get_all_injected_args(tool).all_injected_keys
+
+
+def watch_handled_errors(note: Callable[[Exception], None]) -> None:
+    """Have `note` hear of each error that a tool itself turns into text."""
+
+    def noting(handle: Any) -> Any:
+        @wraps(handle)
+        def note_and_handle(error: Exception, **how: Any) -> Any:
+            note(error)
+            return handle(error, **how)
+
+        return note_and_handle
+
+    for name in ("_handle_tool_error", "_handle_validation_error"):
+        setattr(tools_base, name, noting(getattr(tools_base, name)))
 
 
 def uses_responses_api(model: Any, settings: dict[str, Any]) -> bool:

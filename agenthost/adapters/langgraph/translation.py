@@ -44,7 +44,7 @@ class Translation:
 
     def __init__(self, visibility: Visibility, notes: Notes, turn: Turn) -> None:
         self.results = Results(visibility, notes.calls)
-        self.watcher = Watcher(self.results.awaits)
+        self.watcher = Watcher(self.results.awaits, turn)
         self.cut_short: Incomplete | None = None
         # True once a node may have removed or changed one of the conversation's messages.
         self.rewrote = False

@@ -16,7 +16,8 @@ from langchain_core.messages.tool import invalid_tool_call
 from langchain_core.outputs import LLMResult
 from langgraph.config import get_stream_writer
 
-from agenthost import Usage
+from agenthost import Turn, Usage
+from agenthost.adapters.langgraph.model_calls import ModelCalls
 from agenthost.adapters.langgraph.visibility import RESULT_HOOKS, path_of
 
 
@@ -32,15 +33,17 @@ class Watcher(BaseCallbackHandler):
 
     run_inline = True
 
-    def __init__(self, is_awaited: Callable[[str], bool]) -> None:
+    def __init__(self, is_awaited: Callable[[str], bool], turn: Turn) -> None:
+        self._model_calls = ModelCalls(turn)
         self._is_awaited = is_awaited
         self.caught: deque[Usage | ToolMessage] = deque()
         self.tools_by_task: Counter[str] = Counter()
         self._call_chunks: dict[UUID, list[AIMessageChunk]] = {}
 
     def on_chat_model_start(
-        self, serialized: Any, messages: list[list[BaseMessage]], *, metadata: Any = None, **_: Any
+        self, serialized: Any, messages: list[list[BaseMessage]], *, metadata: Any = None, **about: Any
     ) -> None:
+        self._model_calls.begin(serialized, messages[0], metadata=metadata, **about)
         since_reply = takewhile(lambda one: one.type != "ai", reversed(messages[0]))
         results = [
             one for one in since_reply if isinstance(one, ToolMessage) and self._is_awaited(one.tool_call_id)
@@ -49,6 +52,12 @@ class Watcher(BaseCallbackHandler):
         if results and not any(name.endswith(RESULT_HOOKS) for name in path):
             with suppress(RuntimeError):  # The node has started a thread without its context.
                 get_stream_writer()(GivenToModel(results[::-1]))
+
+    def on_llm_start(self, serialized: Any, prompts: list[str], **about: Any) -> None:
+        self._model_calls.begin(serialized, [], **about)  # Such a prompt holds the history.
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        self._model_calls.fail(run_id, error)
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
         if getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
@@ -60,16 +69,9 @@ class Watcher(BaseCallbackHandler):
             message = getattr(choices[0], "message", None) if choices else None
             if chunks and type(message) is AIMessage:
                 _reject_broken_calls(message, add_ai_message_chunks(*chunks))
-            if used := getattr(message, "usage_metadata", None):
-                read, written = used.get("input_token_details", {}), used.get("output_token_details", {})
-                usage = Usage(
-                    used["input_tokens"],
-                    used["output_tokens"],
-                    cached_tokens=read.get("cache_read") or 0,
-                    cache_write_tokens=read.get("cache_creation") or 0,
-                    reasoning_tokens=written.get("reasoning") or 0,
-                )
+            if usage := _usage_of(message):
                 self.caught.append(usage)
+            self._model_calls.end(run_id, message, usage)
 
     def on_tool_start(self, *_: Any, metadata: dict[str, Any] | None = None, **__: Any) -> None:
         self.tools_by_task[(metadata or {}).get("langgraph_checkpoint_ns", "").rpartition(":")[2]] += 1
@@ -77,6 +79,19 @@ class Watcher(BaseCallbackHandler):
     def on_tool_end(self, output: Any, **_: Any) -> None:
         if isinstance(output, ToolMessage):
             self.caught.append(output)
+
+
+def _usage_of(message: object) -> Usage | None:
+    if not (used := getattr(message, "usage_metadata", None)):
+        return None
+    read, written = used.get("input_token_details", {}), used.get("output_token_details", {})
+    return Usage(
+        used["input_tokens"],
+        used["output_tokens"],
+        cached_tokens=read.get("cache_read") or 0,
+        cache_write_tokens=read.get("cache_creation") or 0,
+        reasoning_tokens=written.get("reasoning") or 0,
+    )
 
 
 def _reject_broken_calls(reply: AIMessage, streamed: AIMessageChunk) -> None:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,7 +9,7 @@ from agents import Agent, ApplyPatchTool, ComputerTool, CustomTool, FunctionTool
 from agents.tool_context import ToolContext
 
 from agenthost import Action, Turn
-from agenthost.adapters.openai_agents import private
+from agenthost.adapters.openai_agents import model_calls, private
 from agenthost.adapters.openai_agents.handoffs import ClientFunction
 from agenthost.adapters.openai_agents.items import arguments_of
 from agenthost.adapters.openai_agents.known_tools import other_names
@@ -19,6 +18,8 @@ from agenthost.toolboxes import tools_for
 _LOCAL = (FunctionTool, CustomTool, ComputerTool, LocalShellTool, ApplyPatchTool)
 _recording: ContextVar[Turn] = ContextVar("agenthost_recording")
 _running: ContextVar[Action | None] = ContextVar("agenthost_running_action", default=None)
+# What one of the other tools has just raised. Its hook runs in a copy of the context, and empties the list.
+_raised: ContextVar[list[BaseException]] = ContextVar("agenthost_raised")
 
 
 def record_functions(turn: Turn) -> None:
@@ -38,17 +39,17 @@ class OtherTools:
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self._open: defaultdict[int, deque[AsyncExitStack]] = defaultdict(deque)
+        self._open: defaultdict[int, deque[Action]] = defaultdict(deque)
 
     async def start(self, tool: Any) -> None:
         if not isinstance(tool, FunctionTool):
-            block = AsyncExitStack()
-            await block.enter_async_context(self._turn.action(tool.name))
-            self._open[id(tool)].append(block)
+            action = await self._turn.action(tool.name).__aenter__()
+            self._open[id(tool)].append(action)
 
     async def end(self, tool: Any) -> None:
-        if blocks := self._open.get(id(tool)):
-            await blocks.popleft().aclose()
+        if actions := self._open.get(id(tool)):
+            raised = _raised.get([])
+            await actions.popleft().__aexit__(None, raised.pop() if raised else None, None)
 
 
 async def _recorded(tool: FunctionTool, context: ToolContext[Any], run: Callable[[], Awaitable[Any]]) -> Any:
@@ -66,7 +67,7 @@ async def _recorded(tool: FunctionTool, context: ToolContext[Any], run: Callable
         if private.has_paused_inside(context):
             action.withdraw()  # It is called again once the user has answered.
         elif private.is_error(result) and action.ending is None:
-            action.lose()  # It has timed out.
+            action.lose("It has timed out.")
         return result
 
 
@@ -79,9 +80,23 @@ async def _is_a_toolboxs(tool: FunctionTool, turn: Turn) -> bool:
     return tool.name not in turn.reviewed and tool.name in await tools_for(turn)
 
 
-def _note_failure() -> None:
+def _note_failure(error: BaseException | str) -> None:
     if action := _running.get():
-        action.fail()
+        action.fail(error)
+
+
+def _note_raised(error: BaseException) -> None:
+    if _recording.get(None):
+        _raised.set([error])
+
+
+def _model_call(model: Any, given: Any, result: Any, is_stream: bool) -> Any:
+    if (turn := _recording.get(None)) is None or not turn.keeps_steps:
+        return result
+    record = model_calls.recorded_stream if is_stream else model_calls.recorded_reply
+    return record(turn, model, given, result)
 
 
 private.wrap_function_calls(_recorded, _note_failure)
+private.watch_other_tools(_note_raised)
+private.wrap_model_calls(_model_call)

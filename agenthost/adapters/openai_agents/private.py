@@ -10,8 +10,10 @@ from typing import Any
 
 import agents.tool
 from agents import Agent, FunctionTool, Handoff, RunResultStreaming, agent_tool_state
+from agents.mcp import MCPUtil
+from agents.mcp._compat import result_is_error
 from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
-from agents.run_internal import tool_execution
+from agents.run_internal import run_loop, tool_actions, tool_execution
 from agents.tool_context import ToolContext
 from openai.types.responses.response import IncompleteDetails
 
@@ -83,12 +85,14 @@ def is_error(invocation: Any) -> bool:
 
 def wrap_function_calls(
     around: Callable[[FunctionTool, ToolContext[Any], Callable[[], Awaitable[Any]]], Awaitable[Any]],
-    on_failure: Callable[[], None],
+    on_failure: Callable[[BaseException | str], None],
 ) -> None:
     """Have `around` run each function tool. `on_failure` hears of the errors that the SDK turns into text."""
     execution: Any = tool_execution
     invoke = execution._invoke_function_tool_with_metadata
     explain = agents.tool.maybe_invoke_function_tool_failure_error_function
+    util: Any = MCPUtil
+    read_result = util._extract_custom_data
 
     @wraps(invoke)
     async def invoke_inside(**call: Any) -> Any:
@@ -96,11 +100,50 @@ def wrap_function_calls(
 
     @wraps(explain)
     async def note_and_explain(**failure: Any) -> Any:
-        on_failure()
+        on_failure(failure["error"])
         return await explain(**failure)
 
+    @wraps(read_result)
+    async def note_and_read(**call: Any) -> Any:
+        if result_is_error(result := call["result"]):
+            on_failure("\n".join(part.text for part in result.content if part.type == "text"))
+        return await read_result(**call)
+
+    util._extract_custom_data = staticmethod(note_and_read)
     execution._invoke_function_tool_with_metadata = invoke_inside
     agents.tool.maybe_invoke_function_tool_failure_error_function = note_and_explain
+
+
+def watch_other_tools(on_failure: Callable[[BaseException], None]) -> None:
+    """`on_failure` hears what a shell, a computer, a patch or a custom tool has raised, in its task."""
+    actions: Any = tool_actions
+    as_text = actions.format_shell_error
+
+    @wraps(as_text)
+    def note_and_format(error: BaseException) -> Any:
+        on_failure(error)
+        return as_text(error)
+
+    actions.format_shell_error = note_and_format
+
+
+def wrap_model_calls(around: Callable[[Any, Any, Any, bool], Any]) -> None:
+    """`around` gets each attempt's model, its ModelInputData, its result, and whether that is a stream."""
+
+    def wrap(name: str, key: str) -> None:
+        with_retry = getattr(run_loop, name)
+
+        @wraps(with_retry)
+        def with_each_wrapped(**call: Any) -> Any:
+            attempt = call[key]
+            held = dict(zip(attempt.__code__.co_freevars, attempt.__closure__, strict=True))
+            model, given = held["model"].cell_contents, held["filtered"].cell_contents
+            return with_retry(**call | {key: lambda: around(model, given, attempt(), key == "get_stream")})
+
+        setattr(run_loop, name, with_each_wrapped)
+
+    wrap("get_response_with_retry", "get_response")
+    wrap("stream_response_with_retry", "get_stream")
 
 
 def report_finish_reasons() -> None:

@@ -97,7 +97,7 @@ class Recording(AbstractCapability[Any]):
         error: Exception,
     ) -> Any:
         if action := self.calls[id(call)].action:
-            action.fail()
+            action.fail(error)
         raise error
 
     async def after_tool_execute(

@@ -34,8 +34,8 @@ from agenthost.adapters import (
     value_for,
     value_problems,
 )
-from agenthost.adapters.pydantic_ai import known_tools, messages
-from agenthost.adapters.pydantic_ai.actions import Recording, has_native_tools
+from agenthost.adapters.pydantic_ai import inner_agents, known_tools, messages
+from agenthost.adapters.pydantic_ai.actions import has_native_tools
 from agenthost.adapters.pydantic_ai.fields import applied_by
 from agenthost.adapters.pydantic_ai.limits import limits_for
 from agenthost.adapters.pydantic_ai.request import (
@@ -144,7 +144,7 @@ class PydanticAgent(Adapter):
                 model_settings=partial(model_settings, turn, may_store=self.may_store),
                 usage=total,
                 usage_limits=self.usage_limits,
-                capabilities=[host, Recording(turn), *limits_for(turn, functions)],
+                capabilities=[host, *inner_agents.record(turn), *limits_for(turn, functions)],
                 infer_name=False,
             ) as events:
                 async for event in events:

@@ -26,6 +26,7 @@ from pydantic_ai.messages import (
     WebCitationSource,
     is_multi_modal_content,
 )
+from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json, to_jsonable_python
 
 from agenthost import (
@@ -191,7 +192,7 @@ def _closing_parts(response: ModelResponse) -> list[TextPart]:
     return next((run for run in reversed(runs) if any(part.content for part in run)), [])
 
 
-def usage_of(total: RunUsage) -> Usage:
+def usage_of(total: RunUsage | RequestUsage) -> Usage:
     return Usage(
         total.input_tokens,
         total.output_tokens,
