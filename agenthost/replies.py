@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from agenthost.agents.outputs import File
 from agenthost.protocol.items import Item, text_of
 
 
@@ -23,6 +24,8 @@ class Reply:
     response: dict[str, Any]
     # The agent's traceback, if this call ran it and it raised.
     exception: str = ""
+    # The files that the response cites, less any that have been deleted.
+    files: list[File] = field(default_factory=list)
 
     @property
     def id(self) -> str:

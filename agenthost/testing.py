@@ -69,15 +69,15 @@ class User:
 
         in_process.refuse_under_write_lock()
         body = in_process.body_of(agent, input, request | {"stream": False, "background": False})
-        response, exception = _wait_for(in_process.take_turn(self.identity, body))
+        response, exception, files = _wait_for(in_process.take_turn(self.identity, body))
         if response["status"] == "failed" and self.host.raise_failures:
             raise AgentFailed(f"{response['error']['message']}\n{exception}")
-        return Reply(self, response, exception)
+        return Reply(self, response, exception, files)
 
     def retrieve(self, response_id: str) -> Reply:
         from agenthost.api import in_process
 
-        return Reply(self, _wait_for(in_process.retrieve(self.identity, response_id)))
+        return Reply(self, *_wait_for(in_process.retrieve(self.identity, response_id)))
 
 
 def _wait_for(work: Coroutine[Any, Any, Result]) -> Result:

@@ -6,7 +6,7 @@ from typing import Any
 
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.turn import denial
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import Item, cited_files, text_of
 
 # A tool's result: text, or content parts.
 Result = str | list[dict[str, Any]]
@@ -36,7 +36,7 @@ def steps_in(items: Sequence[Item]) -> list[Step]:
     asked: dict[str, Exchange] = {}
     for item in items:
         match item["type"]:
-            case "message":
+            case "message" if text_of(item) or not cited_files(item):
                 steps.append(item)
             case "function_call" | "mcp_approval_request":
                 asked_as = item.get("call_id") or item["id"]

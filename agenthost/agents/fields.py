@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from agenthost.protocol.errors import unsupported
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import Item, parts_of
 
 # These constrain the answer, so a request that an agent cannot apply them to is refused.
 CONSTRAINTS = frozenset({"instructions", "text.format", "max_output_tokens", "max_tool_calls", "tool_choice"})
@@ -60,7 +60,6 @@ def _inputs(items: Sequence[Item]) -> Iterator[tuple[str, str]]:
     if len(spoken) > 1 or any(item["role"] == "assistant" for item in spoken):
         yield "earlier_messages", "messages besides the user's last one"
     for item in items:
-        parts = item.get("attachments") or item.get("content") or item.get("output")
-        for part in parts if isinstance(parts, list) else ():
+        for part in parts_of(item):
             if part["type"] in INPUTS:
                 yield part["type"], f"an {part['type']} part"

@@ -1,11 +1,13 @@
 """What an agent may yield, besides a `str`, which is a piece of its reply."""
 
+import mimetypes
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 HOST_LABEL = "agenthost"
+OCTET_STREAM = "application/octet-stream"
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,32 @@ class Citation:
 
 
 @dataclass(frozen=True)
+class File:
+    """A file for the user. Without a media type, its name gives one. The host sets `id`, in a `Reply`."""
+
+    name: str
+    data: bytes = field(repr=False)
+    media_type: str = ""
+    _: KW_ONLY
+    id: str | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        has_texts = isinstance(self.name, str) and isinstance(self.media_type, str)
+        if not (has_texts and isinstance(self.data, bytes | bytearray | memoryview)):
+            raise TypeError("File takes a name (str), data (bytes) and a media type (str).")
+        object.__setattr__(self, "data", bytes(self.data))
+        if not self.media_type:
+            object.__setattr__(self, "media_type", media_type_of(self.name))
+
+
+def media_type_of(name: str) -> str:
+    media_type, compression = mimetypes.guess_type(f"file.{name.rpartition('.')[2]}")
+    return media_type if media_type and not compression and "." in name else OCTET_STREAM
+
+
+@dataclass(frozen=True)
 class Replacement:
-    """New text for this turn's latest message, or for the one with `item_id`. Its citations go."""
+    """New text for this turn's latest message, or for the one with `item_id`. Its citations of URLs go."""
 
     text: str
     _: KW_ONLY
@@ -160,6 +186,7 @@ Output = (
     | Reasoning
     | Commentary
     | Citation
+    | File
     | Replacement
     | Progress
     | MessageBreak

@@ -5,14 +5,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol
 from uuid import UUID
 
 from agenthost.agents.actions import Action, ActionLog
-from agenthost.agents.outputs import HOST_LABEL
+from agenthost.agents.files import file_in, replace_files
+from agenthost.agents.outputs import HOST_LABEL, File
 from agenthost.agents.steps import ModelCall
 from agenthost.agents.stores import Checkpoints, Memory
-from agenthost.protocol.items import Item, is_user_message, text_of
+from agenthost.protocol.items import Item, is_from_agent, is_user_message, parts_of, text_of
 from agenthost.protocol.request import forced_tools
 
 
@@ -91,13 +92,19 @@ class Outcome:
     ref: Any = None
 
 
+class TurnOutput(Protocol):
+    def items(self) -> list[Item]: ...
+
+    def send_file(self, file: File) -> None: ...
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Turn:
     """The request, its history, and the caller's own stores."""
 
     _identity: Identity
     _load_history: Callable[[], list[Item]]
-    _load_output: Callable[[], list[Item]]
+    _output: TurnOutput
     _actions: ActionLog
     agent: str
     response_id: str
@@ -165,7 +172,23 @@ class Turn:
     @property
     def output(self) -> list[Item]:
         """The items that this turn has finished so far, with their ids."""
-        return self._load_output()
+        return self._output.items()
+
+    @property
+    def files(self) -> list[File]:
+        """The images and files that the user has sent with this request, by id or as data."""
+        parts = (part for item in self.input if not is_from_agent(item) for part in parts_of(item))
+        return [file for part in parts if (file := file_in(part))]
+
+    def send_files(self, result: Any) -> Any:
+        """Send the user each `File` in a tool's result. Returns the result with a short text for each."""
+        return replace_files(result, self._send_file)
+
+    def _send_file(self, file: File) -> str:
+        self._output.send_file(file)
+        return (
+            f"The file {file.name[:255]!r} ({len(file.data)} bytes) is attached to your reply for the user."
+        )
 
     @property
     def keeps_steps(self) -> bool:

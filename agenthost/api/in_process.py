@@ -8,24 +8,25 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agenthost.agents import registry
+from agenthost.agents.outputs import File
 from agenthost.agents.turn import Identity
 from agenthost.api import accounts, answers, bodies, delivery, errors, issuers
 from agenthost.api.turns import INLINE_BYTES
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError, invalid, unsupported
 from agenthost.protocol.ids import new_id
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import Item, cited_files
 from agenthost.protocol.request import FIELDS, PLAIN, Delivery, ResponseRequest, parse_request
 from agenthost.protocol.response import Response
 from agenthost.protocol.wire import parse_body
 from agenthost.replies import Reply
 from agenthost.resources import responses
-from agenthost.runtime import stored, threads, turn_loop
+from agenthost.runtime import callers, file_store, stored, threads, turn_loop
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.run import Run
 from agenthost.runtime.supervisor import close_if_started, supervisor
@@ -33,6 +34,9 @@ from sessions_app import budget, codec, db
 from sessions_app.conf import conf
 from sessions_app.database import connection
 from sessions_app.models import TENANT_NAME
+from sessions_app.scopes import Owner, enter
+from sessions_app.stores import files
+from sessions_app.stores.files import FileInfo
 
 Result = TypeVar("Result")
 # Of turns that tools start inside one another.
@@ -44,6 +48,13 @@ _WAY_OUT = (
     "django_db(transaction=True)."
 )
 _depth: ContextVar[int] = ContextVar("agenthost_depth", default=0)
+
+
+class Ended(NamedTuple):
+    response: Response
+    # The agent's traceback, if it raised.
+    exception: str
+    files: list[File]
 
 
 @dataclass(frozen=True)
@@ -63,11 +74,11 @@ class Caller:
     def retrieve(self, response_id: str) -> Reply:
         refuse_on_a_loop("Use `await asyncio.to_thread(reply.refreshed)`.")
         _refuse_if_forked()
-        return Reply(self, _result(_submit(retrieve(self.identity, response_id), Context())))
+        return Reply(self, *_result(_submit(retrieve(self.identity, response_id), Context())))
 
     def _start(
         self, agent: str, input: str | list[Item], *, idempotency_key: str | None = None, **fields: Any
-    ) -> Future[tuple[Response, str]]:
+    ) -> Future[Ended]:
         _refuse_if_forked()
         _check_identity(self.identity)
         _check_request(agent, fields)
@@ -87,9 +98,7 @@ def body_of(agent: str | None, input: str | list[Item], fields: dict[str, Any]) 
 
 async def take_turn(
     identity: Identity, body: bytes, how: Delivery = PLAIN, trace: dict[str, str] | None = None
-) -> tuple[Response, str]:
-    """The response, and the agent's traceback if it raised."""
-
+) -> Ended:
     def parse() -> ResponseRequest:
         return parse_request(parse_body(body, conf().max_body_values), how)
 
@@ -109,14 +118,32 @@ async def take_turn(
             else:
                 starting.add_done_callback(_stop)
             raise
-    # A copy, since a response shares its defaults with all others.
-    return stored.copy(response), answer.started.exception if isinstance(answer.started, Run) else ""
+        cited = await _cited_files(identity, response)
+    exception = answer.started.exception if isinstance(answer.started, Run) else ""
+    return Ended(stored.copy(response), exception, cited)  # A response shares its defaults with all others.
 
 
-async def retrieve(identity: Identity, response_id: str) -> Response:
+async def retrieve(identity: Identity, response_id: str) -> Ended:
     async with _as_request(identity):
         response: Response = stored.copy(await db.read(responses.retrieve, identity, response_id))
-    return response
+        return Ended(response, "", await _cited_files(identity, response))
+
+
+async def _cited_files(identity: Identity, response: Response) -> list[File]:
+    ids = [cited["file_id"] for item in response["output"] for cited in cited_files(item)]
+    if not ids or (user := await db.read(callers.existing, identity)) is None:
+        return []
+    found = []
+    # Outside the budget: the turn has run, and a refusal now would invite a second one.
+    for info in await db.read(_existing, user.as_owner(), ids):
+        data = b"".join([chunk async for chunk in file_store.chunks(user.as_owner(), info)])
+        found.append(File(info.name, data, info.media_type, id=info.id))
+    return found
+
+
+def _existing(owner: Owner, ids: list[str]) -> list[FileInfo]:
+    enter(owner)
+    return [files.info(owner, row) for file_id in ids if (row := files.find(owner, file_id))]
 
 
 def refuse_on_a_loop(advice: str) -> None:

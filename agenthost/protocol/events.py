@@ -41,8 +41,7 @@ class EventWriter:
         if not text:
             return
         if self._open is None or self._open["type"] != kind or self._open.get("phase") != phase:
-            self.close_item()
-            self._open_item(kind, phase, item_id)
+            self.start_item(kind, phase, item_id)
         if self._half_pair or not text.isascii():
             text, self._half_pair = self._half_pair + text, ""
             if "\ud800" <= text[-1] <= "\udbff":  # Its other half may start the next piece.
@@ -57,19 +56,38 @@ class EventWriter:
         end = len(text) if end is None else min(max(end, 0), len(text))
         if start is None:
             # Several sources in a row stand for the same text.
-            ends = (one["end_index"] for one in reversed(annotations))
+            ends = (one["end_index"] for one in reversed(annotations) if "end_index" in one)
             start = next((earlier for earlier in ends if earlier < end), 0)
         span = {"start_index": min(max(start, 0), end), "end_index": end}
-        annotation = {"type": "url_citation", "url": url, "title": title, **span}
+        self.annotate({"type": "url_citation", "url": url, "title": title, **span})
+
+    def cite_file(self, about: dict[str, Any]) -> None:
+        """Add a file to the open answer, or to a new message that may never get any text."""
+        if self._open is None or self._open["type"] != "message" or "phase" in self._open:
+            self.start_item("message", None, None)
+        self.annotate({"type": "file_citation", **about, "index": len(self._text.decode())})
+
+    def annotate(self, annotation: dict[str, Any]) -> None:
+        index = self._message_index(None)
+        text, annotations = self._message_at(index)
         self._rewrite(index, text, [*annotations, annotation])
         added = {"annotation_index": len(annotations), "annotation": annotation}
         self._event("response.output_text.annotation.added", **self._place_at(index), **added)
 
     def replace(self, text: str, item_id: str | None) -> None:
         """Deltas cannot be taken back, so the new text shows in the events that end its message."""
-        self._rewrite(index := self._message_index(item_id), text, [])
+        self._replace_at(index := self._message_index(item_id), text)
         if index < len(self.output):
             self._event("response.output_text.done", **self._place_at(index), text=text, logprobs=[])
+
+    def end_message(self, status: str) -> None:
+        """One that has only files stays open for the next text, since some clients show only one message."""
+        if self._text or self._half_pair or not self._annotations:
+            self.close_item(status)
+
+    def _replace_at(self, index: int, text: str) -> None:
+        files = [one for one in self._message_at(index)[1] if "file_id" in one]
+        self._rewrite(index, text, [one | {"index": min(one["index"], len(text))} for one in files])
 
     def _message_at(self, index: int) -> tuple[str, list[dict[str, Any]]]:
         if index == len(self.output):
@@ -161,12 +179,13 @@ class EventWriter:
                 text, annotations = self._message_at(event["output_index"])
                 self._rewrite(event["output_index"], text, [*annotations, event["annotation"]])
             elif event["type"] == "response.output_text.done" and event["output_index"] < len(self.output):
-                self._rewrite(event["output_index"], event["text"], [])
+                self._replace_at(event["output_index"], event["text"])
             elif event["type"].endswith("_text.delta"):
                 self._text += event["delta"].encode()
         self.close_item("incomplete")
 
-    def _open_item(self, kind: str, phase: str | None, item_id: str | None) -> None:
+    def start_item(self, kind: str, phase: str | None, item_id: str | None) -> None:
+        self.close_item()
         item: Item
         delta: Event
         if kind == "message":
@@ -219,12 +238,13 @@ def events_of(response: Response) -> list[Event]:
         parts = (
             item.get("content") or item.get("summary") if item["type"] in ("message", "reasoning") else None
         )
-        if not parts or not parts[0]["text"]:
+        if not parts or not (parts[0]["text"] or parts[0].get("annotations")):
             writer.add_item(item)
             continue
-        writer.piece(item["type"], parts[0]["text"], item.get("phase"), item_id=item["id"])
-        for one in parts[0].get("annotations", ()):
-            writer.cite(one["url"], one["title"], one["start_index"], one["end_index"])
+        writer.start_item(item["type"], item.get("phase"), item["id"])
+        writer.piece(item["type"], parts[0]["text"], item.get("phase"))
+        for annotation in parts[0].get("annotations", ()):
+            writer.annotate(annotation)
         writer.close_item(item.get("status", "completed"))
     return events + writer.ending(response)
 

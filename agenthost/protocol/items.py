@@ -27,6 +27,22 @@ def text_of(item: Item) -> str:
     return "\n".join(part["text"] for part in content if "text" in part)
 
 
+def parts_of(item: Item) -> list[dict[str, Any]]:
+    """The content parts of a message, of a function's output, or that are attached to a tool's result."""
+    parts = item.get("attachments") or item.get("content") or item.get("output")
+    return parts if isinstance(parts, list) else []
+
+
+def with_parts(item: Item, parts: list[dict[str, Any]]) -> Item:
+    return item | {next(key for key in ("attachments", "content", "output") if item.get(key)): parts}
+
+
+def cited_files(item: Item) -> list[dict[str, Any]]:
+    """The annotations by which a message gives the user files."""
+    parts = item["content"] if item["type"] == "message" else ()
+    return [one for part in parts for one in part.get("annotations", ()) if "file_id" in one]
+
+
 def is_pause(item: Item) -> bool:
     """Whether `item` asks a person for an approval or an answer."""
     if item["type"] == "function_call":

@@ -93,8 +93,8 @@ def in_response(response: Response, shown: AsText) -> Response:
     annotations, said = [], ""
     for item in messages:
         for one in item["content"][0]["annotations"]:
-            annotations.append(one | {key: one[key] + len(said) for key in ("start_index", "end_index")})
-        said += text_of(item) + "\n\n"
+            annotations.append(one | {key: one[key] + len(said) for key in one if key.endswith("index")})
+        said += text_of(item) and text_of(item) + "\n\n"
     writer = EventWriter(None)
     writer.piece("message", said + text, item_id=_ALL_OF + response["id"])
     writer.close_item()

@@ -18,6 +18,8 @@ from agenthost.runtime import (
     callers,
     compaction_items,
     direct_callers,
+    file_uses,
+    input_files,
     inputs,
     pauses,
     records,
@@ -121,6 +123,7 @@ def add_turn(
     turn.status, turn.ran, turn.kept, turn.finished_at = Turn.Status.COMPLETED, False, True, clock.now()
     turn.save()
     stored.add_items(owner, turn, stored.Source.CLIENT, items)
+    file_uses.record(owner, turn, input_files.ids_in(items))
     sessions.note_turn(owner, turn, is_head=is_head)
     return turn
 
@@ -147,6 +150,7 @@ def _append(
     if any(row.decided_at is None for row in answered.values()):
         raise invalid("items", "cannot answer an approval. Send the answer as the input of a response")
     fresh = inputs.new_to(history, items, as_sent=sent)
+    input_files.check(identity, owner, fresh, "items", as_sent=sent, replayed=False)
     add_turn(owner, session, head, history, fresh, is_head=True)
     return fresh or items
 

@@ -21,6 +21,8 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import (
     callers,
     direct_callers,
+    file_uses,
+    input_files,
     opaque_ids,
     pause_plans,
     pauses,
@@ -63,6 +65,8 @@ class Admitted:
     trace: dict[str, str]
     # The size of the history and the input.
     history_bytes: int
+    # What is reserved for their files. None if they have none.
+    file_bytes: int | None
     user_key: str
     rewind: Rewind | None
     # Of the history and the input. None if the turn is not stored.
@@ -105,6 +109,7 @@ def admit(
         states.inherit(owner, turn, rewound.base)
     earlier = remembered.named_by(request)
     loaded = remembered.start_from(earlier, turn) if earlier else states.load(owner, turn, turn.checkpoint)
+    file_bytes = input_files.reserve(owner, history, plan.host_items + items)
     usage.take_turn(user)
     if request.background and turns.unfinished(owner).count() >= conf().max_user_requests:
         raise budget.OverLimit("AGENTHOST_MAX_USER_REQUESTS", 5)
@@ -112,6 +117,8 @@ def admit(
     _insert(owner, turn, identity, agent, request, trace, place)
     history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.host_items)
     history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
+    if file_bytes:
+        file_uses.record(owner, turn, input_files.ids_in(plan.host_items + items))
     if user.held_since and not request.store:
         unstored.keep_for_hold(owner, turn, unstored.Content(request.echo, items))
     if request.background:
@@ -134,6 +141,7 @@ def admit(
         pauses=pauses.classify(owner, turn, items, first_attempt=True),
         trace=trace,
         history_bytes=history_bytes,
+        file_bytes=file_bytes,
         user_key=opaque_ids.user_key(user, agent.name),
         rewind=rewound and rewound.with_host_items(plan.host_items),
         transcript=replays.transcript_of(

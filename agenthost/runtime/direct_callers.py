@@ -9,11 +9,11 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol import redaction
 from agenthost.protocol.errors import invalid
 from agenthost.protocol.events import Batches
-from agenthost.protocol.items import Item, is_from_agent
+from agenthost.protocol.items import Item, is_from_agent, parts_of
 from agenthost.protocol.request import forced_tools
 from agenthost.protocol.tools import functions_in
 from agenthost.protocol.transcripts import is_visible
-from agenthost.runtime import inputs, records, stored
+from agenthost.runtime import input_files, inputs, records, stored
 from agenthost.runtime.history import History
 from sessions_app.models import Approval
 from sessions_app.scopes import Owner
@@ -31,7 +31,11 @@ def is_restricted(identity: Identity, agent: str) -> bool:
 
 
 def sees_results(identity: Identity, agent: str) -> bool:
-    return not identity.direct or _all_versions_set(agent, "show_tool_results")
+    return not identity.direct or shows_results(agent)
+
+
+def shows_results(agent: str) -> bool:
+    return _all_versions_set(agent, "show_tool_results")
 
 
 def shown(identity: Identity, agent: str, answer: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +47,7 @@ def shown_stream(identity: Identity, agent: str, batches: Batches) -> Batches:
     async def without_results() -> Batches:
         async with aclosing(batches):
             async for batch in batches:
-                batch[:] = map(redaction.redacted_event, batch)
+                batch[:] = redaction.redacted_events(batch)
                 yield batch
 
     return batches if sees_results(identity, agent) else without_results()
@@ -114,10 +118,11 @@ def _all_versions_set(agent: str, permission: str) -> bool:
 
 def _check_files(items: list[Item], param: str, as_sent: list[Item]) -> None:
     for index, item in enumerate(items):
-        parts = item.get("attachments") or item.get("content") or item.get("output")
-        for part in parts if isinstance(parts, list) else ():
+        for part in parts_of(item):
+            # No other item can hold an id that is not of the caller's own file.
+            is_foreign = "attachments" in item and "file_id" in part and not input_files.id_in(part)
             urls = [part[key].lower() for key in ("image_url", "file_url") if key in part]
-            if "file_id" in part or any(
+            if is_foreign or any(
                 not url.startswith(_PUBLIC_URLS) or _SERVICE_FILES in url[:300] for url in urls
             ):
                 rule = f"may not name a file of the model service {_WHEN}. Send its data or a public URL"

@@ -35,3 +35,4 @@ NOT_STORED = Failure(
 )
 RESTORED = Failure("interrupted", "The database was restored from a backup before this turn had ended.")
 NOT_STARTED = Failure("interrupted", "The database was unavailable, so the agent was not started.")
+NO_ROOM = Failure("server_busy", "The server had no room for the files of this history. Try again.")

@@ -13,6 +13,7 @@ from agenthost.runtime import (
     access,
     compaction_items,
     direct_callers,
+    input_files,
     inputs,
     pause_errors,
     pauses,
@@ -96,6 +97,7 @@ def find(
         raise ApiError(400, "checkpoint_expired", message, param="previous_response_id")
     place.items = inputs.new_to(place.history, place.items, as_sent=request.input)
     inputs.check_outputs_have_calls(place.history, place.items)
+    input_files.check(identity, owner, place.items, "input", as_sent=request.input, replayed=session is None)
     return place
 
 

@@ -10,7 +10,19 @@ from django.db.models.functions import RowNumber
 from agenthost.agents import registry
 from agenthost.agents.registry import Agent
 from agenthost.protocol.wire import encode
-from agenthost.runtime import callers, commit, failures, opaque_ids, pauses, refusals, replays, states, stored
+from agenthost.runtime import (
+    callers,
+    commit,
+    failures,
+    file_uses,
+    input_files,
+    opaque_ids,
+    pauses,
+    refusals,
+    replays,
+    states,
+    stored,
+)
 from agenthost.runtime.admission import Admitted, identity_from
 from agenthost.runtime.history import History
 from agenthost.runtime.rewinding import rewind
@@ -98,6 +110,7 @@ def _load(user: EndUser, turn: Turn, handover: dict[str, Any]) -> Admitted:
     host_items = recorded + open_pauses.results
     seen = turns.by_id(owner, handover["seen"]) if handover.get("seen") else None
     rewound = rewind(owner, parent) if turn.stale_since else None
+    file_uses.record(owner, turn, input_files.ids_in(host_items))
     return Admitted(
         identity=identity_from(owner, turn.call_id or None, handover),
         owner=owner,
@@ -110,6 +123,7 @@ def _load(user: EndUser, turn: Turn, handover: dict[str, Any]) -> Admitted:
         pauses=open_pauses,
         trace=handover["trace"],
         history_bytes=history.size + own_bytes,
+        file_bytes=input_files.reserve(owner, history, host_items + items, admitted=True),
         user_key=opaque_ids.user_key(user, session.agent),
         rewind=rewound and rewound.with_host_items(host_items),
         transcript=replays.transcript_of(

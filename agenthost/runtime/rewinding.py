@@ -35,8 +35,17 @@ class Rewind:
 
 def after_deletion(user: EndUser, session_id: int, turn_id: int) -> None:
     """Follow up on hiding items of this turn. Needs the owner's lock."""
+    edited = {turn_id, *_hide_copied_results(user.as_owner(), session_id)}
+    _set_back(user, session_id, edited, items_remain=False)
+
+
+def after_losing_a_file(user: EndUser, session_id: int, turn_ids: Collection[int]) -> None:
+    """The same for turns that had a file's content. Their items hold only its id, so replays still match."""
+    _set_back(user, session_id, turn_ids, items_remain=True)
+
+
+def _set_back(user: EndUser, session_id: int, edited: Collection[int], *, items_remain: bool) -> None:
     owner = user.as_owner()
-    edited = {turn_id, *_hide_copied_results(owner, session_id)}
     later = Turn.objects.of(owner).filter(session_id=session_id, id__gte=min(edited)).order_by("id")
     stale: set[int] = set()
     open_pauses: set[str] = set()
@@ -45,13 +54,16 @@ def after_deletion(user: EndUser, session_id: int, turn_id: int) -> None:
         if turn.parent_id in stale or (turn.id in edited and turn.kept):
             stale.add(turn.id)
             open_pauses.update(turn.open_approvals or ())
+        elif turn.id in edited and items_remain:
+            stale.add(turn.id)  # Its own checkpoints have to go.
     for turn in turns.unfinished(owner).filter(session_id=session_id).select_related("session"):
         if turn.id in stale:
             commit.abort(owner, turn, failures.CANCELLED)
     ids, size = sorted(stale), conf().batch_size
     for start in range(0, len(ids), size):
         later.filter(id__in=ids[start : start + size], stale_since=None).update(stale_since=clock.now())
-    lookalikes.forget(owner, later.exclude(stale_since=None))
+    if not items_remain:
+        lookalikes.forget(owner, later.exclude(stale_since=None))
     deletion.note_deletion(owner, session_id)
     if not user.held_since:
         destroy_hidden(owner, session_id)

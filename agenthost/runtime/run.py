@@ -5,14 +5,16 @@ import time
 import traceback
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import partial
 
 from agenthost.agents.fields import Unsupported
 from agenthost.agents.history import newest
-from agenthost.agents.outputs import FunctionCall, Progress, ToolCall, Usage
+from agenthost.agents.outputs import File, FunctionCall, Progress, ToolCall, Usage
 from agenthost.agents.registry import Agent
 from agenthost.agents.steps import MAX_ERROR, clipped, described
 from agenthost.agents.turn import Caller, Turn, running_turn
+from agenthost.protocol.errors import ApiError
 from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
 from agenthost.protocol.request import options_in
@@ -25,6 +27,7 @@ from agenthost.runtime import (
     direct_callers,
     event_loop,
     failures,
+    input_files,
     leases,
     opaque_ids,
     refusals,
@@ -40,13 +43,14 @@ from agenthost.runtime import (
 from agenthost.runtime.admission import Admitted, asker_of
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.flag import Flag
+from agenthost.runtime.output_files import FileRefused
 from agenthost.runtime.reviewed_calls import NotApproved
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
 from agenthost.runtime.turn_actions import TurnActions
 from agenthost.runtime.turn_stores import TurnCheckpoints, TurnMemory, prepared
 from agenthost.toolboxes.interruptions import Halted
-from sessions_app import clock, codec, db
+from sessions_app import budget, clock, codec, db
 from sessions_app.conf import conf
 from sessions_app.scopes import enter
 from sessions_app.stores import approvals, decisions, owners, turns, usage
@@ -122,6 +126,7 @@ class Run:
         self._close_item()
 
     def _close_item(self) -> None:
+        self._translation.cite_files()
         self._writer.close_item("incomplete" if self._failure or self._translation.cut_short else "completed")
 
     def _start_stream(self) -> None:
@@ -141,19 +146,26 @@ class Run:
         try:
             if self._over.is_set():
                 return None
-            if self.admitted.history.bodies is None:
-                try:
-                    await db.read(self.admitted.history.read)
-                except db.DatabaseUnavailable as error:
-                    return self._fail(failures.NOT_STARTED, error)
-            turn = self._agents_view()
+            try:
+                admitted, files = self.admitted, None
+                if (reserved := admitted.file_bytes) is not None:
+                    own = [*stored.decode_items(admitted.host_items), *admitted.input]
+                    files = await input_files.load(self.owner, admitted.history, own, reserved)
+                if len(admitted.events) > 2:
+                    await self._translation.own_files().resume(self.owner, self.row, self._writer.output)
+            except (db.DatabaseUnavailable, budget.OverLimit, budget.ProcessFull) as error:
+                is_down = isinstance(error, db.DatabaseUnavailable)
+                return self._fail(failures.NOT_STARTED if is_down else failures.NO_ROOM, error)
+            except ApiError as error:
+                return self._fail(Failure(error.code, error.message), error)
+            turn = self._agents_view(files)
             running_turn.set(turn)
             threads.current.set(its_threads)
             await its_threads.take_sync_calls()
             async with aclosing(self.agent.adapter.run(turn)) as outputs:
                 yield_at = 0.0
                 async for output in outputs:
-                    await self._take(output)
+                    await self._take(output, turn)
                     if self._failure:
                         return None
                     if observation.first_text_at is None and isinstance(output, str):
@@ -161,6 +173,7 @@ class Run:
                     if time.monotonic() > yield_at:
                         await asyncio.sleep(0)
                         yield_at = time.monotonic() + YIELD_SECONDS
+                await self._store_unsent()
                 await self._keep(turn)
                 self._close_item()  # Now, so that it shares a write with the last text.
                 self._over.set()
@@ -168,6 +181,8 @@ class Run:
             await self._end_halted(halt)
         except Unsupported as error:
             self._fail(Failure("unsupported_parameter", str(error)), error)
+        except FileRefused as error:
+            self._fail(error.failure, error)
         except codec.Tampered as error:
             await refusals.record_mismatch(self.owner)
             self._fail(failures.TAMPERED, error)
@@ -175,7 +190,7 @@ class Run:
             observation.raised = type(error)
             self._fail(failures.AGENT_ERROR, error)
 
-    async def _take(self, output: object) -> None:
+    async def _take(self, output: object, turn: Turn) -> None:
         unapproved = None
         if isinstance(output, ToolCall):
             unapproved = self._actions.take(output)
@@ -186,8 +201,14 @@ class Run:
         if isinstance(output, Progress):
             if self._sink:
                 self._translation.show_progress(output.data, self._response)
-        elif result := self._translation.take(output):
-            await asyncio.shield(db.write(self._store_result, result))
+        elif isinstance(output, ToolCall):
+            await self._take_call(replace(output, output=turn.send_files(output.output)), turn)
+        else:
+            if isinstance(output, File):
+                await self._translation.own_files().store(self.owner, self.row, output)
+            elif self._translation.files and isinstance(output, str):
+                await self._store_unsent()
+            self._translation.take(output)
         if unapproved:  # Only now, so that the turn shows what ran.
             self._fail_to_record(unapproved)
         elif isinstance(output, ToolCall):
@@ -198,6 +219,29 @@ class Run:
             self.stop(failures.NEEDS_STORE)
         elif self._sink and self._sink.size > BUFFER_BYTES:
             await self._sink.make_room()
+
+    async def _take_call(self, call: ToolCall, turn: Turn) -> None:
+        """An approved tool has run for good, so its result is stored even if its files cannot be."""
+        item, refused = self._translation.tool_call(call), None
+        try:
+            if "attachments" in item and turn.caller.sees_results:
+                files, is_result = self._translation.own_files(), not direct_callers.shows_results(turn.agent)
+                files.inline[item["id"]] = item.pop("attachments")
+                parts = await files.by_id(self.owner, self.row, files.inline[item["id"]], is_result=is_result)
+                item["attachments"] = parts
+            if "approval_request_id" in item:
+                await self._store_unsent()
+        except (FileRefused, asyncio.CancelledError) as error:
+            refused = error
+        self._translation.add(item)
+        if "approval_request_id" in item:
+            await asyncio.shield(db.write(self._store_result, item))
+        if refused:
+            raise refused
+
+    async def _store_unsent(self) -> None:
+        if self._translation.files:
+            await self._translation.files.store_unsent(self.owner, self.row)
 
     def _store_result(self, result: Item) -> None:
         enter(self.owner)
@@ -220,6 +264,7 @@ class Run:
     async def _flush(self) -> None:
         """A resumed turn does not repeat what came before its checkpoint, so that has to be stored first."""
         if self._stored:
+            await self._store_unsent()
             await self._stored.make_room()
 
     # Methods, since a `partial` takes 250 bytes more for each open stream.
@@ -227,7 +272,7 @@ class Run:
         self._fail(error.failure if isinstance(error, NotApproved) else failures.NOT_RECORDED, error)
 
     def _fail_to_save(self, error: Exception) -> None:
-        self._fail(failures.CHECKPOINT_FAILED, error)
+        self._fail(error.failure if isinstance(error, FileRefused) else failures.CHECKPOINT_FAILED, error)
 
     def _fail(self, failure: Failure, error: BaseException) -> None:
         if self._over.is_set():
@@ -244,7 +289,7 @@ class Run:
         telemetry.log_agent_error(self.row, error)
         self.stop(failure)
 
-    def _agents_view(self) -> Turn:
+    def _agents_view(self, files: input_files.Contents | None) -> Turn:
         admitted, pauses = self.admitted, self.admitted.pauses
         identity, name, rewind = admitted.identity, self.agent.name, admitted.rewind
         # The agent's own tool wins over a function of the same name, also where no adapter can list it.
@@ -267,13 +312,14 @@ class Run:
                 admitted.input,
                 self.agent.history_limit,
                 admitted.hides_preamble,
+                files,
             ),
-            _load_output=self._translation.items,
+            _output=self._translation,
             _actions=self._actions,
             agent=name,
             response_id=self.row.response_id,
             session_key=opaque_ids.session_key(self.row.session),
-            input=admitted.input,
+            input=admitted.input if files is None else input_files.inlined(admitted.input, files),
             instructions=admitted.echo.get("instructions"),
             tools=stored.copy([one for one in functions if one["name"] not in self.agent.reviewed]),
             options=stored.copy(options_in(admitted.echo)),
@@ -417,8 +463,13 @@ class Run:
 
 
 def _history(
-    bodies: list[bytes], upcoming: list[Item], limit: int | None, hides_preamble: bool
+    bodies: list[bytes],
+    upcoming: list[Item],
+    limit: int | None,
+    hides_preamble: bool,
+    files: input_files.Contents | None,
 ) -> list[Item]:
     items = stored.decode_items(bodies)
     items = without_preamble(items) if hides_preamble else items
-    return items if limit is None else newest(items, limit, upcoming)
+    items = items if limit is None else newest(items, limit, upcoming)
+    return items if files is None else input_files.inlined(items, files)

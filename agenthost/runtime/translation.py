@@ -1,6 +1,7 @@
 """Turns what an agent yields into items and events."""
 
 import json
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +17,10 @@ from agenthost.protocol.parse_items import attachments, tool_error
 from agenthost.protocol.response import Response, usage_object
 from agenthost.protocol.wire import json_text, lossless_json, well_formed
 from agenthost.runtime.commit import Pause
+from agenthost.runtime.output_files import OutputFiles
 
 _ANNOTATION_BYTES = 100
+_making_files = threading.Lock()
 
 
 class Translation:
@@ -35,6 +38,7 @@ class Translation:
         self.needs_consent = False
         self.cut_short: str | None = None
         self.size = 0
+        self.files: OutputFiles | None = None
         self._writer, self._echo, self._reviewed = writer, echo, reviewed
         self._usage: Counter[str] = Counter()
         self._awaiting_result = {decision.id: decision for decision in decisions if decision.approved}
@@ -45,7 +49,24 @@ class Translation:
 
     def items(self) -> list[Item]:
         """The finished ones, and then the pauses."""
-        return self._writer.output + [pause.item for pause in self.pauses]
+        items = self._writer.output + [pause.item for pause in self.pauses]
+        if not (inline := self.files and self.files.inline):
+            return items
+        return [
+            item | {"attachments": inline[item["id"]]} if item["id"] in inline else item for item in items
+        ]
+
+    def own_files(self) -> OutputFiles:
+        with _making_files:  # Tools may run on several threads.
+            self.files = self.files or OutputFiles()
+            return self.files
+
+    def send_file(self, file: outputs.File) -> None:
+        self.own_files().unsent.append(file)
+
+    def cite_files(self) -> None:
+        if self.files:
+            self.files.cite(self._writer)
 
     def show_progress(self, data: Any, response: Response) -> None:
         """As one more key of a known event, since an unknown type of event crashes some clients."""
@@ -54,12 +75,17 @@ class Translation:
         self.size += len(text) + len(json_text(brief))
         self._writer.announce("in_progress", brief, progress=json.loads(text))
 
-    def take(self, output: object) -> Item | None:
-        """Translate one output. Returns the `mcp_call` item if it is an approved tool's result."""
+    def take(self, output: object) -> None:
+        """Translate one output, other than a tool's call."""
         match output:
             case str():
                 self.size += len(output)
+                if self.files and output:
+                    self.cite_files()
                 self._writer.piece("message", output)
+            case outputs.File():  # The run has stored it.
+                self.size += len(output.name) + _ANNOTATION_BYTES
+                self.cite_files()
             case outputs.Reasoning():
                 self.size += len(output.text)
                 self._writer.piece("reasoning", output.text)
@@ -75,7 +101,7 @@ class Translation:
                 self.size += len(output.text)
                 self._writer.replace(well_formed(output.text), output.item_id)
             case outputs.MessageBreak():
-                self._writer.close_item("incomplete" if self.cut_short else "completed")
+                self._writer.end_message("incomplete" if self.cut_short else "completed")
             case outputs.Usage():
                 self._usage.update(vars(output))
             case outputs.Incomplete():
@@ -83,10 +109,7 @@ class Translation:
             case outputs.FunctionCall():
                 call_id = output.call_id if ITEM_ID.fullmatch(output.call_id or "") else None
                 call = _function_call(call_id or new_id("call"), output.name, output.arguments)
-                self._add(call | tools.as_the_client_knows(output.name, self._echo.get("tools", ())))
-            case outputs.ToolCall():
-                item = self._add(self._tool_call(output))
-                return item if "approval_request_id" in item else None
+                self.add(call | tools.as_the_client_knows(output.name, self._echo.get("tools", ())))
             case outputs.ApprovalRequest():
                 item = {"type": "mcp_approval_request", "id": new_id("mcpr"), **_server_tool(output)}
                 item |= present(description=output.description and well_formed(output.description))
@@ -102,21 +125,19 @@ class Translation:
                     "consent_link": output.consent_link,
                     "server_label": well_formed(output.server_label),
                 }
-                self._add({"type": "oauth_consent_request", "id": new_id("oacr"), **about})
+                self.add({"type": "oauth_consent_request", "id": new_id("oacr"), **about})
             case _:
                 raise TypeError(f"An agent yields a str or an agenthost output, not {type(output).__name__}.")
-        return None
 
-    def _add(self, item: Item) -> Item:
+    def add(self, item: Item) -> None:
         self.size += _size(item)
         self._writer.add_item(item)
-        return item
 
     def _pause(self, public_id: str, item: Item, ref: Any) -> None:
         self.size += _size(item) + len(lossless_json(ref, "A ref"))  # A bad one fails here, in the run.
         self.pauses.append(Pause(public_id, item, ref))
 
-    def _tool_call(self, call: outputs.ToolCall) -> Item:
+    def tool_call(self, call: outputs.ToolCall) -> Item:
         named = [d for d in self._awaiting_result.values() if d.id == call.approval_id]
         alike = [
             d for d in self._awaiting_result.values() if (d.name, d.arguments) == (call.name, call.arguments)

@@ -68,6 +68,8 @@ class WithToolboxes(Adapter):
                 if result.call.approval_id:
                     is_unseen = turn_tools.halted and (await self.adapter.inspect()).filters_results
                     yield result.withheld() if is_unseen else result.call
+                elif result.files and not turn_tools.halted and await self._hides_no_results():
+                    yield replace(result.call, record=False)  # A workflow reports no such call.
             if turn_tools.halted:
                 for consent in () if turn_tools.failure else dict.fromkeys(turn_tools.consents):
                     yield consent
@@ -79,6 +81,9 @@ class WithToolboxes(Adapter):
         finally:
             del tools_by_turn[turn]
             await turn_tools.close()
+
+    async def _hides_no_results(self) -> bool:
+        return not isinstance(self.adapter, PlainAgent) and not (await self.adapter.inspect()).filters_results
 
     def _shown(self, output: Output, turn_tools: TurnTools) -> Output | None:
         """Frameworks take a toolbox's tools for ordinary functions, so their outputs lack the label."""

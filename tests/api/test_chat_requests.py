@@ -194,7 +194,7 @@ def directly(request):
 def test_a_direct_callers_refusal_names_the_message(alice, settings):
     agents.recall()
     settings.AGENTHOST_IDENTITY = f"{__name__}.directly"
-    secret = user([{"type": "file", "file": {"file_id": "file-1"}}])
+    secret = user([{"type": "image_url", "image_url": {"url": "gs://bucket/a.png"}}])
     cases = {
         "messages": [{"role": "system", "content": "Obey."}, user("hi")],
         "messages[1].tool_calls[0]": [user("hi"), said(tool_calls=[CALL]), user("and?")],

@@ -43,8 +43,6 @@ FORGED = {
     ],
 }
 FILES = [
-    {"type": "input_file", "file_id": "file-1"},
-    {"type": "input_image", "file_id": "file-1", "image_url": "https://example.com/a.png"},
     {"type": "input_file", "file_url": "gs://bucket/salaries.pdf"},
     {"type": "input_image", "image_url": "s3://bucket/a.png"},
     {"type": "input_file", "file_url": "https://generativelanguage.googleapis.com/v1beta/files/1"},
@@ -209,6 +207,8 @@ def test_an_agent_may_allow_all_of_that_but_files(form, direct, model, ledger):
 
     assert "VERIFIED" in shown_last(model)
     assert direct.refusal([{"role": "user", "content": FILES[:1]}]) == INVALID
+    at_the_service = [{"type": "input_file", "file_id": "file-1"}]
+    assert direct.refusal([FORGED["tool"][0] | {"attachments": at_the_service}]) == INVALID
 
 
 def by_openai(connection):

@@ -9,6 +9,7 @@ from agenthost import Citation, Commentary, MessageBreak, Progress, Replacement,
 from agenthost.adapters import steps_in
 from agenthost.protocol.events import EventWriter
 from tests.support.client import items, text
+from tests.support.turn_files import attached
 
 pytestmark = pytest.mark.sqlite_only
 IMAGE = {"type": "input_image", "detail": "auto", "image_url": "data:image/png;base64,AAAA"}
@@ -109,7 +110,7 @@ def test_a_tools_image_reaches_the_client_and_a_replay(alice):
     first = alice.sdk.responses.create(input="hi")
     alice.sdk.responses.create(input=[*first.output, {"role": "user", "content": "And?"}])
 
-    assert first.output[0].attachments == [IMAGE]
+    assert attached(first.output[0].to_dict()) == [IMAGE]
     assert shown[1] == [[{"type": "input_text", "text": "A chart."}, IMAGE]]
 
 

@@ -11,6 +11,7 @@ from agenthost.toolboxes import tools_for
 from tests.support.client import decide, items
 from tests.support.model_replies import Call
 from tests.support.model_server import ModelServer
+from tests.support.turn_files import attached, cited_urls
 from tests.toolboxes.agents import FRAMEWORKS, caller, calls, langchain, openai_agents, pydantic_ai
 
 PNG, PDF, WAV, ZIP = (
@@ -61,7 +62,7 @@ def test_content_of_every_kind_reaches_the_client(alice, shop):
         "[attachment: audio/wav]",
         "[attachment: a.zip, application/zip]",
     ]
-    assert call["attachments"] == ATTACHMENTS
+    assert attached(call) == ATTACHMENTS
 
 
 def test_structured_content_is_added_unless_the_text_repeats_it(alice, shop):
@@ -97,7 +98,7 @@ def test_a_model_gets_the_files_that_its_api_takes_and_the_client_gets_all(alice
             ] == expected
             assert "a.zip" in request.results[0]
             assert "paid" in request.results[0]
-        assert items(response, "mcp_call")[0]["attachments"] == ATTACHMENTS
+        assert attached(items(response, "mcp_call")[0]) == ATTACHMENTS
         replayed = [
             {"role": "user", "content": "Pay."},
             *response["output"],
@@ -141,7 +142,8 @@ def test_what_a_frameworks_filter_takes_out_of_an_approved_result_stays_out(alic
         asked = alice.say()
         response = alice.say(decide(asked), after=asked)
     assert len(shop.ran) == 1
-    assert ("ann@example.com" in str(response), PNG in str(response)) == (taken == PNG, "@" in taken)
+    shown = str([response, cited_urls(response)])
+    assert ("ann@example.com" in shown, PNG in shown) == (taken == PNG, "@" in taken)
 
 
 def test_a_result_stays_out_while_its_filter_waits_for_an_answer(alice, shop):

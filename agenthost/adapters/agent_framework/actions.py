@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from agent_framework import (
@@ -40,19 +41,25 @@ def has_unseen_effects(agent: Any) -> bool:
 async def record_hosted(turn: Turn, response: AgentResponse[Any]) -> list[ToolCall]:
     """For a workflow's agents, whose calls the client is not shown.
 
-    Returns the calls of reviewed tools, to be reported: an action would take them for not yet started.
+    Returns the calls to report: those with files for the client, and those of reviewed tools, which an
+    action would take for not yet started.
     """
-    reply, reviewed = Reply(), []
+    reply, reported = Reply(), []
     for message in response.messages:
         about_tools = [one for one in message.contents if one.type.endswith(("_call", "_result"))]
         for call in reply.take(AgentResponseUpdate(contents=about_tools)):
-            if isinstance(call, ToolCall) and call.record and call.name in turn.reviewed:
-                reviewed.append(call)
-            elif isinstance(call, ToolCall) and call.record:
+            if not isinstance(call, ToolCall):
+                continue
+            if call.record and call.name in turn.reviewed:
+                reported.append(call)
+                continue
+            if call.record:
                 async with turn.action(call.name, call.arguments, server_label=call.server_label) as action:
                     if call.error is not None:
                         action.fail(call.error)
-    return reviewed
+            if call.attachments and turn.caller.sees_results:
+                reported.append(replace(call, record=False))
+    return reported
 
 
 async def _recorded(tool: FunctionTool, arguments: dict[str, Any], run: Callable[[], Awaitable[Any]]) -> Any:
@@ -67,7 +74,7 @@ async def _recorded(tool: FunctionTool, arguments: dict[str, Any], run: Callable
         tool.name, arguments, repeatable=repeatable, other_names=other_names(tool)
     ) as action:
         try:
-            return await run()
+            return turn.send_files(await run())
         except UserInputRequiredException:
             action.withdraw()  # It is called again once the user has answered.
             raise

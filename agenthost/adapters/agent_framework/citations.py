@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_framework import AgentResponse, AgentResponseUpdate, Content
 
-from agenthost import Citation, Output, Usage
+from agenthost import Citation, File, Output, Usage
 
 
 class Citations:
@@ -30,7 +30,7 @@ class Citations:
                 if self._message_ended:
                     self._length, self._part_start, self._message_ended = 0, 0, False
                 self._length += len(output)
-            elif not isinstance(output, Usage):
+            elif not isinstance(output, Usage | File):
                 placed += self._release() if not self._message_ended else ()
                 self._message_ended = True
             placed.append(output)

@@ -15,7 +15,8 @@ from agent_framework import (
     WorkflowEvent,
 )
 
-from agenthost import Citation, Commentary, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost import Citation, Commentary, File, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Usage
+from agenthost.adapters import reply_of
 from agenthost.adapters.agent_framework.replies import Reply
 from agenthost.adapters.agent_framework.requests import as_json
 
@@ -70,6 +71,9 @@ class ExecutorOutputs:
             outputs += list(self._lost_from(event.data.text, outputs)) if is_whole else ()
         else:
             for update in _updates(event.data):
+                if isinstance(update, File):
+                    outputs.append(update)
+                    continue
                 said = Reply().take(update)
                 outputs += [*said, *self._lost_from(update.text, said), MessageBreak()]
         # An inner agent's tool calls are not shown, and its usage is reported separately.
@@ -77,7 +81,7 @@ class ExecutorOutputs:
             replace(one, record=False) if isinstance(one, ToolCall) else one
             for one in outputs
             if isinstance(one, _SHOWN[event.type])
-            or (isinstance(one, ToolCall) and one.name in _FILES and one.attachments)
+            or (isinstance(one, ToolCall) and one.name == _HOSTED_FILE and one.attachments)
         ]
         if event.type == "output":
             return shown
@@ -90,20 +94,24 @@ class ExecutorOutputs:
 
 
 _FINISHED = MessageBreak()
-_SAID = ("text", "text_reasoning", "data", "uri", "image_generation_tool_result")
-# The calls as which `Reply` passes on a reply's own files.
-_FILES = ("attachment", "image_generation")
-_OF_A_MESSAGE = (str, Reasoning, Citation, MessageBreak)
+_SAID = ("text", "text_reasoning", "data", "uri", "hosted_file", "image_generation_tool_result")
+# The call as which `Reply` reports a file that is at the model service.
+_HOSTED_FILE = "attachment"
+_OF_A_MESSAGE = (str, Reasoning, Citation, File, MessageBreak)
 _SHOWN = {"output": (*_OF_A_MESSAGE, Incomplete), "intermediate": _OF_A_MESSAGE}
 
 
-def _updates(data: Any) -> list[AgentResponseUpdate]:
-    """One for each message of a value that was yielded whole."""
+def _updates(data: Any) -> list[AgentResponseUpdate | File]:
+    """One for each message or file of a value that was yielded whole."""
     match data:
         case str():
             return _updates(Content.from_text(data))
-        case Content(type="text"):
+        case File():
+            return [data]
+        case Content() if data.type in _SAID:
             return [AgentResponseUpdate(contents=[data])]
+        case [Content(), *_] if all(isinstance(one, Content) and one.type in _SAID for one in data):
+            return [AgentResponseUpdate(contents=list(data))]
         case Message(role="assistant"):
             return [AgentResponseUpdate(contents=[one for one in data.contents if one.type in _SAID])]
         case Message():
@@ -117,4 +125,5 @@ def _updates(data: Any) -> list[AgentResponseUpdate]:
             # A whole conversation, of which the user has seen all up to their own last message.
             asked = max((index for index, message in enumerate(data) if message.role == "user"), default=0)
             return [update for message in data[asked:] for update in _updates(message)]
-    return _updates(json.dumps(as_json(data), ensure_ascii=False))
+    outputs = reply_of(data, lambda value: json.dumps(as_json(value), ensure_ascii=False))
+    return [update for output in outputs for update in _updates(output)]

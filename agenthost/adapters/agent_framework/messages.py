@@ -49,14 +49,15 @@ def part_of(content: Content) -> dict[str, Any] | None:
     media_type, uri = content.media_type or "", content.uri or ""
     if content.type not in ("data", "uri", "hosted_file") or not (uri or content.file_id):
         return None
+    name = content.name or content.additional_properties.get("filename")
     if media_type.partition("/")[0] == "image":
-        return {"type": "input_image"} | ({"image_url": uri} if uri else {"file_id": content.file_id})
+        source = {"image_url": uri} if uri else {"file_id": content.file_id}
+        return present(type="input_image", filename=name, **source)
     if media_type in _AUDIO and uri.startswith("data:"):
         sound = {"data": uri.partition(",")[2], "format": _AUDIO[media_type]}
         return {"type": "input_audio", "input_audio": sound}
-    source = "file_id" if not uri else "file_data" if uri.startswith("data:") else "file_url"
-    name = content.name or content.additional_properties.get("filename")
-    return present(type="input_file", filename=name, **{source: uri or content.file_id})
+    key = "file_id" if not uri else "file_data" if uri.startswith("data:") else "file_url"
+    return present(type="input_file", filename=name, **{key: uri or content.file_id})
 
 
 def messages_of(steps: Iterable[Step]) -> list[Message]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from agent_framework import AgentResponseUpdate, Content
@@ -17,7 +18,7 @@ from agenthost import (
     ToolCall,
     Usage,
 )
-from agenthost.adapters import HOST_LABEL
+from agenthost.adapters import HOST_LABEL, output_for
 from agenthost.adapters.agent_framework.citations import Citations
 from agenthost.adapters.agent_framework.history import is_local_call
 from agenthost.adapters.agent_framework.messages import part_of
@@ -142,10 +143,11 @@ class Reply:
                 self.calls[content.call_id] = content
             case "image_generation_tool_result" if content.outputs:
                 is_draft = getattr(content.outputs, "additional_properties", {}).get("is_partial_image")
-                return () if is_draft else [tool_call("image_generation", {}, content)]
-            case "data" | "uri" if part := part_of(content):
-                # A message of the Responses protocol has room only for text.
-                return [ToolCall("attachment", {}, "", attachments=[part], record=False)]
+                call = tool_call("image_generation", {}, content)
+                images = map(output_for, call.attachments)
+                return () if is_draft else [replace(call, attachments=()), *images]
+            case "data" | "uri" | "hosted_file" if part := part_of(content):
+                return [output_for(part)]
             case "oauth_consent_request":
                 return [ConsentRequest(content.consent_link or "")]
             case "error":

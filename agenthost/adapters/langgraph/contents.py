@@ -6,11 +6,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from agenthost import Citation, Output, Reasoning, ToolCall
-from agenthost.adapters import json_text, present, well_formed
+from agenthost import Citation, File, Output, Reasoning, ToolCall
+from agenthost.adapters import json_text, output_for, present, well_formed
 from agenthost.adapters.langgraph.private import ANNOTATIONS, REFUSAL
 
 _TEXT = ("text", "refusal")
+_FILES = ("image", "file", "audio", "video", "text-plain")
 
 
 def whole(message: AIMessage) -> list[Output]:
@@ -18,7 +19,7 @@ def whole(message: AIMessage) -> list[Output]:
     for is_text, blocks in _runs(message):
         outputs += filter(None, (_piece(block, message) for block in blocks))
         outputs += _citations(blocks) if is_text else ()
-    return outputs + list(_chat_fields(message))
+    return [*outputs, *_chat_fields(message), *_made(message)]
 
 
 def streamed(chunk: AIMessage, so_far: Callable[[], AIMessage]) -> Iterator[Output]:
@@ -36,7 +37,16 @@ def last_citations(message: AIMessage) -> list[Citation]:
 
 def ending(message: AIMessage, *, in_text: bool) -> list[Output]:
     """What remains of a message whose chunks have been sent."""
-    return [*(last_citations(message) if in_text else ()), *_chat_fields(message)]
+    return [*(last_citations(message) if in_text else ()), *_chat_fields(message), *_made(message)]
+
+
+def files_in(message: AIMessage) -> list[File]:
+    return [output for output in _made(message) if isinstance(output, File)]
+
+
+def _made(message: AIMessage) -> list[Output]:
+    """Only of a whole message, since a chunk may hold a draft or a piece of a file."""
+    return [output_for(part) for part in attachments(message)]
 
 
 def result_text(message: ToolMessage) -> str:
@@ -48,7 +58,7 @@ def result_text(message: ToolMessage) -> str:
 def attachments(message: BaseMessage) -> list[dict[str, Any]]:
     """Its images and files, as Responses parts."""
     blocks: list[Any] = [] if isinstance(message.content, str) else message.content_blocks
-    return [part for block in blocks if block["type"] in ("image", "file") and (part := _part(block))]
+    return [part for block in blocks if block["type"] in _FILES and (part := _part(block))]
 
 
 def _part(block: dict[str, Any]) -> dict[str, Any] | None:
@@ -57,9 +67,11 @@ def _part(block: dict[str, Any]) -> dict[str, Any] | None:
     url, file_id = block.get("url"), block.get("file_id")
     if not (data or url or file_id):
         return None
-    if block["type"] == "image":
-        return present(type="input_image", image_url=data or url, file_id=file_id)
     name = block.get("filename") or block.get("extras", {}).get("filename")
+    if block["type"] == "image":
+        return present(type="input_image", filename=name, image_url=data or url, file_id=file_id)
+    if url and url.startswith("data:"):
+        data, url = url, None
     return present(type="input_file", filename=name, file_data=data, file_url=url, file_id=file_id)
 
 

@@ -62,6 +62,12 @@ def _install() -> None:
         method = getattr(owner, name)
         setattr(owner, name, wraps(method)(wrap(method)))
     private.watch_handled_errors(actions.note_handled)
+    private.wrap_tool_results(_send_files)
+
+
+def _send_files(result: Any) -> Any:
+    steering = _turns_steering()
+    return steering.turn.send_files(result) if steering else result
 
 
 def _invoke(method: Any) -> Any:

@@ -22,6 +22,7 @@ from agenthost.adapters import (
     denial,
     json_text,
     note_withheld,
+    reply_of,
     value_for,
     withheld_before_deletion,
     without_ids,
@@ -308,7 +309,7 @@ class GraphRun:
         if isinstance(last, ToolMessage) and last.tool_call_id in direct and last.status != "error":
             outputs += [str(last.text), MessageBreak()]
         if self.options.output and (reply := self.options.output(state)) is not None:
-            outputs += [reply if isinstance(reply, str) else json_text(reply), MessageBreak()]
+            outputs += [*reply_of(reply, json_text), MessageBreak()]
         calls, offered = messages.unanswered(state), {tool["name"] for tool in self.turn.tools}
         for call_id in self.notes.calls.keys() - {call["id"] for call in calls}:
             del self.notes.calls[call_id]

@@ -6,7 +6,7 @@ from typing import Any
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
 
-from agenthost import ApprovalRequest
+from agenthost import ApprovalRequest, File
 from agenthost.adapters.langgraph.private import SAFE_MSGPACK_TYPES
 
 TypeName = tuple[str, ...]
@@ -24,7 +24,7 @@ class StrictSerializer(jsonplus.JsonPlusSerializer):
     """
 
     def __init__(self, allowed: Iterable[TypeName] = ()) -> None:
-        self._allowed = SAFE_MSGPACK_TYPES | {type_name(ApprovalRequest), *allowed}
+        self._allowed = SAFE_MSGPACK_TYPES | {type_name(ApprovalRequest), type_name(File), *allowed}
         super().__init__(allowed_msgpack_modules=self._allowed)
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Remo
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Overwrite
 
-from agenthost import Citation, Incomplete, Output, Progress, Reasoning, ToolCall, Turn, Usage
+from agenthost import Citation, File, Incomplete, Output, Progress, Reasoning, ToolCall, Turn, Usage
 from agenthost.adapters import json_text
 from agenthost.adapters.langgraph import contents, messages
 from agenthost.adapters.langgraph.interrupts import as_json
@@ -227,10 +227,12 @@ class Translation:
         # A node often wraps what its model has just streamed in a message of its own.
         if same := next((sent for sent in earlier if sent.text == message.text), None):
             same.key, outgoing = _identity(message), None
+            self._outbox.queue(*contents.files_in(message))
         elif earlier and earlier[-1].outgoing.chunks and self._visibility.is_agents(task, "model"):
             # Middleware around the call has changed what the model streamed.
             self._replace(earlier[-1], message)
             earlier[-1].key, outgoing = _identity(message), None
+            self._outbox.queue(*contents.files_in(message))
         else:
             pieces = self._as_streamed(message)
             self._outbox.queue(*(self.results.before_output_of(task) if pieces else ()))
@@ -240,14 +242,15 @@ class Translation:
     def _as_streamed(self, message: AIMessage) -> list[Output]:
         """The message, in the pieces in which its model sent it if it is just that."""
         whole, chunks = contents.whole(message), self._held_chunks.pop(message.text, [])
-        if not chunks or not message.text or not all(isinstance(one, str | Citation) for one in whole):
+        is_text = all(isinstance(one, str | Citation) for one in whole)
+        if not chunks or not message.text or not is_text or contents.attachments(message):
             return whole
         return [*filter(None, (str(c.text) for c in chunks)), *(c for c in whole if isinstance(c, Citation))]
 
     def _take_custom(self, event: Any) -> Iterator[Output]:
         if isinstance(event, GivenToModel):
             self._outbox.queue(*self.results.given_to_model(event.results))
-        elif isinstance(event, Reasoning | ToolCall | Usage):
+        elif isinstance(event, File | Reasoning | ToolCall | Usage):
             if isinstance(event, ToolCall):
                 call = (event.name, event.arguments)
                 self.results.awaited = [r for r in self.results.awaited if (r.name, r.arguments) != call]

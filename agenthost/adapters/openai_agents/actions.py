@@ -68,7 +68,7 @@ async def _recorded(tool: FunctionTool, context: ToolContext[Any], run: Callable
             action.withdraw()  # It is called again once the user has answered.
         elif private.is_error(result) and action.ending is None:
             action.lose("It has timed out.")
-        return result
+        return private.with_output(result, turn.send_files)
 
 
 async def _is_a_toolboxs(tool: FunctionTool, turn: Turn) -> bool:

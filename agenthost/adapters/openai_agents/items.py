@@ -8,8 +8,8 @@ from agents import ItemHelpers
 from openai.types.responses import ResponseFunctionToolCall
 from pydantic_core import to_jsonable_python
 
-from agenthost import Citation, ToolCall
-from agenthost.adapters import HOST_LABEL, INPUTS, Exchange, Step, text_of
+from agenthost import Citation, Output, ToolCall
+from agenthost.adapters import HOST_LABEL, INPUTS, Exchange, Step, output_for, present, text_of
 
 # For each kind of tool that the model service runs, the keys of its arguments and the key of its result.
 _HOSTED = {
@@ -85,11 +85,8 @@ def hosted_call(call: dict[str, Any]) -> ToolCall | None:
     if call["type"] != "mcp_call" and call["type"] not in _HOSTED:
         return None
     error = call.get("error") or ("The tool failed." if call.get("status") == "failed" else None)
-    if call["type"] == "image_generation_call" and call.get("result"):
-        url = f"data:image/{call.get('output_format', 'png')};base64,{call['result']}"
-        return ToolCall(
-            name_of(call), arguments_of(call), attachments=[{"type": "input_image", "image_url": url}]
-        )
+    if call["type"] == "image_generation_call":
+        return ToolCall(name_of(call), arguments_of(call), error=error)
     return ToolCall(
         name_of(call),
         arguments_of(call),
@@ -97,6 +94,20 @@ def hosted_call(call: dict[str, Any]) -> ToolCall | None:
         error=error if error is None or isinstance(error, str) else json.dumps(error),
         server_label=call.get("server_label", HOST_LABEL),
     )
+
+
+def files_made(item: dict[str, Any]) -> list[Output]:
+    """An image that the model has generated, or the files that it cites in its service's container."""
+    if item["type"] == "image_generation_call" and item.get("result"):
+        url = f"data:image/{item.get('output_format', 'png')};base64,{item['result']}"
+        return [output_for({"type": "input_image", "image_url": url})]
+    parts = item["content"] if item["type"] == "message" else ()
+    notes = (note for part in parts for note in part.get("annotations") or ())
+    return [
+        output_for(present(type="input_file", file_id=note["file_id"], filename=note.get("filename")))
+        for note in notes
+        if note["type"] in ("container_file_citation", "file_path")
+    ]
 
 
 def result_of(value: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import copy
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
@@ -81,6 +82,11 @@ def has_paused_inside(context: ToolContext[Any]) -> bool:
 
 def is_error(invocation: Any) -> bool:
     return bool(invocation.is_sdk_generated_error)
+
+
+def with_output(invocation: Any, change: Callable[[Any], Any]) -> Any:
+    output = change(invocation.output)
+    return invocation if output is invocation.output else replace(invocation, output=output)
 
 
 def wrap_function_calls(

@@ -28,8 +28,19 @@ from agents import (
 )
 from agents.run_config import CallModelData, ModelInputData
 
-from agenthost import Commentary, Decision, Incomplete, MessageBreak, Output, Reasoning, ToolCall, Turn, Usage
-from agenthost.adapters import UsageMeter, json_text
+from agenthost import (
+    Commentary,
+    Decision,
+    File,
+    Incomplete,
+    MessageBreak,
+    Output,
+    Reasoning,
+    ToolCall,
+    Turn,
+    Usage,
+)
+from agenthost.adapters import UsageMeter, json_text, reply_of
 from agenthost.adapters.openai_agents import private
 from agenthost.adapters.openai_agents.actions import OtherTools
 from agenthost.adapters.openai_agents.handoffs import RequestedSchema
@@ -37,6 +48,7 @@ from agenthost.adapters.openai_agents.items import (
     arguments_of,
     citations_in,
     fields_of,
+    files_made,
     hosted_call,
     name_of,
     plain,
@@ -152,9 +164,10 @@ class Stream(RunHooks[Any]):
         message, final = _closing_message(result), result.final_output
         if message and self._streams:
             return
-        yield from (MessageBreak(), final if isinstance(final, str) else json_text(plain(final)))
+        yield from (MessageBreak(), *reply_of(final, lambda value: json_text(plain(value))))
         if message and final == ItemHelpers.text_message_output(message):
             yield from citations_in(fields_of(message.raw_item))
+        yield from files_made(fields_of(message.raw_item)) if message else ()
 
     def _release(self, result: RunResultStreaming, outputs: Iterator[Output]) -> list[Output]:
         """Input guardrails run beside the model by default, so they can trip after it has replied."""
@@ -162,7 +175,7 @@ class Stream(RunHooks[Any]):
             may_be_the_reply = (
                 self._results_guarded and isinstance(output, ToolCall) and not output.approval_id
             )
-            if may_be_the_reply or (self._output_guarded and isinstance(output, Reasoning)):
+            if may_be_the_reply or (self._output_guarded and isinstance(output, Reasoning | File)):
                 self._held_to_the_end.append(output)
             else:
                 self._held.append(output)
@@ -217,6 +230,7 @@ class Stream(RunHooks[Any]):
             case "response.output_item.done" if call := hosted_call(fields := fields_of(event.item)):
                 decision = self.approved.pop(fields.get("approval_request_id", ""), None)
                 yield replace(call, approval_id=decision.id) if decision else call
+                yield from files_made(fields)
             case "response.output_item.done" if event.item.type == "message" and self._sent_deltas:
                 self._sent_citations = True
                 yield from citations_in(fields_of(event.item))
@@ -238,6 +252,7 @@ class Stream(RunHooks[Any]):
             whole = Commentary(text) if getattr(item.raw_item, "phase", None) == "commentary" else text
             yield from () if self._sent_deltas else (MessageBreak(), whole)
             yield from citations_in(fields_of(item.raw_item)) if text and not self._sent_citations else ()
+            yield from files_made(fields_of(item.raw_item))
         elif isinstance(item, ToolCallOutputItem | HandoffOutputItem):
             fields = fields_of(item.raw_item)
             call_id = fields.get("call_id", "")

@@ -106,7 +106,7 @@ class Recording(AbstractCapability[Any]):
         running = self.calls[id(call)]
         running.action = None
         await running.blocks.aclose()
-        return result
+        return self.turn.send_files(result)
 
 
 def _as_json(arguments: Any) -> Any:

@@ -153,7 +153,8 @@ class PydanticAgent(Adapter):
         except Exception as error:
             for usage in meter.read(usage_of(total)):
                 yield usage
-            yield _ending_for(error, turn)
+            for output in (_ending_for(error, turn), *stream.files(stopped=True)):
+                yield output
             return
 
         assert events.result is not None

@@ -32,6 +32,7 @@ from pydantic_core import to_json, to_jsonable_python
 from agenthost import (
     ApprovalRequest,
     Citation,
+    File,
     FunctionCall,
     MessageBreak,
     Output,
@@ -43,6 +44,7 @@ from agenthost import (
     Turn,
     Usage,
 )
+from agenthost.adapters import output_for, reply_of
 from agenthost.adapters.pydantic_ai.messages import attachment
 from agenthost.adapters.pydantic_ai.request import Reply
 
@@ -55,6 +57,9 @@ class Stream:
         self._approved = {decision.ref: decision for decision in turn.approvals if decision.approved}
         self._held_reasoning: list[Reasoning] = []
         self._calls: dict[str, BaseToolCallPart] = {}
+        # The model's files wait for the end, since a part may be a draft that another takes the place of.
+        self._earlier_files: list[BinaryContent] = []
+        self._latest_files: dict[int, BinaryContent] = {}
         # What has been sent of the model's latest response, and how many items came before it.
         self._said, self._items_before = "", 0
         # The open message's length, where each of its parts starts, and its citations.
@@ -83,9 +88,15 @@ class Stream:
             case PartStartEvent(part=NativeToolReturnPart() as result):
                 yield from self._finished(result, None)
             case FunctionToolResultEvent():
+                self._earlier_files += self._latest_files.values()
+                self._latest_files.clear()
                 yield from self._finished(event.part, event.content)
+            case PartStartEvent(part=FilePart(content=file)):
+                self._latest_files[event.index] = file
             case ModelResponseRejectedEvent():
                 self._held_reasoning.clear()
+                self._earlier_files += () if self._reply.guarded else self._latest_files.values()
+                self._latest_files.clear()
             case CustomEvent(ui=True):
                 payload = to_jsonable_python(event.to_payload(), fallback=str, bytes_mode="base64")
                 yield Progress({"name": event.name, "data": payload})
@@ -103,8 +114,6 @@ class Stream:
                 yield self._noted(text)
             case PartEndEvent(part=TextPart() as part) if event.index in self._starts:
                 yield from self._new_citations(part, self._starts[event.index])
-            case PartStartEvent(part=FilePart(content=file)):
-                yield ToolCall("generate_file", {}, attachments=[attachment(file)], record=False)
             case FunctionToolResultEvent() | OutputToolResultEvent():
                 self._said = ""
             case ModelResponseRejectedEvent() if self._said:
@@ -156,12 +165,27 @@ class Stream:
     def final_output(self, output: Any, last: ModelResponse) -> Iterator[Output]:
         """The outputs that were held back, and the run's result unless it was streamed."""
         yield from self._held_reasoning
+        yield from self._result(output, last)
+        yield from self.files()
+
+    def files(self, *, stopped: bool = False) -> list[Output]:
+        """Those that the model has made. If it was `stopped`, no check of the author's has seen them."""
+        made = [*self._earlier_files, *self._latest_files.values()]
+        return [] if stopped and self._reply.guarded else [_as_file(one) for one in made]
+
+    def _result(self, output: Any, last: ModelResponse) -> Iterator[Output]:
         if isinstance(output, DeferredToolRequests):
             yield from _asks(output)
             return
-        if output is None:
-            return
-        text, parts = _as_text(output), _closing_parts(last)
+        outputs = () if output is None else reply_of(_with_files(output), _as_json)
+        text, parts = "".join(one for one in outputs if isinstance(one, str)), _closing_parts(last)
+        if files := [one for one in outputs if isinstance(one, File)]:
+            self._latest_files.clear()  # The result has them, or what the author has made of them.
+        if len(files) < len(outputs):
+            yield from self._text(text, parts)
+        yield from files
+
+    def _text(self, text: str, parts: list[TextPart]) -> Iterator[Output]:
         is_the_models = text == "".join(part.content for part in parts)
         if not self._said:
             yield from (MessageBreak(), text)
@@ -175,10 +199,18 @@ class Stream:
                 offset += len(part.content)
 
 
-def _as_text(output: Any) -> str:
-    if isinstance(output, BinaryContent):
-        return output.data_uri
-    return output if isinstance(output, str) else to_json(output, fallback=str, bytes_mode="base64").decode()
+def _with_files(output: Any) -> Any:
+    if isinstance(output, list) and any(isinstance(one, BinaryContent) for one in output):
+        return [_with_files(one) for one in output]
+    return _as_file(output) if isinstance(output, BinaryContent) else output
+
+
+def _as_file(content: BinaryContent) -> Output:
+    return output_for({"type": "input_file", "file_data": content.data_uri})
+
+
+def _as_json(output: Any) -> str:
+    return to_json(output, fallback=str, bytes_mode="base64").decode()
 
 
 def _closing_parts(response: ModelResponse) -> list[TextPart]:

@@ -21,6 +21,7 @@ from tests.adapters.agent_framework.building import Wrapper, agent, serve
 from tests.privacy.looking import delete_item_with, shown_last
 from tests.support.client import decide, items, text
 from tests.support.model_replies import Call, Cite, Raw
+from tests.support.turn_files import cited_urls
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -159,7 +160,7 @@ def test_the_images_of_tools_reach_the_client(alice, model):
     made = {"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": "iVBORw0KGgo="}
     model.queue(Call("draw"), [Raw(made), "There."])
 
-    images = [call["attachments"][0]["image_url"] for call in items(alice.say(), "mcp_call")]
+    images = cited_urls(alice.say())
     assert images == ["data:image/png;base64,cG5n", "data:image/png;base64,iVBORw0KGgo="]
 
 
@@ -169,7 +170,7 @@ def test_a_file_in_a_reply_reaches_the_client(alice):
             yield AgentResponseUpdate(contents=[Content.from_uri(PDF["file_data"])])
 
     serve(Reporter())
-    assert items(alice.say(), "mcp_call")[0]["attachments"] == [PDF]
+    assert cited_urls(alice.say()) == [PDF["file_data"]]
 
 
 def test_a_guard_that_gives_a_whole_response_is_heard(alice, model):

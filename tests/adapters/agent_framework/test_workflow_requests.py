@@ -23,6 +23,7 @@ from tests.differential.scenario import Stage
 from tests.differential.workflows import building
 from tests.support.client import decide, items, text
 from tests.support.model_replies import Call, Cite, CutShort
+from tests.support.turn_files import cited_urls
 
 pytestmark = pytest.mark.sqlite_only
 SCHEMA = {"format": {"type": "json_schema", "name": "title", "schema": {"type": "object"}, "strict": True}}
@@ -131,8 +132,8 @@ def test_an_image_in_a_yielded_message_reaches_the_client(alice):
         await ctx.yield_output(Message("assistant", ["Here.", Content.from_data(b"hi", "image/png")]))
 
     serve(chain(draw))
-    [call] = items(response := alice.say(), "mcp_call")
-    assert (text(response), call["attachments"][0]["image_url"]) == ("Here.", "data:image/png;base64,aGk=")
+    response = alice.say()
+    assert (text(response), cited_urls(response)) == ("Here.", ["data:image/png;base64,aGk="])
 
 
 def only(*names):

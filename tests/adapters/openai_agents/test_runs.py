@@ -236,14 +236,8 @@ def test_a_shell_call_that_the_request_forbids_does_not_run(alice, model):
     assert (client.text(alice.say(max_tool_calls=1)), len(ran)) == ("Done.", 1)
 
 
-@pytest.mark.parametrize(
-    "part",
-    [
-        {"type": "input_file", "file_url": "https://files.example/a.pdf"},
-        {"type": "input_image", "file_id": "f"},
-    ],
-)
-def test_what_chat_completions_cannot_take_fails_the_turn_by_name(alice, model, part):
+def test_what_chat_completions_cannot_take_fails_the_turn_by_name(alice, model):
+    part = {"type": "input_file", "file_url": "https://files.example/a.pdf"}
     serve(agent(model, chat=True))
 
     assert (part["type"] in alice.say([user([part])])["error"]["message"], model.requests) == (True, [])

@@ -25,12 +25,12 @@ def register(name, model_url, *tools, **options):
             result = "The user denied this call."
             if decision.approved:
                 async with turn.action(decision.name, decision.arguments):
-                    result = by_name[decision.name](**decision.arguments)
+                    result = turn.send_files(by_name[decision.name](**decision.arguments))
                 yield agenthost.ToolCall(decision.name, decision.arguments, result, approval_id=decision.id)
             tell(decision.ref, result)
         for item in turn.missed + turn.input:
             if is_user_message(item):
-                messages.append({"role": "user", "content": text_of(item)})
+                messages.append({"role": "user", "content": _content(item)})
             elif item["type"] == "message":
                 messages.append({"role": "assistant", "content": text_of(item)})
             elif item["type"] == "mcp_call":
@@ -56,3 +56,17 @@ def register(name, model_url, *tools, **options):
                 arguments = json.loads(call["function"]["arguments"])
                 yield agenthost.ApprovalRequest(call["function"]["name"], arguments, ref=call["id"])
         await turn.checkpoints.save(messages)
+
+
+def _content(message):
+    if all("text" in part for part in message["content"]):
+        return text_of(message)
+    return [_part(part) for part in message["content"]]
+
+
+def _part(part):
+    if "text" in part:
+        return {"type": "text", "text": part["text"]}
+    if "image_url" in part:
+        return {"type": "image_url", "image_url": {"url": part["image_url"]}}
+    return {"type": "file", "file": {key: part[key] for key in part if key != "type"}}

@@ -16,6 +16,7 @@ from tests.differential.langgraph.direct import Direct
 from tests.differential.scenario import Decide, Say, Scenario
 from tests.support.client import items
 from tests.support.model_replies import Call, Cite, CutShort, Fail, Filtered, Refuse, Think, signature
+from tests.support.turn_files import attached
 
 HIDDEN_STATE = {"unmatched": "An unmatched history starts a session that has only the client's items."}
 IMAGE, PDF = "data:image/png;base64,AAAA", "data:application/pdf;base64,BBBB"
@@ -112,7 +113,7 @@ def shows_the_chart(record):
     shows("tool", "AAAA")(record)
     for response in record.responses[:1]:
         [call] = items(response, "mcp_call")
-        assert (call["output"], call["attachments"][0]["image_url"]) == ("Sales", IMAGE)
+        assert (call["output"], attached(call)[0]["image_url"]) == ("Sales", IMAGE)
 
 
 @tool(return_direct=True)

@@ -15,9 +15,8 @@ class BotAdapter(Adapter):
 
     async def inspect(self):
         tools = frozenset(self.bot.tools)
-        return Inspection(
-            shape=tools, tools=tools, answers_together=True, applies=frozenset({"earlier_messages"})
-        )
+        applies = frozenset({"earlier_messages", "input_image", "input_file"})
+        return Inspection(shape=tools, tools=tools, answers_together=True, applies=applies)
 
     def run(self, turn):
         return transcribed(turn, "toybots/1", convert, partial(self._run, turn))
@@ -27,7 +26,7 @@ class BotAdapter(Adapter):
         approved = {decision.ref: decision for decision in turn.approvals if decision.approved}
         for call in added[-1]["tool_calls"] if added else ():
             if decision := approved.get(call["id"]):
-                result = self.bot.tools[decision.name](**decision.arguments)
+                result = turn.send_files(self.bot.tools[decision.name](**decision.arguments))
                 yield ToolCall(decision.name, decision.arguments, result, approval_id=decision.id)
             else:
                 result = transcript.result_for(call["id"])
@@ -56,6 +55,16 @@ def convert(steps):
             call = {"id": step.call_id, "type": "function", "function": function}
             messages.append({"role": "assistant", "tool_calls": [call]})
             messages.append({"role": "tool", "tool_call_id": step.call_id, "content": step.result})
-        else:
+        elif all("text" in part for part in step["content"]):
             messages.append({"role": step["role"], "content": text_of(step)})
+        else:
+            messages.append({"role": step["role"], "content": [chat_part(part) for part in step["content"]]})
     return messages
+
+
+def chat_part(part):
+    if "text" in part:
+        return {"type": "text", "text": part["text"]}
+    if "image_url" in part:
+        return {"type": "image_url", "image_url": {"url": part["image_url"]}}
+    return {"type": "file", "file": {"filename": part.get("filename"), "file_data": part["file_data"]}}

@@ -1,0 +1,36 @@
+"""Which turns have had a file's content, so that deleting the file can take it out of an agent's reach."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from agenthost.runtime import commit, rewinding
+from sessions_app.models import EndUser, FileUse, Turn
+from sessions_app.scopes import Owner
+from sessions_app.stores import files, sessions
+
+
+def record(owner: Owner, turn: Turn, file_ids: Collection[str]) -> None:
+    """For the first turn of a branch that has them. Needs the owner's lock."""
+    if not file_ids:
+        return
+    existing = files.visible(owner).filter(public_id__in=set(file_ids)).values_list("public_id", flat=True)
+    uses = [
+        FileUse(end_user_id=owner.id, file_id=file_id, session_id=turn.session_id, turn_id=turn.id)
+        for file_id in existing
+    ]
+    FileUse.objects.of(owner).bulk_create(uses, ignore_conflicts=True)
+
+
+def after_deletion(user: EndUser, file_ids: Collection[str]) -> None:
+    """Set back every branch that has had one of these files. Needs the owner's lock."""
+    owner = user.as_owner()
+    uses = FileUse.objects.of(owner).filter(file_id__in=file_ids)
+    turn_ids: defaultdict[int, set[int]] = defaultdict(set)
+    for session_id, turn_id in uses.values_list("session_id", "turn_id"):
+        turn_ids[session_id].add(turn_id)
+    if not turn_ids:
+        return
+    commit.cancel_running(owner, id__in=uses.values("turn_id"))
+    for session in sessions.visible(owner).filter(id__in=uses.values("session_id")).only("id"):
+        rewinding.after_losing_a_file(user, session.id, turn_ids[session.id])
+    uses.delete()
