@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError
@@ -61,6 +62,9 @@ def _problems() -> Iterator[tuple[str, str, str]]:
         except ValueError:
             cure = "List names, addresses or networks, such as hooks.internal, 127.0.0.1:9000 or 10.1.0.0/16."
             yield "E007", f"AGENTHOST_WEBHOOK_PRIVATE_HOSTS has {entry!r}, which is not a host.", cure
+    if conf().file_storage and conf().file_storage not in settings.STORAGES:
+        cause = f"AGENTHOST_FILE_STORAGE is {conf().file_storage!r}, which is no alias in STORAGES."
+        yield "E020", cause, "See docs/files.md."
     options = connection.settings_dict["OPTIONS"]
     if connection.vendor == "sqlite" and options.get("transaction_mode", "").upper() != "IMMEDIATE":
         cure = 'Add "transaction_mode": "IMMEDIATE" to the OPTIONS of the default database.'

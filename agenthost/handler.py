@@ -27,11 +27,13 @@ def with_agenthost(django_application: Application, prefix: str = "") -> Applica
     """Wrap a project's ASGI application. `prefix` is where it includes `agenthost.api.urls`."""
     load_configured_agents()
     prefix = f"/{prefix.strip('/')}".rstrip("/")
-    api, api_path = ApiHandler(prefix), re.compile(re.escape(prefix) + _API_PATH)
     standalone, page_path = (
         settings.ROOT_URLCONF == "agenthost.urls",
         re.compile(re.escape(prefix) + _PAGE_PATH),
     )
+    # With no prefix, /files may be the project's own.
+    paths = _API_PATH + (r"|/files(/|\Z)" if standalone or prefix else "")
+    api, api_path = ApiHandler(prefix), re.compile(f"{re.escape(prefix)}({paths})")
     websocket_paths = (f"{prefix}/v1/responses", f"{prefix}/responses")
 
     async def application(scope: Any, receive: Receive, send: Send) -> None:

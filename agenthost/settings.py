@@ -110,5 +110,7 @@ LOGGING = {
         "agenthost": {"level": environment.log_level()},
         # Its warnings only repeat a 4xx with the path, which may hold a user id.
         "django.request": {"level": "ERROR"},
+        # Its warnings quote a malformed upload, whose sender gets a 400.
+        "python_multipart": {"level": "ERROR"},
     },
 }

@@ -37,6 +37,7 @@ ACTIONS = {
     "approval.unknown": "Closed a pause after a restore",
     "delete.session": "Deleted a conversation",
     "delete.response": "Deleted a response",
+    "delete.file": "Deleted a file",
     "delete.item": "Deleted an item",
     "identity.refused": "Refused an identity",
     "login": "Logged in",

@@ -1,8 +1,10 @@
 """Reads a request's body once its caller is known, within limits of size, time and memory."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
+
+from asgiref.sync import sync_to_async
 
 from agenthost.protocol.errors import ApiError
 from sessions_app import budget
@@ -49,6 +51,18 @@ async def read(scope: Any, receive: Receive, limit: int) -> bytearray:
         message = "The server dropped the body, for its Upgrade header. Use HTTP/1.1, or `agenthost serve`."
         raise ApiError(400, "body_lost", message, param="body")
     return body
+
+
+async def pieces(request: Any) -> AsyncGenerator[bytes, None]:
+    """A body that is never held whole. The caller limits its size."""
+    if (receive := getattr(request, "receive", None)) is None:  # It came through Django's own handler.
+        while piece := await sync_to_async(request.read)(16 * PROGRESS_BYTES):
+            yield piece
+        return
+    more = has_body(request.scope)
+    while more:
+        more = await _read_some(receive, body := bytearray())
+        yield bytes(body)
 
 
 async def _read_some(receive: Receive, body: bytearray) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import aclosing, suppress
 from typing import Any
@@ -15,10 +16,11 @@ from django.http.response import HttpResponseBase
 from django.urls import Resolver404, get_resolver
 from django.utils.http import parse_header_parameters
 
-from agenthost.api import bodies, errors, turns
+from agenthost.api import bodies, errors, files, turns
 from agenthost.api.bodies import Receive
 from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
 from agenthost.api.rendering import EventStream, error_response
+from agenthost.protocol.errors import ApiError
 from agenthost.protocol.sse import DONE
 from agenthost.runtime.callers import key_of
 from sessions_app.conf import conf
@@ -26,6 +28,7 @@ from sessions_app.conf import conf
 Send = Callable[[Any], Awaitable[None]]
 # How many requests may be in viewsets at once, each on a thread: one user's, and all.
 USER_THREADS, THREADS = 8, 512
+_BOUNDARY = re.compile(rb';[ \t]*boundary=("[^"\\]*"|[^";\\]*)', re.IGNORECASE)
 
 
 class ApiHandler(ASGIHandler):
@@ -68,7 +71,7 @@ class ApiHandler(ASGIHandler):
             return error_response(errors.unknown_route())
         if request is None:
             return HttpResponseBadRequest()
-        request.resolver_match, request.read_body = match, client.read_body
+        request.resolver_match, request.read_body, request.receive = match, client.read_body, client.receive
         respond: Any = self._to_viewset if hasattr(match.func, "cls") else match.func
         return await respond(request)  # type: ignore[no-any-return]
 
@@ -76,6 +79,8 @@ class ApiHandler(ASGIHandler):
         """As Django's own `handle` would, with the project's middleware."""
         if turns.asks_for_stream(request):
             return await turns.stream(request, **request.resolver_match.kwargs)
+        if transfer := files.transfer_for(request):
+            return await transfer(request, **request.resolver_match.kwargs)
         request._stream = io.BytesIO(await request.read_body())
         own = self._user_threads.setdefault(
             key_of(request.agenthost_identity), asyncio.Semaphore(USER_THREADS)
@@ -97,7 +102,7 @@ class ApiHandler(ASGIHandler):
                 await send(message)
 
         is_large = int(response.get("content-length", "0")) > self.chunk_size
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, ApiError):  # The second cuts a download short.
             await self.send_response(response, send_some if is_large else send)
 
 
@@ -123,14 +128,14 @@ class _Client:
     def __init__(self, scope: Any, receive: Receive) -> None:
         self.responding: asyncio.Task[None] | None = None
         self.has_left = False
-        self._scope, self._receive = scope, receive
+        self._scope, self.receive = scope, receive
         self._watching: asyncio.Task[None] | None = None
 
     async def read_body(self) -> bytearray:
         body = (
             bytearray()
             if self._watching
-            else await bodies.read(self._scope, self._receive, conf().max_body_bytes)
+            else await bodies.read(self._scope, self.receive, conf().max_body_bytes)
         )
         self.watch()
         return body
@@ -144,7 +149,7 @@ class _Client:
         self.responding = self._watching = None
 
     async def _cancel_on_leaving(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
+        while (await self.receive())["type"] != "http.disconnect":
             pass
         self.has_left = True
         if self.responding:
@@ -158,5 +163,6 @@ def readable(scope: Any) -> Any:
             with suppress(LookupError, ValueError):
                 if parse_header_parameters(value.decode("latin-1"))[1].get("charset", "utf-8") == "utf-8":
                     continue
-            scope["headers"][index] = (name, value.partition(b";")[0])
+            boundary = _BOUNDARY.search(value)  # An upload cannot do without it.
+            scope["headers"][index] = (name, value.partition(b";")[0] + (boundary[0] if boundary else b""))
     return scope

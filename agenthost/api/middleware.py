@@ -21,6 +21,8 @@ from agenthost.server.loading import load_configured_agents
 from sessions_app import budget
 from sessions_app.conf import conf
 
+_EXPOSED = "x-request-id, retry-after, x-should-retry, content-disposition"
+
 
 class IdentifiedRequest(HttpRequest):
     # Not `identity`, which the middleware of a project that mounts the API may set.
@@ -49,7 +51,7 @@ class EnvelopeMiddleware(AsyncMiddleware):
         response["x-request-id"] = request_id
         if origin := _allowed_origin(request):
             response["access-control-allow-origin"] = origin
-            response["access-control-expose-headers"] = "x-request-id, retry-after, x-should-retry"
+            response["access-control-expose-headers"] = _EXPOSED
             response["vary"] = "origin"
             with suppress(ImproperlyConfigured):  # The answer already says so.
                 if sign_in.trusts_origin(request):

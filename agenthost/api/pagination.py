@@ -29,12 +29,12 @@ class ListPagination(BasePagination):
 class StorePagination(ListPagination):
     """Takes a function that reads a page, since a history is no queryset."""
 
-    query_class = PageQuery
+    query_class: type[Query] = PageQuery
 
     def paginate_queryset(  # type: ignore[override]
         self, read: Callable[[Page], Listed], request: Request, view: Any = None
     ) -> list[Any]:
-        query = PageQuery.of(request)
+        query = self.query_class.of(request)
         rows, self.has_more = read(
             Page(limit=query["limit"], ascending=query["order"] == "asc", after=query.get("after"))
         )

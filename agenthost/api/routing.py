@@ -10,7 +10,7 @@ from django.urls import URLPattern
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.routers import SimpleRouter
 
-from agenthost.api import turns
+from agenthost.api import files, turns
 from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
 from sessions_app.database import outside_transactions
 
@@ -21,7 +21,9 @@ def enveloped(view: View, *, identify: bool = False) -> View:
     in_loop: View = view if iscoroutinefunction(view) else sync_to_async(view)
 
     async def call(request: Any) -> Any:
-        chosen: Any = turns.stream if turns.asks_for_stream(request) else in_loop
+        chosen: Any = (
+            turns.stream if turns.asks_for_stream(request) else files.transfer_for(request) or in_loop
+        )
         return await chosen(request, **request.resolver_match.kwargs)
 
     chain = EnvelopeMiddleware(IdentityMiddleware(call) if identify else call)

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.urls import include, path
 
-from agenthost.api import agents, approvals, chat, conversations, probes, responses, turns
+from agenthost.api import agents, approvals, chat, conversations, files, probes, responses, turns
 from agenthost.api.routing import Router, enveloped, identified
 
 router = Router(
@@ -14,6 +14,7 @@ router = Router(
         "conversations": conversations.ConversationViewSet,
         "conversations/<str:conversation_id>/items": conversations.ItemViewSet,
         "approvals": approvals.ApprovalViewSet,
+        "files": files.FileViewSet,
         "models": agents.AgentViewSet,
     },
 )

@@ -22,7 +22,7 @@ from agenthost.runtime import commit
 from sessions_app import audit, clock
 from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant, Webhook
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import decisions, deletion, owners
+from sessions_app.stores import decisions, deletion, file_storage, owners
 from sessions_app.stores.decisions import Decider
 
 Scope = Erasure.Scope
@@ -160,7 +160,9 @@ def _carry_out(erasure: Erasure | None, *, defer: bool, later: Later = None) -> 
 
 
 def _steps(erasure: Erasure, defer: bool) -> Iterator[None]:
-    if (yield from (_destroy_tenant if erasure.scope == Scope.TENANT else _destroy_subject)(erasure)):
+    is_done = yield from (_destroy_tenant if erasure.scope == Scope.TENANT else _destroy_subject)(erasure)
+    whose = {"subject": erasure.subject} if erasure.subject else {}
+    if is_done and file_storage.remove_unused(**whose):
         Erasure.objects.filter(id=erasure.id, destroyed_at=None).update(destroyed_at=clock.now())
         receipts.finish_soon(defer=defer)
 

@@ -14,9 +14,10 @@ from agenthost.governance import actions, audit_log, export_files, export_record
 from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
-from sessions_app import audit, clock, codec, file_storage
+from sessions_app import audit, clock, codec
 from sessions_app.models import AuditEntry, EndUser, Session, SpentKey
 from sessions_app.scopes import Owner, snapshot, transaction_of
+from sessions_app.stores import file_storage
 
 FORMAT = "agenthost.export.1"
 CHUNK_BYTES = 2**16

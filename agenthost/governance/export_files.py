@@ -6,9 +6,9 @@ from typing import Any
 from agenthost.governance.export_records import UNREADABLE, Records
 from agenthost.governance.scanning import Scan
 from agenthost.protocol.wire import encode
-from sessions_app import codec, file_storage
+from sessions_app import codec
 from sessions_app.models import FileUse, StoredFile
-from sessions_app.stores import files
+from sessions_app.stores import file_storage, files
 
 _COLUMNS = ("size", "purpose", "session_id", "turn_id", "created_at", "used_at", "expires_at", "deleted_at")
 

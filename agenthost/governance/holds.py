@@ -2,7 +2,7 @@
 
 from django.db.models.functions import Coalesce
 
-from agenthost.governance import erasure
+from agenthost.governance import erasure, file_expiry
 from agenthost.governance.errors import checked_reason, locked_user
 from checkpoints_app.pruning import destroy_hidden
 from sessions_app import audit, clock
@@ -43,4 +43,5 @@ def release(owner: Owner, *, actor: str, reason: str) -> bool:
         hidden = list(Session.objects.of(owner).exclude(deleted_at=None).values_list("id", flat=True))
     for session_id in hidden:
         deletion.purge_session(owner, session_id)
+    file_expiry.purge(owner)
     return True

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import Length
 
-from agenthost.governance import accounts, erasure, renaming, retention, step_expiry, webhooks
+from agenthost.governance import accounts, erasure, file_expiry, renaming, retention, step_expiry, webhooks
 from checkpoints_app import pruning
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import Delivery, EndUser, EventBatch, Item, Session, SpentKey, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import deletion, events, owners, turns
+from sessions_app.stores import deletion, events, file_storage, owners, turns
 
 # A session or a turn has many rows, so a batch of them is this much smaller than one of rows.
 _ROWS_FOR_EACH = 40
@@ -44,6 +44,7 @@ def due_by_age() -> list[Batch]:
         "expire_actions": list(retention.users_with_old_actions()),
         "expire_steps": list(step_expiry.users_with_old_steps()),
         "expire_usage": list(retention.users_with_old_usage()),
+        "expire_files": file_expiry.users_with_due_files(),
         "resume_renames": renaming.owed(),
         "expire_events": list(_ids(old_events, "ended_at", "turn_id")),
     }
@@ -54,6 +55,8 @@ def due_by_age() -> list[Batch]:
     with across_users():
         if webhooks.old_deliveries().exists():
             batches.append(Batch("expire_deliveries", []))
+        if file_storage.unused().exists():
+            batches.append(Batch("remove_objects", []))
         # Every turn comes due for this, and their ids would be thousands of tasks.
         return batches + (
             [Batch("forget_requests", [])] if _past_retrying().exists() or _old_keys().exists() else []
@@ -121,6 +124,17 @@ def expire_usage(run: PruneRun, ids: list[int]) -> None:
         retention.expire_usage(owner)
 
 
+def expire_files(run: PruneRun, ids: list[int]) -> None:
+    for owner in _owners(ids):
+        run.add(bytes_freed=file_expiry.expire(owner, dry_run=run.is_dry))
+
+
+def remove_objects(run: PruneRun, ids: list[int]) -> None:
+    """What a crash or an outage has left in the storage of files."""
+    if not run.is_dry and not file_storage.remove_unused() and file_storage.removable():
+        raise file_storage.StorageFailed
+
+
 def expire_events(run: PruneRun, ids: list[int]) -> None:
     due: defaultdict[int, list[int]] = defaultdict(list)
     with across_users():
@@ -174,6 +188,8 @@ WORK: dict[str, Callable[[PruneRun, list[int]], None]] = {
         expire_actions,
         expire_steps,
         expire_usage,
+        expire_files,
+        remove_objects,
         expire_events,
         forget_requests,
         expire_deliveries,

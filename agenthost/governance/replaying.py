@@ -9,11 +9,11 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from agenthost.governance import erasure, holds, policy, prices, renaming, roles, webhooks
+from agenthost.governance import erasure, file_expiry, holds, policy, prices, renaming, roles, webhooks
 from agenthost.governance.errors import Refused
 from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
-from sessions_app.models import ApiKey, EndUser, Item, Price, Session, Tenant, Turn, Webhook
+from sessions_app.models import ApiKey, EndUser, Item, Price, Session, StoredFile, Tenant, Turn, Webhook
 from sessions_app.scopes import across_users, transaction_of
 from sessions_app.stores import approvals, decisions, deletion, keys, owners, turns
 from sessions_app.stores.decisions import Decider, Status, Verdict
@@ -92,6 +92,7 @@ def _delete(fact: Fact) -> None:
         hidden = _hide(owners.lock(owner) or found, fact)
     if hidden:
         deletion.purge_session(owner, hidden.id)
+    file_expiry.purge(owner)
 
 
 def _hide(user: EndUser, fact: Fact) -> Session | None:
@@ -101,6 +102,13 @@ def _hide(user: EndUser, fact: Fact) -> Session | None:
             id=details["session"], uid=details["session_uid"], deleted_at=None
         )
         return deleting.session(user, session, actor=REPLAYER) if (session := rows.first()) else None
+    if fact.action == "delete.file":
+        for file_id in list(
+            StoredFile.objects.of(owner).filter(deleted_at=None).values_list("public_id", flat=True)
+        ):
+            if deleting.file_uid(file_id) == details["file_uid"]:
+                deleting.file(user, file_id, actor=REPLAYER)
+        return None
     turn: Turn | None = turns.by_id(owner, details["turn"])
     if turn is None or turn.deleted_at or deleting.uid_of(turn) != details["turn_uid"]:
         return None
@@ -176,6 +184,7 @@ REPLAYS: dict[str, Callable[[Fact], None]] = {
     "delete.session": _delete,
     "delete.response": _delete,
     "delete.item": _delete,
+    "delete.file": _delete,
     "erase.user": _erase_user,
     "erase.session": _erase_session,
     "erase.tenant": _erase_tenant,

@@ -8,7 +8,7 @@ from django.db.models.functions import Length
 
 from sessions_app import clock, clock_jumps
 from sessions_app.conf import conf
-from sessions_app.models import Action, Approval, EndUser, Memory, Session, Tenant, UserUsage
+from sessions_app.models import Action, Approval, EndUser, Memory, Session, StoredFile, Tenant, UserUsage
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners, sessions, turns
 
@@ -16,7 +16,7 @@ from sessions_app.stores import deletion, owners, sessions, turns
 def idle_sessions() -> list[QuerySet[Session]]:
     """For each tenant. Needs `across_users()`."""
     unheld = Session.objects.filter(deleted_at=None, end_user__held_since=None)
-    return [unheld.filter(tenant=tenant, active_at__lt=_idle_since(tenant)) for tenant in _tenants()]
+    return [unheld.filter(tenant=tenant, active_at__lt=idle_since(tenant)) for tenant in _tenants()]
 
 
 def expire_session(owner: Owner, session_id: int, *, dry_run: bool) -> bool:
@@ -24,7 +24,7 @@ def expire_session(owner: Owner, session_id: int, *, dry_run: bool) -> bool:
     with transaction_of(owner):
         if (user := _locked_if_expiring(owner)) is None:
             return False
-        idle = sessions.visible(owner).filter(id=session_id, active_at__lt=_idle_since(user.tenant))
+        idle = sessions.visible(owner).filter(id=session_id, active_at__lt=idle_since(user.tenant))
         if not idle.exists() or turns.unfinished(owner).filter(session_id=session_id).exists():
             return False
         if not dry_run:
@@ -56,7 +56,7 @@ def expire_actions(owner: Owner) -> None:
 
 def _old(actions: QuerySet[Action], their_sessions: QuerySet[Session], tenant: Tenant) -> QuerySet[Action]:
     """An action stays while its session is in use."""
-    since = _idle_since(tenant)
+    since = idle_since(tenant)
     active = their_sessions.filter(id=OuterRef("session_id"), active_at__gte=since)
     return actions.filter(~Exists(active), started_at__lt=since)
 
@@ -79,17 +79,19 @@ def expire_usage(owner: Owner) -> None:
 
 
 def _first_day(tenant: Tenant) -> date:
-    return _idle_since(tenant).astimezone(UTC).date()
+    return idle_since(tenant).astimezone(UTC).date()
 
 
 def forget_future_activity() -> None:
-    """A session or action that was stamped by a clock that ran ahead starts to age now."""
+    """A session, action or upload that was stamped by a clock that ran ahead starts to age now."""
     for tenant in _tenants():
         with across_users(write=True):
             ahead = Session.objects.filter(tenant=tenant, active_at__gt=clock.now() + clock.TOLERANCE)
             ahead.update(active_at=clock.now())
             actions = Action.objects.filter(tenant=tenant, started_at__gt=clock.now() + clock.TOLERANCE)
             actions.update(started_at=clock.now())
+            uploads = StoredFile.objects.filter(tenant=tenant, turn_id=None)
+            uploads.filter(used_at__gt=clock.now() + clock.TOLERANCE).update(used_at=clock.now())
 
 
 def users_with_idle_memory() -> Iterator[int]:
@@ -130,7 +132,7 @@ def _expire_batch(owner: Owner, after: int, dry_run: bool) -> dict[int, int]:
 
 def _idle(memories: QuerySet[Memory], their_sessions: QuerySet[Session], tenant: Tenant) -> QuerySet[Memory]:
     """An agent may only read its memory, so all of it stays while the user still talks to that agent."""
-    since, future = _idle_since(tenant), clock.now() + clock.TOLERANCE
+    since, future = idle_since(tenant), clock.now() + clock.TOLERANCE
     active = their_sessions.filter(
         end_user_id=OuterRef("end_user_id"),
         kind__in=Session.Kind,
@@ -152,5 +154,5 @@ def _tenants() -> QuerySet[Tenant]:
     return Tenant.objects.exclude(retention_days=None)
 
 
-def _idle_since(tenant: Tenant) -> datetime:
+def idle_since(tenant: Tenant) -> datetime:
     return clock.now() - timedelta(days=min(tenant.retention_days or 0, 365_000))

@@ -9,7 +9,7 @@ from typing import Any
 from agenthost.runtime import commit, rewinding, stored
 from sessions_app import audit
 from sessions_app.models import Approval, EndUser, Item, Session, Turn
-from sessions_app.stores import deletion
+from sessions_app.stores import deletion, files
 
 
 def session(user: EndUser, row: Session, *, actor: str = audit.END_USER) -> Session:
@@ -40,6 +40,15 @@ def item(user: EndUser, turn: Turn, row: Item, *, actor: str = audit.END_USER) -
     rewinding.after_deletion(user, turn.session_id, turn.id)
     about = {"session": turn.session_id, "turn": turn.id, "turn_uid": uid_of(turn), "item_uid": item_uid(row)}
     _record("delete.item", user, actor, **about)
+
+
+def file(user: EndUser, file_id: str, *, actor: str = audit.END_USER) -> None:
+    files.hide(user.as_owner(), public_id=file_id)
+    _record("delete.file", user, actor, file_uid=file_uid(file_id))
+
+
+def file_uid(file_id: str) -> str:
+    return hashlib.sha256(file_id.encode()).hexdigest()[:32]
 
 
 def uid_of(turn: Turn) -> str:

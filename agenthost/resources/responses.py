@@ -54,11 +54,11 @@ def cancel(identity: Identity, response_id: str) -> Response:
     return direct_callers.shown(identity, turn.session.agent, response)
 
 
-def delete(identity: Identity, response_id: str) -> tuple[Owner, int] | None:
+def delete(identity: Identity, response_id: str) -> tuple[Owner, int | None]:
     """Blank a response. If it was its chain's last, returns the hidden session that is now to be purged."""
     user, turn = _find(identity, response_id, lock=True)
     emptied = deleting.response(user, turn)
-    return (user.as_owner(), emptied.id) if emptied else None
+    return user.as_owner(), emptied.id if emptied else None
 
 
 def _find(identity: Identity, response_id: str, *, lock: bool = False) -> tuple[EndUser, Turn]:

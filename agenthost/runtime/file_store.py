@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 
 from agenthost.protocol.errors import ApiError, not_found
 from agenthost.runtime import callers, threads
-from sessions_app import budget, clock, codec, db, file_storage
+from sessions_app import budget, clock, codec, db
 from sessions_app.conf import conf, setting_name
 from sessions_app.models import FileChunk, StoredFile, Turn
 from sessions_app.models.files import chunk_place
 from sessions_app.scopes import Owner, enter
-from sessions_app.stores import files, owners, turns
+from sessions_app.stores import file_storage, files, owners, turns
 from sessions_app.stores.files import CHUNK_BYTES, FileInfo
 
 Result = TypeVar("Result")
@@ -207,4 +207,4 @@ def _hide_unfinished(owner: Owner, file_id: str) -> None:
 
 def _purge_step(owner: Owner) -> bool:
     enter(owner)
-    return files.purge_step(owner, deleted_at__isnull=False)
+    return files.purge_step(owner)

@@ -27,7 +27,16 @@ from sessions_app.models import (
     UserData,
 )
 from sessions_app.scopes import Owner, transaction_of
-from sessions_app.stores import decisions, files, lookalikes, owners, sessions, spent_keys, steps
+from sessions_app.stores import (
+    decisions,
+    file_storage,
+    files,
+    lookalikes,
+    owners,
+    sessions,
+    spent_keys,
+    steps,
+)
 
 # A turn takes its items and checkpoints with it, so a batch of turns is smaller than one of rows.
 ROWS_PER_TURN = 10
@@ -171,8 +180,9 @@ def purge_session(owner: Owner, session_id: int) -> None:
         with transaction_of(owner):
             more = purge_step(owner, session_id)
         if not more:
-            return
+            break
         pause_between_batches()
+    file_storage.remove_unused(subject=owner.id)
 
 
 def pause_between_batches() -> None:

@@ -95,10 +95,12 @@ def plain_media_type(media_type: str) -> str:
 def begin(owner: Owner, size: int, turn: Turn | None = None) -> StoredFile:
     """A file that nobody sees yet, with `size` bytes reserved. Needs the owner's lock."""
     _check_limits(owner, size, other_than="")
+    now = clock.now()
     row = StoredFile(
         end_user_id=owner.id,
         tenant_id=owner.tenant_id,
-        public_id=f"file-{secrets.token_hex(16)}",
+        public_id=f"file-{int(now.timestamp() * 10**6):014x}{secrets.token_hex(9)}",
+        created_at=now,
         size=size,
         expires_at=writing_deadline(),
     )
@@ -132,7 +134,7 @@ def finish(
 ) -> FileInfo:
     """Make it visible, for this many seconds or for good. Needs the owner's lock."""
     row = extend(owner, public_id, size)
-    row.size, row.purpose, row.complete, row.created_at = size, purpose, True, clock.now()
+    row.size, row.purpose, row.complete = size, purpose, True
     row.tool_result = tool_result
     row.expires_at = row.created_at + timedelta(seconds=seconds) if seconds else None
     about = json.dumps([plain_name(name), plain_media_type(media_type)]).encode()
@@ -155,11 +157,11 @@ def gone() -> Q:
     return Q(deleted_at__isnull=False) | Q(expires_at__lte=clock.now())
 
 
-def purge_step(owner: Owner, **which: Any) -> bool:
-    """Destroy one batch of the files that are gone. True if more may be left."""
+def purge_step(owner: Owner) -> bool:
+    """Destroy one batch of the owner's hidden files. True if more may be left."""
     if (user := owners.lock(owner)) is None:
         return False
-    rows = StoredFile.objects.of(owner).filter(gone(), **which)
+    rows = StoredFile.objects.of(owner).filter(deleted_at__isnull=False)
     # A hold keeps no half of a file, which was never accepted.
     return destroy_batch(owner, rows.filter(complete=False) if user.held_since else rows)[1]
 

@@ -8,6 +8,7 @@ from agenthost.api.urls import router
 from tests.support import agents
 from tests.support.client import decide, ok
 from tests.support.database import new_key
+from tests.support.files import post_file, upload
 from tests.support.routes import served
 
 NOT_FOUND = (404, "not_found")
@@ -83,6 +84,11 @@ TABLE = [
         for path in ("/conversations/{conversation}/items/{item}", "/conversations/shared/items/{item}")
     ),
     ("approvals/<approval_id>", "GET", "/approvals/{decision[0][approval_request_id]}", None, NOT_FOUND),
+    ("files", "GET", "/files", None, OWN),
+    ("files", "POST", "/files", None, OWN),
+    ("files/<file_id>", "GET", "/files/{file}", None, NOT_FOUND),
+    ("files/<file_id>", "DELETE", "/files/{file}", None, NOT_FOUND),
+    ("files/<file_id>/content", "GET", "/files/{file}/content", None, NOT_FOUND),
     ("models", "GET", "/models", None, OWN),
     ("models/<model>", "GET", "/models/recall", None, OWN),
 ]
@@ -91,6 +97,7 @@ UNKNOWN = SimpleNamespace(
     running="resp_" + "1" * 50,
     conversation="unknown",
     item="msg_unknown",
+    file="file-" + "0" * 32,
     decision=[{"type": "mcp_approval_response", "approval_request_id": "mcpr_unknown", "approve": True}],
 )
 
@@ -106,6 +113,7 @@ def hers(alice):
         response=response["id"],
         running=alice.say(model="gated", background=True)["id"],
         conversation="hers",
+        file=upload(alice, b"her secret", "her secret"),
         item=alice.get("/conversations/hers/items", order="asc")["first_id"],
         chat=[
             *HELLO,
@@ -118,11 +126,13 @@ def hers(alice):
 
 def send(caller, row, ids):
     _, method, path, body, _ = row
+    if (method, path) == ("POST", "/files"):
+        return post_file(caller)
     return caller.http.request(method, path.format(**vars(ids)), json=body(ids) if body else None)
 
 
 def view_of(alice, hers):
-    paths = ["/conversations", "/conversations/hers/items", f"/responses/{hers.response}"]
+    paths = ["/files", "/conversations", "/conversations/hers/items", f"/responses/{hers.response}"]
     return [alice.get(path) for path in paths]
 
 

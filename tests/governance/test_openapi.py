@@ -91,6 +91,7 @@ def real_ids(api, key):
         "conversation_id": "talk",
         "item_id": caller.get("/conversations/talk/items")["first_id"],
         "response_id": caller.say(background=True)["id"],
+        "file_id": caller.get("/files")["first_id"],
         "session_id": rows(Session)[-1].id,
         "erasure_id": rows(Erasure)[0].public_id,
     }
@@ -126,6 +127,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
             case.path_parameters, case.query = {"agent": "hoarder"}, {**(case.query or {}), "to": "keeper"}
         if real and (method, path) == ("post", "/ops/v1/webhooks"):
             case.body = {"url": "http://127.0.0.1/hook"}
+        if real and (method, path) == ("post", "/v1/files"):
+            case.body = {"file": b"text", "purpose": "user_data"}
         if real and "confirm" in (case.query or ()):
             case.query["confirm"] = "acme"
         if real and path.endswith("/approve"):

@@ -6,7 +6,7 @@ A storage may be slow, so it is never called on a thread that requests share for
 import logging
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from django.core.files.base import ContentFile
@@ -94,7 +94,7 @@ def removable(**which: object) -> list[StorageObject]:
 
 def remove(rows: list[StorageObject]) -> None:
     for row in rows:
-        with _using(row) as storage:
+        with _using(row) as storage, suppress(FileNotFoundError):
             storage.delete(row.name)
 
 
@@ -102,11 +102,14 @@ def forget(rows: list[StorageObject]) -> None:
     StorageObject.objects.filter(id__in=[row.id for row in rows]).delete()
 
 
-def remove_unused(**which: object) -> None:
-    """For operators' actions and pruning. Raises StorageFailed, and the rest then waits for a prune."""
-    while rows := removable(**which):
-        remove(rows)
-        forget(rows)
+def remove_unused(**which: object) -> bool:
+    """Returns whether none is left. What a failing storage keeps waits for the next prune."""
+    for storage in set(unused(**which).values_list("storage", flat=True).distinct()):
+        with suppress(StorageFailed):
+            while rows := removable(storage=storage, **which):
+                remove(rows)
+                forget(rows)
+    return not unused(**which).exists()
 
 
 @contextmanager
