@@ -421,9 +421,12 @@ class Run:
         return response
 
     def _steps(self, exception: str) -> turn_steps.Packed | None:
-        if not (self._actions.steps or exception) or not self.admitted.keeps_steps:
+        if not (self._actions.steps or self._traceback) or not self.admitted.keeps_steps:
             return None
         trace_id = spans.trace_id(self.admitted.trace)
+        # Of an agent that raised before its first step, there may still be the trace id to keep.
+        if not (self._actions.steps or exception or trace_id):
+            return None
         return turn_steps.pack(self._actions.steps, trace_id, clipped(exception, MAX_ERROR))
 
     async def _keep_steps_late(self) -> None:

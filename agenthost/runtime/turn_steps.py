@@ -18,11 +18,9 @@ class Packed(NamedTuple):
     shared: bytes
 
 
-def pack(log: StepLog | None, trace_id: int, exception: str) -> Packed | None:
+def pack(log: StepLog | None, trace_id: int, exception: str) -> Packed:
     """`exception` is the agent's own, where the turn's row does not get it."""
     found, texts = log.as_json() if log else ([], [])
-    if not (found or exception):
-        return None
     body = {
         "trace_id": f"{trace_id:032x}" if trace_id else None,
         "steps": found,

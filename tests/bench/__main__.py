@@ -14,6 +14,7 @@ BENCHMARKS = (
     "langgraph_disk",
     "workflows",
     "encryption",
+    "steps",
     "admin",
     "large_user",
 )

@@ -1,6 +1,7 @@
 """A tool loop written by hand, which keeps its messages in checkpoints."""
 
 import json
+from contextlib import suppress
 
 from openai import AsyncOpenAI
 
@@ -24,8 +25,10 @@ def register(name, model_url, *tools, **options):
         for decision in turn.approvals:
             result = "The user denied this call."
             if decision.approved:
-                async with turn.action(decision.name, decision.arguments):
-                    result = turn.send_files(by_name[decision.name](**decision.arguments))
+                result = "The tool failed."
+                with suppress(LookupError):
+                    async with turn.action(decision.name, decision.arguments):
+                        result = turn.send_files(by_name[decision.name](**decision.arguments))
                 yield agenthost.ToolCall(decision.name, decision.arguments, result, approval_id=decision.id)
             tell(decision.ref, result)
         for item in turn.missed + turn.input:
@@ -42,9 +45,12 @@ def register(name, model_url, *tools, **options):
         if not turn.waiting:
             said, calls = "", []
             system = [{"role": "system", "content": turn.instructions}] if turn.instructions else []
-            async with await client.chat.completions.create(
-                model="m", messages=system + messages, stream=True
-            ) as reply:
+            async with (
+                turn.model_call("m", instructions=turn.instructions),
+                await client.chat.completions.create(
+                    model="m", messages=system + messages, stream=True
+                ) as reply,
+            ):
                 async for chunk in reply:
                     for choice in chunk.choices:
                         calls += [call.model_dump() for call in choice.delta.tool_calls or []]

@@ -1,7 +1,7 @@
 """Hosts a Bot. Every tool needs approval."""
 
 import json
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 
 from agenthost import Adapter, ApprovalRequest, Inspection, ToolCall
@@ -26,14 +26,17 @@ class BotAdapter(Adapter):
         approved = {decision.ref: decision for decision in turn.approvals if decision.approved}
         for call in added[-1]["tool_calls"] if added else ():
             if decision := approved.get(call["id"]):
-                result = turn.send_files(self.bot.tools[decision.name](**decision.arguments))
+                result = "The tool failed."
+                with suppress(LookupError):
+                    async with turn.action(decision.name, decision.arguments):
+                        result = turn.send_files(self.bot.tools[decision.name](**decision.arguments))
                 yield ToolCall(decision.name, decision.arguments, result, approval_id=decision.id)
             else:
                 result = transcript.result_for(call["id"])
             added.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         added += transcript.new
 
-        async with aclosing(self.bot.reply(transcript.past + added)) as pieces:
+        async with turn.model_call("m"), aclosing(self.bot.reply(transcript.past + added)) as pieces:
             async for piece in pieces:
                 if isinstance(piece, str):
                     yield piece
