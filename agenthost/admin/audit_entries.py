@@ -39,6 +39,7 @@ ACTIONS = {
     "delete.response": "Deleted a response",
     "delete.file": "Deleted a file",
     "delete.item": "Deleted an item",
+    "delete.feedback": "Withdrew a rating",
     "identity.refused": "Refused an identity",
     "login": "Logged in",
     "operator.create": "Made an account",

@@ -81,6 +81,9 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
             urls.append(path("<object_id>/", view, name=f"{name}_change"))
         return urls
 
+    def list_url(self) -> str:
+        return links.url(self.model)
+
     def has_view_permission(self, request: AdminRequest, obj: Any = None) -> bool:
         return request.operator.may(self.role) if self.role else bool(request.operator.ranks)
 

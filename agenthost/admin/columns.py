@@ -14,8 +14,18 @@ from agenthost.admin import links
 from agenthost.protocol.hidden_text import escaped, is_hidden
 
 _TONES = {
-    "success": ("completed", "approved", "answered", "active", "ready", "alive", "delivered"),
-    "danger": ("failed", "denied", "suspended", "revoked", "failing", "stopped", "erasing", "refused"),
+    "success": ("completed", "approved", "answered", "active", "ready", "alive", "delivered", "rated up"),
+    "danger": (
+        "failed",
+        "denied",
+        "suspended",
+        "revoked",
+        "failing",
+        "stopped",
+        "erasing",
+        "refused",
+        "rated down",
+    ),
     "warning": (
         "pending",
         "incomplete",

@@ -1,4 +1,4 @@
-"""The dashboard. Its figures come from roll-up rows and capped counts, so its cost does not grow."""
+"""The dashboard. It reads roll-up rows, capped counts and the period's ratings, and no turn."""
 
 import json
 from collections import Counter
@@ -12,8 +12,9 @@ from django.db.models.functions import TruncDate
 from django.http import HttpResponse
 from django.template.defaultfilters import filesizeformat
 
-from agenthost.admin import approvals, pages, pruning
+from agenthost.admin import approvals, pages, pruning, ratings
 from agenthost.admin.access import AdminRequest, chosen_tenant, query_number
+from agenthost.admin.answers import PERIODS
 from agenthost.admin.paging import CappedPaginator
 from agenthost.health import readiness
 from checkpoints_app.models import PruneRun
@@ -22,7 +23,6 @@ from sessions_app.database import connection
 from sessions_app.models import Approval, DailyUsage, Tenant
 from sessions_app.scopes import across_users
 
-PERIODS = (7, 30, 90)
 USAGE = ("turns", "failures", "input_tokens", "output_tokens", "denials")
 PURPLE, LILAC, RED, AMBER, GREEN = "#9333ea", "#d8b4fe", "#ef4444", "#f59e0b", "#10b981"
 _GREY = "#8b93a1"
@@ -115,6 +115,7 @@ def show(request: AdminRequest) -> HttpResponse:
         chart_options=json.dumps(_CHART_OPTIONS),
         storage=storage,
         waiting=waiting,
+        **ratings.figures(request.operator, tenant, len(days)),
         checks=async_to_sync(readiness.run_checks)(),
         schedule=pruning.schedule(),
     )

@@ -28,6 +28,7 @@ class Filter(SimpleListFilter):
     options: ClassVar[dict[str, tuple[str, Q]]]
     # Whether the options match few rows, which have an index of their own.
     rare = False
+    offers_all = True
     # The tenant or person that the list is narrowed to, for the breadcrumbs.
     row: Any = None
 

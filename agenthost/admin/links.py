@@ -33,6 +33,6 @@ def approval_url(public_id: str) -> str:
 def breadcrumbs(target: Any) -> list[tuple[str, str]]:
     """The names and addresses that lead down to a row, or to a `ModelAdmin`'s list."""
     if not isinstance(target, Model):
-        return [(target.title, url(target.model))] if target else []
+        return [(target.title, target.list_url())] if target else []
     parent = getattr(target, "end_user", None) or getattr(target, "tenant", None)
     return [*breadcrumbs(parent), (str(target), url(target))]

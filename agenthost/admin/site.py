@@ -17,6 +17,7 @@ from django.views.decorators.csrf import csrf_protect
 from agenthost.admin import dashboard, links, logins, pages, search
 from agenthost.admin.access import AdminRequest, operator_of
 from agenthost.admin.actions import ActionAdmin
+from agenthost.admin.answers import FeedbackAdmin, ToolFailureAdmin
 from agenthost.admin.approvals import ApprovalAdmin
 from agenthost.admin.audit import AuditEntryAdmin
 from agenthost.admin.erasures import ErasureAdmin
@@ -43,6 +44,7 @@ from sessions_app.models import (
     AuditEntry,
     Delivery,
     EndUser,
+    Feedback,
     Price,
     Session,
     Tenant,
@@ -62,10 +64,10 @@ MENU: dict[str, dict[Any, Any]] = {
         Session: SessionAdmin,
         Action: ActionAdmin,
         Approval: ApprovalAdmin,
-        Turn: TurnAdmin,
         UserUsage: UsageAdmin,
         Price: PriceAdmin,
     },
+    "Answers": {Feedback: FeedbackAdmin, Action: ToolFailureAdmin, Turn: TurnAdmin},
     "Events": {Webhook: WebhookAdmin, Delivery: DeliveryAdmin},
     "Governance": {
         AuditEntry: AuditEntryAdmin,
@@ -81,9 +83,11 @@ _FOR_REVIEWERS = ("sessions_app_approval_changelist", "sessions_app_approval_cha
 class Site(ThemedSite):
     # No project sets this, so a project's own UNFOLD setting does not reach these pages.
     settings_name = "AGENTHOST_UNFOLD"
+    # The lists of MENU, under their headings.
+    lists: dict[str, list[Any]]
 
     def get_urls(self) -> list[URLResolver | URLPattern]:
-        admins: Any = self._registry.values()
+        admins = [admin for group in self.lists.values() for admin in group]
         return [
             path("", self.admin_view(dashboard.show), name="index"),
             path("login/", _if_serving(self.login), name="login"),
@@ -126,14 +130,14 @@ class Site(ThemedSite):
 
     def get_sidebar_list(self, request: AdminRequest) -> list[dict[str, Any]]:
         def item(admin: Any) -> dict[str, Any]:
-            link, allowed = links.url(admin.model), admin.has_view_permission(request)
+            link, allowed = admin.list_url(), admin.has_view_permission(request)
             shown = {"title": admin.title, "icon": admin.icon, "has_permission": allowed}
             return {**shown, "link": link, "active": request.path.startswith(link)}
 
         index = reverse(f"{self.name}:index")
         has_rank = bool(request.operator.ranks)
         home = {"title": "Dashboard", "icon": "dashboard", "has_permission": has_rank, "link": index}
-        groups = {title: [item(self._registry[model]) for model in models] for title, models in MENU.items()}
+        groups = {title: [item(admin) for admin in admins] for title, admins in self.lists.items()}
         groups = {"": [{**home, "active": request.path == index}], **groups}
         return [{"title": title, "items": items} for title, items in groups.items()]
 
@@ -169,7 +173,12 @@ def _if_serving(view: View) -> View:
     return checked
 
 
+def _added(model: Any, admin_class: Any) -> Any:
+    if site.is_registered(model):  # Django registers one list for each model.
+        return admin_class(model, site)
+    site.register(model, admin_class)
+    return site.get_model_admin(model)
+
+
 site = Site(links.NAMESPACE)
-for group in MENU.values():
-    for model, admin_class in group.items():
-        site.register(model, admin_class)
+site.lists = {title: [_added(*pair) for pair in group.items()] for title, group in MENU.items()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from django.db.models import QuerySet
 
-from agenthost.admin import altered, items
+from agenthost.admin import altered, items, ratings
 from agenthost.runtime import stored
 from sessions_app import codec
 from sessions_app.models import HeldContent, Item, Session, Turn
@@ -35,6 +35,7 @@ class Step:
     node: Node
     turn: Turn
     entries: list[items.Entry]
+    ratings: list[ratings.Shown]
     error: str
     # Both are empty until the content is revealed.
     instructions: str
@@ -88,8 +89,9 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
     for entry in items.entries(owner, list(rows), revealed=revealed) + items.held_entries(owner, unstored):
         entry.asked_in = numbers.get(entry.approval.turn_id) if entry.approval else None
         by_turn[entry.row.turn_id].append(entry)
+    rated = ratings.by_turn(owner, ids, revealed=revealed)
     return [
-        _step(owner, node, turn, by_turn[node.id], revealed)
+        _step(owner, node, turn, by_turn[node.id], rated[node.id], revealed)
         for node in nodes
         if (turn := turns.get(node.id))  # A purge may have taken it since the outline was read.
     ]
@@ -101,7 +103,14 @@ def failure_cause(owner: Owner, turn: Turn) -> str:
     return altered.NOTE
 
 
-def _step(owner: Owner, node: Node, turn: Turn, entries: list[items.Entry], revealed: bool) -> Step:
+def _step(
+    owner: Owner,
+    node: Node,
+    turn: Turn,
+    entries: list[items.Entry],
+    rated: list[ratings.Shown],
+    revealed: bool,
+) -> Step:
     instructions = exception = altered.NOTE if revealed else ""
     if revealed:
         held = None if turn.stored else HeldContent.objects.of(owner).filter(turn_id=turn.id).first()
@@ -115,5 +124,11 @@ def _step(owner: Owner, node: Node, turn: Turn, entries: list[items.Entry], reve
             exception = codec.read(owner, held or turn, "exception").decode(errors="replace")
     error = failure_cause(owner, turn)
     return Step(
-        node=node, turn=turn, entries=entries, error=error, instructions=instructions, exception=exception
+        node=node,
+        turn=turn,
+        entries=entries,
+        ratings=rated,
+        error=error,
+        instructions=instructions,
+        exception=exception,
     )

@@ -4,13 +4,14 @@ from typing import Any
 
 from django.urls import include, path
 
-from agenthost.api import agents, approvals, chat, conversations, files, probes, responses, turns
+from agenthost.api import agents, approvals, chat, conversations, feedback, files, probes, responses, turns
 from agenthost.api.routing import Router, enveloped, identified
 
 router = Router(
     identified,
     {
         "responses": responses.ResponseViewSet,
+        "responses/<str:response_id>": feedback.FeedbackViewSet,
         "conversations": conversations.ConversationViewSet,
         "conversations/<str:conversation_id>/items": conversations.ItemViewSet,
         "approvals": approvals.ApprovalViewSet,

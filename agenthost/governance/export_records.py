@@ -19,6 +19,7 @@ from sessions_app.models import (
     Approval,
     EndUser,
     EventBatch,
+    Feedback,
     FormerMetadata,
     HeldContent,
     Item,
@@ -67,6 +68,7 @@ class Records:
             Scan[Any](model.objects.of(owner), "turn__session_id", "turn_id")
             for model in (Item, Approval, Checkpoint, EventBatch, HeldContent, TurnSteps)
         )
+        ratings = Scan(Feedback.objects.of(owner), "turn__session_id", "turn_id")
 
         def turns_of(session: Session, newest: int | None) -> Iterator[Record]:
             for turn in turns.under(session.id):
@@ -77,6 +79,7 @@ class Records:
                     "items": map(self._item, items.under(*key)),
                     "steps": (self._read(steps.opened, row, session.id) for row in attempts.under(*key)),
                     "approvals": map(self._approval, approvals.under(*key)),
+                    "feedback": map(self._feedback, ratings.under(*key)),
                     "checkpoints": map(partial(self._checkpoint, newest), checkpoints.under(*key)),
                     "events": (self._read(_frames, batch) for batch in events.under(*key)),
                 }
@@ -147,6 +150,10 @@ class Records:
             "decided_by": row.decided_by_id,
             **{name: self._read(_json, row, name) for name in ("item", "ref", "result", "asker")},
         }
+
+    def _feedback(self, row: Feedback) -> Record:
+        comment = self._read(_text, row, "comment") or None
+        return {**_columns(row, "rating", "created_at", "deleted_at"), "comment": comment}
 
     def _checkpoint(self, newest: int | None, row: Checkpoint) -> Record:
         return {

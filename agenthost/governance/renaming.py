@@ -17,7 +17,7 @@ from agenthost.governance.errors import Refused, checked_reason
 from agenthost.runtime import leases
 from sessions_app import audit
 from sessions_app.conf import conf
-from sessions_app.models import Action, DailyUsage, EndUser, Memory, Price, Session, Tenant
+from sessions_app.models import Action, DailyUsage, EndUser, Feedback, Memory, Price, Session, Tenant
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.stores import deletion, owners, renames
 from sessions_app.stores.renames import Rename
@@ -120,7 +120,7 @@ def carry_on(tenant_id: int, *, until: float | None = None, waits: bool = True) 
 
 
 def in_words(counts: Counter[str]) -> str:
-    singular = {"sessions": "session", "memories": "memory", "actions": "action"}
+    singular = {"sessions": "session", "memories": "memory", "actions": "action", "ratings": "rating"}
     return ", ".join(f"{n:,} {singular[kind] if n == 1 else kind}" for kind, n in (+counts).items())
 
 
@@ -187,7 +187,7 @@ def _owners(tenant: Tenant, agent: str) -> Iterator[Owner]:
             if not (ids := list(users.values_list("id", flat=True)[: conf().batch_size])):
                 return
             having: set[int] = set()
-            for model in (Session, Memory, Action):
+            for model in (Session, Memory, Action, Feedback):
                 rows = model.objects.filter(end_user_id__in=ids, agent=agent)
                 having.update(rows.values_list("end_user_id", flat=True).distinct())
             page = [user.as_owner() for user in users.filter(id__in=having).select_related("tenant")]

@@ -15,7 +15,7 @@ from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
 from sessions_app.models import ApiKey, EndUser, Item, Price, Session, StoredFile, Tenant, Turn, Webhook
 from sessions_app.scopes import across_users, transaction_of
-from sessions_app.stores import approvals, decisions, deletion, keys, owners, turns
+from sessions_app.stores import approvals, decisions, deletion, feedback, keys, owners, turns
 from sessions_app.stores.decisions import Decider, Status, Verdict
 
 BY: dict[str, Any] = {"actor": REPLAYER, "reason": "Repeated from the ledger after a restore."}
@@ -114,6 +114,11 @@ def _hide(user: EndUser, fact: Fact) -> Session | None:
         return None
     if fact.action == "delete.response":
         return deleting.response(user, turn, actor=REPLAYER)
+    if fact.action == "delete.feedback":
+        # The restored database may have served meanwhile, and got a newer rating.
+        if feedback.current(owner).filter(turn_id=turn.id, created_at__lte=fact.at).exists():
+            deleting.rating(user, turn, actor=REPLAYER)
+        return None
     # Not by row id: a turn that was running in the backup gets its output rows anew.
     for item in Item.objects.of(owner).filter(turn_id=turn.id, deleted=False):
         if deleting.item_uid(item) == details["item_uid"]:
@@ -184,6 +189,7 @@ REPLAYS: dict[str, Callable[[Fact], None]] = {
     "delete.session": _delete,
     "delete.response": _delete,
     "delete.item": _delete,
+    "delete.feedback": _delete,
     "delete.file": _delete,
     "erase.user": _erase_user,
     "erase.session": _erase_session,

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from django.db.models import F
@@ -11,11 +12,22 @@ import agenthost
 from agenthost import demo  # noqa: F401  It registers "echo" and "refunds".
 from agenthost.agents.turn import Identity
 from agenthost.governance import holds, policy, prices, pruning
+from agenthost.resources import feedback
 from agenthost.testing import Host, User
 from checkpoints_app.models import Checkpoint, PruneRun
 from sessions_app import clock
-from sessions_app.models import Action, Approval, DailyUsage, EndUser, Session, Tenant, Turn, UserUsage
-from sessions_app.scopes import across_users
+from sessions_app.models import (
+    Action,
+    Approval,
+    DailyUsage,
+    EndUser,
+    Feedback,
+    Session,
+    Tenant,
+    Turn,
+    UserUsage,
+)
+from sessions_app.scopes import across_users, atomic
 from sessions_app.stores import keys
 
 DAYS = 30
@@ -31,6 +43,7 @@ _DATES = {
     Approval: ("created_at", "decided_at"),
     Checkpoint: ("created_at",),
     Action: ("started_at", "finished_at"),
+    Feedback: ("created_at",),
 }
 
 
@@ -38,7 +51,12 @@ _DATES = {
 async def support(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
     if "invoice" in turn.text:
         raise TimeoutError("The billing service did not answer.")
-    if goods := next((goods for goods in _GOODS if goods in turn.text), None):
+    if "pump" in turn.text:
+        with suppress(LookupError):
+            async with turn.action("find_order", {"item": "bicycle pump"}):
+                raise LookupError("No order has this item.")
+        yield "Sorry, I cannot find that order."
+    elif goods := next((goods for goods in _GOODS if goods in turn.text), None):
         yield agenthost.Reasoning(f"They ask about a {goods}, so the order has to be looked up first.")
         yield agenthost.ToolCall("find_order", {"item": goods}, {"status": "shipped", "arrives": "Thursday"})
         await turn.memory.put("last_order", {"item": goods})
@@ -83,6 +101,10 @@ def _chat(user: User, chance: random.Random, conversation: str) -> None:
     goods, roll = chance.choice(_GOODS), chance.random()
     if roll < 0.55:
         reply = user.send(f"Where is my {goods}?", agent="support", conversation=conversation)
+        if roll > 0.25:
+            rating, comment = ("down", "But I did order one.") if "pump" in goods else ("up", "")
+            with atomic():
+                feedback.give(user.identity, reply.id, rating, comment)
         if roll < 0.12:
             reply.send("Please send me the invoice.")
         reply.send("Can it be left with a neighbour?")

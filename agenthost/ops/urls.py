@@ -3,7 +3,7 @@ from django.urls import include, path, re_path
 
 from agenthost.api.errors import unknown_route
 from agenthost.api.routing import Router, enveloped
-from agenthost.ops import actions, approvals, audit, tenants, usage, users, webhooks
+from agenthost.ops import actions, answers, approvals, audit, tenants, usage, users, webhooks
 
 router = Router(
     enveloped,
@@ -14,6 +14,8 @@ router = Router(
         "": tenants.TenantViewSet,
         "agents": tenants.TenantAgentViewSet,
         "actions": actions.ActionViewSet,
+        "feedback": answers.RatedTurnViewSet,
+        "tool_failures": answers.ToolFailureViewSet,
         "approvals": approvals.ApprovalViewSet,
         "usage": usage.UsageViewSet,
         "prices": usage.PriceViewSet,

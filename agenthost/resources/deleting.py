@@ -9,7 +9,7 @@ from typing import Any
 from agenthost.runtime import commit, rewinding, stored
 from sessions_app import audit
 from sessions_app.models import Approval, EndUser, Item, Session, Turn
-from sessions_app.stores import deletion, files
+from sessions_app.stores import deletion, feedback, files
 
 
 def session(user: EndUser, row: Session, *, actor: str = audit.END_USER) -> Session:
@@ -40,6 +40,13 @@ def item(user: EndUser, turn: Turn, row: Item, *, actor: str = audit.END_USER) -
     rewinding.after_deletion(user, turn.session_id, turn.id)
     about = {"session": turn.session_id, "turn": turn.id, "turn_uid": uid_of(turn), "item_uid": item_uid(row)}
     _record("delete.item", user, actor, **about)
+
+
+def rating(user: EndUser, turn: Turn, *, actor: str = audit.END_USER) -> bool:
+    """False if the turn has none."""
+    if found := feedback.remove(user.as_owner(), turn.id, held=user.held_since is not None):
+        _record("delete.feedback", user, actor, session=turn.session_id, turn=turn.id, turn_uid=uid_of(turn))
+    return found
 
 
 def file(user: EndUser, file_id: str, *, actor: str = audit.END_USER) -> None:

@@ -13,12 +13,12 @@ from sessions_app.stores import decisions, events, turns
 
 
 def retrieve(identity: Identity, response_id: str) -> Response:
-    user, turn = _find(identity, response_id)
+    user, turn = find(identity, response_id)
     return direct_callers.shown(identity, turn.session.agent, stored.response(user.as_owner(), turn))
 
 
 def input_items(identity: Identity, response_id: str, page: Page) -> Listed:
-    user, turn = _find(identity, response_id)
+    user, turn = find(identity, response_id)
     is_conversation = turn.moves_head and not turn.session.replayed
     found = read_items(Branch(user.as_owner(), turn.session_id, turn.parent_id, is_conversation, turn), page)
     return found._replace(
@@ -27,7 +27,7 @@ def input_items(identity: Identity, response_id: str, page: Page) -> Listed:
 
 
 def find_stream(identity: Identity, response_id: str) -> tuple[Owner, Turn]:
-    user, turn = _find(identity, response_id)
+    user, turn = find(identity, response_id)
     if not turn.background:
         raise invalid("stream", "works only for a response that was created with background=true")
     # A legal hold keeps the events of a deleted item.
@@ -38,7 +38,7 @@ def find_stream(identity: Identity, response_id: str) -> tuple[Owner, Turn]:
 
 
 def cancel(identity: Identity, response_id: str) -> Response:
-    user, turn = _find(identity, response_id, lock=True)
+    user, turn = find(identity, response_id, lock=True)
     if not turn.background:
         message = "Only a background response can be cancelled. Close the connection to stop any other."
         raise ApiError(400, "not_cancellable", message, param="response_id")
@@ -56,12 +56,13 @@ def cancel(identity: Identity, response_id: str) -> Response:
 
 def delete(identity: Identity, response_id: str) -> tuple[Owner, int | None]:
     """Blank a response. If it was its chain's last, returns the hidden session that is now to be purged."""
-    user, turn = _find(identity, response_id, lock=True)
+    user, turn = find(identity, response_id, lock=True)
     emptied = deleting.response(user, turn)
     return user.as_owner(), emptied.id if emptied else None
 
 
-def _find(identity: Identity, response_id: str, *, lock: bool = False) -> tuple[EndUser, Turn]:
+def find(identity: Identity, response_id: str, *, lock: bool = False) -> tuple[EndUser, Turn]:
+    """One of the caller's responses, or a 404."""
     user = callers.existing(identity, lock=lock)
     valid = RESPONSE_ID.fullmatch(response_id)
     turn = turns.by_response_id(user.as_owner(), response_id) if user and valid else None

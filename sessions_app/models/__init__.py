@@ -2,6 +2,7 @@ from sessions_app.models.actions import Action, SpentKey
 from sessions_app.models.approvals import Approval
 from sessions_app.models.audit import AuditEntry, SealKey
 from sessions_app.models.base import EncryptedField, UserData
+from sessions_app.models.feedback import Feedback
 from sessions_app.models.files import FileChunk, FileUse, StorageObject, StoredFile
 from sessions_app.models.processes import Ballast, ClockMark, Heartbeat
 from sessions_app.models.sessions import (
@@ -34,6 +35,7 @@ __all__ = [
     "EncryptedField",
     "EndUser",
     "EventBatch",
+    "Feedback",
     "FileChunk",
     "FileUse",
     "FormerMetadata",

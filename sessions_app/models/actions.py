@@ -45,6 +45,15 @@ class Action(UserData):
             models.Index(fields=["tenant", "id"], name="action_by_tenant"),
             models.Index(fields=["tenant", "started_at"], name="action_by_age"),
             models.Index(fields=["session_id"], name="action_by_session"),
+            *(
+                models.Index(fields=[*fields, "started_at"], condition=models.Q(outcome="failed"), name=name)
+                for name, fields in {
+                    "action_failed_by_time": [],
+                    "action_failed_by_tenant": ["tenant"],
+                    "action_failed_by_agent": ["agent"],
+                    "action_failed_by_version": ["agent", "agent_version"],
+                }.items()
+            ),
         ]
 
     def __str__(self) -> str:

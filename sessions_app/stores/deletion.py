@@ -15,6 +15,7 @@ from sessions_app.models import (
     Approval,
     EndUser,
     EventBatch,
+    Feedback,
     FileUse,
     FormerMetadata,
     HeldContent,
@@ -29,6 +30,7 @@ from sessions_app.models import (
 from sessions_app.scopes import Owner, transaction_of
 from sessions_app.stores import (
     decisions,
+    feedback,
     file_storage,
     files,
     lookalikes,
@@ -51,6 +53,7 @@ def hide_session(owner: Owner, session_id: int, by: str) -> None:
     if session.update(deleted_at=clock.now()):
         spent_keys.keep(owner, session_id)
     lookalikes.forget(owner, Turn.objects.of(owner).filter(session_id=session_id))
+    feedback.current(owner).filter(turn__session_id=session_id).update(deleted_at=clock.now())
     files.hide(owner, session_id=session_id)
     user.update(last_deletion_at=clock.now())
     decisions.close_all(owner, by, session_id=session_id)
@@ -59,6 +62,7 @@ def hide_session(owner: Owner, session_id: int, by: str) -> None:
 def hide_turn(owner: Owner, turn: Turn) -> None:
     Turn.objects.of(owner).filter(id=turn.id).update(deleted_at=clock.now())
     Item.objects.of(owner).filter(turn_id=turn.id).update(deleted=True)
+    feedback.current(owner).filter(turn_id=turn.id).update(deleted_at=clock.now())
     _hide_approvals(owner, turn.session_id, turn.id)
     files.hide(owner, session_id=turn.session_id, turn_id=turn.id)
 
@@ -110,6 +114,7 @@ def blank_hidden(owner: Owner, session_id: int | None) -> QuerySet[Turn]:
     turns.exclude(deleted_at=None).update(request=b"", prompt=None, ending=b"", instructions_digest=None)
     edited = Q(id__in=hidden_items.values("turn_id")) | Q(deleted_at__isnull=False)
     EventBatch.objects.of(owner).filter(turn__in=turns.filter(edited)).delete()
+    Feedback.objects.of(owner).filter(turn__in=turns).exclude(deleted_at=None).delete()
     ended = turns.filter(lease_expires_at=None)
     ended.exclude(stale_since=None).exclude(**NO_STATE).update(**NO_STATE)
     copying = ended.filter(edited | Q(stale_since__isnull=False))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sessions_app import codec
 from sessions_app.conf import conf
-from sessions_app.models import Action, Memory, Session, Tenant, Turn
+from sessions_app.models import Action, Feedback, Memory, Session, Tenant, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import memory, sessions, turns
 
@@ -75,10 +75,12 @@ def move(owner: Owner, old: str, new: str) -> Step:
         step.moved[kind] += 1
         if step.moved.total() == size:
             return step
-    actions = Action.objects.of(owner).filter(agent=old)
-    batch = list(actions.values_list("id", flat=True)[:size])
-    step.moved["actions"] = actions.filter(id__in=batch).update(agent=new) if batch else 0
-    step.is_done = len(batch) < size
+    step.is_done = True
+    for kind, model in (("actions", Action), ("ratings", Feedback)):
+        rows = model.objects.of(owner).filter(agent=old)
+        if batch := list(rows.values_list("id", flat=True)[:size]):
+            step.moved[kind] = rows.filter(id__in=batch).update(agent=new)
+        step.is_done &= len(batch) < size
     return step
 
 

@@ -68,6 +68,8 @@ ANSWERS = """
     approvals        200 200 200 200 200 200 200 200
     approval         404 200 200 200 200 200 200 404
     failures         200 200 200 200 200 200 200 403
+    feedback         200 200 200 200 200 200 200 403
+    tool_failures    200 200 200 200 200 200 200 403
     usage            200 200 200 200 200 200 200 403
     prices           200 200 200 200 200 200 200 403
     price_set        200 403 403 200 403 403 200 403
@@ -154,15 +156,16 @@ def test_no_page_tells_of_another_tenant(ours, theirs, admin):
 
 
 def test_the_dashboard_counts_only_the_operators_tenants(ours, theirs, admin):
-    own = "Turns 5 Failed turns 1 Tokens 440 Waiting approvals 1 Denials 1"
+    own = "Turns 5 Failed turns 1 Turns with a failed tool 0 Rated down: 1 of 1 100% "
+    own += "Tokens 440 Waiting approvals 1 Denials 1"
     page = words(operator("sam", "viewer", "ours").get("/admin/"))
     assert own in page
     assert "Storage" not in page
     assert "Pruning freed" not in page
     assert own in words(admin.get(path_of("index", tenant=ours.tenant_id)))
-    assert "Turns 10 Failed turns 2 Tokens 880 Waiting approvals 2 Denials 2 Storage" in words(
-        admin.get("/admin/")
-    )
+    page = words(admin.get("/admin/"))
+    assert "Turns 10 Failed turns 2 " in page
+    assert "Rated down: 2 of 2 100% Tokens 880 Waiting approvals 2 Denials 2 Storage" in page
 
 
 def test_a_role_in_one_tenant_does_not_raise_the_role_in_another(ours, theirs):

@@ -52,6 +52,10 @@ TABLE = [
     ("responses/<response_id>", "DELETE", "/responses/{response}", None, NOT_FOUND),
     ("responses/<response_id>/cancel", "POST", "/responses/{running}/cancel", None, NOT_FOUND),
     ("responses/<response_id>/input_items", "GET", "/responses/{response}/input_items", None, NOT_FOUND),
+    *(
+        ("responses/<response_id>/feedback", method, "/responses/{response}/feedback", body, NOT_FOUND)
+        for method, body in (("GET", None), ("POST", lambda _: {"rating": "up"}), ("DELETE", None))
+    ),
     ("conversations", "GET", "/conversations", None, OWN),
     ("conversations", "GET", "/conversations?after={conversation}", None, (400, "invalid_value")),
     (
@@ -108,6 +112,11 @@ def hers(alice):
     agents.payer()
     agents.gated()
     response = alice.wait(alice.say("her secret", conversation="hers", background=True))
+    ok(
+        alice.http.post(
+            f"/responses/{response['id']}/feedback", json={"rating": "down", "comment": "her secret"}
+        )
+    )
     alice.say("her secret", conversation="shared")
     return SimpleNamespace(
         response=response["id"],
@@ -133,7 +142,7 @@ def send(caller, row, ids):
 
 def view_of(alice, hers):
     paths = ["/files", "/conversations", "/conversations/hers/items", f"/responses/{hers.response}"]
-    return [alice.get(path) for path in paths]
+    return [alice.get(path) for path in (*paths, f"/responses/{hers.response}/feedback")]
 
 
 def test_the_table_has_every_route_and_method():

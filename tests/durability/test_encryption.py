@@ -40,6 +40,7 @@ READABLE = {
     "Approval": {"public_id", "status", "fingerprint", "tool", "decider", "decider_name"},
     "Checkpoint": {"bases", "codec"},
     "Delivery": {"public_id", "event", "object_id", "status", "result"},
+    "Feedback": {"uid", "agent", "agent_version", "rating"},
     "FileChunk": {"file_id"},
     "FileUse": {"file_id"},
     "FormerMetadata": {"uid"},

@@ -25,7 +25,7 @@ PLACES = (
     "input", "output", "state", "memory-key", "memory", "checkpoint", "arguments", "ref", "result",
     "instructions", "exception", "metadata", "posted", "call", "former-metadata", "label", "prompt",
     "held-request", "held-input", "held-output", "held-exception", "file", "file-name",
-    "step-instructions", "step-error",
+    "step-instructions", "step-error", "comment",
 )  # fmt: skip
 
 
@@ -57,7 +57,12 @@ def leave_traces(api, who, **options):
     paused = caller.say("pay", model="hoarder", instructions=f"{who}-instructions")
     caller.wait(caller.say(decide(paused), after=paused, background=True))
     caller.say(f"{who}-input", model="hoarder", conversation="talk", instructions=f"{who}-prompt " * 300)
-    caller.say("fail", model="hoarder", conversation="talk")
+    failed = caller.say("fail", model="hoarder", conversation="talk")
+    ok(
+        caller.http.post(
+            f"/responses/{failed['id']}/feedback", json={"rating": "down", "comment": f"{who}-comment"}
+        )
+    )
     ok(caller.http.post("/conversations/talk", json={"metadata": {"note": f"{who}-metadata"}}))
     posted = {"role": "user", "content": f"{who}-posted"}
     ok(caller.http.post("/conversations/talk/items", json={"items": [posted]}))

@@ -105,6 +105,10 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
     ids = real_ids(api, key)
     if path.endswith("/cancel"):
         ids["response_id"] = api.user("carol", key=key).say(model="gated", background=True)["id"]
+    if path.endswith("}/feedback"):
+        api.user("carol", key=key).http.post(
+            f"/responses/{ids['response_id']}/feedback", json={"rating": "up"}
+        )
     if "{approval_id}" in path:
         agents.payer(reviewed=["pay"])
         ids["approval_id"] = api.user("carol", key=key).say("5", model="payer")["output"][0]["id"]
@@ -123,6 +127,8 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
             case.path_parameters = {**case.path_parameters, **known}
         if real and path.endswith("/compact") and isinstance(case.body, dict):
             case.body = {"input": "hi", **case.body, "model": ids["model"]}
+        if real and path.endswith("}/feedback") and isinstance(case.body, dict):
+            case.body = {name: value for name, value in case.body.items() if name in ("rating", "comment")}
         if real and path.endswith("/rename"):
             case.path_parameters, case.query = {"agent": "hoarder"}, {**(case.query or {}), "to": "keeper"}
         if real and (method, path) == ("post", "/ops/v1/webhooks"):

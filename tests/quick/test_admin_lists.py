@@ -15,7 +15,7 @@ from agenthost.admin import filters, paging
 from agenthost.models import Erasure, Grant
 from checkpoints_app.models import PruneRun
 from sessions_app import audit, clock, codec
-from sessions_app.models import Action, ApiKey, Approval, AuditEntry, EndUser, Session, Tenant, Turn
+from sessions_app.models import Action, ApiKey, Approval, AuditEntry, EndUser, Feedback, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import keys, owners
 from tests.support.admin import IDS, MARKUP, PATHS, path_of, words
@@ -24,9 +24,9 @@ from tests.support.webhooks import past_delivery
 
 pytestmark = pytest.mark.django_db
 SCOPED = ("tenants", "keys", "users", "sessions", "actions", "approvals", "failures", "audit", "erasures")
-SCOPED += ("webhooks", "deliveries")
+SCOPED += ("feedback", "tool_failures", "webhooks", "deliveries")
 LISTS = (*SCOPED, "pruning", "operators")
-LARGE = ("users", "sessions", "actions", "approvals", "failures", "audit")
+LARGE = ("users", "sessions", "actions", "approvals", "failures", "feedback", "tool_failures", "audit")
 
 
 def add_person(tenant_name, name):
@@ -43,7 +43,10 @@ def add_person(tenant_name, name):
         approval = Approval(**whose, session=session, turn=turn, public_id=f"mcpr_{user.id}")
         approval.item = codec.stored(owner, approval, "item", json.dumps({"name": f"pay {name}"}).encode())
         approval.save()
-        action = Action.objects.create(**whose, session_id=session.id, turn_id=turn.id, tool=f"pay {name}")
+        action = Action.objects.create(
+            **whose, session_id=session.id, turn_id=turn.id, tool=f"pay {name}", outcome="failed"
+        )
+        rating = Feedback.objects.create(**whose, turn=turn, rating="down", agent="helper")
     keys.create(tenant, actor="test", label=f"key {name}")
     about = {"actor": "test", "tenant": tenant.name, "subject": user.id}
     delivery = past_delivery(owner, removed=False)
@@ -57,6 +60,8 @@ def add_person(tenant_name, name):
         actions=action,
         approvals=approval,
         failures=turn,
+        feedback=rating,
+        tool_failures=action,
         audit=audit.record("reveal", **about, reason=f"about {name}", session=session.id),
         erasures=Erasure.objects.create(**about, public_id=f"era_{user.id}", scope="session", audit_entry=1),
     )

@@ -50,6 +50,8 @@ PATHS = {
     "approvals": "approvals/",
     "approval": "approvals/{approval_id}/",
     "failures": "failures/",
+    "feedback": "feedback/",
+    "tool_failures": "tool-failures/",
     "usage": "usage/",
     "prices": "prices/",
     "price_set": "prices/set/",
@@ -127,7 +129,7 @@ def every_page(client, world):
     """Each page that a GET gives, by path: every route, each list narrowed, and each kind of search."""
     paths = [path_of(name, world.ids) for name in PATHS if name not in ("login", "logout")]
     lists = ("index", "users", "sessions", "actions", "approvals", "failures", "audit", "keys", "erasures")
-    lists += ("webhooks", "deliveries")
+    lists += ("feedback", "tool_failures", "webhooks", "deliveries")
     paths += [path_of(name, tenant=world.tenant_id) for name in lists]
     paths += [path_of("sessions", user=world.user_id), path_of("audit", subject=world.user_id)]
     paths += [path_of("actions", user=world.user_id)]
@@ -165,6 +167,9 @@ def busy_tenant(api, name, mark):
     where = {"model": f"{name}-agent", "conversation": f"{name}-talk"}
     caller.http.post("/conversations", json={"metadata": {"note": SECRET}})
     first = caller.say(f"{SECRET} message {mark}", instructions=f"{SECRET} orders {mark}", **where)
+    caller.http.post(
+        f"/responses/{first['id']}/feedback", json={"rating": "down", "comment": f"{SECRET} comment {mark}"}
+    )
     caller.say(decide(first, False, reason=f"{SECRET} refusal {mark}"), **where)
     caller.say("fail", **where)
     caller.say("once more", **where)

@@ -1,0 +1,162 @@
+"""Two lists of turns to look into: those that users rated, and those in which a tool failed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
+
+from agenthost.admin import links
+from agenthost.admin.access import AdminRequest
+from agenthost.admin.base import ScopedAdmin, users_named
+from agenthost.admin.columns import badge, column, link, moment
+from agenthost.admin.filters import Filter, TenantFilter
+from agenthost.governance import answers
+from sessions_app.models import DailyUsage, Feedback, Tenant, Turn
+
+PERIODS = (7, 30, 90)
+# The versions on offer are those of this many of an agent's newest rows.
+_ROWS_FOR_VERSIONS = 1000
+
+
+class PeriodFilter(Filter):
+    title, parameter_name = "Period", "days"
+    options = {str(days): (f"Last {days} days", Q()) for days in PERIODS}
+
+    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        days = self.value() or ""
+        return answers.narrowed(queryset, days=int(days)) if days in self.options else queryset
+
+
+class RatingFilter(Filter):
+    """An index serves one rating at a time, so it offers no list of both."""
+
+    title, parameter_name = "Rating", "rating"
+    options = {rating: (f"Rated {rating}", Q(rating=rating)) for rating in ("down", "up")}
+    offers_all = False
+
+    def value(self) -> str:
+        return "up" if super().value() == "up" else "down"
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        return iter(list(super().choices(changelist))[1:])
+
+
+class NameFilter(Filter):
+    """Offers `names`, and takes any other from a link."""
+
+    def names(self, request: AdminRequest, model_admin: Any) -> QuerySet[Any]:
+        raise NotImplementedError
+
+    def label(self, name: str) -> str:
+        return name
+
+    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
+        names = {*self.names(request, model_admin), self.value()}
+        return [(name, self.label(name)) for name in sorted(filter(None, names))]
+
+    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        wanted: dict[str, Any] = {str(self.parameter_name): self.value()}
+        return answers.narrowed(queryset, **wanted)
+
+
+class AgentFilter(NameFilter):
+    title, parameter_name = "Agent", "agent"
+
+    def names(self, request: AdminRequest, model_admin: Any) -> QuerySet[Any]:
+        tenants = request.operator.within(Tenant.objects.all(), "id")
+        used = DailyUsage.objects.filter(tenant__in=tenants, day__gte=answers.first_day(max(PERIODS)))
+        return used.values_list("agent", flat=True).distinct()
+
+
+class VersionFilter(NameFilter):
+    title, parameter_name = "Version", "version"
+
+    def names(self, request: AdminRequest, model_admin: Any) -> QuerySet[Any]:
+        rows: QuerySet[Any] = model_admin.get_queryset(request)
+        if rows.model is Feedback:
+            rows = rows.filter(rating="up" if request.GET.get("rating") == "up" else "down")
+        agent = request.GET.get("agent")
+        rows = answers.narrowed(rows, agent=agent) if agent else rows.none()
+        return rows.values_list("agent_version", flat=True)[:_ROWS_FOR_VERSIONS]
+
+    def label(self, name: str) -> str:
+        return f"Version {name}"
+
+
+class AnswerAdmin(ScopedAdmin):
+    list_select_related = ["end_user__tenant"]
+    search_fields, search_help_text = ["end_user__user_id"], "User id"
+    sortable_by = ["when"]
+
+    person = column("End user", lambda row: link(row.end_user))
+    tenant_name = column("Tenant", lambda row: row.end_user.tenant)
+    agent_name = column("Agent", lambda row: f"{row.agent} v{row.agent_version}")
+    failed_tool = column("Failed tool", lambda row: row.failed_tool)
+
+    def search_condition(self, term: str) -> Q:
+        return Q(end_user__in=users_named(term))
+
+    def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
+        ids = [row.turn_id for row in rows]
+        turns = Turn.objects.only("session_id", "response_id", "status").in_bulk(ids)
+        tools = dict(answers.with_failed_tool().filter(turn_id__in=ids).values_list("turn_id", "tool"))
+        ratings = dict(answers.ratings().filter(turn_id__in=ids).values_list("turn_id", "rating"))
+        for row in rows:
+            row.kept_turn = turns.get(row.turn_id)
+            row.failed_tool = format_html("<bdi>{}</bdi>", tools.get(row.turn_id, "-"))
+            row.verdict = badge(f"rated {ratings[row.turn_id]}") if row.turn_id in ratings else ""
+
+    def response(self, row: Any) -> str:
+        if turn := row.kept_turn:
+            opened = link(_short(turn.response_id), links.timeline_url(turn.session_id, turn.id))
+            return format_html("{} {}", opened, "" if turn.status == "completed" else badge(turn.status))
+        # An action outlasts a session that its user has deleted.
+        name = _short(getattr(row, "response_id", ""))
+        return format_html('<span class="ah-id">{}</span> {}', name, badge("deleted"))
+
+
+class FeedbackAdmin(AnswerAdmin):
+    title, url_prefix, icon = "Feedback", "feedback", "thumb_down"
+    intro = "The turns that users have rated. A comment shows once its session is revealed."
+    empty = ("No turn is rated down", "A client sends a rating to /v1/responses/{id}/feedback.")
+    list_display = ["response", "feedback", "failed_tool", "person", "tenant_name", "agent_name", "when"]
+    list_filter = [TenantFilter, RatingFilter, AgentFilter, VersionFilter, PeriodFilter]
+    ordering = ["-created_at"]
+
+    when = column("When", lambda row: moment(row.created_at), "created_at")
+
+    def feedback(self, row: Any) -> str:
+        return format_html("{} {}", row.verdict, badge("comment") if row.comment else "")
+
+    def get_queryset(self, request: AdminRequest) -> QuerySet[Any]:
+        return request.operator.within(answers.ratings())
+
+
+class ToolFailureAdmin(AnswerAdmin):
+    """A second list of actions. Django registers one for each model, so this has a URL name of its own."""
+
+    title, url_prefix, icon = "Failed tools", "tool-failures", "report"
+    intro = "The turns in which a tool failed, whether or not the agent went on to answer."
+    empty = ("No tool has failed", "When one does, open its turn from here to see the traceback.")
+    list_display = ["response", "failed_tool", "feedback", "person", "tenant_name", "agent_name", "when"]
+    list_filter = [TenantFilter, AgentFilter, VersionFilter, PeriodFilter]
+    ordering = ["-started_at"]
+
+    feedback = column("Feedback", lambda row: row.verdict)
+    when = column("When", lambda row: moment(row.started_at), "started_at")
+
+    def get_urls(self) -> list[URLPattern]:
+        return [path("", self.admin_site.admin_view(self.changelist_view), name="tool_failures")]
+
+    def list_url(self) -> str:
+        return reverse(f"{links.NAMESPACE}:tool_failures")
+
+    def get_queryset(self, request: AdminRequest) -> QuerySet[Any]:
+        return request.operator.within(answers.with_failed_tool())
+
+
+def _short(response_id: str) -> str:
+    """The responses of a session start alike."""
+    return f"resp_…{response_id[-8:]}"
