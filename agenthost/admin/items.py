@@ -12,7 +12,7 @@ from typing import Any
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 from django.db.models.functions import Length
 
-from agenthost.admin import altered, decisions
+from agenthost.admin import altered, cited_files, decisions
 from agenthost.protocol.ids import QUESTION_PREFIX
 from agenthost.protocol.items import asked_id, is_from_agent
 from agenthost.protocol.wire import encode
@@ -61,6 +61,9 @@ class Entry:
     is_claim: bool = False
     # Pairs of a caption and a text.
     content: list[tuple[str, str]] = field(default_factory=list)
+    # The ids of files that it names, and those of them that exist.
+    file_ids: list[str] = field(default_factory=list)
+    files: list[cited_files.Shown] = field(default_factory=list)
 
     @property
     def origin(self) -> str:
@@ -198,7 +201,7 @@ def _described(entry: Entry, item: dict[str, Any], revealed: bool) -> Entry:
     if revealed or row.source != Item.Source.CLIENT:
         entry.tool = item.get("name", "")
     if revealed:
-        entry.content = _content(item)
+        entry.content, entry.file_ids = _content(item), cited_files.ids_in(item)
     return entry
 
 

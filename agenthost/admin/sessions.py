@@ -94,7 +94,7 @@ class SessionAdmin(ScopedAdmin):
     def detail_view(self, request: AdminRequest, object_id: str) -> HttpResponse:
         session = self.load(request, object_id)
         user, may_reveal = session.end_user, request.operator.may(Role.AUDITOR, session.tenant_id)
-        revealed = may_reveal and str(session.id) in _reveals(request)
+        revealed = may_reveal and is_revealed(request, session.id)
         page, branches = _page_of_turns(request, session)
         metadata: object = altered.NOTE
         with altered.tolerating(user.as_owner()):
@@ -150,7 +150,7 @@ class SessionAdmin(ScopedAdmin):
     def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         session = self.load(request, object_id, Role.ADMINISTRATOR)
         text = (
-            "Deletes this session's turns, approvals, actions and checkpoints for good. "
+            "Deletes this session's turns, approvals, actions, files and checkpoints for good. "
             "The person's other sessions and what agents remember of them stay."
         )
         erase = partial(
@@ -185,7 +185,7 @@ def _turn_page(
     request: AdminRequest, session: Session, node: transcript.Node, form: ReasonForm
 ) -> HttpResponse:
     owner, may_reveal = session.end_user.as_owner(), request.operator.may(Role.AUDITOR, session.tenant_id)
-    revealed = may_reveal and str(session.id) in _reveals(request)
+    revealed = may_reveal and is_revealed(request, session.id)
     if (step := next(iter(transcript.steps(owner, [node], revealed=revealed)), None)) is None:
         raise Http404
     return pages.render(
@@ -207,8 +207,17 @@ def _turn_page(
 
 def _grant_reveal(request: AdminRequest, session: Session, reason: str) -> None:
     record_reveal(request, session.end_user, reason, session=session.id)
+    keep_revealed(request, session.id)
+
+
+def keep_revealed(request: AdminRequest, key: int | str) -> None:
+    """`key` is a session's row id, or a file's id."""
     until = clock.now().timestamp() + REVEAL_MINUTES * 60
-    request.session[_REVEALED_UNTIL] = {**_reveals(request), str(session.id): until}
+    request.session[_REVEALED_UNTIL] = {**_reveals(request), str(key): until}
+
+
+def is_revealed(request: AdminRequest, key: int | str) -> bool:
+    return str(key) in _reveals(request)
 
 
 def record_reveal(request: AdminRequest, user: EndUser, reason: str, **what: object) -> None:
@@ -219,7 +228,7 @@ def record_reveal(request: AdminRequest, user: EndUser, reason: str, **what: obj
 
 
 def _reveals(request: AdminRequest) -> dict[str, float]:
-    """The sessions that this login may still read, and until when."""
+    """The sessions and files that this login may still read, and until when."""
     granted, now = request.session.get(_REVEALED_UNTIL, {}), clock.now().timestamp()
     return {
         session_id: until

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from django.db.models import QuerySet
 
-from agenthost.admin import altered, items, ratings
+from agenthost.admin import altered, cited_files, items, ratings
 from agenthost.runtime import stored
 from sessions_app import codec
 from sessions_app.models import HeldContent, Item, Session, Turn
@@ -122,6 +122,8 @@ def _step(
             instructions = request.get("instructions") or ""
         with altered.tolerating(owner):
             exception = codec.read(owner, held or turn, "exception").decode(errors="replace")
+        for entry in entries:
+            entry.files = cited_files.find(owner, turn.session_id, entry.file_ids)
     error = failure_cause(owner, turn)
     return Step(
         node=node,

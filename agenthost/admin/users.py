@@ -8,9 +8,10 @@ from django.contrib.admin.views.main import PAGE_VAR
 from django.db.models import Count, Max, Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
+from django.urls import URLPattern, path
 
 from agenthost import tasks
-from agenthost.admin import actions, altered, audit_entries, items, pages, sessions
+from agenthost.admin import actions, altered, audit_entries, files, items, pages, sessions
 from agenthost.admin.access import AdminRequest, Role, query_number
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link_and_states, moment, number
@@ -21,12 +22,12 @@ from agenthost.admin.theme import action
 from agenthost.governance import downloads, erasure, holds, policy
 from agenthost.governance.export import export_user
 from checkpoints_app.models import Checkpoint
-from sessions_app.models import Action, Approval, Item, Memory, Session, Turn
+from sessions_app.models import Action, Approval, Item, Memory, Session, StoredFile, Turn
 from sessions_app.scopes import Owner, across_users
 from sessions_app.stores import memory
 
 LATEST = 5
-_COUNTED = (Session, Turn, Item, Approval, Action, Checkpoint, Memory)
+_COUNTED = (Session, Turn, Item, Approval, Action, Checkpoint, Memory, StoredFile)
 _LOOKS = ("reveal", "export", "approval.read")
 _STATES = {"held": ("Under hold", Q(held_since__isnull=False)), "suspended": ("Suspended", Q(suspended=True))}
 
@@ -51,6 +52,21 @@ class EndUserAdmin(ScopedAdmin):
     session_count = column("Sessions", lambda row: number(row.activity.get("sessions")))
     first_seen = column("First seen", lambda row: moment(row.created_at), "id")
     last_active = column("Last active", lambda row: moment(row.activity.get("last")))
+
+    def get_urls(self) -> list[URLPattern]:
+        def route(rest: str, name: str, page: Callable[..., Any], role: str | None) -> URLPattern:
+            def view(request: AdminRequest, object_id: str, **ids: str) -> HttpResponseBase:
+                return page(request, self.load(request, object_id, role), **ids)
+
+            guarded = self.admin_site.admin_view(view)
+            return path(f"<object_id>/files/{rest}", guarded, name=f"sessions_app_enduser_{name}")
+
+        return [
+            route("", "files", files.list_page, None),
+            route("<file_id>/", "file", files.file_page, Role.AUDITOR),
+            route("<file_id>/content/", "file_content", files.content, Role.AUDITOR),
+            *super().get_urls(),
+        ]
 
     def search_condition(self, term: str) -> Q:
         return Q(id__in=users_named(term))
@@ -152,8 +168,9 @@ class EndUserAdmin(ScopedAdmin):
     def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         user = self.load(request, object_id, Role.ADMINISTRATOR)
         text = (
-            f"Deletes every session, approval, action, checkpoint and memory of {user} for good, and stops "
-            "their running turns. You get a receipt. The audit log keeps its entries, which do not name them."
+            f"Deletes every session, approval, action, checkpoint, file and memory of {user} for good, and "
+            "stops their running turns. You get a receipt. "
+            "The audit log keeps its entries, which do not name them."
         )
         erase = partial(erasure.erase_user, user.as_owner(), later=tasks.erase_later)
         return pages.confirm_erasure(request, erase, user, "Erase person", text)

@@ -18,7 +18,7 @@ from agenthost.governance import receipts
 from agenthost.governance.errors import Refused, checked_reason, locked_user
 from agenthost.models import Erasure
 from agenthost.protocol.ids import new_id
-from agenthost.runtime import commit
+from agenthost.runtime import commit, file_uses
 from sessions_app import audit, clock
 from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant, Webhook
 from sessions_app.scopes import Owner, across_users, transaction_of
@@ -69,12 +69,13 @@ def erase_session(
     """Erase one session with its turns, checkpoints and actions, and return the receipt."""
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
-        held = locked_user(owner).held_since is not None
+        held = (user := locked_user(owner)).held_since is not None
         if not (uid := Session.objects.of(owner).filter(id=session_id).values_list("uid", flat=True).first()):
             raise Refused(404, "not_found", "This user has no such session.")
         if not held:
             commit.cancel_running(owner, session_id=session_id)
             deletion.hide_session(owner, session_id, Decider.ERASURE)
+            file_uses.after_hiding(user)
         erasure = _open(
             Scope.SESSION,
             owner.tenant,

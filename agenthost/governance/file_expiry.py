@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
 
 from agenthost.governance import retention
-from agenthost.runtime import stored
+from agenthost.runtime import file_uses, stored
 from sessions_app import codec
 from sessions_app.conf import conf
 from sessions_app.models import EndUser, FileUse, Session, StoredFile, Tenant, Turn
@@ -69,6 +69,7 @@ def _hide_batch(owner: Owner) -> bool:
         kept = _committed(owner, undecided)
         own.filter(id__in=kept).update(provisional=False)
         files.hide(owner, id__in=[*due, *(row.id for row in undecided if row.id not in kept)])
+        file_uses.after_hiding(user)
     return max(len(due), len(undecided)) >= most
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.functions import Length
 
+from agenthost.runtime import file_uses
 from sessions_app import clock, clock_jumps
 from sessions_app.conf import conf
 from sessions_app.models import Action, Approval, EndUser, Memory, Session, StoredFile, Tenant, UserUsage
@@ -29,6 +30,7 @@ def expire_session(owner: Owner, session_id: int, *, dry_run: bool) -> bool:
             return False
         if not dry_run:
             deletion.hide_session(owner, session_id, Approval.Decider.EXPIRY)
+            file_uses.after_hiding(user)
     return True
 
 

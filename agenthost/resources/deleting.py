@@ -6,7 +6,7 @@ Each function needs the user's lock. A session that is returned is hidden, and n
 import hashlib
 from typing import Any
 
-from agenthost.runtime import commit, rewinding, stored
+from agenthost.runtime import commit, file_uses, rewinding, stored
 from sessions_app import audit
 from sessions_app.models import Approval, EndUser, Item, Session, Turn
 from sessions_app.stores import deletion, feedback, files
@@ -14,6 +14,7 @@ from sessions_app.stores import deletion, feedback, files
 
 def session(user: EndUser, row: Session, *, actor: str = audit.END_USER) -> Session:
     _hide(user, row)
+    file_uses.after_hiding(user)
     _record("delete.session", user, actor, session=row.id, session_uid=row.uid)
     return row
 
@@ -29,6 +30,7 @@ def response(user: EndUser, turn: Turn, *, actor: str = audit.END_USER) -> Sessi
         rewinding.after_deletion(user, turn.session_id, turn.id)
     else:
         _hide(user, turn.session)
+    file_uses.after_hiding(user)
     _record("delete.response", user, actor, session=turn.session_id, turn=turn.id, turn_uid=uid_of(turn))
     return None if remains else turn.session
 
@@ -51,6 +53,7 @@ def rating(user: EndUser, turn: Turn, *, actor: str = audit.END_USER) -> bool:
 
 def file(user: EndUser, file_id: str, *, actor: str = audit.END_USER) -> None:
     files.hide(user.as_owner(), public_id=file_id)
+    file_uses.after_hiding(user)
     _record("delete.file", user, actor, file_uid=file_uid(file_id))
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from agenthost.runtime import commit, rewinding
-from sessions_app.models import EndUser, FileUse, Turn
+from sessions_app.models import EndUser, FileUse, StoredFile, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import files, sessions
 
@@ -34,3 +34,11 @@ def after_deletion(user: EndUser, file_ids: Collection[str]) -> None:
     for session in sessions.visible(owner).filter(id__in=uses.values("session_id")).only("id"):
         rewinding.after_losing_a_file(user, session.id, turn_ids[session.id])
     uses.delete()
+
+
+def after_hiding(user: EndUser) -> None:
+    """The same for all of the user's files that are hidden, in the transaction that hid them."""
+    owner = user.as_owner()
+    hidden = StoredFile.objects.of(owner).filter(deleted_at__isnull=False).values("public_id")
+    if used := set(FileUse.objects.of(owner).filter(file_id__in=hidden).values_list("file_id", flat=True)):
+        after_deletion(user, used)

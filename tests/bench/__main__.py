@@ -15,6 +15,7 @@ BENCHMARKS = (
     "workflows",
     "encryption",
     "steps",
+    "files",
     "admin",
     "large_user",
 )

@@ -15,6 +15,7 @@ from sessions_app.models import AuditEntry, EndUser, Session, Tenant, Turn
 from sessions_app.scopes import across_users
 from tests.support.client import decide
 from tests.support.database import new_key, rows
+from tests.support.files import upload
 from tests.support.webhooks import past_delivery
 
 PASSWORD = "a long enough password"
@@ -41,6 +42,9 @@ PATHS = {
         f"user_{action}": f"users/{{user_id}}/{action}/"
         for action in ("actions", "memory", "export", "hold", "release", "suspend", "unsuspend", "erase")
     },
+    "user_files": "users/{user_id}/files/",
+    "user_file": "users/{user_id}/files/{file_id}/",
+    "user_file_content": "users/{user_id}/files/{file_id}/content/",
     "sessions": "sessions/",
     "session": "sessions/{session_id}/",
     "turn": "sessions/{session_id}/turns/{turn_id}/",
@@ -78,6 +82,7 @@ IDS = (
     "user_id",
     "session_id",
     "turn_id",
+    "file_id",
     "erasure_id",
     "grant_id",
     "approval_id",
@@ -186,6 +191,7 @@ def busy_tenant(api, name, mark):
         "user_id": user.id,
         "session_id": rows(Session, key=f"{name}-talk")[0].id,
         "turn_id": rows(Turn, response_id=first["id"])[0].id,
+        "file_id": upload(caller, f"{SECRET} text {mark}".encode(), f"{SECRET} name {mark}"),
         "key_id": tenant.keys.get().id,
         "erasure_id": receipt.id,
         "price_id": prices.set_price(tenant, f"{name}-agent", "1", "2", actor="test").id,

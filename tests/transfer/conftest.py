@@ -25,6 +25,7 @@ def origin(cluster, tmp_path_factory):
         key = succeeded(site.run("keys", "create")).strip()
         alice = site.serve().user("alice", key=key)
         greeted, paused = alice.say("one"), alice.say("Refund 40", model="refunds")
+        file_id = alice.sdk.files.create(file=("a", bytes(range(256))), purpose="user_data").id
         said = succeeded(site.run("backup", "--out", backup))
         too_early = [
             site.start("restore", backup, "--replace"),
@@ -38,6 +39,7 @@ def origin(cluster, tmp_path_factory):
         key=key,
         greeted=greeted,
         paused=paused,
+        file_id=file_id,
         backup=backup,
         said=said,
         too_early=too_early,

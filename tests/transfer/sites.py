@@ -61,3 +61,4 @@ def assert_goes_on(server, origin):
     alice = server.user("alice", key=origin.key)
     assert text(alice.say("again", after=origin.greeted)) == "Hello alice. Turn 2: again"
     assert text(alice.say(decide(origin.paused), after=origin.paused)) == "The refund of 40 was paid. "
+    assert alice.sdk.files.content(origin.file_id).content == bytes(range(256))
