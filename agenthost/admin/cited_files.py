@@ -38,7 +38,7 @@ def find(owner: Owner, session_id: int, file_ids: list[str]) -> list[Shown]:
     found = []
     for row in StoredFile.objects.of(owner).filter(public_id__in=file_ids, complete=True).order_by("id"):
         with altered.tolerating(owner):
-            query = {"session": session_id, "proof": _proof(session_id, row)}
+            query: dict[str, Any] = {"session": session_id, "proof": _proof(session_id, row)}
             found.append(Shown(files.info(owner, row), url(row, **query), url(row, "file_content", **query)))
     return found
 

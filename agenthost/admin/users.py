@@ -54,8 +54,8 @@ class EndUserAdmin(ScopedAdmin):
     last_active = column("Last active", lambda row: moment(row.activity.get("last")))
 
     def get_urls(self) -> list[URLPattern]:
-        def route(rest: str, name: str, page: Callable[..., Any], role: str | None) -> URLPattern:
-            def view(request: AdminRequest, object_id: str, **ids: str) -> HttpResponseBase:
+        def route(rest: str, name: str, page: Callable[..., Any], role: str | None) -> Any:
+            def view(request: AdminRequest, object_id: str, **ids: str) -> Any:
                 return page(request, self.load(request, object_id, role), **ids)
 
             guarded = self.admin_site.admin_view(view)

@@ -36,7 +36,7 @@ def round_trip(side, path):
 
 def turn_seconds(caller):
     started = time.monotonic()
-    caller.say()
+    caller.say(model="scripted")
     return time.monotonic() - started
 
 
