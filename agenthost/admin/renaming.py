@@ -36,7 +36,8 @@ def page(request: AdminRequest, parent: Any) -> HttpResponseBase:
         )
 
     text = (
-        "In every tenant, the agent's sessions, memory and pauses go on under the new name. "
+        "In every tenant, the agent's sessions, memory and pauses go on under the new name, "
+        "and a tenant's list of agents follows it. "
         "Its code has to register that name too."
     )
     return pages.confirm(request, RenameForm, act, parent, "Rename an agent", text, button="Rename")

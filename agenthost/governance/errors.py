@@ -1,5 +1,6 @@
 """How an operator's action is refused, and the checks that all actions share."""
 
+from agenthost.agents import registry
 from agenthost.protocol.errors import ApiError
 from sessions_app.models import EndUser
 from sessions_app.scopes import Owner
@@ -19,6 +20,14 @@ def checked_reason(reason: str, *, required: bool = True) -> str:
     if len(reason) > MAX_REASON:
         raise Refused(400, "invalid_value", f"A reason has at most {MAX_REASON} characters.", param="reason")
     return reason
+
+
+def checked_agent(name: str, param: str = "agent") -> str:
+    if not registry.NAME.fullmatch(name):
+        raise Refused(
+            400, "invalid_value", f"An agent's name has to match {registry.NAME.pattern}.", param=param
+        )
+    return name
 
 
 def locked_user(owner: Owner) -> EndUser:

@@ -6,9 +6,8 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from agenthost.agents import registry
 from agenthost.governance.days import checked_day
-from agenthost.governance.errors import Refused, checked_reason
+from agenthost.governance.errors import Refused, checked_agent, checked_reason
 from agenthost.governance.policy import locked_tenant
 from sessions_app import audit
 from sessions_app.models import Price, Tenant
@@ -26,7 +25,7 @@ def set_price(
     """From `since`, or today, until the agent's next price. It replaces one that starts on the same day."""
     reason, amounts = checked_reason(reason, required=False), _amounts(input=input, output=output)
     which: dict[str, Any] = {
-        "agent": _checked_agent(agent),
+        "agent": checked_agent(agent),
         "since": checked_day("since", since) or usage.today(),
     }
     with atomic():
@@ -43,7 +42,7 @@ def remove(tenant: Tenant, agent: str, since: Any = None, *, actor: str, reason:
     reason, day = checked_reason(reason, required=False), checked_day("since", since)
     with atomic():
         locked_tenant(tenant)
-        rows = Price.objects.filter(tenant=tenant, agent=_checked_agent(agent)).order_by("since")
+        rows = Price.objects.filter(tenant=tenant, agent=checked_agent(agent)).order_by("since")
         if not (found := list(rows.filter(since=day) if day else rows)):
             message = f"The agent {agent!r} has no price{f' that starts on {day}' if day else ''}."
             raise Refused(404, "not_found", message)
@@ -87,13 +86,6 @@ class PriceList:
             return None
         _, input, output = prices[begun - 1]
         return input_tokens * input + output_tokens * output
-
-
-def _checked_agent(agent: str) -> str:
-    if not registry.NAME.fullmatch(agent):
-        message = f"An agent's name has to match {registry.NAME.pattern}."
-        raise Refused(400, "invalid_value", message, param="agent")
-    return agent
 
 
 def _amounts(**given: Any) -> dict[str, Decimal]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from agenthost.agents import registry
 from agenthost.governance import usage_renames
-from agenthost.governance.errors import Refused, checked_reason
+from agenthost.governance.errors import Refused, checked_agent, checked_reason
 from agenthost.runtime import leases
 from sessions_app import audit
 from sessions_app.conf import conf
@@ -51,12 +51,14 @@ def rename(
 ) -> list[Progress]:
     """In one tenant, or in all that know the agent. `later` gets the id of each that takes too long."""
     reason = checked_reason(reason, required=False)
-    _check_names(old, new)
+    if checked_agent(old) == checked_agent(new, "to"):
+        raise Refused(400, "invalid_value", "The new name is the same as the old one.", param="to")
     tenants = Tenant.objects.filter(erasing=False, **({"id": tenant.id} if tenant else {})).order_by("id")
     # The others' audit logs must not name an agent that may be hidden from them.
     concerned = [one for one in tenants if _knows(one, old, new)]
     if not concerned:
         raise Refused(404, "not_found", f"Nothing is stored under the agent {old!r}. Check its name.")
+    _refuse_wider_access(old, new, tenant)
     for one in concerned:
         if not _is_under_way(one, old, new) and not skip_clashes:
             _refuse_clashes(one, old, new)
@@ -124,19 +126,46 @@ def in_words(counts: Counter[str]) -> str:
     return ", ".join(f"{n:,} {singular[kind] if n == 1 else kind}" for kind, n in (+counts).items())
 
 
-def _check_names(old: str, new: str) -> None:
-    for param, name in (("agent", old), ("to", new)):
-        if not registry.NAME.fullmatch(name):
-            message = f"An agent's name has to match {registry.NAME.pattern}."
-            raise Refused(400, "invalid_value", message, param=param)
-    if old == new:
-        raise Refused(400, "invalid_value", "The new name is the same as the old one.", param="to")
+def gaining(old: str, new: str, tenant: Tenant | None = None) -> list[str]:
+    """The names of the tenants whose list of agents has the old name, and would get the new one."""
+    listing = Tenant.objects.filter(
+        erasing=False, agents__isnull=False, **({"id": tenant.id} if tenant else {})
+    )
+    return [one.name for one in listing.order_by("name") if one.allows(old) and not one.allows(new)]
+
+
+def _refuse_wider_access(old: str, new: str, tenant: Tenant | None) -> None:
+    """A list follows a rename only if the new name is nothing but the same agent's."""
+    if not (names := gaining(old, new, tenant)):
+        return
+    # Other tenants keep the old name, and one tenant must not learn which agents the others have.
+    if tenant:
+        why = f"{new!r} may be another agent elsewhere"
+    elif _is_taken(old, new):
+        why = f"{new!r} is an agent already"
+    else:
+        return
+    message = (
+        f"Nothing was renamed. {why}, and these tenants may use {old!r} but not that one: "
+        f"{', '.join(names)}. In each one's policy, first add {new!r} to `agents`, or take {old!r} out."
+    )
+    raise Refused(409, "rename_widens_access", message, param="to")
+
+
+def _is_taken(old: str, new: str) -> bool:
+    # Where this same rename was cut off, the new name is of its own making.
+    others = (
+        one for one in Tenant.objects.all() if renames.unfinished(one) != Rename(old, new, finished=False)
+    )
+    return {old, new} <= registry.agents.keys() or any(_has_agent(one, new) for one in others)
 
 
 def _knows(tenant: Tenant, old: str, new: str) -> bool:
-    if old in [*(tenant.agents or ()), *tenant.suspended_agents] or _repeated(tenant, old, new) is not None:
-        return True
-    return _has_data(tenant, old)
+    return _repeated(tenant, old, new) is not None or _has_agent(tenant, old)
+
+
+def _has_agent(tenant: Tenant, agent: str) -> bool:
+    return agent in [*(tenant.agents or ()), *tenant.suspended_agents] or _has_data(tenant, agent)
 
 
 def _has_data(tenant: Tenant, agent: str) -> bool:

@@ -294,3 +294,42 @@ def test_the_route_renames_in_its_own_tenant_and_the_page_in_all(api, alice, ope
 def test_a_bad_rename_is_refused(old, new, problem):
     with pytest.raises(CommandError, match=problem):
         command("agents", "rename", old, new)
+
+
+TAKEN = {
+    "used": lambda api: api.user("ann", key=new_key("open")).say(model="new"),
+    "listed": lambda _: (new_key("hr"), command("policy", "set", "--agents", "new", "--tenant", "hr")),
+    "registered": lambda _: None,
+}
+
+
+@pytest.mark.parametrize("how", TAKEN)
+def test_a_rename_gives_no_tenant_another_agent(api, alice, how):
+    noter("old"), noter("new")
+    alice.say(model="old")
+    new_key("acme")
+    for name in ("default", "acme"):
+        command("policy", "set", "--agents", "old", "--tenant", name)
+    TAKEN[how](api)
+    if how != "registered":
+        deploy("new")
+
+    with pytest.raises(CommandError, match="but not that one: acme, default"):
+        command("agents", "rename", "old", "new")
+
+    assert (alice.refusal(model="new"), admin.audited("agent.rename")) == (UNKNOWN, [])
+    command("policy", "set", "--agents", "old,new")
+    command("policy", "set", "--agents", "other", "--tenant", "acme")
+    command("agents", "rename", "old", "new")
+    assert (tenant().agents, tenant("acme").agents) == (["new"], ["other"])
+
+
+@pytest.mark.sqlite_only
+def test_a_rename_in_one_tenant_adds_nothing_to_its_list_and_one_in_all_says_so(operator):
+    command("policy", "set", "--agents", "old")
+
+    assert refusal(operator().post("/agents/old/rename?to=new")) == (409, "rename_widens_access")
+
+    assert "default: its list of agents now allows new in place of old" in command(
+        "agents", "rename", "old", "new"
+    )

@@ -7,6 +7,8 @@ from agenthost.governance import renaming
 from agenthost.governance.errors import Refused
 from agenthost.management.actions import ActionCommand
 from agenthost.management.base import command_actor, find_tenant
+from agenthost.server.loading import load_configured_agents
+from sessions_app.conf import conf
 
 
 class Command(ActionCommand):
@@ -26,6 +28,9 @@ class Command(ActionCommand):
         rename.add_argument("--reason", default="", help="Goes into the audit log.")
 
     def handle(self, *, old: str, new: str, tenant: str | None, reason: str, **options: Any) -> None:
+        gaining = renaming.gaining(old, new) if tenant is None else []
+        if gaining and conf().agents:  # Only the code shows an agent that nobody has used yet.
+            load_configured_agents()
         try:
             results = renaming.rename(
                 old,
@@ -44,4 +49,6 @@ class Command(ActionCommand):
             if progress.left:
                 left = renaming.in_words(progress.left)
                 self.stdout.write(f"{progress.tenant}: left {left} under {old}, as clashing or altered.")
+        for name in gaining:
+            self.stdout.write(f"{name}: its list of agents now allows {new} in place of {old}.")
         self.stdout.write(f"The agent {old} is now called {new}.")
