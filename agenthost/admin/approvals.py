@@ -17,7 +17,6 @@ from sessions_app.models import Approval, Tenant
 from sessions_app.scopes import across_users
 from sessions_app.stores import approvals, owners
 
-WAITING = Q(decided_at=None, item_deleted=False, session__deleted_at=None)
 _DECIDERS = {
     "reviewer": ("A reviewer", Q(needs_reviewer=True)),
     "user": ("The user", Q(needs_reviewer=False)),
@@ -55,7 +54,7 @@ class ApprovalAdmin(ScopedAdmin):
         return True
 
     def get_queryset(self, request: AdminRequest) -> QuerySet[Any]:
-        return _within(request.operator, Approval.objects.filter(WAITING))
+        return _within(request.operator, Approval.objects.filter(governance.OPEN))
 
     def search_condition(self, term: str) -> Q:
         return Q(end_user__in=users_named(term), decided_at=None)

@@ -12,10 +12,11 @@ from django.db.models.functions import TruncDate
 from django.http import HttpResponse
 from django.template.defaultfilters import filesizeformat
 
-from agenthost.admin import approvals, pages, pruning, ratings
+from agenthost.admin import pages, pruning, ratings
 from agenthost.admin.access import AdminRequest, chosen_tenant, query_number
 from agenthost.admin.answers import PERIODS
 from agenthost.admin.paging import CappedPaginator
+from agenthost.governance import approvals
 from agenthost.health import readiness
 from checkpoints_app.models import PruneRun
 from sessions_app import clock
@@ -99,7 +100,7 @@ def show(request: AdminRequest) -> HttpResponse:
         title = f"Pruning freed {filesizeformat(freed.total())}"
         charts.append(Chart(title, days, [("Bytes", GREEN, freed)]))
     with across_users():
-        rows = request.operator.within(Approval.objects.filter(approvals.WAITING)).order_by("created_at")
+        rows = request.operator.within(Approval.objects.filter(approvals.OPEN)).order_by("created_at")
         waiting = CappedPaginator(rows.filter(tenant=tenant) if tenant else rows).total
     return pages.render(
         request,

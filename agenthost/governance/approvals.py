@@ -25,6 +25,8 @@ from sessions_app.stores import approvals, decisions, owners
 from sessions_app.stores.decisions import Decider, Status, Verdict
 
 MAX_REVIEWER = 200
+# It includes those that are overdue, for the seconds until the host closes them.
+OPEN = Q(decided_at=None, item_deleted=False, session__deleted_at=None)
 # In words. A reviewer has a name, and 1.0.0 recorded none of these.
 DECIDERS: dict[str, str] = {
     Decider.USER: "the user",
@@ -50,7 +52,7 @@ def everything(**whose: Any) -> QuerySet[Approval]:
 
 def waiting(**whose: Any) -> QuerySet[Approval]:
     """Those that can still be decided, oldest first."""
-    rows = everything(decided_at=None, item_deleted=False, session__deleted_at=None, **whose)
+    rows = everything(**whose).filter(OPEN)
     seconds = Least("end_user__tenant__approval_seconds", CENTURY, output_field=IntegerField())
     lifetime = ExpressionWrapper(seconds * Value(timedelta(seconds=1)), DurationField())
     rows = rows.alias(end=ExpressionWrapper(F("created_at") + lifetime, DateTimeField()))

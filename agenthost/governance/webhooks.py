@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from agenthost.governance.errors import Refused, checked_reason
+from agenthost.governance.policy import locked_tenant
 from agenthost.protocol.ids import new_id
 from agenthost.webhooks import addresses, attempts, signing, targets
 from sessions_app import audit, clock
@@ -28,7 +29,7 @@ def add(tenant: Tenant, url: str, *, actor: str, reason: str = "") -> tuple[Webh
         raise Refused(400, "invalid_value", str(error), param="url") from None
     secret = signing.new_secret()
     with atomic():
-        if not Tenant.objects.filter(id=tenant.id, erasing=False).select_for_update(no_key=True).first():
+        if locked_tenant(tenant).erasing:
             raise Refused(409, "erasure_in_progress", "This tenant is being erased.")
         if active(tenant).count() >= MAX_WEBHOOKS:
             message = f"A tenant has at most {MAX_WEBHOOKS} webhooks. Remove one first."

@@ -11,10 +11,10 @@ from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
 from agenthost.api.fields import Constant
-from agenthost.api.queries import Choice, Integer, LimitQuery, Name, Query
+from agenthost.api.queries import Choice, Integer, Name, Query
 from agenthost.api.schema import operation
 from agenthost.governance import answers
-from agenthost.ops.serializers import Moment
+from agenthost.ops.serializers import AfterPublicIdQuery, Moment
 from agenthost.ops.viewsets import IdPagination, OperatorViewSet
 from agenthost.protocol.errors import invalid
 from sessions_app.models import Feedback
@@ -32,10 +32,6 @@ class AnswerQuery(Query):
 
 class RatingQuery(Query):
     rating = Choice("down", "up")
-
-
-class AfterAnswerQuery(LimitQuery):
-    after = Name("The `last_id` of the page before.", default="")
 
 
 class AnswerSerializer(Serializer[Any]):
@@ -69,7 +65,7 @@ class ToolFailureSerializer(AnswerSerializer):
 class AnswerPagination(IdPagination):
     """An id holds its row's time, so a rating that was replaced or withdrawn still works as a cursor."""
 
-    query_class = AfterAnswerQuery
+    query_class = AfterPublicIdQuery
 
     def following(self, queryset: Any, after: Any) -> Any:
         if not after:

@@ -11,11 +11,11 @@ from rest_framework.response import Response
 from rest_framework.serializers import Serializer
 
 from agenthost.api.fields import Constant
-from agenthost.api.queries import Flag, LimitQuery, Name, Query
+from agenthost.api.queries import Flag, Name, Query
 from agenthost.api.schema import operation
 from agenthost.governance import approvals, reviews, users
 from agenthost.ops.serializers import NEEDS_REASON, Moment, UserQuery
-from agenthost.ops.viewsets import IdPagination, OperatorViewSet
+from agenthost.ops.viewsets import OperatorViewSet, PublicIdPagination
 from agenthost.protocol.errors import invalid
 from sessions_app.models import Action, Approval, Turn
 from sessions_app.stores.actions import RUNNING
@@ -30,10 +30,6 @@ class WaitingQuery(UserQuery):
 
 class ReviewerQuery(Query):
     reviewer = Name(_REVIEWER, default="")
-
-
-class AfterApprovalQuery(LimitQuery):
-    after = Name("The `last_id` of the page before.", default="")
 
 
 class ApprovalSerializer(Serializer[Any]):
@@ -67,19 +63,11 @@ class OpenedApprovalSerializer(ApprovalSerializer):
     )
 
 
-class ApprovalPagination(IdPagination):
+class ApprovalPagination(PublicIdPagination):
     """Oldest first. One that has been decided since still works as a cursor."""
 
-    query_class = AfterApprovalQuery
-
-    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
-        self.tenant = view.tenant
-        return super().paginate_queryset(queryset, request, view)
-
-    def following(self, queryset: Any, after: Any) -> Any:
-        if not after:
-            return queryset
-        last = Approval.objects.filter(tenant=self.tenant, public_id=after).only("created_at").first()
+    def after_id(self, queryset: Any, public_id: str) -> Any:
+        last = Approval.objects.filter(tenant=self.tenant, public_id=public_id).only("created_at").first()
         if last is None:
             raise invalid("after", "names no approval. It may have been erased, so start again")
         return queryset.filter(

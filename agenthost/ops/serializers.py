@@ -37,6 +37,10 @@ class AfterIdQuery(LimitQuery):
     after = Integer(0, 10**18 - 1, default=0, help_text=_AFTER)
 
 
+class AfterPublicIdQuery(LimitQuery):
+    after = Name(_AFTER, default="")
+
+
 class AfterUserQuery(LimitQuery):
     after = Text(_AFTER, default="")
 

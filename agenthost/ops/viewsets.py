@@ -16,7 +16,13 @@ from agenthost.api.queries import Query
 from agenthost.api.viewsets import BaseViewSet
 from agenthost.governance import users
 from agenthost.models import Erasure
-from agenthost.ops.serializers import AfterIdQuery, AfterUserQuery, ErasureSerializer, ReasonQuery
+from agenthost.ops.serializers import (
+    AfterIdQuery,
+    AfterPublicIdQuery,
+    AfterUserQuery,
+    ErasureSerializer,
+    ReasonQuery,
+)
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime import gate, refusals
 from sessions_app.models import ApiKey, Tenant
@@ -67,6 +73,22 @@ class IdPagination(ListPagination):
 class NewestFirstPagination(IdPagination):
     def following(self, queryset: Any, after: Any) -> Any:
         return (queryset.filter(id__lt=after) if after else queryset).order_by("-id")
+
+
+class PublicIdPagination(IdPagination):
+    """For a list whose cursor is a public id, which is looked up among all of the tenant's rows."""
+
+    query_class = AfterPublicIdQuery
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
+        self.tenant = view.tenant
+        return super().paginate_queryset(queryset, request, view)
+
+    def following(self, queryset: Any, after: Any) -> Any:
+        return self.after_id(queryset, after) if after else queryset
+
+    def after_id(self, queryset: Any, public_id: str) -> Any:
+        raise NotImplementedError
 
 
 class UserPagination(IdPagination):

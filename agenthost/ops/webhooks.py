@@ -9,11 +9,11 @@ from rest_framework.serializers import BooleanField, CharField, ChoiceField, Int
 
 from agenthost.api.fields import Constant
 from agenthost.api.pagination import WholeList
-from agenthost.api.queries import Choice, LimitQuery, Name, Query
+from agenthost.api.queries import Choice, Query
 from agenthost.api.schema import operation
 from agenthost.governance import webhooks
 from agenthost.ops.serializers import Moment, ReasonQuery
-from agenthost.ops.viewsets import IdPagination, OperatorViewSet
+from agenthost.ops.viewsets import OperatorViewSet, PublicIdPagination
 from agenthost.protocol.errors import invalid
 from agenthost.webhooks.targets import MAX_URL
 from sessions_app.models import Delivery, Webhook
@@ -67,22 +67,11 @@ class StatusQuery(Query):
     status = Choice("all", *Delivery.Status.values)
 
 
-class AfterDeliveryQuery(LimitQuery):
-    after = Name("The `last_id` of the page before.", default="")
+class DeliveryPagination(PublicIdPagination):
+    """Newest first. One whose status has changed since still works as a cursor."""
 
-
-class DeliveryPagination(IdPagination):
-    query_class = AfterDeliveryQuery
-
-    def following(self, queryset: Any, after: Any) -> Any:
-        if not after:
-            return queryset
-        # Among all of the tenant's, since its status may have changed since the page before.
-        return queryset.filter(id__lt=webhooks.find_delivery(self.tenant, after).id)
-
-    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
-        self.tenant = view.tenant
-        return super().paginate_queryset(queryset, request, view)
+    def after_id(self, queryset: Any, public_id: str) -> Any:
+        return queryset.filter(id__lt=webhooks.find_delivery(self.tenant, public_id).id)
 
 
 class WebhookViewSet(OperatorViewSet):
