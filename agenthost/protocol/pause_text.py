@@ -19,6 +19,11 @@ _CONSENT = "Follow this link to give your consent, and then send your message ag
 _CONSENT_AT_END = re.compile(rf"{_CONSENT}\s+<https://\S+>\s*\Z")
 _PAUSE_ID = "(?:mcpr|ask)_[0-9a-f]{32}"
 _SIGNATURE = re.compile(rf"`((?:{_PAUSE_ID} )+)([0-9a-f]{{8}})(\+?)`")
+# Starts the id of the note on a message that was held back. The id of the pause that it waits for follows.
+HELD = "msg_held_"
+_HELD_ID = re.compile(rf"{HELD}({_PAUSE_ID})(.*)")
+_NOT_PASSED_ON = "Your last message was not passed on, since the agent first needs your answer to"
+_HELD_NOTE = re.compile(rf"{_NOT_PASSED_ON} ({_PAUSE_ID})")
 
 
 class AsText(NamedTuple):
@@ -79,6 +84,35 @@ def asks_for_consent(text: str) -> bool:
     return bool(_CONSENT_AT_END.match(text, max(text.rfind(_CONSENT), 0)))
 
 
+def held_note(pause_id: str) -> str:
+    return f"{_NOT_PASSED_ON} {pause_id}. Send that message again afterwards."
+
+
+def held_for(item: Item) -> str | None:
+    """The id of the pause that this item's `held_note` names, if it starts with one."""
+    found = item.get("role") == "assistant" and _HELD_NOTE.match(text_of(item).lstrip())
+    return found[1] if found else None
+
+
+def with_held_notes(items: list[Item]) -> list[Item]:
+    """`items`, with each `held_note` in place of a reference to it, since no note is stored."""
+    result = []
+    for item in items:
+        if item["type"] == "item_reference" and (found := _HELD_ID.fullmatch(item["id"])):
+            result.append(held_message(found[1]))
+            result += [item | {"id": found[2]}] if found[2] else []
+        else:
+            result.append(item)
+    return result
+
+
+def held_message(pause_id: str) -> Item:
+    writer = EventWriter(None)
+    writer.piece("message", held_note(pause_id), item_id=HELD + pause_id)
+    writer.close_item()
+    return writer.output[0]
+
+
 def response_behind(message_id: str) -> tuple[str, bool] | None:
     """For a message that the host wrote: its response's id, and whether it has the agent's text too."""
     prefix = next((one for one in (_PAUSES_OF, _ALL_OF) if message_id.startswith(one)), None)
@@ -95,8 +129,9 @@ def in_response(response: Response, shown: AsText) -> Response:
         for one in item["content"][0]["annotations"]:
             annotations.append(one | {key: one[key] + len(said) for key in one if key.endswith("index")})
         said += text_of(item) and text_of(item) + "\n\n"
+    note = "".join(item["id"] for item in messages[:1] if item["id"].startswith(HELD))
     writer = EventWriter(None)
-    writer.piece("message", said + text, item_id=_ALL_OF + response["id"])
+    writer.piece("message", said + text, item_id=note + _ALL_OF + response["id"])
     writer.close_item()
     writer.output[0]["content"][0]["annotations"] = annotations
     others = [

@@ -13,6 +13,8 @@ from typing import Any
 from agenthost.protocol.items import Item, is_from_agent, is_pause, pause_answered_by, text_of
 from agenthost.protocol.wire import encode
 
+# Marks a pause that its client was shown after its own turn, whose transcript then lacks it.
+SHOWN_LATE = "shown_late"
 _SOURCES = ("image_url", "file_id", "file_data", "file_url", "filename", "input_audio")
 
 
@@ -51,6 +53,8 @@ class Transcript:
 
     def add(self, item: Item) -> None:
         match item["type"]:
+            case _ if SHOWN_LATE in item:
+                pass
             case "message" if item["role"] == "assistant":
                 words, thoughts = _said(item)
                 self._add_to_reply(0, words)

@@ -12,7 +12,7 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol import ids
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.events import Event, EventWriter
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import Item, asked_id
 from agenthost.protocol.pause_text import AsText
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.response import IGNORED
@@ -22,6 +22,7 @@ from agenthost.runtime import (
     callers,
     direct_callers,
     file_uses,
+    held_messages,
     input_files,
     opaque_ids,
     pause_plans,
@@ -41,7 +42,7 @@ from agenthost.runtime.rewinding import Rewind, rewind
 from checkpoints_app.deltas import Payload
 from sessions_app import budget, clock, codec
 from sessions_app.conf import conf
-from sessions_app.models import Session, Turn
+from sessions_app.models import EndUser, Session, Turn
 from sessions_app.scopes import Owner
 from sessions_app.stores import events, turns, usage
 
@@ -96,6 +97,8 @@ def admit(
     if ignored := fields.ignored_hints(request.echo, inspection.applies):
         request = replace(request, echo=request.echo | {IGNORED: ignored})
     place = placement.find(identity, owner, agent.name, inspection, request)
+    if place.seen:
+        _show_unseen_pauses(user, place, request, inspection)
     if place.instructions != request.echo.get("instructions"):
         request = replace(request, echo=request.echo | {"instructions": place.instructions})
     parent, history = place.parent, place.history
@@ -200,6 +203,26 @@ def ambiguous(found: list[Session], param: str) -> ApiError:
 def conversation_locked() -> ApiError:
     message = "This conversation already has a running turn. Try again when it has ended."
     return ApiError(400, "conversation_locked", message, param="conversation")
+
+
+def _show_unseen_pauses(
+    user: EndUser, place: placement.Place, request: ResponseRequest, inspection: Inspection
+) -> None:
+    """Answer with what the host's own turn has asked the user, if this request would close that unseen."""
+    assert place.seen and place.parent
+    owner, parent = user.as_owner(), place.parent
+    rows = held_messages.unseen(owner, place.seen, parent, user.tenant.approval_seconds)
+    if not rows or rows[-1].public_id in {*place.shown_late, *place.left, *place.replies.pending}:
+        return
+    if any(item["type"] == "message" for item in place.items):
+        as_text = None
+        if request.delivery.pauses_as_text:
+            as_text = text_pauses.for_answer(
+                owner, parent, request.input, together=inspection.answers_together
+            )
+            new = {row.public_id for row in rows}
+            as_text = as_text._replace(waiting=[one for one in as_text.waiting if asked_id(one) not in new])
+        raise retries.Repeated(owner, parent, as_text, held_messages.answer(owner, parent, rows))
 
 
 def _insert(

@@ -3,12 +3,20 @@
 import re
 
 from agenthost.protocol.errors import ApiError
+from agenthost.protocol.items import Item, text_of
 from sessions_app.models import Approval
 
 # How each refusal that concerns a reviewer starts. Some chat windows keep an error as the assistant's reply.
-ABOUT_A_REVIEW = re.compile(
+_ABOUT_A_REVIEW = re.compile(
     r"(Only a reviewer can approve|A reviewer has (decided|yet to decide)) mcpr_\w{32}"
 )
+
+
+def is_refusal(item: Item) -> bool:
+    """Whether it stands for the reply to a message that was refused."""
+    if item.get("role") != "assistant":
+        return False
+    return not (text := text_of(item)).strip() or bool(_ABOUT_A_REVIEW.search(text))
 
 
 def _refusal(code: str, message: str, status: int = 400) -> ApiError:

@@ -1,11 +1,12 @@
 """Which turn a request continues, and which of its items are new there."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from agenthost.agents.adapter import Inspection
 from agenthost.agents.turn import Identity
-from agenthost.protocol import ids, transcripts
+from agenthost.protocol import ids, pause_text, transcripts
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.items import Item, is_from_agent, pause_answered_by
 from agenthost.protocol.request import ResponseRequest
@@ -13,6 +14,7 @@ from agenthost.runtime import (
     access,
     compaction_items,
     direct_callers,
+    held_messages,
     input_files,
     inputs,
     pause_errors,
@@ -48,6 +50,8 @@ class Place:
     hides_preamble: bool = False
     # The last turn that the client has, if the host has gone on from there to `parent`.
     seen: Turn | None = None
+    # The pauses of the host's turns that the client has been shown since.
+    shown_late: Collection[str] = ()
 
 
 def find(
@@ -57,14 +61,18 @@ def find(
     items, as_text, together = request.input, request.delivery.pauses_as_text, inspection.answers_together
     earlier = remembered.named_by(request)
     session, named = _named(owner, agent, request)
+    items = pause_text.with_held_notes(items)
     if as_text or request.delivery.consent_as_text:
         items = text_pauses.restored(
             owner, agent, items, replays.chat_digest(owner, request.delivery), together=together
         )
     items = inputs.resolve_references(owner, items, "input", as_sent=request.input)
+    if "earlier_messages" not in inspection.applies:
+        items = held_messages.without_refused(owner, agent, items)
     if as_text:
         before, _ = compaction_items.last_in(owner, agent, items) or (named, 0)
         items = text_pauses.decided(owner, agent, items, before, together=together)
+    items, shown_late = held_messages.without_held(owner, agent, items)
     if session is None:
         place = _of_replay(identity, owner, agent, inspection, request, items)
     else:
@@ -92,6 +100,7 @@ def find(
             hides_preamble=preamble == _HIDDEN or bool(earlier and earlier.hides_preamble),
             seen=None if parent is named else named,
         )
+    place.shown_late = shown_late
     if place.parent and place.parent.expired:
         message = "This response is too old to continue under the tenant's policy. Continue a newer one."
         raise ApiError(400, "checkpoint_expired", message, param="previous_response_id")

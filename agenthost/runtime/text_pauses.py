@@ -78,7 +78,7 @@ def decided(
     named = of_parent = list((parent and parent.open_approvals) or ())
     rows = _own(owner, agent, named + [asked_id(item) or "" for item in items if is_pause(item)])
     if any(row.needs_reviewer for row in rows.values()):
-        items = [item for item in items if not _is_refusal(item)]
+        items = [item for item in items if not pause_errors.is_refusal(item)]
     groups = [(from_agent, list(group)) for from_agent, group in groupby(items, is_from_agent)]
     result: list[Item] = []
     seen: set[str] = set()
@@ -141,13 +141,6 @@ def _read_under_review(
     others = {item["id"] for item in typed if _verdict(item) is None}
     rest = [item for item in group if not is_user_message(item) or item["id"] in others]
     return [pauses.decision_item(row.public_id, verdict) for row in counted] + rest
-
-
-def _is_refusal(item: Item) -> bool:
-    """Whether it stands for the reply to a message that was refused."""
-    if item.get("role") != "assistant":
-        return False
-    return not (text := text_of(item)).strip() or bool(pause_errors.ABOUT_A_REVIEW.search(text))
 
 
 def _referenced(owner: Owner, agent: str, items: list[Item]) -> dict[str, list[Item]]:

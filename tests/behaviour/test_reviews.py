@@ -11,9 +11,11 @@ from tests.actions.record import record
 from tests.behaviour import kinds
 from tests.behaviour.forms import FORMS
 from tests.behaviour.steps import heard, pauses, shown
+from tests.privacy.conftest import direct  # noqa: F401
+from tests.replays.windows import Window
 from tests.support.client import decide, items
 from tests.support.model_replies import Call
-from tests.support.reviews import continued, make_overdue, review
+from tests.support.reviews import continued, make_overdue, review, waiting
 from tests.toolboxes import agents as with_toolboxes
 from tests.toolboxes.conftest import shop, start_server  # noqa: F401
 
@@ -139,6 +141,23 @@ def test_a_reviewed_call_beside_an_ordinary_one(alice, model, ran, first):
 
     assert sorted(shown(done)["results"]) == ["receipt 5", "tipped 5"]
     assert sorted(name for name, *_ in ran) == ["pay", "tip"]
+
+
+def test_a_chat_window_decides_what_the_hosts_turn_asked_its_user(direct, model, ran):  # noqa: F811
+    model.queue(Call("pay", {"amount": 5}), Call("tip", {"amount": 2}))
+    window = Window(direct, "chat")
+    window.say("go")
+    review(approval := waiting()[0])
+    continued(direct, approval)
+
+    assert "Approval needed" in window.say("Any news?")
+    window.say("approve")
+
+    assert json.loads(window.say("thanks")) == {
+        "heard": ["go", "thanks"],
+        "results": ["receipt 5", "tipped 2"],
+    }
+    assert [name for name, *_ in ran] == ["pay", "tip"]
 
 
 @pytest.mark.parametrize("build", [None, *with_toolboxes.FRAMEWORKS])

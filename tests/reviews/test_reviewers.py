@@ -7,33 +7,27 @@ from datetime import timedelta
 
 import pytest
 
-import agenthost
 from agenthost.agents import registry
-from agenthost.governance import approvals, erasure, policy
+from agenthost.governance import approvals, policy
 from agenthost.governance.errors import Refused
 from agenthost.runtime import expiry, pauses, queue
 from sessions_app import clock, db
-from sessions_app.models import Approval, AuditEntry, EndUser, Session, Tenant, Turn
-from sessions_app.scopes import across_users
-from tests.replays.windows import STYLES, Window, assistant, user
+from sessions_app.models import Approval, AuditEntry, Tenant, Turn
+from tests.replays.windows import user
 from tests.support import agents
 from tests.support.client import decide, items, ok, refusal, text
-from tests.support.database import change, content, everything_stored, rows
-from tests.support.reviews import continued, decisions_logged, make_overdue, review, waiting
+from tests.support.database import change, content, rows
+from tests.support.reviews import (
+    USED,
+    WAITS,
+    continued,
+    decisions_logged,
+    owner,
+    refused,
+    review,
+    waiting,
+)
 from tests.support.servers import wait_until
-
-WAITS, USED = (400, "approval_awaits_reviewer"), (400, "approval_already_used")
-
-
-def refused(*arguments, **options):
-    with pytest.raises(Refused) as caught:
-        review(*arguments, **options)
-    return caught.value.code
-
-
-def owner():
-    with across_users():
-        return EndUser.objects.get().as_owner()
 
 
 def test_the_user_cannot_approve_or_go_on_and_a_reviewers_yes_pays_once(alice, payer):
@@ -191,145 +185,6 @@ def test_two_calls_are_decided_one_after_the_other(alice, payer):
     assert rows(Turn)[-1].parent_id == rows(Turn, response_id=last["id"])[0].id
 
 
-@pytest.fixture
-def counter(api):
-    """Counts its turns in its state, and says so."""
-    seen = []
-
-    @agenthost.agent("counter", default=True, reviewed=["pay"])
-    async def run(turn):
-        seen.append(turn)
-        turn.state["count"] = turn.state.get("count", 0) + 1
-        for decision in turn.approvals:
-            if decision.approved:
-                yield agenthost.ToolCall(decision.name, {}, "done")
-        yield f"Turn {turn.state['count']}."
-        if turn.text in ("pay", "mail"):
-            yield agenthost.ApprovalRequest(turn.text, {})
-
-    return seen
-
-
-@pytest.mark.parametrize("style", STYLES)
-def test_a_replayed_chat_goes_on_from_the_turn_that_it_never_saw(direct, counter, style):
-    window = Window(direct, style, headers={"x-agent-pauses": "text"})
-    shown = window.say("pay")
-    assert "Waiting for a reviewer" in shown and "`approve`" not in shown
-    assert refusal(window.post([user("approve")])) == (403, "approval_needs_reviewer")
-    assert refusal(window.post([user("Any news?")])) == WAITS
-
-    review(public_id := waiting()[0])
-    continued(direct, public_id)
-
-    said = [window.say(words)[:7] for words in ("Any news?", "mail", "approve", "Thanks", "Bye")]
-    assert said == [f"Turn {number}." for number in range(3, 8)] and len(rows(Session)) == 1
-    assert [item["name"] for item in counter[-1].history if item["type"] == "mcp_call"] == ["pay", "mail"]
-
-
-@pytest.mark.parametrize("background", [False, True])
-@pytest.mark.parametrize("fetches", [False, True])
-def test_a_client_that_replays_items_need_not_fetch_the_hosts_turn(alice, counter, fetches, background):
-    history = [user("pay"), *alice.say("pay")["output"]]
-    review(public_id := waiting()[0])
-    response = continued(alice, public_id)
-    history += response["output"] if fetches else []
-
-    for number in (3, 4):
-        history.append(user("Next"))
-        response = alice.wait(alice.say(history, background=background))
-        assert text(response) == f"Turn {number}."
-        history += response["output"]
-
-
-@pytest.mark.parametrize("keeps", ["nothing", "an empty reply", "the error"])
-@pytest.mark.parametrize("withdraws", [True, False])
-def test_a_chat_window_goes_on_after_its_refused_messages(direct, counter, keeps, withdraws):
-    window, sent = Window(direct, "chat"), []
-    window.say("pay")
-    for words in ("approve", "Any news?"):
-        sent.append(user(words))
-        error = window.post(sent).json()["error"]["message"]
-        sent += [] if keeps == "nothing" else [assistant(f"Error: {error}" if keeps == "the error" else "")]
-
-    if not withdraws:
-        review(public_id := waiting()[0])
-        continued(direct, public_id)
-
-    first = 2 if withdraws else 3
-    assert window.say([*sent, user("deny" if withdraws else "And now?")]) == f"Turn {first}."
-    assert window.say("Thanks") == f"Turn {first + 1}."
-    assert [decider for *_, decider in decisions_logged()] == ["user" if withdraws else "reviewer"]
-
-
-def test_a_chat_that_was_cut_still_tells_the_agent_what_was_paid(direct, counter):
-    window = Window(direct, "chat")
-    window.say("Hello"), window.say("pay")
-    review(public_id := waiting()[0])
-    continued(direct, public_id)
-    del window.exchanges[0]
-
-    window.say("Was it paid?")
-
-    assert [item["output"] for item in counter[-1].input if item["type"] == "mcp_call"] == ["done"]
-
-
-def test_a_chat_window_can_withdraw_what_the_hosts_turn_asked_for(direct, api):
-    @agenthost.agent("twice", default=True, reviewed=["pay"])
-    async def run(turn):
-        if turn.text == "pay" or any(one.approved for one in turn.approvals):
-            yield agenthost.ApprovalRequest("pay", {})
-        yield "Fine."
-
-    window = Window(direct, "chat")
-    window.say("pay")
-    review(public_id := waiting()[0])
-    continued(direct, public_id)
-
-    assert refusal(window.post([user("Well?")])) == WAITS
-    assert window.say("deny") == window.say("Thanks") == "Fine." and not waiting()
-    assert len(rows(Session)) == 1
-
-
-class Together(agenthost.Adapter):
-    def __init__(self):
-        self.done = []
-
-    async def inspect(self):
-        return agenthost.Inspection(answers_together=True, applies=frozenset(["earlier_messages"]))
-
-    async def run(self, turn):
-        self.done += [one.name for one in turn.approvals if one.approved]
-        yield "Fine."
-        for name in ("pay", "mail") if turn.text == "go" else ():
-            yield agenthost.ApprovalRequest(name, {})
-
-
-def test_an_agent_that_needs_all_answers_at_once_waits_for_the_users_own(alice):
-    agenthost.register("both", agent := Together(), default=True, reviewed=["pay"])
-    window = Window(alice, "chat")
-    window.say("go")
-    assert refusal(window.post([user("approve")])) == WAITS
-    review(waiting()[0])
-    wait_until(lambda: rows(Approval, unused=True, due_at=None))
-    assert refusal(window.post([user("Any news?")])) == (400, "approvals_incomplete")
-
-    window.say([user("approve"), user("Any news?"), user("approve")])
-
-    assert agent.done == ["pay", "mail"]
-
-
-def test_it_goes_on_when_the_user_gives_up_their_own_from_another_session(alice):
-    agenthost.register("both", agent := Together(), default=True, reviewed=["pay"])
-    paused = alice.say("go")
-    review(public_id := waiting()[0])
-    wait_until(lambda: rows(Approval, unused=True, due_at=None))
-
-    alice.say([user("Edited"), *paused["output"], user("Hello")])
-
-    continued(alice, public_id)
-    assert agent.done == ["pay"] and not any(content(row, "asker") for row in rows(Approval))
-
-
 def test_a_decision_waits_for_a_worker_and_so_does_the_user(alice, payer, no_worker):
     paused = alice.say("5", conversation="c")
     review(public_id := waiting()[0])
@@ -449,75 +304,3 @@ def test_a_deletion_stops_a_yes_that_has_not_been_used(alice, payer, no_worker, 
     ok(alice.http.delete("/conversations/c" + (f"/items/{first}" if what == "message" else "")))
 
     assert decisions_logged()[-1][0] == "not_run" and not rows(Approval, unused=True)
-
-
-CLOSURES = {
-    "message": (lambda alice: alice.say("Never mind", conversation="c"), "superseded"),
-    "deletion": (lambda alice: ok(alice.http.delete("/conversations/c")), "abandoned"),
-    "erasure": (lambda _: erasure.erase_user(owner(), actor="test", reason="Asked"), "abandoned"),
-    "erasure of the session": (
-        lambda _: erasure.erase_session(owner(), rows(Session)[0].id, actor="test", reason="Asked"),
-        "abandoned",
-    ),
-    "erasure of the tenant": (
-        lambda _: erasure.erase_tenant(Tenant.objects.get(), actor="test", reason="Asked"),
-        "abandoned",
-    ),
-}
-
-
-@pytest.mark.parametrize("how", CLOSURES)
-def test_a_closure_by_the_host_is_not_logged_as_the_users_denial(alice, how):
-    agents.payer(default=True)
-    alice.say("5", conversation="c")
-    close, action = CLOSURES[how]
-
-    close(alice)
-
-    assert decisions_logged() == [(action, "system", how.split()[0])]
-    assert AuditEntry.objects.get(action=f"approval.{action}").details["tool"] == "pay"
-    assert not any(content(row, "asker") for row in rows(Approval))
-
-
-@pytest.mark.parametrize("reviewed", [["pay"], []])
-def test_an_old_approval_cannot_be_approved_even_before_it_is_closed(alice, reviewed, monkeypatch):
-    monkeypatch.setattr(expiry, "_owners_with_overdue", set)
-    payer = agents.payer(default=True, reviewed=reviewed)
-    paused = [alice.say("5", conversation=name) for name in "cd"]
-    first, second = waiting()
-    make_overdue()
-
-    assert alice.refusal(decide(paused[0]), conversation="c") == (400, "approval_expired")
-    assert alice.get(f"/approvals/{first}")["status"] == "expired"
-    assert not any(one["pending_approvals"] for one in alice.get("/conversations")["data"])
-    with across_users():
-        assert not approvals.waiting()
-    assert refused(second) == "approval_expired"
-    alice.say("Hello?", conversation="c")
-
-    assert decisions_logged() == [("expired", "system", "expiry")] * 2
-    assert payer.paid == [] and payer.turns[-1].outcomes[0].output == pauses.EXPIRED
-
-
-def test_the_host_closes_old_approvals_by_itself_and_leaves_the_rest(alice, payer):
-    paused = alice.say("5")
-    make_overdue()
-    alice.say("6")
-    young = waiting()[-1]
-
-    wait_until(decisions_logged)
-
-    assert decisions_logged() == [("expired", "system", "expiry")] and waiting() == [young]
-    assert alice.refusal(decide(paused, False)) == (400, "approval_expired")
-    Tenant.objects.update(approval_seconds=policy.MAX_LIMIT)
-    with across_users():
-        assert [approvals.describe(row)["id"] for row in approvals.waiting()] == [young]
-
-
-def test_an_erasure_leaves_no_claims(direct, payer):
-    direct.say("5")
-    assert b"claims" in everything_stored()
-
-    erasure.erase_user(owner(), actor="test", reason="Asked")
-
-    assert b"claims" not in everything_stored()

@@ -2,12 +2,28 @@
 
 from datetime import timedelta
 
+import pytest
 from django.db.models import F
 
 from agenthost.governance import approvals, policy
-from sessions_app.models import Approval, AuditEntry, Tenant
+from agenthost.governance.errors import Refused
+from sessions_app.models import Approval, AuditEntry, EndUser, Tenant
+from sessions_app.scopes import across_users
 from tests.support.database import change, rows
 from tests.support.servers import wait_until
+
+WAITS, USED = (400, "approval_awaits_reviewer"), (400, "approval_already_used")
+
+
+def refused(*arguments, **options):
+    with pytest.raises(Refused) as caught:
+        review(*arguments, **options)
+    return caught.value.code
+
+
+def owner():
+    with across_users():
+        return EndUser.objects.get().as_owner()
 
 
 def waiting():
