@@ -65,7 +65,7 @@ def tally(rows: QuerySet[Any]) -> dict[tuple[str, str], Counter[str]]:
 def described(rows: QuerySet[Any]) -> QuerySet[Any]:
     """Either list, as the dicts that the operator API and the commands show."""
     shared = ("id", "time", "user", "agent", "agent_version")
-    named = rows.annotate(time=F("at"), user=F("end_user__user_id"))
+    named: QuerySet[Any] = rows.annotate(time=F("at"), user=F("end_user__user_id"))
     if rows.model is Action:
         return named.values(*shared, "response_id", "server_label", "tool", session=F("session_id"))
     turn = {"session": F("turn__session_id"), "response_id": F("turn__response_id")}

@@ -1,5 +1,7 @@
 """What the commands `feedback` and `tool_failures` share."""
 
+import os
+import sys
 from argparse import ArgumentParser
 from datetime import UTC
 from typing import Any
@@ -19,6 +21,13 @@ class AnswersCommand(DatabaseCommand):
     serializer: type[Serializer[Any]]
     # The last column of a line.
     detail: str
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        try:
+            super().run_from_argv(argv)
+            sys.stdout.flush()
+        except BrokenPipeError:  # As after `| head`. Python would flush again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_tenant_argument(parser)
