@@ -1,6 +1,6 @@
 """System checks for settings that would otherwise fail at the first request, or weaken isolation unseen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.conf import settings
@@ -10,10 +10,11 @@ from django.db import OperationalError
 from django.utils.module_loading import import_string
 
 from agenthost.api import issuers, providers
+from agenthost.server.startup import is_standalone
 from agenthost.webhooks import addresses
-from sessions_app import isolation
+from sessions_app import isolation, placing
 from sessions_app.conf import conf
-from sessions_app.database import connection
+from sessions_app.database import alias, connection, is_separate
 from sessions_app.ledger import store as ledger
 
 
@@ -22,8 +23,25 @@ def check_settings(**_: Any) -> list[checks.CheckMessage]:
     return [checks.Error(cause, hint=cure, id=f"agenthost.{id_}") for id_, cause, cure in _problems()]
 
 
+@checks.register(checks.Tags.database)
+def check_tables(databases: Sequence[str] | None = None, **_: Any) -> list[checks.CheckMessage]:
+    """For `migrate`. A test runner also runs it, and may have set up only some aliases."""
+    found = placing.problem(databases or ()) if placing.is_configured(alias()) else None
+    return [checks.Error(found, id="agenthost.E011")] if found else []
+
+
+@checks.register("agenthost", deploy=True)
+def check_dumps(**_: Any) -> list[checks.CheckMessage]:
+    if is_standalone() or is_separate() or connection.vendor != "postgresql":
+        return []
+    cause = "agenthost's tables are in the project's database, where pg_dump fails for an ordinary role."
+    return [checks.Warning(cause, hint="Set AGENTHOST_DATABASE: see docs/mounting.md.", id="agenthost.W003")]
+
+
 @checks.register("agenthost", deploy=True)
 def check_database_role(**_: Any) -> list[checks.CheckMessage]:
+    if not placing.is_configured(alias()):
+        return []
     try:
         found = isolation.problems()
     except OperationalError:
@@ -51,6 +69,10 @@ def _identity_problems() -> Iterator[tuple[str, str, str]]:
 
 
 def _problems() -> Iterator[tuple[str, str, str]]:
+    if not placing.is_configured(alias()):  # It is not shown, since it may be a URL with a password.
+        cure = "Name a key of a mounting project's DATABASES. The standalone service takes DATABASE_URL."
+        yield "E010", "AGENTHOST_DATABASE is not the alias of a database.", cure
+        return
     yield from _identity_problems()
     try:
         ledger.configured()
@@ -67,7 +89,7 @@ def _problems() -> Iterator[tuple[str, str, str]]:
         yield "E020", cause, "See docs/files.md."
     options = connection.settings_dict["OPTIONS"]
     if connection.vendor == "sqlite" and options.get("transaction_mode", "").upper() != "IMMEDIATE":
-        cure = 'Add "transaction_mode": "IMMEDIATE" to the OPTIONS of the default database.'
+        cure = f'Add "transaction_mode": "IMMEDIATE" to the OPTIONS of the {alias()} database.'
         yield "E003", "On SQLite, agenthost needs transactions that take the write lock at once.", cure
     if connection.vendor not in ("sqlite", "postgresql"):
         yield "E004", f"agenthost cannot store its data in {connection.vendor}.", "Use PostgreSQL or SQLite."

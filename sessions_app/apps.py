@@ -10,6 +10,9 @@ class SessionsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from sessions_app import routing
+
+        routing.install()
         post_migrate.connect(_create_first_rows, sender=self)
 
 

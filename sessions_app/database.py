@@ -6,17 +6,22 @@ Django's own `connection` and `transaction` mean the default alias, so ruff refu
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from django.db import connections, transaction
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
 from sessions_app.conf import conf
 
 View = TypeVar("View", bound=Callable[..., Any])
+DEFAULT = DEFAULT_DB_ALIAS
 
 
 def alias() -> str:
     return conf().database
+
+
+def is_separate() -> bool:
+    return conf().database != DEFAULT
 
 
 def current() -> BaseDatabaseWrapper:

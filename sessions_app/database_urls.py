@@ -13,6 +13,13 @@ SQLITE_PRAGMAS = (
     "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON; "
     f"PRAGMA wal_autocheckpoint=0; PRAGMA journal_size_limit={WAL_BYTES}"
 )
+SQLITE_OPTIONS = {"init_command": SQLITE_PRAGMAS, "transaction_mode": "IMMEDIATE", "timeout": 20}
+# A server that has vanished must fail a request, not hold a shared thread for minutes.
+POSTGRESQL_OPTIONS = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 15_000,
+    "fallback_application_name": "agenthost",
+}
 
 
 def parse(url: str, name: str) -> dict[str, Any]:
@@ -27,17 +34,11 @@ def parse(url: str, name: str) -> dict[str, Any]:
         ) from None
     if url.startswith("sqlite"):
         return for_sqlite(Path(found["NAME"]).expanduser())
-    # A server that has vanished must fail a request, not hold a shared thread for minutes.
-    defaults = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "fallback_application_name": "agenthost"}
     found["OPTIONS"] = (
-        defaults | found.get("OPTIONS", {}) | {"isolation_level": IsolationLevel.READ_COMMITTED}
+        POSTGRESQL_OPTIONS | found.get("OPTIONS", {}) | {"isolation_level": IsolationLevel.READ_COMMITTED}
     )
     return found
 
 
 def for_sqlite(file: Path) -> dict[str, Any]:
-    return {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": str(file),
-        "OPTIONS": {"init_command": SQLITE_PRAGMAS, "transaction_mode": "IMMEDIATE", "timeout": 20},
-    }
+    return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(file), "OPTIONS": dict(SQLITE_OPTIONS)}

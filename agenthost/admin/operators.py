@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.db.models import Q
+from django.db.models import Case, IntegerField, Q, QuerySet, When
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.utils.html import format_html
@@ -21,7 +21,7 @@ from agenthost.server.startup import is_standalone
 from sessions_app.models import Tenant
 
 Account: Any = get_user_model()
-_NAME = f"account__{Account.USERNAME_FIELD}"
+_BY_NAME = "place_by_name"
 _ROLES = {role.value: (str(role.label), Q(role=role)) for role in Role}
 
 
@@ -39,17 +39,27 @@ class GrantAdmin(ScopedAdmin):
     empty = ("No roles are granted", "A superuser needs none.")
     list_before_template = "agenthost/admin/parts/superusers.html"
     list_display = ["name", "role_name", "tenant_name", "last_login", "state"]
-    list_select_related = ["account", "tenant"]
+    list_select_related = ["tenant"]
     list_filter = [TenantFilter, choice_filter("role", "Role", _ROLES)]
-    search_fields, search_help_text = [f"{_NAME}__icontains"], "Account name"
-    ordering, sortable_by = [_NAME], ["name", "role_name", "tenant_name"]
+    search_fields, search_help_text = ["account"], "Account name"
+    ordering, sortable_by = [_BY_NAME], ["name", "role_name", "tenant_name"]
     actions_list, actions_detail = ["grant"], ["revoke"]
 
-    name = column("Account", _account, _NAME)
+    name = column("Account", _account, _BY_NAME)
     role_name = column("Role", Grant.get_role_display, "role")
     tenant_name = column("Tenant", lambda row: row.tenant or "All tenants", "tenant__name")
     last_login = column("Last login", lambda row: moment(row.account.last_login))
     state = column("", lambda row: link("Revoke", links.url(row, "revoke")))
+
+    def get_queryset(self, request: AdminRequest) -> QuerySet[Any]:
+        ids = list(roles.accounts_with_grants().values_list("pk", flat=True))
+        places = (When(account_id=one, then=place) for place, one in enumerate(ids))
+        grants = super().get_queryset(request).filter(account_id__in=ids).prefetch_related("account")
+        return grants.annotate(place_by_name=Case(*places, default=0, output_field=IntegerField()))
+
+    def search_condition(self, term: str) -> Q:
+        named = roles.accounts_with_grants().filter(**{f"{Account.USERNAME_FIELD}__icontains": term})
+        return Q(account_id__in=list(named.values_list("pk", flat=True) if term.isprintable() else ()))
 
     def superusers(self) -> Any:
         # A user model without PermissionsMixin has no such column.

@@ -49,6 +49,14 @@ def staff_account(name: str) -> Any:
     return account
 
 
+def accounts_with_grants() -> QuerySet[Any]:
+    """In the order of their names. By a list of ids, since they may be in another database."""
+    accounts: Any = get_user_model()
+    ids = set(Grant.objects.values_list("account_id", flat=True))
+    found: QuerySet[Any] = accounts._base_manager.filter(pk__in=ids).order_by(accounts.USERNAME_FIELD)
+    return found
+
+
 def replaced_by(role: str) -> QuerySet[Grant]:
     """The grants that an account cannot have beside this role, in one tenant."""
     return Grant.objects.filter(role__in=Grant.RANKS if role in Grant.RANKS else [role])

@@ -2,9 +2,9 @@
 
 from django.db.migrations.executor import MigrationExecutor
 
-from sessions_app.database import connection
+from sessions_app.database import connection, is_separate
+from sessions_app.routing import OWN_APPS
 
-OWN_APPS = ("agenthost", "checkpoints_app", "sessions_app")
 _complete: set[bool] = set()
 
 
@@ -13,7 +13,8 @@ def missing_migrations(*, own: bool = False) -> int:
     if own in _complete or False in _complete:
         return 0
     executor = MigrationExecutor(connection)
-    targets = [node for node in executor.loader.graph.leaf_nodes() if not own or node[0] in OWN_APPS]
+    only_own = own or is_separate()
+    targets = [node for node in executor.loader.graph.leaf_nodes() if not only_own or node[0] in OWN_APPS]
     if not (missing := len(executor.migration_plan(targets))):
         _complete.add(own)
     return missing

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from django.db.migrations.loader import MigrationLoader
 
-from agenthost.runtime.schema import OWN_APPS
 from agenthost.transfer.errors import TransferError
 from agenthost.transfer.tables import Counts
 from sessions_app import keyring
+from sessions_app.routing import OWN_APPS
 
 KEYS = "sessions_app_sealkey"
 _USAGE_USERS_ERASURES = ("sessions_app_dailyusage", "sessions_app_enduser", "agenthost_erasure")

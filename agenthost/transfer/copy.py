@@ -23,8 +23,8 @@ def copy_to(url: str) -> Counts:
             _require_target(target)
         targets.migrate(target, url)
         with explained("The copy failed"):
-            digests = _write(target)
-            _verify(target, digests)
+            digests = write(_models(), connection, target, "copy")
+            verify(target, digests)
             # A host that started meanwhile has written what the copy lacks.
             target.close()
             stopped.require(connection, "The database")
@@ -49,7 +49,7 @@ def _require_source() -> None:
         raise TransferError(f"`agenthost {mark.command}` has not finished on this database. Run it again.")
     if missing_migrations():
         raise TransferError("The database is not migrated. Run `agenthost migrate` first.")
-    _require_this_version(connection, "The database")
+    require_this_version(connection, "The database")
 
 
 def _require_target(target: Database) -> None:
@@ -60,32 +60,32 @@ def _require_target(target: Database) -> None:
     connection.close()  # It would count as a host, were the target another schema of the same database.
     stopped.require(target, "The target")
     with tables.transaction(target):
-        targets.require_empty(target)
+        targets.require_empty(target, "copy")
 
 
-def _require_this_version(database: Database, what: str) -> None:
+def require_this_version(database: Database, what: str) -> None:
     contents.require_known(tables.run(database, f"SELECT app, name FROM {tables.MIGRATIONS}"), what)
 
 
-def _write(target: Database) -> Digests:
+def write(models: list[type[Model]], source: Database, target: Database, command: str) -> Digests:
     """Foreign keys are checked at the commit, so the tables can come in any order."""
     digests = {}
-    with tables.transaction(connection), tables.transaction(target, write=True):
-        targets.require_empty(target)
-        _require_this_version(target, "The target")
-        _delete_rows(target)
-        for model in _models():
+    with tables.transaction(source), tables.transaction(target, write=True):
+        targets.require_empty(target, command)
+        require_this_version(target, "The target")
+        _delete_rows(models, target)
+        for model in models:
             with explained(f"Cannot copy {model._meta.db_table}"):
-                digests[model] = rows.copy(model, connection, target)
-                sequences.carry(model, connection, target)
+                digests[model] = rows.copy(model, source, target)
+                sequences.carry(model, source, target)
         unfinished.clear(target)
-        tables.run(target, unfinished.statement("copy"))
+        tables.run(target, unfinished.statement(command))
     return digests
 
 
-def _delete_rows(target: Database) -> None:
+def _delete_rows(models: list[type[Model]], target: Database) -> None:
     """Those of a copy that was cut off, and those that `migrate` made: above all, its own keys."""
-    names = [tables.quote(model._meta.db_table) for model in _models()]
+    names = [tables.quote(model._meta.db_table) for model in models]
     if target.vendor == "postgresql":
         tables.run(target, f"TRUNCATE {', '.join(names)}")
     else:
@@ -93,7 +93,7 @@ def _delete_rows(target: Database) -> None:
             tables.run(target, f"DELETE FROM {name}")
 
 
-def _verify(target: Database, digests: Digests) -> None:
+def verify(target: Database, digests: Digests) -> None:
     with tables.transaction(target):
         for model, expected in digests.items():
             name, found = model._meta.db_table, rows.digest(model, target)

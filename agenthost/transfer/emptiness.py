@@ -2,12 +2,12 @@
 
 from django.apps import apps
 
-from agenthost.runtime.schema import OWN_APPS
 from agenthost.transfer import tables
 from agenthost.transfer.contents import KEYS
 from agenthost.transfer.tables import Database
 from sessions_app import unfinished
 from sessions_app.models import DEFAULT_TENANT
+from sessions_app.routing import OWN_APPS, own_models
 
 # What `migrate` fills, and what a host writes before anyone has used it.
 _DISPOSABLE = {
@@ -23,7 +23,7 @@ _DISPOSABLE = {
 _TENANTS = "sessions_app_tenant"
 
 
-def table_in_use(database: Database, command: str) -> str | None:
+def table_in_use(database: Database, command: str, *, only_own: bool = False) -> str | None:
     """A table that makes the database not empty. What a cut-off run of `command` left does not count.
 
     Call it inside `tables.transaction`.
@@ -31,8 +31,9 @@ def table_in_use(database: Database, command: str) -> str | None:
     if (mark := unfinished.find(database)) and mark.command == command:
         return None
     installed = {model._meta.db_table for model in apps.get_models(include_auto_created=True)}
+    own = {model._meta.db_table for model in own_models()}
     for name in tables.names(database):
-        if name in _DISPOSABLE:
+        if name in _DISPOSABLE or (only_own and name not in own):
             continue
         # By prefix too, since a partly migrated database may have a table that a later migration drops.
         if name not in installed and not name.startswith(OWN_APPS):

@@ -8,11 +8,11 @@ from django.core.management import call_command
 from django.db import Error
 
 from agenthost.governance.reconciling import reconcile
-from agenthost.transfer import contents, emptiness, pg_tools, postgresql, sqlite, stopped, tables
+from agenthost.transfer import contents, emptiness, pg_tools, postgresql, sharing, sqlite, stopped, tables
 from agenthost.transfer.contents import Contents
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts
-from sessions_app.database import connection
+from sessions_app.database import alias, connection
 from sessions_app.file_lock import setting_up
 from sessions_app.ledger import outbox
 from sessions_app.ledger import store as ledger
@@ -22,6 +22,7 @@ def restore(file: Path, *, replace: bool, actor: str) -> tuple[Counts, list[str]
     """Returns the backup's counts, and what reconciling it with the ledger has to say."""
     with explained(f"Cannot restore {file}"):
         backup = _read(file)
+        sharing.require_fit(file, backup, replace=replace)
         with _keeping_hosts_from_starting():
             stopped.require(connection, "The database")
             if not replace:
@@ -29,7 +30,7 @@ def restore(file: Path, *, replace: bool, actor: str) -> tuple[Counts, list[str]
             _require_ledger(is_replacing=replace)
             (postgresql if connection.vendor == "postgresql" else sqlite).load(connection, file, backup)
     with explained("The backup is loaded, but the restore has to be run again"):
-        call_command("migrate", verbosity=0, interactive=False)
+        call_command("migrate", database=alias(), verbosity=0, interactive=False)
         return backup.counts, reconcile(actor=actor)
 
 

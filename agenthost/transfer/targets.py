@@ -33,10 +33,11 @@ def is_same(source: Database, target: Database) -> bool:
     return sqlite.file_of(target).exists() and sqlite.file_of(target).samefile(sqlite.file_of(source))
 
 
-def require_empty(target: Database) -> None:
-    """Call it inside `tables.transaction`."""
-    if table := emptiness.table_in_use(target, "copy"):
-        raise TransferError(f"The target is not empty: see {table}. Give --to a new database.")
+def require_empty(target: Database, command: str) -> None:
+    """Call it inside `tables.transaction`. A move may go to a database that has the project's tables."""
+    if table := emptiness.table_in_use(target, command, only_own=command == "move"):
+        cure = "Give --to a new database." if command == "copy" else "Move only into a new database."
+        raise TransferError(f"The target is not empty: see {table}. {cure}")
 
 
 def migrate(target: Database, url: str) -> None:

@@ -55,7 +55,7 @@ def inject(fault):
         case "kill among the tables":
             before(sequences, "carry", die_among_the_tables)
         case "alter a value":
-            before(copy, "_verify", alter_a_value)
+            before(copy, "verify", alter_a_value)
         case _:
             raise ValueError(fault)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from agenthost.management.base import NoPagesCommand, command_actor
 from agenthost.transfer.backup import back_up
+from agenthost.transfer.sharing import projects_tables
 from agenthost.transfer.tables import summary
 
 
@@ -17,3 +18,5 @@ class Command(NoPagesCommand):
     def handle(self, *, out: Path, **_: Any) -> None:
         counts = back_up(out, actor=command_actor())
         self.stdout.write(f"Wrote and verified {out}. {summary(counts)}")
+        if others := projects_tables(counts):
+            self.stdout.write(f"It also has the project's {len(others)} tables, which share the database.")

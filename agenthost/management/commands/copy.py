@@ -18,7 +18,7 @@ class Command(NoPagesCommand):
 
     def handle(self, *, to: str, **_: Any) -> None:
         if not is_standalone():
-            raise CommandError("`copy` cannot migrate another project's database. Use that project's tools.")
+            raise CommandError("In a mounting project, add an alias to DATABASES and use `manage.py move`.")
         counts = copy_to(to.strip())
         self.stdout.write(f"Copied and verified. {summary(counts)}")
         if tables := left_out():

@@ -1,21 +1,41 @@
 from typing import Any
 
-from django.core.management import CommandError
+from django.core.management import CommandError, CommandParser
 from django.core.management.commands import migrate
 
-from sessions_app import keyring
-from sessions_app.database import alias, connection
+from sessions_app import keyring, placing
+from sessions_app.database import DEFAULT, alias, is_separate
 from sessions_app.migrating import migrating
-from sessions_app.models import SealKey
 from sessions_app.rewriting import CannotRewrite
+from sessions_app.routing import OWN_APPS
 
 
 class Command(migrate.Command):
-    """Django's own, one at a time, and never with the wrong secret."""
+    """Django's own, on agenthost's database too, one at a time, and never with the wrong secret."""
+
+    stealth_options = ("moving",)
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        parser.set_defaults(database=None)
+
+    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
+        return {**super().get_check_kwargs(options), "databases": _aliases(options)}  # type: ignore[misc]
 
     def handle(self, *args: Any, **options: Any) -> None:
+        names = _aliases(options)
+        # Not only as a system check, which `call_command` skips.
+        if not options.get("moving") and (problem := placing.problem(names)):
+            raise CommandError(problem)
+        for name in names:
+            if len(names) > 1 and options["verbosity"]:
+                self.stdout.write(f"Database {name}:", self.style.MIGRATE_HEADING)
+            handle = self._handle_own if name == alias() else super().handle
+            handle(*args, **options | {"database": name})
+
+    def _handle_own(self, *args: Any, **options: Any) -> None:
         with migrating():
-            if options["database"] == alias() and _has_keys():
+            if placing.has_keys():
                 keyring.check_secret()
             try:
                 super().handle(*args, **options)
@@ -25,5 +45,10 @@ class Command(migrate.Command):
                 ) from None
 
 
-def _has_keys() -> bool:
-    return SealKey._meta.db_table in connection.introspection.table_names() and SealKey.objects.exists()
+def _aliases(options: dict[str, Any]) -> list[str]:
+    """Only the one that is named: while a test runner sets that up, the others are the real ones."""
+    if options["database"]:
+        return [options["database"]]
+    if is_separate() and options["app_label"] in (None, *OWN_APPS):
+        return [name for name in (DEFAULT, alias()) if placing.is_configured(name)]
+    return [DEFAULT]

@@ -47,5 +47,6 @@ class Command(ActionCommand):
         self.stdout.write(f"{name} is no longer {row}.")
 
     def list(self, **_: Any) -> None:
-        for row in Grant.objects.select_related("account", "tenant").order_by("account_id", "id"):
-            self.stdout.write(f"{row.account.get_username()}  {row}")
+        for account in roles.accounts_with_grants():
+            for row in Grant.objects.filter(account=account).select_related("tenant").order_by("id"):
+                self.stdout.write(f"{account.get_username()}  {row}")
