@@ -9,7 +9,9 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet
 
+import psycopg
 from django.db import InterfaceError, InternalError, OperationalError
 from psycopg import IsolationLevel
 from psycopg.errors import IdleInTransactionSessionTimeout, LockNotAvailable
@@ -24,6 +26,7 @@ __all__ = [
     "DatabaseUnavailable",
     "Locked",
     "ahead",
+    "disconnect",
     "is_forked",
     "look_up",
     "read",
@@ -43,6 +46,7 @@ _watchdog = outages.Watchdog()
 _starting = threading.Lock()
 # The id of the process that started the threads.
 _started_in: set[int] = set()
+_connected: WeakSet[psycopg.Connection] = WeakSet()
 
 
 class Locked(DatabaseUnavailable):
@@ -84,6 +88,12 @@ def ahead(work: Callable[[], Result], *, writing: bool) -> concurrent.futures.Fu
 def is_forked() -> bool:
     """Whether the threads were left behind in this process's parent, so that no job would ever run."""
     return bool(_started_in - {os.getpid()})
+
+
+def disconnect() -> None:
+    """Close the threads' connections to PostgreSQL, once no job runs."""
+    for one in list(_connected):
+        one.close()
 
 
 async def _run(lane: Lane, work: Callable[[], Result], *, atomic: bool = True) -> Result:
@@ -176,6 +186,7 @@ def _connect() -> None:
         connection.close()
         raise
     connection.ensure_connection()
+    _connected.add(connection.connection)
     connection.connection.isolation_level = IsolationLevel.READ_COMMITTED  # See scopes.atomic.
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")

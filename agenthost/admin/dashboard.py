@@ -1,12 +1,15 @@
 """The dashboard. It reads roll-up rows, capped counts and the period's ratings, and no turn."""
 
 import json
+from asyncio import run_coroutine_threadsafe
 from collections import Counter
+from contextvars import Context
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from asgiref.sync import async_to_sync
+from django.core.handlers.asgi import ASGIRequest
 from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import TruncDate
 from django.http import HttpResponse
@@ -18,6 +21,7 @@ from agenthost.admin.answers import PERIODS
 from agenthost.admin.paging import CappedPaginator
 from agenthost.governance import approvals
 from agenthost.health import readiness
+from agenthost.runtime import turn_loop
 from checkpoints_app.models import PruneRun
 from sessions_app import clock
 from sessions_app.database import connection
@@ -117,9 +121,16 @@ def show(request: AdminRequest) -> HttpResponse:
         storage=storage,
         waiting=waiting,
         **ratings.figures(request.operator, tenant, len(days)),
-        checks=async_to_sync(readiness.run_checks)(),
+        checks=_checks(request),
         schedule=pruning.schedule(),
     )
+
+
+def _checks(request: AdminRequest) -> list[readiness.Check]:
+    """They open the agents, which must not bind to the passing event loop of a WSGI request."""
+    if isinstance(request, ASGIRequest):
+        return async_to_sync(readiness.run_checks)()
+    return Context().run(run_coroutine_threadsafe, readiness.run_checks(), turn_loop.current()).result()
 
 
 def last_days(count: int) -> list[date]:

@@ -42,7 +42,7 @@ class GrantAdmin(ScopedAdmin):
     list_select_related = ["tenant"]
     list_filter = [TenantFilter, choice_filter("role", "Role", _ROLES)]
     search_fields, search_help_text = ["account"], "Account name"
-    ordering, sortable_by = [_BY_NAME], ["name", "role_name", "tenant_name"]
+    sortable_by = ["name", "role_name", "tenant_name"]
     actions_list, actions_detail = ["grant"], ["revoke"]
 
     name = column("Account", _account, _BY_NAME)
@@ -56,6 +56,9 @@ class GrantAdmin(ScopedAdmin):
         places = (When(account_id=one, then=place) for place, one in enumerate(ids))
         grants = super().get_queryset(request).filter(account_id__in=ids).prefetch_related("account")
         return grants.annotate(place_by_name=Case(*places, default=0, output_field=IntegerField()))
+
+    def get_ordering(self, request: AdminRequest) -> list[str]:
+        return [_BY_NAME]
 
     def search_condition(self, term: str) -> Q:
         named = roles.accounts_with_grants().filter(**{f"{Account.USERNAME_FIELD}__icontains": term})

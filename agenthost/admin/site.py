@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import LogoutView, redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
@@ -90,7 +91,7 @@ class Site(ThemedSite):
         admins = [admin for group in self.lists.values() for admin in group]
         return [
             path("", self.admin_view(dashboard.show), name="index"),
-            path("login/", _if_serving(self.login), name="login"),
+            path("login/", login_not_required(outside_transactions(_if_serving(self.login))), name="login"),
             path("logout/", LogoutView.as_view(next_page=f"{self.name}:login"), name="logout"),
             path("password/", self.admin_view(logins.change_password), name="password_change"),
             path("search/", self.admin_view(search.find), name="search"),

@@ -10,6 +10,7 @@ from django.db import connections
 from django.db.models.signals import class_prepared, post_delete
 
 from agenthost.api import accounts, headers
+from agenthost.models.grants import forget_account
 
 logger = logging.getLogger(__name__)
 # How long a deletion waits for its erasure, which then goes on without it.
@@ -27,6 +28,7 @@ def listen() -> None:
 def _listen_to(sender: Any, **_: Any) -> None:
     if sender._meta.concrete_model is get_user_model()._meta.concrete_model:
         post_delete.connect(_note, sender)
+        post_delete.connect(forget_account, sender)
 
 
 def _note(instance: Any, using: str, **_: Any) -> None:

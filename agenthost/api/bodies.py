@@ -56,7 +56,8 @@ async def read(scope: Any, receive: Receive, limit: int) -> bytearray:
 async def pieces(request: Any) -> AsyncGenerator[bytes, None]:
     """A body that is never held whole. The caller limits its size."""
     if (receive := getattr(request, "receive", None)) is None:  # It came through Django's own handler.
-        while piece := await sync_to_async(request.read)(16 * PROGRESS_BYTES):
+        read = getattr(request, "read_piece", None) or sync_to_async(request.read)
+        while piece := await read(16 * PROGRESS_BYTES):
             yield piece
         return
     more = has_body(request.scope)

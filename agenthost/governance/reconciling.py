@@ -32,9 +32,11 @@ def reconcile(*, actor: str) -> list[str]:
 
 def _reconcile(actor: str) -> list[str]:
     mark = unfinished.find(connection)
-    if mark and mark.command == "copy":
+    if mark and mark.command in ("copy", "move"):
         raise Refused(
-            409, "unfinished_copy", "`agenthost copy` into this database was cut off. Run it again."
+            409,
+            "unfinished_copy",
+            f"`agenthost {mark.command}` into this database was cut off. Run it again.",
         )
     lacking, shared = outbox.lacking() if store.configured() else ([], None)
     if not mark and not lacking and (shared or (store.configured() and not AuditEntry.objects.exists())):

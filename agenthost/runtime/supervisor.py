@@ -118,10 +118,15 @@ class Supervisor:
         """Start on it now, so that the first turn need not wait."""
         self._upkeep.append(_detached(registry.open_all(lifetimes.OPEN_SECONDS)))
 
-    def take_background_turns(self, poll_seconds: float | None = None) -> None:
-        """Make this loop a worker."""
-        self._upkeep.append(_detached(self._work(poll_seconds)))
-        self._upkeep.append(_detached(continuations.keep_starting(self.gate, self.nudge)))
+    def take_background_turns(self, poll_seconds: float | None = None) -> list[asyncio.Task[Any]]:
+        """Make this loop a worker, until these tasks are cancelled."""
+        jobs = (self._work(poll_seconds), continuations.keep_starting(self.gate, self.nudge))
+        return [self.keep_up(job) for job in jobs]
+
+    def keep_up(self, job: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run a job until this supervisor closes."""
+        self._upkeep.append(task := _detached(job))
+        return task
 
     def nudge(self) -> None:
         self._work_waiting.set()

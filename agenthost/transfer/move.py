@@ -1,7 +1,9 @@
 """Moves agenthost's tables from another alias of a project into the one that AGENTHOST_DATABASE names."""
 
+from typing import Any
+
 from django.core.management import call_command
-from django.db import connections
+from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.recorder import MigrationRecorder
 
@@ -10,7 +12,7 @@ from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts, Database
 from sessions_app import placing, unfinished
 from sessions_app.database import alias, current
-from sessions_app.routing import OWN_APPS, own_models
+from sessions_app.routing import OWN_APPS, is_own, own_models
 
 
 def move_from(name: str) -> Counts:
@@ -18,19 +20,20 @@ def move_from(name: str) -> Counts:
         raise TransferError(f"--from must be an alias in DATABASES, other than agenthost's own, {alias()!r}.")
     source, target, models = connections[name], current(), own_models()
     with explained(f"Cannot move agenthost's tables from {name!r}"):
-        if not placing.has_tables(source) and _was_cut_off(target):
-            unfinished.clear(target)  # Only this was left to do.
-            return _counts(target)
-        _require_source(source)
-        _prepare(target, source)
-        digests = copy.write(models, source, target, "move")
-        copy.verify(target, digests)
-        # A host that started meanwhile has written what the copy lacks.
-        target.close()
-        stopped.require(source, f"The database {name!r}")
-        copy.verify(source, digests)
-        # Erasures would not reach what stayed, and it would keep the project's pg_dump from working.
-        _drop_tables(source)
+        if placing.has_tables(source) or not _was_cut_off(target):
+            _require_source(source)
+            _prepare(target, source)
+            digests = copy.write(models, source, target, "move")
+            copy.verify(target, digests)
+            # A host that started meanwhile has written what the copy lacks.
+            target.close()
+            stopped.require(source, f"The database {name!r}")
+            copy.verify(source, digests)
+            # Erasures would not reach what stayed, and it would keep the project's pg_dump from working.
+            _drop_tables(source)
+        if source.vendor == "sqlite":
+            tables.run(source, "VACUUM")  # The file would keep the rows' bytes.
+            source.close()
         unfinished.clear(target)
     return _counts(target)
 
@@ -62,7 +65,18 @@ def _prepare(target: Database, source: Database) -> None:
         recorder.migration_qs.filter(app__in=OWN_APPS).delete()
     with tables.transaction(target):
         targets.require_empty(target, "move")
-    call_command("migrate", database=alias(), verbosity=0, interactive=False, moving=True)
+    router.routers.insert(0, only_own := _OnlyOwn())
+    try:
+        call_command("migrate", database=alias(), verbosity=0, interactive=False, moving=True)
+    finally:
+        router.routers.remove(only_own)
+
+
+class _OnlyOwn:
+    """The table that stays with the accounts is there already, if the move is to their database."""
+
+    def allow_migrate(self, db: str, app_label: str, model: Any = None, **_: Any) -> bool | None:
+        return False if app_label in OWN_APPS and model and not is_own(model) else None
 
 
 def _was_cut_off(target: Database) -> bool:
@@ -86,4 +100,3 @@ def _drop_tables(source: Database) -> None:
     with source.constraint_checks_disabled(), tables.transaction(source, write=True):
         for name in names:
             tables.run(source, f"DROP TABLE {name}")
-    tables.run(source, "VACUUM")  # The file would keep the rows' bytes.

@@ -1,6 +1,5 @@
 import re
 import sys
-import uuid
 
 import httpx
 import pytest
@@ -8,13 +7,13 @@ from celery import Celery
 from django.db import connection
 from websockets.sync.client import connect
 
+from tests.mounting.project import EMAIL, PASSWORD, succeed
 from tests.support.chat import reply_to
 from tests.support.client import Caller, refusal, text
 from tests.support.processes import Process
 from tests.support.servers import free_port, listening, wait_until
 from tests.support.sockets import connected
 
-EMAIL, PASSWORD = "boss@shop.example", "a long enough password"
 FROM_THE_SHELL = f"""
 import agenthost
 from tests.mounting.shop.models import Member
@@ -26,26 +25,6 @@ print(member.pk)
 """
 
 
-@pytest.fixture
-def shop(deployment, request, tmp_path):
-    if connection.vendor == "postgresql":
-        database = request.getfixturevalue("postgres").create_database(f"shop_{uuid.uuid4().hex}")
-    else:
-        database = f"sqlite:///{tmp_path}/shop.sqlite3"
-    deployment.env |= {
-        "DJANGO_SETTINGS_MODULE": "tests.mounting.shop.settings",
-        "SHOP_DATABASE": database,
-        "DJANGO_SUPERUSER_PASSWORD": PASSWORD,
-    }
-    return deployment
-
-
-def succeed(shop, *arguments):
-    done = shop.run(*arguments)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
 def log_in(browser, path):
     token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(path).text)[1]
     fields = {"username": EMAIL, "password": PASSWORD, "csrfmiddlewaretoken": token}
@@ -53,11 +32,13 @@ def log_in(browser, path):
 
 
 @pytest.mark.e2e
-def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
+def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop, new_database):
+    shop.env["SHOP_AGENTS_DATABASE"] = new_database("agents")
     succeed(shop, "makemigrations", "--check", "--dry-run")
     succeed(shop, "migrate")
     succeed(shop, "createsuperuser", "--noinput", "--email", EMAIL)
     key, operator_key = succeed(shop, "keys", "create"), succeed(shop, "keys", "create", "--operator")
+    succeed(shop, "roles", "grant", EMAIL, "auditor")
     server = shop.serve(worker=True, port=free_port(), wait=False)
     wait_until(lambda: server.popen.poll() is not None or listening(server.port), what="the server")
     assert f"{server.url}/agents/v1" in server.log
@@ -80,6 +61,8 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop):
         assert (EMAIL in own, "Django administration" in own, "unfold" in own) == (True, True, False)
         pages = ("", "users/", "users/1/", "sessions/1/", "operators/?q=boss", "audit/", "keys/", "tenants/")
         assert {browser.get(f"/agents/admin/{page}").status_code for page in pages} == {200}
+        assert "Revoke" in browser.get("/agents/admin/operators/?q=boss&o=-0").text
+        assert "Revoke" not in browser.get("/agents/admin/operators/?q=nobody").text
         assert "alice" in browser.get("/agents/admin/users/").text
         described = browser.get("/agents/docs/openapi.json").json()
         assert (described["servers"], "/v1/responses" in described["paths"]) == ([{"url": "/agents"}], True)
@@ -105,13 +88,15 @@ def test_a_projects_views_tasks_and_shell_run_turns_each_on_one_loop(shop, redis
     shop.processes.append(Process(worker, shop.env | {"SHOP_BROKER": redis.url}, tmp_path / "shop.log"))
     key = succeed(shop, "keys", "create")
 
-    for server in (asgi, wsgi):
+    for server in (wsgi, asgi):
         wait_until(lambda server=server: listening(server.port), 120, "the server")
         with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
             assert [browser.get(path).text for path in ("/ask", "/ask_async") * 2] == [expected] * 4
             on_sqlite = connection.vendor == "sqlite"
             assert ("non_atomic_requests" if on_sqlite else expected) in browser.get("/ask_atomic").text
-    assert text(Caller(f"{asgi.url}/agents", member, key).say(model="loops")) == expected
+        caller = Caller(f"{server.url}/agents", member, key)
+        assert text(caller.stream(model="loops")[-1]["response"]) == expected
+        assert text(caller.wait(caller.say(model="loops", background=True))) == expected
 
     with Celery(broker=redis.url, set_as_current=False, fixups=[]) as app:
         for out in (tmp_path / "first", tmp_path / "second"):

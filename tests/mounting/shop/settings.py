@@ -13,12 +13,17 @@ DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 TIME_ZONE = "Asia/Tokyo"
 STATIC_URL = "/static/"
 DATABASES = {"default": {**environ.Env.db_url_config(os.environ["SHOP_DATABASE"]), "ATOMIC_REQUESTS": True}}
-if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+if "SHOP_AGENTS_DATABASE" in os.environ:
+    own = environ.Env.db_url_config(os.environ["SHOP_AGENTS_DATABASE"])
+    DATABASES["agenthost"] = {**DATABASES["default"], "NAME": own["NAME"]}
+    AGENTHOST_DATABASE = "agenthost"
+    DATABASE_ROUTERS = ["tests.mounting.shop.routers.EverythingInDefault"]
+elif DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     DATABASES["default"]["OPTIONS"] = {
         "transaction_mode": "IMMEDIATE",
         "init_command": "PRAGMA journal_mode=WAL",
     }
-else:
+if DATABASES["default"]["ENGINE"].endswith("postgresql"):
     AGENTHOST_LEDGER_URL = os.environ["AGENTHOST_LEDGER_URL"]
 
 INSTALLED_APPS = [
