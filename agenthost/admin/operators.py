@@ -60,9 +60,10 @@ class GrantAdmin(ScopedAdmin):
     def get_ordering(self, request: AdminRequest) -> list[str]:
         return [_BY_NAME]
 
-    def search_condition(self, term: str) -> Q:
-        named = roles.accounts_with_grants().filter(**{f"{Account.USERNAME_FIELD}__icontains": term})
-        return Q(account_id__in=list(named.values_list("pk", flat=True) if term.isprintable() else ()))
+    def get_search_results(self, request: AdminRequest, queryset: Any, term: str) -> tuple[Any, bool]:
+        named = roles.accounts_with_grants().filter(**{f"{Account.USERNAME_FIELD}__icontains": term.strip()})
+        found = list(named.values_list("pk", flat=True)) if term.strip().isprintable() else []
+        return queryset.filter(account_id__in=found), False
 
     def superusers(self) -> Any:
         # A user model without PermissionsMixin has no such column.
