@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.db.models import Case, IntegerField, Q, QuerySet, When
+from django.db.models import Case, IntegerField, Q, When
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.utils.html import format_html
@@ -51,7 +51,7 @@ class GrantAdmin(ScopedAdmin):
     last_login = column("Last login", lambda row: moment(row.account.last_login))
     state = column("", lambda row: link("Revoke", links.url(row, "revoke")))
 
-    def get_queryset(self, request: AdminRequest) -> QuerySet[Any]:
+    def get_queryset(self, request: AdminRequest) -> Any:
         ids = list(roles.accounts_with_grants().values_list("pk", flat=True))
         places = (When(account_id=one, then=place) for place, one in enumerate(ids))
         grants = super().get_queryset(request).filter(account_id__in=ids).prefetch_related("account")

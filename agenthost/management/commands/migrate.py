@@ -19,8 +19,8 @@ class Command(migrate.Command):
         super().add_arguments(parser)
         parser.set_defaults(database=None)
 
-    def get_check_kwargs(self, options: dict[str, Any]) -> dict[str, Any]:
-        return {**super().get_check_kwargs(options), "databases": _aliases(options)}  # type: ignore[misc]
+    def get_check_kwargs(self, options: Any) -> Any:
+        return {**super().get_check_kwargs(options), "databases": _aliases(options)}
 
     def handle(self, *args: Any, **options: Any) -> None:
         names = _aliases(options)
