@@ -1,5 +1,6 @@
 """A turn's model calls and tool calls, as they are collected while it runs. All of it is bounded."""
 
+import re
 import time
 import traceback
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ MAX_INSTRUCTIONS, ALL_INSTRUCTIONS = 64_000, 256_000
 MAX_ERROR, ALL_ERRORS = 16_000, 256_000
 # For a name, and for any text once its kind has used up its room.
 SHORT = 256
+
+# Python underlines the call in each frame. On a page, where lines wrap, that points at nothing.
+_UNDERLINE = re.compile(r"^[ |]+[~^]+\n", re.MULTILINE)
 
 Cause = BaseException | str
 
@@ -33,6 +37,8 @@ class Step:
     instructions: str = ""
     usage: Usage | None = None
     error: str = ""
+    # The class of the exception.
+    raised: str = ""
     is_kept: bool = False
 
 
@@ -67,6 +73,7 @@ class StepLog:
             self._steps.append(step)
         if cause is not None and step.is_kept and not step.error:
             step.error = described(cause, MAX_ERROR if self._error_room >= MAX_ERROR else SHORT)
+            step.raised = "" if isinstance(cause, str) else clipped(type(cause).__qualname__, SHORT)
             self._error_room -= len(step.error)
 
     def as_json(self) -> tuple[list[dict[str, Any]], list[str]]:
@@ -94,6 +101,7 @@ class StepLog:
                 if step.instructions
                 else None,
                 "usage": vars(step.usage) if step.usage else None,
+                "raised": step.raised or None,
                 "error": step.error or None,
             }
             found.append({key: value for key, value in about.items() if value is not None})
@@ -156,7 +164,8 @@ def described(cause: Cause, limit: int = MAX_ERROR) -> str:
         return clipped(cause, limit)
     parts = traceback.format_exception(cause) if limit > SHORT else traceback.format_exception_only(cause)
     # Each part first, or a long message would push out the frame that raised and the exception's name.
-    return clipped("".join(clipped(part, max(limit // 4, SHORT)) for part in parts), limit)
+    text = "".join(clipped(part, max(limit // 4, SHORT)) for part in parts)
+    return clipped(_UNDERLINE.sub("", text), limit)
 
 
 def clipped(text: str, limit: int) -> str:

@@ -48,4 +48,6 @@ def _expire_batch(owner: Owner, after: int, dry_run: bool) -> dict[int, int]:
 
 def _is_old(tenant: Tenant) -> Q:
     since = clock.now() - timedelta(days=min(tenant.step_days or 0, 365_000))
-    return Q(created_at__lt=since) if tenant.step_days else Q()
+    # Or steps that were stamped by a clock that ran ahead would outlast the policy.
+    ahead = Q(created_at__gt=clock.activity() + clock.TOLERANCE)
+    return Q(created_at__lt=since) | ahead if tenant.step_days else Q()

@@ -37,7 +37,8 @@ def keep_late(owner: Owner, turn: Turn, packed: Packed) -> None:
     """For a run that does not commit its turn. A deletion may be what ended it, and must not be undone."""
     enter(owner)
     held = turn_path.lock_for_writing(owner)
-    if held is None or (row := turns.by_id(owner, turn.id)) is None:
+    row = None if held is None else turns.by_id(owner, turn.id)
+    if row is None or row.response_id != turn.response_id:  # Row ids are given again after a restore.
         return
     deleted_at = row.deleted_at or row.session.deleted_at or row.session.last_deletion_at
     if held or deleted_at is None or deleted_at < row.created_at:

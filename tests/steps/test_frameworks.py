@@ -18,6 +18,7 @@ from tests.actions.record import (
 )
 from tests.actions.test_toolboxes import own_agent_framework, own_openai_agents
 from tests.steps.reading import errors, outline, record
+from tests.support import model_server
 from tests.support.model_replies import USAGE, Call, Raw
 from tests.toolboxes import agents as with_toolboxes
 
@@ -224,3 +225,31 @@ def test_an_mcp_servers_error_is_one_failed_step(alice, model, shop, build):
     assert (step["outcome"], step.get("server_label")) == ("failed", "shop" if is_toolbox else None)
     assert "the index is down" in step["error"]
     assert outcomes() == [("search", "failed")]
+
+
+def test_a_tool_of_the_agents_sdk_that_fails_its_whole_run_has_failed(alice, model):
+    from agents import LocalShellTool
+
+    serve(openai_agents(model.url, LocalShellTool(executor=lambda request: look_up(7))))
+    call = {"type": "local_shell_call", "id": "sh_1", "call_id": "c1", "status": "completed"}
+    model.queue(Raw(call | {"action": {"type": "exec", "command": ["true"], "env": {}}}))
+
+    response = alice.say()
+
+    assert (response["status"], outcomes()) == ("failed", [("local_shell", "failed")])
+    assert "no order 7" in errors(response)[0]
+
+
+@pytest.mark.parametrize("build", [agent_framework, langchain, openai_agents, pydantic_ai])
+def test_a_model_call_that_breaks_off_has_failed(alice, model, build):
+    def break_off(name, steps, send):
+        send(b'event: error\ndata: {"type": "error", "error": {"message": "the line dropped"}}\n\n')
+
+    serve(build(model.url))
+    with pytest.MonkeyPatch.context() as patch:
+        for api in ("responses", "completions"):
+            patch.setitem(model_server._WRITERS, api, break_off)
+        response = alice.say()
+
+    assert outline(response) == [("model", "m", "failed")]
+    assert "the line dropped" in errors(response)[0]

@@ -54,7 +54,7 @@ def test_one_audited_reveal_on_the_turns_page_shows_its_steps_beside_its_message
         "supplied by the client my order",
         f"Trace {TRACE}",
         f"1 Model {MARKUP} completed",
-        f"1,200 tokens in, 34 out Instructions {LONG} {MARKUP} 2 Tool look_up failed",
+        f"1,200 tokens in, 34 out Instructions {LONG} {MARKUP} 2 Tool look_up failed LookupError",
         f"LookupError: nothing for my order {MARKUP} 3 Model inner",
         "instructions as in step 1",
     ):

@@ -9,11 +9,13 @@ import pytest
 
 import agenthost
 from agenthost.agents import steps
+from agenthost.runtime import failures
 from agenthost.runtime.run import Run
-from sessions_app.models import SharedPrompt, TurnSteps
+from agenthost.runtime.supervisor import supervisor
+from sessions_app.models import SharedPrompt, Turn, TurnSteps
 from tests.actions.record import outcomes
 from tests.runtime.test_statements import count  # noqa: F401
-from tests.steps.reading import errors, outline, record
+from tests.steps.reading import attempts, errors, outline, record
 from tests.support.database import everything_stored, raw_values, rows
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
@@ -187,6 +189,23 @@ def test_a_cancelled_turn_keeps_its_steps_and_what_its_agent_raised(alice, waiti
 
     assert outline(response) == [("tool", "wait", "unknown")]
     assert record(response)["exception"].endswith("RuntimeError: a private detail\n")
+
+
+def test_a_turn_that_a_shutdown_hands_to_another_worker_has_the_steps_of_both_attempts(alice):
+    names = iter(["first", "second"])
+
+    async def run(turn):
+        turn.model_call(name := next(names)).end()
+        if name == "first":
+            [row] = await asyncio.to_thread(rows, Turn)
+            supervisor().run_with(row.lease).stop(failures.SHUTDOWN)
+            await asyncio.Event().wait()
+        return "Done."
+
+    serve(run, resumable=True)
+    response = alice.wait(alice.say(background=True))
+
+    assert [[step["name"] for step in one["steps"]] for one in attempts(response)] == [["first"], ["second"]]
 
 
 @pytest.mark.parametrize("path", ["/responses/{id}", "/conversations/c"])

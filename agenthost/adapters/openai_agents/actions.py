@@ -20,6 +20,7 @@ _recording: ContextVar[Turn] = ContextVar("agenthost_recording")
 _running: ContextVar[Action | None] = ContextVar("agenthost_running_action", default=None)
 # What one of the other tools has just raised. Its hook runs in a copy of the context, and empties the list.
 _raised: ContextVar[list[BaseException]] = ContextVar("agenthost_raised")
+_other_tools: ContextVar["OtherTools"] = ContextVar("agenthost_other_tools")
 
 
 def record_functions(turn: Turn) -> None:
@@ -40,6 +41,7 @@ class OtherTools:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._open: defaultdict[int, deque[Action]] = defaultdict(deque)
+        _other_tools.set(self)
 
     async def start(self, tool: Any) -> None:
         if not isinstance(tool, FunctionTool):
@@ -85,9 +87,16 @@ def _note_failure(error: BaseException | str) -> None:
         action.fail(error)
 
 
-def _note_raised(error: BaseException) -> None:
+def _note_handled(error: BaseException) -> None:
     if _recording.get(None):
         _raised.set([error])
+
+
+async def _note_raised(tool: Any, error: Exception) -> None:
+    """The run fails, and its hooks hear nothing."""
+    if other_tools := _other_tools.get(None):
+        _raised.set([error])
+        await other_tools.end(tool)
 
 
 def _model_call(model: Any, given: Any, result: Any, is_stream: bool) -> Any:
@@ -98,5 +107,5 @@ def _model_call(model: Any, given: Any, result: Any, is_stream: bool) -> Any:
 
 
 private.wrap_function_calls(_recorded, _note_failure)
-private.watch_other_tools(_note_raised)
+private.watch_other_tools(_note_handled, _note_raised)
 private.wrap_model_calls(_model_call)

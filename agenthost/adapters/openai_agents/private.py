@@ -120,17 +120,34 @@ def wrap_function_calls(
     agents.tool.maybe_invoke_function_tool_failure_error_function = note_and_explain
 
 
-def watch_other_tools(on_failure: Callable[[BaseException], None]) -> None:
-    """`on_failure` hears what a shell, a computer, a patch or a custom tool has raised, in its task."""
+def watch_other_tools(
+    on_handled: Callable[[BaseException], None], on_raised: Callable[[Any, Exception], Awaitable[None]]
+) -> None:
+    """`on_handled` hears, in its task, of an error that becomes a tool's result. `on_raised` of the rest."""
     actions: Any = tool_actions
     as_text = actions.format_shell_error
 
     @wraps(as_text)
     def note_and_format(error: BaseException) -> Any:
-        on_failure(error)
+        on_handled(error)
         return as_text(error)
 
+    def watch(kind: Any, tool_of: Callable[[dict[str, Any]], Any]) -> None:
+        execute = kind.execute
+
+        @wraps(execute)
+        async def watched(**call: Any) -> Any:
+            try:
+                return await execute(**call)
+            except Exception as error:
+                await on_raised(tool_of(call), error)
+                raise
+
+        kind.execute = staticmethod(watched)
+
     actions.format_shell_error = note_and_format
+    watch(actions.ComputerAction, lambda call: call["action"].computer_tool)
+    watch(actions.LocalShellAction, lambda call: call["call"].local_shell_tool)
 
 
 def wrap_model_calls(around: Callable[[Any, Any, Any, bool], Any]) -> None:
