@@ -11,7 +11,7 @@ from agenthost.protocol.errors import ApiError, not_found
 from agenthost.runtime import callers, threads
 from sessions_app import budget, clock, codec, db
 from sessions_app.conf import conf, setting_name
-from sessions_app.models import FileChunk, StoredFile, Turn
+from sessions_app.models import StoredFile, Turn
 from sessions_app.models.files import chunk_place
 from sessions_app.scopes import Owner, enter
 from sessions_app.stores import file_storage, files, owners, turns
@@ -123,7 +123,7 @@ class Writer:
 
     def _insert(self, value: bytes) -> None:
         files.extend(self._owner, self._id, self._size)
-        FileChunk(end_user_id=self._owner.id, file_id=self._id, position=self._position, body=value).save()
+        file_storage.insert(self._owner, self._id, self._position, value)
 
     def _announce(self) -> Any:
         files.extend(self._owner, self._id, self._size)

@@ -13,15 +13,21 @@ from django.core.files.base import ContentFile
 from django.core.files.storage import Storage, storages
 from django.db.models import Q, QuerySet
 
-from sessions_app import clock, codec
+from sessions_app import clock, codec, cursors
 from sessions_app.conf import conf
 from sessions_app.models import FileChunk, StorageObject
 from sessions_app.models.files import chunk_place
 from sessions_app.scopes import Owner
+from sessions_app.sql import rows
 from sessions_app.stores import files
 
 logger = logging.getLogger(__name__)
 REMOVED_AT_ONCE = 50
+# Chunks pass the ORM by, which sends PostgreSQL their hexadecimal text and leaves it in reference cycles.
+_SELECT_CHUNK = (
+    "SELECT encrypted_body FROM sessions_app_filechunk"
+    " WHERE end_user_id = %s AND file_id = %s AND position = %s"
+)
 
 
 class StorageFailed(Exception):
@@ -48,11 +54,17 @@ class Chunk(NamedTuple):
 
 def chunk(owner: Owner, file_id: str, position: int) -> Chunk:
     """Of a file that the caller has found among the owner's."""
-    which = {"file_id": file_id, "position": position}
-    body = FileChunk.objects.of(owner).filter(**which).values_list("body", flat=True).first()
-    if (stored := body or StorageObject.objects.filter(**which).first()) is None:
+    found = cursors.fetch(_SELECT_CHUNK, owner.id, file_id, position, binary=True)
+    stored = (
+        found[0][0] if found else StorageObject.objects.filter(file_id=file_id, position=position).first()
+    )
+    if stored is None:
         raise codec.Tampered
     return Chunk(chunk_place(file_id, position), stored)
+
+
+def insert(owner: Owner, file_id: str, position: int, value: bytes) -> None:
+    rows.insert(FileChunk(end_user_id=owner.id, file_id=file_id, position=position, body=value))
 
 
 def chunk_count(size: int) -> int:
@@ -92,23 +104,23 @@ def removable(**which: object) -> list[StorageObject]:
     return list(unused(**which).filter(arrived).order_by("id")[:REMOVED_AT_ONCE])
 
 
-def remove(rows: list[StorageObject]) -> None:
-    for row in rows:
+def remove(objects: list[StorageObject]) -> None:
+    for row in objects:
         with _using(row) as storage, suppress(FileNotFoundError):
             storage.delete(row.name)
 
 
-def forget(rows: list[StorageObject]) -> None:
-    StorageObject.objects.filter(id__in=[row.id for row in rows]).delete()
+def forget(objects: list[StorageObject]) -> None:
+    StorageObject.objects.filter(id__in=[row.id for row in objects]).delete()
 
 
 def remove_unused(**which: object) -> bool:
     """Returns whether none is left. What a failing storage keeps waits for the next prune."""
     for storage in set(unused(**which).values_list("storage", flat=True).distinct()):
         with suppress(StorageFailed):
-            while rows := removable(storage=storage, **which):
-                remove(rows)
-                forget(rows)
+            while objects := removable(storage=storage, **which):
+                remove(objects)
+                forget(objects)
     return not unused(**which).exists()
 
 
