@@ -19,9 +19,9 @@ from sessions_app.scopes import Owner
 from sessions_app.stores import owners
 
 FILE_ID = re.compile(r"file-[0-9a-f]{32}")
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**19
 # What one transaction destroys.
-BATCH_BYTES = 4 * CHUNK_BYTES
+BATCH_BYTES = 8 * CHUNK_BYTES
 UNSTORED_SECONDS = 3600
 MAX_NAME = 255
 OCTET_STREAM = "application/octet-stream"
