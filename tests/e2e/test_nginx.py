@@ -36,6 +36,8 @@ AS_IN_THE_MANUAL = """
     proxy_set_header X-Forwarded-For $remote_addr;
     proxy_set_header Upgrade $http_upgrade;
     proxy_set_header Connection $http_connection;
+    client_max_body_size 513m;
+    proxy_request_buffering off;
 """
 
 
