@@ -33,6 +33,15 @@ async def wordy(turn):
     yield f"Turn {turn.state['turns']}: {turn.text}\n"
 
 
+@agenthost.agent("filing")
+async def filing(turn):
+    """Counts its turns, and gives a file in each. The second has nothing else."""
+    turn.state["turns"] = turn.state.get("turns", 0) + 1
+    if turn.state["turns"] != 2:
+        yield f"Turn {turn.state['turns']}: {turn.text}"
+    yield agenthost.File("a_report.pdf", b"%PDF-1.7")
+
+
 @agenthost.agent("crashing")
 async def crashing(turn):
     """Counts its turns, and fails after a tool when it is told to ship."""

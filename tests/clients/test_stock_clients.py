@@ -81,6 +81,14 @@ def test_a_chat_keeps_its_state(chat, agent):
 
 
 @pytest.mark.parametrize("client", ALL)
+def test_a_chat_keeps_its_state_across_replies_with_files(chat):
+    say = chat("filing")
+    assert "Turn 1: one" in say("one")
+    say("two")
+    assert "Turn 3: three" in say("three")
+
+
+@pytest.mark.parametrize("client", ALL)
 def test_a_refund_is_approved_and_paid_once(chat, shop, user):
     say = chat("till")
     assert "pay_refund" in say("Refund 40")
