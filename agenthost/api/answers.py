@@ -9,7 +9,7 @@ from agenthost.agents.turn import Identity
 from agenthost.api import headers
 from agenthost.api.middleware import IdentifiedRequest
 from agenthost.logs import request_ids
-from agenthost.protocol import foreign_items, pause_text
+from agenthost.protocol import file_links, foreign_items, pause_text
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.events import Batches, Event, events_of
 from agenthost.protocol.request import ResponseRequest
@@ -34,6 +34,7 @@ class Answer:
     agent: str
     started: Run | Admitted | Repeated
     consent_as_text: bool
+    files_url: str | None
 
     async def response(self) -> Response:
         started = self.started
@@ -49,6 +50,7 @@ class Answer:
         else:
             response = {**stored.bare_response(started.turn, started.echo), "status": "queued"}
         response = shown(self.identity, self.agent, response)
+        response = file_links.in_response(response, self.files_url) if self.files_url else response
         return pause_text.in_response(response, self._as_text) if self._as_text else response
 
     def batches(self) -> Batches:
@@ -61,6 +63,7 @@ class Answer:
         else:
             batches = follow(started.owner, started.turn.id, -1)
         batches = shown_stream(self.identity, self.agent, batches)
+        batches = file_links.in_stream(batches, self.files_url) if self.files_url else batches
         return pause_text.in_stream(batches, self._as_text) if self._as_text else batches
 
     def _note_leaving(self) -> None:
@@ -83,7 +86,7 @@ async def start_as(identity: Identity, wanted: ResponseRequest, trace: dict[str,
         started = await starting.start(identity, agent, wanted, trace)
     except ApiError as error:
         raise foreign_items.as_sent(error, wanted.input) from None
-    return Answer(identity, agent.name, started, wanted.delivery.consent_as_text)
+    return Answer(identity, agent.name, started, wanted.delivery.consent_as_text, wanted.delivery.files_url)
 
 
 async def _at_once(events: list[Event]) -> Batches:

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from django.core.exceptions import DisallowedHost
 from django.http.response import HttpResponseBase
-from django.utils.encoding import escape_uri_path
 
 from agenthost.api import answers, delivery, errors, turns
 from agenthost.api.middleware import IdentifiedRequest
@@ -31,18 +29,10 @@ async def create(request: IdentifiedRequest) -> HttpResponseBase:
     try:
         answer = await answers.start(request, chat.wanted)
         if chat.wanted.stream:
-            return EventStream(answer.batches(), ChunkWriter(chat, _files_url(request)).stream)
+            return EventStream(answer.batches(), ChunkWriter(chat).stream)
         response = await answer.response()
     except ApiError as error:
         raise renamed(error, chat.limit_name, chat.places) from None
     if failed := failure(response, chat.limit_name):
         raise failed
-    return json_response(completion(response, chat.limit_name, chat.ignored, _files_url(request)))
-
-
-def _files_url(request: IdentifiedRequest) -> str:
-    path = escape_uri_path(request.path.removesuffix("chat/completions") + "files")
-    try:
-        return request.build_absolute_uri(path)
-    except DisallowedHost:
-        return path
+    return json_response(completion(response, chat.limit_name, chat.ignored))

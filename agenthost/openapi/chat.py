@@ -90,7 +90,9 @@ class ChatReplySerializer(serializers.Serializer[Any]):
     role = Constant("assistant")
     content = CharField(allow_null=True)
     reasoning_content = Text()
-    annotations = ListField(child=DictField(), help_text="Each is a `url_citation`. A file's has a `file_id`.")
+    annotations = ListField(
+        child=DictField(), help_text="Each is a `url_citation`. A file's has a `file_id`."
+    )
     tool_calls = ChatToolCallSerializer(many=True, required=False)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from agenthost.protocol.errors import invalid, unsupported
 from agenthost.protocol.fields import Fields, present
+from agenthost.protocol.file_links import without_links
 from agenthost.protocol.foreign_items import Remaining, is_foreign
 from agenthost.protocol.ids import ITEM_ID, new_id
 from agenthost.protocol.items import Item
@@ -63,7 +64,12 @@ def _message(fields: Fields) -> Item:
         parts = fields.children("content", MAX_PARTS)
     phase = fields.choice("phase", ("commentary", "final_answer")) if role == "assistant" else None
     content = [_part(part, role) for part in parts]
-    return present(role=role, status=_status(fields), content=content, phase=phase)
+    linked_id = None
+    for part in (part for part in content if part["type"] == "output_text"):
+        part["text"], named = without_links(part["text"])
+        linked_id = named or linked_id
+    item_id = None if fields.values.get("id") else linked_id
+    return present(id=item_id, role=role, status=_status(fields), content=content, phase=phase)
 
 
 def _part(part: Fields, role: str) -> dict[str, Any]:

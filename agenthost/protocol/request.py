@@ -37,6 +37,8 @@ class Delivery:
     pauses_as_text: bool = False
     # True for a client that takes the other pauses as items.
     consent_as_text: bool = False
+    # Set for a client that is shown files as links, which start with this.
+    files_url: str | None = None
     idempotency_key: str | None = None
     # True if the client says that it has sent this request before.
     is_retry: bool = False

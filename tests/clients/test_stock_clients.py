@@ -81,10 +81,10 @@ def test_a_chat_keeps_its_state(chat, agent):
 
 
 @pytest.mark.parametrize("client", ALL)
-def test_a_chat_keeps_its_state_across_replies_with_files(chat):
+def test_a_chat_keeps_its_state_across_replies_with_files(chat, client):
     say = chat("filing")
     assert "Turn 1: one" in say("one")
-    say("two")
+    assert "report.pdf" in say("two") or client[1].get("provider") == "responses"  # It has them as sources.
     assert "Turn 3: three" in say("three")
 
 

@@ -166,7 +166,10 @@ def test_a_graphs_writer_and_output_may_give_files(alice):
     serve(graph, output=lambda state: ["Here.", *state["files"]])
     response = alice.say(after=alice.say())
 
-    assert (text(response), downloads(alice, response)) == ("Here.", [("early.txt", b"early"), ("may.pdf", PDF)])
+    assert (text(response), downloads(alice, response)) == (
+        "Here.",
+        [("early.txt", b"early"), ("may.pdf", PDF)],
+    )
 
 
 @pytest.mark.parametrize("wrapped", [False, True])

@@ -154,7 +154,7 @@ def test_a_chat_gets_links_and_goes_on_beside_one_with_the_same_text(alice, stre
     for reply in [chat.reply_to(alice, stream=stream) for _ in range(2)]:
         first, second = (one["url_citation"] for one in reply["annotations"])
         link = reply["content"][first["start_index"] : first["end_index"]]
-        assert reply["content"].startswith(f"{said}\n\n{link}\n\n[may.pdf](".lstrip())
+        assert reply["content"].startswith(f"{said}\n\n{link}\n\n[may.pdf](")
         assert link.startswith(
             rf"[a \[1\].txt]({alice.url}/v1/files/{reply['annotations'][0]['file_id']}/content#"
         )
@@ -162,6 +162,28 @@ def test_a_chat_gets_links_and_goes_on_beside_one_with_the_same_text(alice, stre
         kept = {"role": "assistant", "content": reply["content"]}
         following = chat.reply_to(alice, [chat.user("hi"), kept, chat.user("more")])
         assert following["content"] == alice.http.get(first["url"]).text
+
+
+@pytest.mark.parametrize("header", [{"x-agent-pauses": "text"}, {"user-agent": "litellm/1.0"}], ids=str)
+def test_a_responses_client_that_shows_only_text_gets_links_too(alice, header):
+    yielding("Here.", REPORT, agenthost.Citation("https://example.com"), MessageBreak(), "Bye.")
+    with alice.sdk.responses.stream(model="maker", input="hi", extra_headers=header) as stream:
+        seen = list(stream)
+        response = stream.get_final_response()
+    source, file = response.output[0].content[0].annotations
+
+    assert response.output_text == f"Here.\n\n[may.pdf]({file.url}#{response.output[0].id})Bye."
+    assert "".join(event.delta for event in seen if event.type.endswith("delta")) == response.output_text
+    assert [event.sequence_number for event in seen] == list(range(len(seen)))
+    assert (source.url, file.type, content(alice, file.file_id)) == (
+        "https://example.com",
+        "url_citation",
+        PDF,
+    )
+    following = alice.say(
+        [chat.user("hi"), {"role": "assistant", "content": response.output_text}, chat.user("more")]
+    )
+    assert len(alice.get(f"/responses/{following['id']}/input_items")["data"]) == 4
 
 
 def test_a_chat_that_asks_for_json_gets_its_files_only_as_annotations(alice):

@@ -18,8 +18,7 @@ Chunk = dict[str, Any]
 class ChunkWriter:
     """Text and reasoning are sent as they come. The rest waits for the commit, which settles it."""
 
-    def __init__(self, request: ChatRequest, files_url: str) -> None:
-        self._files_url = files_url
+    def __init__(self, request: ChatRequest) -> None:
         self._limit_name, self._ignored = request.limit_name, request.ignored
         self._include_usage = request.include_usage
         # True while text waits for the end. JSON always does, since no correction could follow it.
@@ -58,9 +57,7 @@ class ChunkWriter:
             case "response.output_text.delta" if not self._holding:
                 yield self._text(event["item_id"], event["delta"])
             case "response.output_text.done" if not self._holding:
-                is_latest = event["item_id"] == self._message_id
-                # One that has only files has had no delta. If it was an earlier one, the ending finds out.
-                sent = self._sent[self._message_start :] if is_latest else b""
+                sent = self._sent[self._message_start :] if event["item_id"] == self._message_id else None
                 self._holding = sent != event["text"].encode()
             case "response.reasoning_summary_text.delta":
                 gap = BREAK if self._reasoning_id not in ("", event["item_id"]) else ""
@@ -85,10 +82,10 @@ class ChunkWriter:
             return
         if not self._reasoning_id and (reasoning := completion.reasoning(response)):
             yield self._chunk({"reasoning_content": reasoning})
-        sent, (text, annotations) = self._sent.decode(), completion.content(response, self._files_url)
+        sent, (text, annotations) = self._sent.decode(), completion.content(response)
         if not text.startswith(sent):
             before = BREAK.join((sent, REPLACED, ""))
-            text, annotations = before + text, completion.content(response, self._files_url, len(before))[1]
+            text, annotations = before + text, completion.content(response, len(before))[1]
         if rest := text[len(sent) :]:
             yield self._chunk({"content": rest})
         if annotations:  # All in one, since the openai SDK cannot add to a list that has no indexes.

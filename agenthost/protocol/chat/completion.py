@@ -3,11 +3,10 @@
 import re
 from typing import Any
 
-from agenthost.protocol.chat import file_links
 from agenthost.protocol.chat.names import chat_name, renamed
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.fields import present
-from agenthost.protocol.items import Item, cited_files
+from agenthost.protocol.items import Item
 from agenthost.protocol.response import IGNORED, Response
 
 # Between the texts of two items.
@@ -20,8 +19,8 @@ _REQUESTS_FAULT = ("unsupported_parameter", "approval_requires_store")
 _QUOTED_PARAM = re.compile(r"'([a-z_.]+)' ")
 
 
-def completion(response: Response, limit_name: str, ignored: list[str], files_url: str) -> dict[str, Any]:
-    text, annotations = content(response, files_url)
+def completion(response: Response, limit_name: str, ignored: list[str]) -> dict[str, Any]:
+    text, annotations = content(response)
     calls = tool_calls(response)
     message = {"role": "assistant", "content": text or (None if calls else ""), "refusal": None}
     extras = present(reasoning_content=reasoning(response) or None, tool_calls=calls or None)
@@ -49,26 +48,18 @@ def ignored_parameters(response: Response, limit_name: str, ignored: list[str]) 
     return {IGNORED: sorted(names)} if names else {}
 
 
-def content(response: Response, files_url: str, offset: int = 0) -> tuple[str, list[dict[str, Any]]]:
-    """Every message's text and a link to each file, with citations. `offset` characters come before it."""
-    texts = []
-    annotations: list[dict[str, Any]] = []
-    for part in (part for item in _items(response, "message") for part in item["content"] if part["text"]):
-        for cited in (one for one in part["annotations"] if "url" in one):
+def content(response: Response, offset: int = 0) -> tuple[str, list[dict[str, Any]]]:
+    """The text of every message, and its citations. `offset` characters come before it."""
+    texts, annotations = [], []
+    for part in (part for item in _items(response, "message") for part in item["content"]):
+        for cited in part["annotations"]:
             span = {key: cited[key] + offset for key in ("start_index", "end_index")}
             source = {"url": cited["url"], "title": cited["title"], **span}
-            annotations.append({"type": "url_citation", "url_citation": source})
-        texts.append(part["text"])
-        offset += len(part["text"]) + len(BREAK)
-    files = [(item["id"], cited) for item in _items(response, "message") for cited in cited_files(item)]
-    for message_id, cited in files:
-        span = {"start_index": 0, "end_index": 0}
-        if response["text"]["format"]["type"] == "text":  # Nothing can follow JSON.
-            texts.append(file_links.link(files_url, cited, message_id))
-            span = {"start_index": offset, "end_index": offset + len(texts[-1])}
-            offset += len(texts[-1]) + len(BREAK)
-        source = {"url": file_links.url_of(files_url, cited), "title": cited["filename"], **span}
-        annotations.append({"type": "url_citation", "url_citation": source, "file_id": cited["file_id"]})
+            file = present(file_id=cited.get("file_id"))
+            annotations.append({"type": "url_citation", "url_citation": source, **file})
+        if part["text"]:
+            texts.append(part["text"])
+            offset += len(part["text"]) + len(BREAK)
     return BREAK.join(texts), annotations
 
 

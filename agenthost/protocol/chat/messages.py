@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from agenthost.protocol.chat.completion import without_withdrawn
-from agenthost.protocol.chat.file_links import without_links
 from agenthost.protocol.errors import invalid, unsupported
 from agenthost.protocol.fields import Fields, present
 from agenthost.protocol.ids import ITEM_ID
@@ -42,16 +41,11 @@ def _assistant(message: Fields, custom_calls: set[str]) -> Iterator[tuple[str, I
         parts = [{"type": "text", "text": without_withdrawn(content)}] if content else []
     else:
         parts = [_assistants_part(part) for part in message.children("content", MAX_PARTS)]
-    named: dict[str, str] = {}
-    for part in parts:
-        if "text" in part:
-            part["text"], message_id = without_links(part["text"])
-            named |= present(id=message_id)
     if refusal := message.get("refusal", str):
         parts.append({"type": "refusal", "refusal": refusal})
     calls = message.children("tool_calls", MAX_PARTS)
     if parts or not calls:
-        yield message.path, {"role": "assistant", "content": parts or "", **named}
+        yield message.path, {"role": "assistant", "content": parts or ""}
     for call in calls:
         call_id = call.matching("id", ITEM_ID)
         if call.choice("type", ("function", "custom")) == "custom":
