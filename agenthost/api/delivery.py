@@ -38,7 +38,8 @@ def from_headers(request: HttpRequest, *, is_chat: bool = False) -> Delivery:
 
 
 def _files_url(request: HttpRequest) -> str:
-    path = escape_uri_path(f"{request.path.rpartition('/v1/')[0]}/v1/files")
+    root = request.path.removesuffix("/responses").removesuffix("/chat/completions").removesuffix("/v1")
+    path = escape_uri_path(f"{root}/v1/files")
     try:
         return f"{'https' if request.scheme in ('https', 'wss') else 'http'}://{request.get_host()}{path}"
     except DisallowedHost:

@@ -39,8 +39,8 @@ def test_a_deleted_file(alice, model):
     assert encoded(PDF).encode() not in everything_stored()
     assert alice.say("four", conversation="c")["status"] == "completed"
     assert files_shown(model) == [encoded(PNG)]
-    one, two, *rest = model.requests[-1].heard
-    assert (one, two[:3], "deleted" in two, rest) == ("one", "two", True, ["three", "four"])
+    heard = "".join("".join(model.requests[-1].heard).split())
+    assert heard == "onetwo[Thisfilehasbeendeleted.]threefour"
 
 
 def test_a_tools_file(alice, kind, model):
