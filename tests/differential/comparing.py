@@ -112,7 +112,7 @@ def got_from(response):
         status=response["status"],
         approvals=[(one["name"], json.loads(one["arguments"])) for one in asked],
         questions=len(items(response, "function_call")),
-        sources=[source["url"] for part in said[None] for source in part["annotations"]],
+        sources=[source["url"] for part in said[None] for source in part["annotations"] if "url" in source],
         commentary="".join(part["text"] for part in said["commentary"]),
     )
 
