@@ -28,6 +28,7 @@ from tests.differential.comparing import compare
 from tests.differential.pydantic_ai.direct import APIS, Direct, agent_for, model_for
 from tests.differential.scenario import Answer, Decide, Say, Scenario
 from tests.support.model_replies import Call, Cite, CutShort, Fail, Filtered, Think, signature
+from tests.support.turn_files import cited_urls
 
 pytestmark = pytest.mark.sqlite_only
 PNG, PDF, WAV = "iVBORw0KGgo=", "JVBERi0xLjQ=", "UklGRg=="
@@ -279,7 +280,7 @@ def a_tools_extra_content():
     def check(record):
         last_shown(PNG, "After:")(record)
         for response in record.responses[:1]:
-            assert (PNG in json.dumps(response), "private" in json.dumps(response)) == (True, False)
+            assert (PNG in str(cited_urls(response)), "private" in json.dumps(response)) == (True, False)
 
     build = partial(agent_for, api="chat", tools=[click])
     return Scenario(build, [Say("Click", Call("click"), "Ok."), AGAIN], check, differs=HIDDEN)
