@@ -58,6 +58,8 @@ def _exchange(call_id: str, item: Item, result: Result | None = None) -> Exchang
 
 def _is_for_models(part: dict[str, Any], call: Item) -> bool:
     """A toolbox may return any file, such as an archive, which a model service would refuse."""
+    if "file_id" in part and call["name"] == "attachment":  # The service takes no container's file as input.
+        return False
     is_pdf = part.get("file_data", "").startswith("data:application/pdf;")
     return call.get("server_label") == HOST_LABEL or "file_data" not in part or is_pdf
 

@@ -56,7 +56,7 @@ class _Stream:
     def _shown(self, event: Event) -> Iterator[Event]:
         is_its = self._item_id is not None and event.get("item_id") == self._item_id
         if "response" in event:
-            self._is_text = _is_text(event["response"])
+            self._is_text &= _is_text(event["response"])  # An event of progress leaves the format out.
             yield event | {"response": in_response(event["response"], self._files_url)}
         elif "file_id" in event.get("annotation", ()):
             self._item_id = event["item_id"]

@@ -24,7 +24,7 @@ from tests.behaviour.conftest import model  # noqa: F401
 from tests.privacy.conftest import direct  # noqa: F401
 from tests.support.client import items, text
 from tests.support.database import everything_stored, lose_lease
-from tests.support.model_replies import Call, Raw
+from tests.support.model_replies import Call, InContainer, Raw
 from tests.support.servers import wait_until
 from tests.support.turn_files import PDF, PNG, citations, delete, downloads, encoded, upload, with_files
 
@@ -61,6 +61,18 @@ def test_a_models_image_needs_no_text(alice, model, build):
 
     assert (text(response), downloads(alice, response)) == ("", [("image.png", PNG)])
     assert downloads(alice, alice.say(after=response)) == []
+
+
+@pytest.mark.parametrize("build", [record.agent_framework, langchain, record.openai_agents])
+def test_a_file_that_stays_at_the_model_service_is_reported(alice, model, build):
+    serve(build(model.url))
+    model.queue(["See it.", InContainer("cfile_1", "plot.png")])
+    response = alice.say()
+    [call] = items(response, "mcp_call")
+
+    assert (text(response), call["name"]) == ("See it.", "attachment")
+    assert call["attachments"] == [{"type": "input_file", "filename": "plot.png", "file_id": "cfile_1"}]
+    assert alice.say(after=response)["status"] == "completed"
 
 
 @dataclass

@@ -187,7 +187,7 @@ def test_a_responses_client_that_shows_only_text_gets_links_too(alice, header):
 
 
 def test_a_chat_that_asks_for_json_gets_its_files_only_as_annotations(alice):
-    yielding("{}", REPORT)
+    yielding(agenthost.Progress(1), "{}", REPORT)
     reply = chat.reply_to(alice, stream=True, response_format={"type": "json_object"})
 
     assert (reply["content"], content(alice, reply["annotations"][0]["file_id"])) == ("{}", PDF)

@@ -31,6 +31,14 @@ class Cite:
 
 
 @dataclass
+class InContainer:
+    """On Responses, cites a file that a code interpreter has made."""
+
+    file_id: str
+    filename: str
+
+
+@dataclass
 class Refuse:
     text: str
 
@@ -149,6 +157,9 @@ def responses(model, steps, send):
             ending = {"status": "incomplete", "incomplete_details": {"reason": reason}}
         elif isinstance(step, Cite):
             writer.cite(step.url, step.title, 0, None)
+        elif isinstance(step, InContainer):
+            place = {"container_id": "cntr_1", "start_index": 0, "end_index": 1}
+            writer.annotate({"type": "container_file_citation", **vars(step), **place})
         elif isinstance(step, Refuse):
             whole_item("message", step.text, content=[{"type": "refusal", "refusal": step.text}])
         elif isinstance(step, Think) and step.signed:

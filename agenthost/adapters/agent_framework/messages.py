@@ -60,6 +60,15 @@ def part_of(content: Content) -> dict[str, Any] | None:
     return present(type="input_file", filename=name, **{key: uri or content.file_id})
 
 
+def files_at_the_service(content: Content) -> list[dict[str, Any]]:
+    """Those that a text cites in a code interpreter's container."""
+    return [
+        present(type="input_file", file_id=note["file_id"], filename=note.get("url"))
+        for note in content.annotations or ()
+        if "container_id" in note.get("additional_properties", {})
+    ]
+
+
 def messages_of(steps: Iterable[Step]) -> list[Message]:
     messages = []
     for step in steps:

@@ -21,7 +21,7 @@ from agenthost import (
 from agenthost.adapters import HOST_LABEL, output_for
 from agenthost.adapters.agent_framework.citations import Citations
 from agenthost.adapters.agent_framework.history import is_local_call
-from agenthost.adapters.agent_framework.messages import part_of
+from agenthost.adapters.agent_framework.messages import files_at_the_service, part_of
 
 TOOL_FAILED = "Error: Function failed."
 _TOKEN_COUNTS = {
@@ -84,6 +84,7 @@ class Reply:
         self.requests: list[Content] = []
         self.results: list[Content] = []
         self._citations = Citations()
+        self._left_files: list[dict[str, Any]] = []
         self._approved = dict(approved or {})
         self._message_id: str | None = None
         self._text, self._reasoning = TextDeltas(), TextDeltas()
@@ -99,7 +100,11 @@ class Reply:
             elif content.text and is_spoken:
                 self._add_text(content, content.text, update, added)
             outputs += self._citations.among(added, content) if is_spoken or added else ()
+            self._left_files += files_at_the_service(content)
         outputs += self._citations.after(update)
+        if update.finish_reason and self._left_files:  # Only now, since a call would end the message.
+            outputs += map(output_for, self._left_files)
+            self._left_files = []
         # The Responses client passes this event on as if the reply had simply ended.
         event = getattr(update.raw_representation, "raw_representation", None)
         if event is not None and getattr(event, "type", None) == "response.failed":

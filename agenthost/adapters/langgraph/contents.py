@@ -46,7 +46,14 @@ def files_in(message: AIMessage) -> list[File]:
 
 def _made(message: AIMessage) -> list[Output]:
     """Only of a whole message, since a chunk may hold a draft or a piece of a file."""
-    return [output_for(part) for part in attachments(message)]
+    blocks: list[Any] = [] if isinstance(message.content, str) else message.content_blocks
+    notes = (note.get("value", {}) for block in blocks for note in block.get("annotations") or ())
+    in_container = [
+        present(type="input_file", file_id=note["file_id"], filename=note.get("filename"))
+        for note in notes
+        if note.get("type") == "container_file_citation"
+    ]
+    return [output_for(part) for part in attachments(message) + in_container]
 
 
 def result_text(message: ToolMessage) -> str:
