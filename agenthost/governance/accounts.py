@@ -13,7 +13,7 @@ from agenthost.governance import erasure, receipts
 from agenthost.governance.errors import Refused
 from agenthost.models import DeletedAccount
 from agenthost.runtime import gate
-from sessions_app import clock
+from sessions_app import clock, database
 from sessions_app.models import DEFAULT_TENANT, EndUser
 from sessions_app.scopes import across_users
 
@@ -102,7 +102,8 @@ def _closing() -> Iterator[None]:
     try:
         yield
     finally:
-        if not (theirs := connections[_notes().db]).in_atomic_block:
+        theirs = connections[_notes().db]
+        if theirs.alias != database.alias() and not theirs.in_atomic_block:
             theirs.close()
 
 
