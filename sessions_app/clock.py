@@ -5,7 +5,7 @@ SQLite has no clock but its machine's. sessions_app/clock_jumps.py notices when 
 
 import threading
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from django.conf import settings
 
@@ -37,6 +37,12 @@ def now() -> datetime:
             seconds = _thread.read_at
         seconds += _thread.offset
     return datetime.fromtimestamp(seconds, UTC if settings.USE_TZ else None)
+
+
+def start_of(day: date) -> datetime:
+    """When a UTC day begins. Like `now`, it is naive and local in a project without USE_TZ."""
+    moment = datetime(day.year, day.month, day.day, tzinfo=UTC)
+    return moment if settings.USE_TZ else datetime.fromtimestamp(moment.timestamp())
 
 
 def activity() -> datetime:

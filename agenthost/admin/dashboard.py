@@ -5,7 +5,7 @@ from asyncio import run_coroutine_threadsafe
 from collections import Counter
 from contextvars import Context
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, timedelta
 from typing import Any
 
 from asgiref.sync import async_to_sync
@@ -150,7 +150,7 @@ def summed(usage: QuerySet[DailyUsage], *by: str) -> list[dict[str, Any]]:
 
 
 def _freed_by_day(first: date) -> Counter[date]:
-    runs = PruneRun.objects.filter(started_at__gte=datetime.combine(first, time(), UTC), bytes_freed__gt=0)
+    runs = PruneRun.objects.filter(started_at__gte=clock.start_of(first), bytes_freed__gt=0)
     by_day = runs.values(day=TruncDate("started_at", tzinfo=UTC)).annotate(freed=Sum("bytes_freed"))
     return Counter({row["day"]: row["freed"] for row in by_day})
 

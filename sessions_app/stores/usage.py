@@ -1,6 +1,6 @@
 """Limits and the counts behind them. Both live in the database, so they hold across instances."""
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from django.db.models import F, QuerySet, Sum
 
@@ -18,7 +18,7 @@ SHARDS = 16
 def take_turn(user: EndUser) -> None:
     """Count one more turn, or raise OverLimit. Needs the owner's lock. With no limits it runs no query."""
     tenant, owner, now = user.tenant, user.as_owner(), clock.now()
-    until_midnight = (datetime.combine(today() + timedelta(1), time(), UTC) - now).total_seconds()
+    until_midnight = (clock.start_of(today() + timedelta(1)) - now).total_seconds()
     if tenant.user_tokens_per_day:
         used = _tokens(UserUsage.objects.of(owner).filter(day=today()))
         _check("user_tokens_per_day", used, tenant.user_tokens_per_day, until_midnight)
