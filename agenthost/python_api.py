@@ -4,6 +4,7 @@ The functions import the rest late, so that `import agenthost` loads no Django.
 """
 
 import asyncio
+import json
 import os
 import threading
 from collections.abc import Mapping
@@ -80,9 +81,13 @@ def _identity(user: Any, tenant: Any, claims: Mapping[str, Any] | None = None) -
     if user is None:
         # Everyone who is signed out has this id, and they would share one history.
         raise TypeError("`user` is None, as an anonymous visitor's id is. Give a str, an int or a UUID.")
-    from agenthost.api import accounts
+    if not isinstance(claims or {}, Mapping):
+        raise TypeError(f"`claims` must be a dict, and is of type {type(claims).__name__}.")
+    from agenthost.api import accounts, in_process
 
-    return accounts.from_python(Identity(tenant=tenant, user_id=user, claims=claims or {}))
+    # As they would be stored for a worker or an approval, so that a turn sees the same wherever it runs.
+    claims = json.loads(in_process.as_json("claims", dict(claims))) if claims else {}
+    return accounts.from_python(Identity(tenant=tenant, user_id=user, claims=claims))
 
 
 def _load_agents() -> None:

@@ -9,7 +9,9 @@ from contextlib import asynccontextmanager, suppress
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
 
+from django.core.serializers.json import DjangoJSONEncoder
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agenthost.agents import registry
@@ -93,7 +95,20 @@ class Caller:
 
 def body_of(agent: str | None, input: str | list[Item], fields: dict[str, Any]) -> bytes:
     reference = {"type": "agent_reference", "name": agent}
-    return json.dumps({"input": input, "agent_reference": reference, **fields}).encode()
+    if type(fields.get("conversation")) is int:  # The key of an order or a ticket.
+        fields = fields | {"conversation": str(fields["conversation"])}
+    values = {"input": input, "agent_reference": reference, **fields}
+    return (
+        "{" + ",".join(f"{json.dumps(name)}:{as_json(name, values[name])}" for name in values) + "}"
+    ).encode()
+
+
+def as_json(name: str, value: object) -> str:
+    """With what a project's code has at hand as text: lazy translations, UUIDs, dates and decimals."""
+    try:
+        return json.dumps(value, cls=DjangoJSONEncoder)
+    except TypeError as error:
+        raise TypeError(f"`{name}` must hold only JSON's types. {error}.") from None
 
 
 async def take_turn(
@@ -225,9 +240,10 @@ def _check_request(agent: str, fields: dict[str, Any]) -> None:
         raise RecursionError(f"Turns have started one another {MAX_DEPTH} deep, which is the limit.")
 
 
-def _delivery(key: str | None) -> Delivery:
+def _delivery(key: object) -> Delivery:
     if key is None:
         return PLAIN
+    key = str(key) if type(key) in (int, UUID) else key
     if not (isinstance(key, str) and 0 < len(key) <= delivery.MAX_LENGTH and key.isprintable()):
         raise invalid("idempotency_key", f"must be a str of 1 to {delivery.MAX_LENGTH} printable characters")
     return Delivery(idempotency_key=key)

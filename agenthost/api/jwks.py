@@ -157,7 +157,10 @@ def _download(url: str, deadline: float) -> bytes:
 def _read(url: str, deadline: float) -> bytes:
     """PyJWT's own client has no limit on size, or on the time that a trickle may take."""
     body, left = b"", max(deadline - time.monotonic(), 0.001)
-    with urllib.request.build_opener(_NoRedirects).open(url, timeout=left) as reply:
+    request = urllib.request.Request(
+        url, headers={"user-agent": "agenthost"}
+    )  # CDNs often block urllib's own.
+    with urllib.request.build_opener(_NoRedirects).open(request, timeout=left) as reply:
         while piece := reply.read1(2**16):
             body += piece
             if len(body) > MOST_BYTES or time.monotonic() > deadline:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from django.db import connections
+from django.utils.functional import Promise
 
 from agenthost.agents.turn import Identity
 from agenthost.api.in_process import refuse_on_a_loop, refuse_under_write_lock
@@ -25,12 +26,15 @@ Result = TypeVar("Result")
 
 
 def erase(who: Identity, *, actor: str, reason: str) -> dict[str, Any]:
+    actor, reason = _text("actor", actor), _text("reason", reason)
     done = _on_own_connection(lambda: erasure.erase_user(_owner(who), actor=actor, reason=reason))
     receipt: dict[str, Any] = json.loads(encode(done.receipt()))
     return receipt
 
 
 def export(who: Identity, out: str | os.PathLike[str] | IO[bytes], *, actor: str, reason: str) -> None:
+    actor, reason = _text("actor", actor), _text("reason", reason)
+
     def chunks() -> Iterator[bytes]:
         return export_user(_owner(who), actor=actor, reason=reason)
 
@@ -41,6 +45,12 @@ def export(who: Identity, out: str | os.PathLike[str] | IO[bytes], *, actor: str
     else:
         for chunk in _on_own_connection(chunks):
             out.write(chunk)
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str | Promise):
+        raise TypeError(f"`{name}` must be a str, and is of type {type(value).__name__}.")
+    return str(value)
 
 
 def _owner(who: Identity) -> Owner:

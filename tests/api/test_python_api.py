@@ -13,6 +13,7 @@ import pytest
 from asgiref.sync import async_to_sync, sync_to_async
 from django.db import transaction
 from django.test import override_settings
+from django.utils.translation import gettext_lazy
 from opentelemetry import trace
 
 import agenthost
@@ -59,6 +60,27 @@ def test_a_call_and_a_request_share_a_users_sessions_whatever_the_type_of_the_id
         assert str(ID) in text(host.user(headers={"uuid": "1"}).say(conversation="c"))
     assert heard(agenthost.run("recall", "x", user="7", conversation="c")) == ["I am 7", "hi"]
     assert heard(agenthost.run("recall", "x", user=7, tenant=ID, conversation="c")) == []
+
+
+def test_a_projects_own_values_are_taken_as_text_in_the_background_too(host):
+    agenthost.register("claims", lambda turn: f"{turn.text} {turn.claims['team']!r}")
+    key = uuid.uuid4()
+    given = {"user": 1, "claims": {"team": key}, "conversation": 7, "metadata": {"order": key}}
+
+    now = agenthost.run("claims", gettext_lazy("Hi"), **given, idempotency_key=key)
+    later = agenthost.run("claims", gettext_lazy("Hi"), **given, background=True)
+
+    assert now.text == wait_until(lambda: later.refreshed().text) == f"Hi '{key}'"
+    assert (now.response["conversation"], now.response["metadata"]) == ({"id": "7"}, {"order": str(key)})
+    with pytest.raises(TypeError, match="`actor` must be a str"):
+        agenthost.erase_user(1, reason="Asked", actor=object())
+    assert agenthost.erase_user(1, reason=gettext_lazy("Asked"))["status"] == "completed"
+
+
+def test_a_project_without_time_zones_runs_turns(host, settings):
+    settings.USE_TZ = False
+
+    assert agenthost.run("recall", "one", user="alice").send("two").status == "completed"
 
 
 def test_a_reply_continues_and_a_failure_is_a_reply(host):
@@ -116,7 +138,10 @@ def test_bad_arguments_are_named_and_store_nothing(host):
         (TypeError, "'model'", {"model": "other"}),
         (ApiError, "'stream'", {"stream": True}),
         (ApiError, "'temperature'", {"temperature": 9}),
-        (ApiError, "'idempotency_key'", {"idempotency_key": 5}),
+        (ApiError, "'idempotency_key'", {"idempotency_key": 5.0}),
+        (TypeError, "`claims` must be a dict", {"claims": ["staff"]}),
+        (TypeError, "`claims` must hold", {"claims": {"account": object()}}),
+        (TypeError, "`metadata` must hold", {"metadata": {"account": object()}}),
         (ApiError, "'recal'. This process has recall", {"agent": "recal"}),
     ]:
         with pytest.raises(kind, match=words) as raised:
