@@ -8,12 +8,13 @@ from django.test.utils import CaptureQueriesContext
 
 import agenthost
 from agenthost.governance import holds
-from tests.accounts.browsers import customer
+from tests.accounts.browsers import browser, customer
 from tests.governance.people import BY, hoarder, owner_of
 from tests.support.admin import MARKUP, operator, path_of, words
+from tests.support.client import ok
 from tests.support.database import everything_stored
 
-LISTS = ("users", "sessions", "actions", "approvals", "failures")
+LISTS = ("users", "sessions", "actions", "approvals", "failures", "feedback")
 
 
 @pytest.fixture
@@ -21,9 +22,10 @@ def admin():
     return operator("root", "administrator")
 
 
-def busy(name, **fields):
-    account = customer(name, **fields)
-    agenthost.run("hoarder", "pay", user=account.pk).approve().send("pay")
+def busy(api, name):
+    account = customer(name)
+    reply = agenthost.run("hoarder", "pay", user=account.pk).approve().send("pay")
+    ok(browser(api, account).http.post(f"/responses/{reply.id}/feedback", json={"rating": "down"}))
     agenthost.run("hoarder", "fail", user=account.pk, conversation="talk")
     return owner_of(str(account.pk))
 
@@ -33,9 +35,9 @@ def agent(by_sign_in):
     hoarder()
 
 
-def test_pages_show_and_find_the_current_name_and_none_is_stored(admin):
-    owner, name = busy("before"), f"Zoë {MARKUP}"
-    busy("bystander")
+def test_pages_show_and_find_the_current_name_and_none_is_stored(api, admin):
+    owner, name = busy(api, "before"), f"Zoë {MARKUP}"
+    busy(api, "bystander")
     User.objects.filter(pk=owner.user_id).update(username=name, email="zoe@mail.example")
     ids = {"user_id": owner.id}
     admin.post(path_of("user_hold", ids), {"reason": "Case 1"})
@@ -55,7 +57,7 @@ def test_pages_show_and_find_the_current_name_and_none_is_stored(admin):
     assert "Zoë".encode() not in everything_stored()
 
 
-def test_more_rows_cost_no_more_queries_for_names(admin):
+def test_more_rows_cost_no_more_queries_for_names(api, admin):
     def asked():
         with CaptureQueriesContext(connection) as queries:
             for page in (*LISTS, "usage"):
@@ -63,15 +65,15 @@ def test_more_rows_cost_no_more_queries_for_names(admin):
             admin.get(path_of("search", s="talk"))
         return sum('FROM "auth_user"' in query["sql"] for query in queries)
 
-    busy("one")
+    busy(api, "one")
     before = asked()
-    busy("two"), busy("three")
+    busy(api, "two"), busy(api, "three")
 
     assert asked() == before
 
 
-def test_a_name_is_not_given_to_another_tenants_user_or_to_a_former_account(admin):
-    owner = busy("former")
+def test_a_name_is_not_given_to_another_tenants_user_or_to_a_former_account(api, admin):
+    owner = busy(api, "former")
     agenthost.run("hoarder", "hi", user=owner.user_id, tenant="other")
     assert words(admin.get(path_of("users"))).count("former") == 1
     assert "former" not in words(operator("theirs", "viewer", "other").get(path_of("search", s="form")))

@@ -11,7 +11,7 @@ import agenthost
 from agenthost import checks
 from agenthost.api import accounts
 from sessions_app.models import EndUser
-from tests.accounts.browsers import FORGED, SIGNED_OUT, browser, cookies_of, customer, seen
+from tests.accounts.browsers import FORGED, SIGNED_OUT, TOKEN, browser, cookies_of, customer, seen
 from tests.support.client import ok, refusal
 from tests.support.database import new_key, rows
 from tests.support.jwks import Issuer
@@ -83,6 +83,11 @@ def test_every_change_needs_the_token_and_a_read_does_not(api, ann):
 
     assert {refusal(forged.post(path, json={})) for path in posts} == {FORGED}
     assert refusal(forged.delete(f"/responses/{first['id']}")) == FORGED
+    upload = {"files": {"file": b"A receipt"}, "data": {"purpose": "user_data", "csrfmiddlewaretoken": TOKEN}}
+    assert refusal(forged.post("/files", **upload)) == FORGED
+    file = ok(browser(api, ann).http.post("/files", **upload | {"data": {"purpose": "user_data"}}))
+    download = forged.get(f"/files/{file['id']}/content")
+    assert (download.content, "no-store" in download.headers["cache-control"]) == (b"A receipt", True)
     assert "X-Csrftoken" in forged.post("/responses").json()["error"]["message"]
     assert ok(forged.get(f"/responses/{first['id']}"))["id"] == first["id"]
     # The project's middleware gets this one too, and must find its body whole.
