@@ -13,6 +13,7 @@ ASGI_APPLICATION = "shop.asgi.application"
 AUTH_USER_MODEL = "shop.Customer"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 LOGIN_URL, LOGIN_REDIRECT_URL, LOGOUT_REDIRECT_URL = "login", "home", "login"
+TIME_ZONE = "UTC"
 STATIC_URL = "/static/"
 SERVESTATIC_USE_FINDERS = True
 
