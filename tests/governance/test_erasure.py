@@ -274,6 +274,7 @@ def test_erasing_a_session_spares_the_users_others(api, small_batches):
     receipt = erase_session(carol, talk.id, **BY).receipt()
 
     assert receipt["deleted"] == {
+        "feedback": 1,
         "session": 1,
         "turn": 3,
         "item": 4,
