@@ -25,7 +25,7 @@ from sessions_app.stores import actions, owners, renames, sessions, spent_keys, 
 # A retry that waits says so this often.
 RENEW_SECONDS = 1
 _BAD = (Turn.Status.FAILED, Turn.Status.CANCELLED)
-_NEVER_RAN = (failures.NEVER_STARTED.message, failures.NOT_STARTED.message)
+_NEVER_RAN = (failures.NEVER_STARTED.message, failures.NOT_STARTED.message, failures.NO_ROOM.message)
 _PROCESS_LOST = (failures.INTERRUPTED.cause, failures.SHUTDOWN.cause)
 
 

@@ -11,6 +11,7 @@ import pydantic_ai as pai
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
@@ -164,6 +165,18 @@ def test_a_graphs_message_may_have_files(alice):
 
     assert downloads(alice, response) == [("image.png", PNG), ("audio.mp3", b"a tune")]
     assert text(response).split() == ["Here.", "<https://example.com/a%20b.png>"]
+
+
+def test_a_tool_that_a_node_calls_itself_gives_its_file(alice):
+    @tool
+    def report():
+        """Make a report."""
+        return REPORT
+
+    graph = StateGraph(MessagesState).add_node("make", lambda _: {"messages": [AIMessage(report.invoke({}))]})
+    serve(graph.add_edge(START, "make").compile())
+
+    assert downloads(alice, alice.say()) == [("may.pdf", PDF)]
 
 
 def test_a_graphs_writer_and_output_may_give_files(alice):

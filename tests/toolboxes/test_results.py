@@ -8,6 +8,7 @@ import pytest
 
 import agenthost
 from agenthost.toolboxes import tools_for
+from tests.actions.record import serve, workflow
 from tests.support.client import decide, items
 from tests.support.model_replies import Call
 from tests.support.model_server import ModelServer
@@ -106,6 +107,19 @@ def test_a_model_gets_the_files_that_its_api_takes_and_the_client_gets_all(alice
         ]
         assert (alice.say(replayed)["status"], model.faults) == ("completed", [])
         assert ZIP not in str(model.requests[-1].body)
+
+
+@pytest.mark.parametrize("content", [FILES, FILES[3:]], ids=["some for the model", "none for the model"])
+def test_the_files_of_a_call_inside_a_workflow_reach_the_client(alice, shop, content):
+    shop.script["search"] = types.CallToolResult(content=content)
+    with ModelServer(lambda request: "Done.") as model:
+        serve(workflow(model.url), toolboxes=[shop.toolbox(approval=False)])
+        model.queue(Call("search"))
+        response = alice.say()
+
+    [call] = items(response, "mcp_call")
+    assert attached(call) == ATTACHMENTS[-len(content) :]
+    assert len(cited_urls(response)) == len(content)
 
 
 def test_what_a_plain_agent_takes_out_of_a_result_stays_out(alice, shop):

@@ -117,13 +117,11 @@ def keep_chat_fields(in_turn: Any) -> None:
 
 
 def wrap_tool_results(change: Callable[[Any], Any]) -> None:
-    """Pass what a tool has returned for a model's call through `change`, before it is made a message."""
+    """Pass what a tool has returned through `change`, before it is made a message."""
     as_message = tools_base._format_output
 
     @wraps(as_message)
-    def changed(content: Any, artifact: Any, tool_call_id: str | None, *rest: Any) -> Any:
-        if tool_call_id is not None:
-            content, artifact = change(content), change(artifact)
-        return as_message(content, artifact, tool_call_id, *rest)
+    def changed(content: Any, artifact: Any, *rest: Any) -> Any:
+        return as_message(change(content), change(artifact), *rest)
 
     tools_base._format_output = changed  # type: ignore[assignment]
