@@ -125,7 +125,8 @@ def transfer_for(request: HttpRequest) -> Callable[..., Awaitable[HttpResponseBa
 
 
 async def upload(request: IdentifiedRequest) -> HttpResponseBase:
-    form, declared = forms.FileForm(request), int(request.headers.get("content-length") or 0)
+    form, length = forms.FileForm(request), request.headers.get("content-length", "")
+    declared = int(length) if length.isdecimal() else 0
     if (at_least := max(declared - forms.OTHER_BYTES, 0)) > conf().max_file_bytes:
         raise file_store.over_limit("max_file_bytes")
     await _reserve(declared or CHUNK_BYTES)

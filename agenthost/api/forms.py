@@ -17,6 +17,18 @@ OTHER_BYTES = 64 * 2**10
 _ESCAPES = {"%22": '"', "%0D": "\r", "%0A": "\n"}
 # Python's own table, which is the same on every machine.
 _TYPES = mimetypes.MimeTypes()
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+# What it lacks in Python 3.11.
+for _extension, _type in {
+    ".webp": "image/webp",
+    ".md": "text/markdown",
+    ".jsonl": "application/jsonl",
+    ".yaml": "application/yaml",
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+}.items():
+    _TYPES.add_type(_type, _extension)
 
 
 class FileForm:

@@ -17,8 +17,9 @@ from sessions_app.stores import deletion, file_storage, files, owners, turns
 def users_with_due_files() -> list[int]:
     with across_users():
         unheld = StoredFile.objects.filter(end_user__held_since=None)
+        kept_by_hold = Q(complete=True, deleted_at__isnull=False, end_user__held_since__isnull=False)
         due = [
-            StoredFile.objects.filter(files.gone(), Q(complete=False) | Q(end_user__held_since=None)),
+            StoredFile.objects.filter(files.gone()).exclude(kept_by_hold),
             _undecided(unheld, Turn.objects.all()),
             *(
                 _idle(unheld, FileUse.objects.all(), Session.objects.all(), tenant)
@@ -60,12 +61,11 @@ def _hide_batch(owner: Owner) -> bool:
         if (user := owners.lock(owner)) is None:
             return False
         own = StoredFile.objects.of(owner).filter(deleted_at=None)
-        expired = own.filter(files.gone())
-        if user.held_since:
-            files.hide(owner, id__in=expired.filter(complete=False))
-            return False
-        due = [*expired.values_list("id", flat=True)[:most], *_own_idle(user)[:most]]
-        undecided = list(_undecided(own, Turn.objects.of(owner))[:most])
+        due, undecided = list(own.filter(files.gone()).values_list("id", flat=True)[:most]), []
+        # A hold keeps an expired file hidden, and any other in sight.
+        if not user.held_since:
+            due += _own_idle(user)[:most]
+            undecided = list(_undecided(own, Turn.objects.of(owner))[:most])
         kept = _committed(owner, undecided)
         own.filter(id__in=kept).update(provisional=False)
         files.hide(owner, id__in=[*due, *(row.id for row in undecided if row.id not in kept)])

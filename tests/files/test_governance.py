@@ -216,8 +216,6 @@ def test_a_hold_keeps_from_its_user_what_they_delete_or_what_expires(alice, paus
     assert refusal(download(alice, deleted)) == refusal(download(alice, expired)) == GONE
     assert [content for _, content in archive(owner)] == [LARGE, b"expired", LARGE, b"small"]
     holds.release(owner, **BY)
-    assert objects() == []
-    prune_now()
     assert is_empty(objects)
 
 
