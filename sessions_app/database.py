@@ -34,6 +34,9 @@ class _Proxy(ConnectionProxy):  # type: ignore[type-arg]
     def _alias(self) -> str:
         return conf().database  # Not at import, when there may be no settings yet.
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(connections[conf().database], name)  # One call less, on a turn's path.
+
 
 connection = cast(BaseDatabaseWrapper, _Proxy(connections, ""))
 
