@@ -40,9 +40,10 @@ def insert(row: UserData) -> None:
     row._state.adding, row._state.db = False, alias()
 
 
-def insert_if_new(row: UserData) -> None:
+def insert_if_new(row: UserData, returning: str = "", *parameters: Any) -> list[tuple[Any, ...]]:
     """Does nothing if a unique constraint has its like. The row does not learn its id."""
-    fetch(_insert_into(type(row), "ON CONFLICT DO NOTHING"), *_values(row))
+    ending = f"ON CONFLICT DO NOTHING RETURNING {returning}" if returning else "ON CONFLICT DO NOTHING"
+    return fetch(_insert_into(type(row), ending), *_values(row), *parameters)
 
 
 def _values(row: UserData) -> Iterable[Any]:

@@ -10,7 +10,7 @@ from django.db.models.expressions import RawSQL
 from sessions_app import clock
 from sessions_app.cursors import fetch, is_postgresql
 from sessions_app.database import connection
-from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn, UserUsage
+from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn, TurnSteps, UserUsage
 from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner
 from sessions_app.sql import rows
@@ -90,9 +90,13 @@ def is_leased(owner: Owner, turn: Turn) -> bool:
     return bool(fetch(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))
 
 
-def has_prompt(owner: Owner, session_id: int, digest: str) -> bool:
-    where = "session_id = %s AND digest = %s AND end_user_id = %s"
-    return bool(fetch(f"SELECT 1 FROM sessions_app_sharedprompt WHERE {where}", session_id, digest, owner.id))
+def insert_steps(row: TurnSteps, session_id: int) -> bool:
+    """Returns whether the SharedPrompt that the row names has yet to be stored."""
+    if row.prompt is None:
+        rows.insert_if_new(row)
+        return False
+    lacks = "NOT EXISTS (SELECT 1 FROM sessions_app_sharedprompt p WHERE p.session_id = %s AND p.digest = %s)"
+    return any(answer for (answer,) in rows.insert_if_new(row, lacks, session_id, row.prompt))
 
 
 def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) -> RawSQL:

@@ -1,6 +1,5 @@
 """A turn's steps, and the long instructions that a session's turns share."""
 
-import hashlib
 import json
 from typing import Any
 
@@ -21,15 +20,13 @@ def add(owner: Owner, turn: Turn, body: bytes, shared: bytes = b"") -> None:
         turn.id,
         turn.lease or 0,
     )
-    if shared:
-        row.prompt = codec.digest(owner, "steps", hashlib.sha256(shared).hexdigest())
-        if not (turn.parent_id and turn_path.has_prompt(owner, turn.session_id, row.prompt)):
-            prompt = rows.unsaved(SharedPrompt)
-            prompt.end_user_id, prompt.session_id, prompt.digest = owner.id, turn.session_id, row.prompt
-            prompt.body = codec.stored(owner, prompt, "body", shared)
-            rows.insert_if_new(prompt)
+    row.prompt = codec.short_digest(owner, b"steps" + shared) if shared else None
     row.body = codec.stored(owner, row, "body", body)
-    rows.insert_if_new(row)
+    if turn_path.insert_steps(row, turn.session_id):
+        prompt = rows.unsaved(SharedPrompt)
+        prompt.end_user_id, prompt.session_id, prompt.digest = owner.id, turn.session_id, row.prompt or ""
+        prompt.body = codec.stored(owner, prompt, "body", shared)
+        rows.insert_if_new(prompt)
 
 
 def opened(owner: Owner, row: TurnSteps, session_id: int) -> dict[str, Any]:

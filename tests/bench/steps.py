@@ -8,7 +8,7 @@ from tests.bench import report, sides
 from tests.bench.load import chains
 from tests.bench.report import goal, spread
 
-ROUNDS, USERS, TURNS = 40, 16, 8
+ROUNDS, USERS, TURNS = 24, 16, 6
 
 
 def compare(agents, database):

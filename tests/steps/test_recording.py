@@ -86,17 +86,21 @@ def test_an_unstored_turn_keeps_no_steps(alice):
     assert b"a private" not in everything_stored()
 
 
-def test_steps_cost_one_statement_and_a_turn_without_any_has_no_row(alice, count):  # noqa: F811
+@pytest.mark.parametrize("instructions", ["Be brief.", "Be brief. " * 1000], ids=["short", "long"])
+def test_steps_cost_one_statement_and_a_turn_without_any_has_no_row(alice, count, instructions):  # noqa: F811
     async def run(turn):
         for _ in range(int(turn.text)):
-            turn.model_call("m", instructions="Be brief.").end()
+            turn.model_call("m", instructions=instructions).end()
         return "Done."
 
-    serve(run)
-    alice.say("0")
+    def cost(calls):
+        return count(lambda: alice.say(calls, conversation="c"))
 
-    assert count(lambda: alice.say("20")) - count(lambda: alice.say("0")) == 1
-    assert len(rows(TurnSteps)) == 1
+    serve(run)
+    alice.say("1", conversation="c")
+
+    assert cost("20") - cost("0") == 1
+    assert len(rows(TurnSteps)) == 2
 
 
 def test_long_instructions_are_stored_once_for_a_session(alice):
