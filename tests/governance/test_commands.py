@@ -142,6 +142,7 @@ def test_policy_set_changes_only_what_is_given():
     assert {name: value for name, value in shown.items() if value} == {
         "unstored": "honour",
         "retention_days": 30,
+        "step_days": 30,
         "user_concurrent_turns": 2,
     }
 
