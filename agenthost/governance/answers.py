@@ -5,11 +5,12 @@ Each list is newest first, and holds nothing that a user wrote. Evaluate it insi
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
+from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import Action, Feedback
 from sessions_app.scopes import across_users
@@ -42,7 +43,7 @@ def narrowed(
 ) -> QuerySet[Any]:
     if not f"{agent}{version}".isprintable():  # No name is, and PostgreSQL would refuse a NUL.
         return rows.none()
-    since = datetime.combine(first_day(days), datetime.min.time(), UTC) if days else None
+    since = clock.start_of(first_day(days)) if days else None
     wanted = {"agent": agent, "agent_version": version, "at__gte": since}
     return rows.filter(**{name: value for name, value in wanted.items() if value})
 

@@ -1,7 +1,7 @@
 """The routes /ops/v1/feedback and /ops/v1/tool_failures."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from django.db.models import QuerySet
@@ -17,10 +17,11 @@ from agenthost.governance import answers
 from agenthost.ops.serializers import AfterPublicIdQuery, Moment
 from agenthost.ops.viewsets import IdPagination, OperatorViewSet
 from agenthost.protocol.errors import invalid
+from sessions_app import clock
 from sessions_app.models import Feedback
 
 _TAG = "Operator: feedback"
-_EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+_EPOCH, _MICROSECOND = date(1970, 1, 1), timedelta(microseconds=1)
 _CURSOR = re.compile(r"([0-9]{1,17})-([0-9]{1,18})")
 
 
@@ -44,7 +45,7 @@ class AnswerSerializer(Serializer[Any]):
     time = Moment()
 
     def get_id(self, row: dict[str, Any]) -> str:
-        return f"{(row['time'] - _EPOCH) // _MICROSECOND}-{row['id']}"
+        return f"{(row['time'] - clock.start_of(_EPOCH)) // _MICROSECOND}-{row['id']}"
 
     def get_user(self, row: dict[str, Any]) -> str | None:
         return row["user"] or None
@@ -73,7 +74,7 @@ class AnswerPagination(IdPagination):
         if not (place := _CURSOR.fullmatch(after)):
             raise invalid("after", "must be the last_id of a page of this list")
         return answers.described(
-            answers.older(queryset, _EPOCH + int(place[1]) * _MICROSECOND, int(place[2]))
+            answers.older(queryset, clock.start_of(_EPOCH) + int(place[1]) * _MICROSECOND, int(place[2]))
         )
 
 
