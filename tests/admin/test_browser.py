@@ -51,7 +51,7 @@ def test_an_operator_finds_reveals_holds_exports_and_erases_a_person(api, ours):
         follow("Erase person")
         confirm("Ticket 3", "erase")
         expect(page.get_by_role("alert")).to_contain_text("legal hold")
-        follow("Back")
+        main.get_by_role("link", name="Back").click()
         follow("Release legal hold")
         confirm("Ticket 4")
 
@@ -61,7 +61,7 @@ def test_an_operator_finds_reveals_holds_exports_and_erases_a_person(api, ours):
         with zipfile.ZipFile(download.value.path()) as archive:
             assert any(SECRET.encode() in archive.read(name) for name in archive.namelist())
 
-        follow("Back")
+        main.get_by_role("link", name="Back").click()
         follow("Erase person")
         confirm("Ticket 6", "erase")
         expect(main).to_contain_text("Erasure of a user")
