@@ -27,6 +27,13 @@ LEAN_ON_THE_DATABASE = (
     *(f"governance/test_{name}" for name in ("audit", "erasure", "every_model", "holds", "policy", "usage")),
     *("neighbours/test_growth", "neighbours/test_text", "quick/test_governance", "quick/test_stores"),
     *("reviews/", "runtime/", "sessions_app/", "versions/", "webhooks/"),
+    *(
+        "accounts/test_deletion",
+        "feedback/",
+        "files/test_api",
+        "files/test_governance",
+        "steps/test_operators",
+    ),
 )
 QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
