@@ -6,54 +6,46 @@ import traceback
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from functools import partial
 
 from agenthost.agents.fields import Unsupported
-from agenthost.agents.history import newest
 from agenthost.agents.outputs import File, FunctionCall, Progress, ToolCall, Usage
 from agenthost.agents.registry import Agent
-from agenthost.agents.steps import MAX_ERROR, clipped, described
-from agenthost.agents.turn import Caller, Turn, running_turn
+from agenthost.agents.steps import described
+from agenthost.agents.turn import Turn, running_turn
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.events import EventWriter
 from agenthost.protocol.items import Item
-from agenthost.protocol.request import options_in
 from agenthost.protocol.response import Failure, Response
-from agenthost.protocol.tools import functions_in
-from agenthost.protocol.transcripts import without_preamble
 from agenthost.protocol.wire import lossless_json
 from agenthost.runtime import (
+    agent_view,
     commit,
     direct_callers,
     event_loop,
     failures,
     input_files,
-    leases,
-    opaque_ids,
     refusals,
     replays,
-    spans,
     states,
     stored,
     telemetry,
     threads,
-    turn_steps,
-    unstored,
 )
 from agenthost.runtime.admission import Admitted, asker_of
 from agenthost.runtime.callers import key_of
+from agenthost.runtime.ended_run import EndedRun
 from agenthost.runtime.flag import Flag
 from agenthost.runtime.output_files import FileRefused
 from agenthost.runtime.reviewed_calls import NotApproved
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
 from agenthost.runtime.turn_actions import TurnActions
-from agenthost.runtime.turn_stores import TurnCheckpoints, TurnMemory, prepared
+from agenthost.runtime.turn_stores import TurnCheckpoints, prepared
 from agenthost.toolboxes.interruptions import Halted
-from sessions_app import budget, clock, codec, db
+from sessions_app import budget, codec, db
 from sessions_app.conf import conf
 from sessions_app.scopes import enter
-from sessions_app.stores import approvals, decisions, owners, turns, usage
+from sessions_app.stores import approvals, decisions, owners, turns
 
 # How long a cancelled agent may take to clean up before its turn ends without it.
 CLEAN_UP_SECONDS = 2
@@ -79,7 +71,6 @@ class Run:
         self._failure: Failure | None = None
         self.exception = self._traceback = ""
         self._inheritance: commit.Inheritance | None = None
-        self._counted = False
         self._max_output_bytes = conf().max_output_bytes
 
     @property
@@ -97,11 +88,11 @@ class Run:
         try:
             with telemetry.observing(self.row, self.owner.user_id, self.admitted.trace) as observation:
                 await self._run_agent(observation)
-                observation.response = response = await self._commit()
+                observation.response = response = await self._ended().commit()
                 observation.usage = self._translation.usage
             self._remember(response)
         finally:
-            response = response or self._failed_with(failures.NOT_STORED)
+            response = response or self._ended().failed_with(failures.NOT_STORED)
             # Only now, with the commit on disk, is the client told.
             if self.live:
                 self.live.end(self._writer.ending(response, response["output"][len(self._writer.output) :]))
@@ -158,7 +149,9 @@ class Run:
                 return self._fail(failures.NOT_STARTED if is_down else failures.NO_ROOM, error)
             except ApiError as error:
                 return self._fail(Failure(error.code, error.message), error)
-            turn = self._agents_view(files)
+            turn = agent_view.build(
+                admitted, self.agent, files, self._translation, self._actions, self._checkpoints
+            )
             running_turn.set(turn)
             threads.current.set(its_threads)
             await its_threads.take_sync_calls()
@@ -289,51 +282,6 @@ class Run:
         telemetry.log_agent_error(self.row, error)
         self.stop(failure)
 
-    def _agents_view(self, files: input_files.Contents | None) -> Turn:
-        admitted, pauses = self.admitted, self.admitted.pauses
-        identity, name, rewind = admitted.identity, self.agent.name, admitted.rewind
-        # The agent's own tool wins over a function of the same name, also where no adapter can list it.
-        functions = functions_in(admitted.echo.get("tools", ()))
-        return Turn(
-            _identity=identity,
-            caller=Caller(
-                key=admitted.user_key,
-                restricted=direct_callers.is_restricted(identity, name),
-                sees_results=direct_callers.sees_results(identity, name),
-            ),
-            may_store=self.agent.allow_stored_output,
-            may_trace=self.agent.tracing,
-            reviewed=self.agent.reviewed,
-            missed_count=rewind.missed if rewind else 0,
-            missed_notes=rewind.notes if rewind else None,
-            _load_history=partial(
-                _history,
-                [*admitted.history, *admitted.host_items],
-                admitted.input,
-                self.agent.history_limit,
-                admitted.hides_preamble,
-                files,
-            ),
-            _output=self._translation,
-            _actions=self._actions,
-            agent=name,
-            response_id=self.row.response_id,
-            session_key=opaque_ids.session_key(self.row.session),
-            input=admitted.input if files is None else input_files.inlined(admitted.input, files),
-            instructions=admitted.echo.get("instructions"),
-            tools=stored.copy([one for one in functions if one["name"] not in self.agent.reviewed]),
-            options=stored.copy(options_in(admitted.echo)),
-            state=admitted.state,
-            checkpoints=self._checkpoints,
-            memory=TurnMemory(self.owner, self.row),
-            approvals=list(pauses.decisions),
-            answers=list(pauses.answers),
-            outcomes=list(pauses.outcomes),
-            waiting=list(pauses.waiting.values()),
-            resumed=admitted.resumed,
-            resumable=self.row.attempts_left > 0,
-        )
-
     async def _keep(self, turn: Turn) -> None:
         if self._translation.needs_consent:
             return  # The client will send the same request again.
@@ -359,120 +307,22 @@ class Run:
             fingerprint=(await self.agent.inspection()).fingerprint,
         )
 
+    def _ended(self) -> EndedRun:
+        return EndedRun(
+            admitted=self.admitted,
+            writer=self._writer,
+            translation=self._translation,
+            actions=self._actions,
+            stream=self._stored,
+            failure=self._failure,
+            inheritance=None if self._failure else self._inheritance,
+            exception=self.exception,
+            traceback=self._traceback,
+        )
+
     def _remember(self, response: Response) -> None:
         remember, left = self.admitted.remember, self._inheritance
         # One that leaves an approval open could be continued only by a stored turn.
         if remember and left and not left.waiting and response["status"] in ("completed", "incomplete"):
             assert isinstance(left.state, bytes)
             remember(self.admitted.history, response["output"], left.state, self._checkpoints.newest)
-
-    def _final_response(self, last_items: list[Item]) -> Response:
-        done = self._translation
-        response = {**self._response, "output": self._writer.output + last_items, "usage": done.usage}
-        if self._failure:
-            return response | {"status": self._failure.status, **self._failure.ending()}
-        if done.needs_consent or done.cut_short:
-            # No reason in the SDKs' closed list fits consent, and the AI SDK refuses a null one.
-            details = {"reason": done.cut_short} if done.cut_short else None
-            return response | {"status": "incomplete", "incomplete_details": details}
-        return response | {"status": "completed", "completed_at": int(clock.estimate())}
-
-    async def _commit(self) -> Response:
-        inheritance = None if self._failure else self._inheritance
-        last_items = [pause.item for pause in inheritance.pauses] if inheritance else []
-        response = self._final_response(last_items)
-        deadline = time.monotonic() + conf().lease_seconds
-        while True:
-            with suppress(db.DatabaseUnavailable):
-                try:
-                    return await self._try_commit(response, inheritance, last_items)
-                except turns.LeaseLost:
-                    await self._count_late()
-                    await self._keep_steps_late()
-                    if content := self._unstored_content(response):
-                        await db.write(unstored.keep_if_held, self.owner, self.row, content)
-                    return await db.read(self._as_stored)
-            if time.monotonic() > deadline:
-                return self._failed_with(failures.NOT_STORED)
-            await asyncio.sleep(0.2)
-
-    async def _try_commit(
-        self, response: Response, inheritance: commit.Inheritance | None, last: list[Item]
-    ) -> Response:
-        await self._actions.flush()
-        events = []
-        if self._stored:
-            await self._stored.close()
-            if self._failure is failures.SHUTDOWN and self.row.attempts_left:
-                await self._count_late()
-                await self._keep_steps_late()
-                await db.write(leases.give_back, self.owner, self.row)
-                return {**self._response, "status": "queued"}
-            events = self._stored.events + self._writer.ending(response, last)
-        ending = commit.Ending(
-            response=response,
-            inheritance=inheritance,
-            exception=self.exception,
-            events=events,
-            content=self._unstored_content(response),
-            steps=self._steps("" if self.exception else self._traceback),
-        )
-        await db.write(commit.finish, self.owner, self.row, ending)
-        return response
-
-    def _steps(self, exception: str) -> turn_steps.Packed | None:
-        if not (self._actions.steps or self._traceback) or not self.admitted.keeps_steps:
-            return None
-        trace_id = spans.trace_id(self.admitted.trace)
-        # Of an agent that raised before its first step, there may still be the trace id to keep.
-        if not (self._actions.steps or exception or trace_id):
-            return None
-        return turn_steps.pack(self._actions.steps, trace_id, clipped(exception, MAX_ERROR))
-
-    async def _keep_steps_late(self) -> None:
-        if packed := self._steps(self._traceback):
-            await db.write(turn_steps.keep_late, self.owner, self.row, packed)
-
-    def _unstored_content(self, response: Response) -> unstored.Content | None:
-        if self.row.stored:
-            return None
-        return unstored.Content(self.admitted.echo, self.admitted.input, response["output"], self._traceback)
-
-    async def _count_late(self) -> None:
-        """Or a caller could get round a quota by cancelling or deleting each turn before its end."""
-        tokens = {key: self._translation.usage[key] for key in ("input_tokens", "output_tokens")}
-        if any(tokens.values()) and not self._counted:
-            if await db.write(usage.count_late, self.owner, self.row, **tokens):
-                telemetry.count_tokens(self.agent.name, **tokens)
-            self._counted = True
-
-    def _as_stored(self) -> Response:
-        """What became of a turn that this run no longer holds. Its own earlier commit may have landed."""
-        enter(self.owner)
-        row = turns.by_id(self.owner, self.row.id)
-        if row is None or row.deleted_at or row.session.deleted_at:
-            return self._failed_with(failures.CANCELLED)
-        if row.stored:
-            return stored.response(self.owner, row, counted=False)
-        return {
-            **self._response,
-            "output": self._writer.output,
-            "status": row.status,
-            **stored.ending(self.owner, row),
-        }
-
-    def _failed_with(self, failure: Failure) -> Response:
-        return {**self._response, "output": self._writer.output, "status": failure.status, **failure.ending()}
-
-
-def _history(
-    bodies: list[bytes],
-    upcoming: list[Item],
-    limit: int | None,
-    hides_preamble: bool,
-    files: input_files.Contents | None,
-) -> list[Item]:
-    items = stored.decode_items(bodies)
-    items = without_preamble(items) if hides_preamble else items
-    items = items if limit is None else newest(items, limit, upcoming)
-    return items if files is None else input_files.inlined(items, files)

@@ -156,6 +156,7 @@ def test_a_run_whose_turn_went_to_another_writes_nothing(alice, monkeypatch, wri
     monkeypatch.setattr(leases, "still_held", set)
     monkeypatch.setattr(leases, "renew", set)
     runs, taken_over = [], asyncio.Event()
+    value = "stale"  # Not on the lines below, which the first run's traceback quotes in its steps.
 
     @agenthost.agent("late", default=True, resumable=True)
     async def run(turn):
@@ -169,10 +170,10 @@ def test_a_run_whose_turn_went_to_another_writes_nothing(alice, monkeypatch, wri
         await asyncio.to_thread(lose_lease)
         await taken_over.wait()
         if write == "checkpoint":
-            await turn.checkpoints.save("stale")
+            await turn.checkpoints.save(value)
         if write == "memory":
-            await turn.memory.put("key", "stale")
-        yield "stale"
+            await turn.memory.put("key", value)
+        yield value
 
     events = alice.stream(background=True)
 

@@ -118,8 +118,8 @@ def test_an_agent_that_is_between_outputs_is_stopped_too(alice, shop, monkeypatc
 
     went_on, take = [], Run._take
 
-    async def take_slowly(run, output):
-        await take(run, output)
+    async def take_slowly(*given):
+        await take(*given)
         await asyncio.sleep(0.5)
 
     @agenthost.agent("eager", default=True, toolboxes=[shop.toolbox()])
