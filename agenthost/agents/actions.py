@@ -42,6 +42,7 @@ class Action:
     ending: Ending | None = None
     # The rest is the log's. `inner` is a call of the same name inside this one, which stands for both.
     cause: Cause | None = field(default=None, init=False)
+    cause_id: int = field(default=0, init=False)
     step: Step | None = field(default=None, init=False)
     inner: "Action | None" = field(default=None, init=False)
 

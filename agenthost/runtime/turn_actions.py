@@ -232,16 +232,24 @@ class TurnActions:
 
     def _ended(self, action: Action) -> None:
         # An exception holds its frames, and all that they hold.
-        cause, action.cause = action.cause, None
+        cause, action.cause, action.cause_id = action.cause, None, id(action.cause)
         if (inner := action.inner) and action.ending == "failed" and inner.ending in ("completed", "failed"):
-            inner.fail(cause)
-            self._ended(inner)
+            if not self._is_another_calls(cause):
+                inner.fail(cause)
+                self._ended(inner)
         elif action in self._calls:
             self._end_step(action.step, action.ending or "unknown", cause)
             call, _ = self._calls.pop(action) if action.ending == "withdrawn" else self._calls[action]
             self._unwritten[call] = action.ending or "unknown"
             if self._reviewed and action.ending == "withdrawn":
                 self._reviewed.give_back(call.approval_id)
+
+    def _is_another_calls(self, cause: Cause | None) -> bool:
+        """A wrapper may only pass on a later call's error or refusal, which says nothing of its first."""
+        if isinstance(cause, NotApproved):
+            return True
+        failed = (one for one in self._calls.copy() if one.ending == "failed")
+        return cause is not None and any(one.cause_id == id(cause) for one in failed)
 
     def _written(self, endings: Endings) -> None:
         for call, ending in endings.items():

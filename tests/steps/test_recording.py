@@ -270,6 +270,21 @@ def test_a_wrapper_that_raises_after_its_tool_is_one_failed_call(alice):
 
 
 @pytest.mark.sqlite_only
+def test_a_wrapper_that_passes_on_its_second_calls_error_leaves_the_first_completed(alice):
+    def run(turn):
+        with turn.action("pay"):
+            with turn.action("pay"):
+                pass
+            with turn.action("pay"):
+                raise LookupError("no funds")
+
+    serve(run)
+    alice.say()
+
+    assert outcomes() == [("pay", "completed"), ("pay", "failed")]
+
+
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     "misuse",
     [
