@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from types import MappingProxyType
+from typing import Any
+
+from agenthost.agents.steps import traceback_parts
 
 request_ids: ContextVar[Mapping[str, str | None]] = ContextVar("agenthost_ids", default=MappingProxyType({}))
 
@@ -34,6 +37,9 @@ class JsonFormatter(logging.Formatter):
 
 class PlainFormatter(logging.Formatter):
     """Indents all but a record's first line, so that no text inside it can pass for a record of its own."""
+
+    def formatException(self, ei: Any) -> str:
+        return "".join(traceback_parts(ei[1])).removesuffix("\n") if ei[0] else ""
 
     def format(self, record: logging.LogRecord) -> str:
         lines = super().format(record).split("\n")

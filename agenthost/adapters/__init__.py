@@ -19,7 +19,7 @@ from agenthost.agents.files import output_for, reply_of
 from agenthost.agents.objects import code_names, reachable
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.reviewed import KnownTool, ToolList
-from agenthost.agents.steps import instructions_of
+from agenthost.agents.steps import instructions_of, reported_usage
 from agenthost.agents.stores import Checkpoints, Memory
 from agenthost.agents.tool_limits import ToolLimits
 from agenthost.agents.turn import denial
@@ -59,6 +59,7 @@ __all__ = [
     "present",
     "reachable",
     "reply_of",
+    "reported_usage",
     "requested_schema",
     "steps_in",
     "text_of",

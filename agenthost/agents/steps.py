@@ -3,6 +3,7 @@
 import re
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -129,12 +130,12 @@ class ModelCall:
         self, usage: Usage | None = None, *, model: str | None = None, error: Cause | None = None
     ) -> None:
         """Only the first call counts. `model` is the one that answered."""
-        if not (isinstance(usage, Usage | None) and isinstance(model, str | None)):
-            raise TypeError("A model call's usage is an agenthost.Usage, and its model a str.")
+        if not isinstance(usage, Usage | None):
+            raise TypeError("A model call's usage is an agenthost.Usage.")
         check_cause(error)
         if self._log and (step := self._step) and step.ended is None:
             step.usage = usage
-            if model and model != step.name:
+            if isinstance(model, str) and model != step.name:  # A service may send anything.
                 step.answered_by = clipped(model, SHORT)
             if isinstance(error, Exception | str):
                 self._log.end(step, "failed", error)
@@ -162,15 +163,27 @@ def check_cause(error: object) -> None:
 def described(cause: Cause, limit: int = MAX_ERROR) -> str:
     if isinstance(cause, str):
         return clipped(cause, limit)
-    parts = traceback.format_exception(cause) if limit > SHORT else traceback.format_exception_only(cause)
+    parts = traceback_parts(cause, with_frames=limit > SHORT)
     # Each part first, or a long message would push out the frame that raised and the exception's name.
     text = "".join(clipped(part, max(limit // 4, SHORT)) for part in parts)
     return clipped(_UNDERLINE.sub("", text), limit)
 
 
+def traceback_parts(error: BaseException, *, with_frames: bool = True) -> list[str]:
+    """Python's own formatting raises for some exceptions, such as one whose `__getattr__` reads a dict."""
+    with suppress(Exception):
+        return traceback.format_exception(error) if with_frames else traceback.format_exception_only(error)
+    last_line = type(error).__qualname__
+    with suppress(Exception):
+        last_line += f": {error}"
+    frames = traceback.format_tb(error.__traceback__) if with_frames else []
+    return [*frames, f"{last_line}\n"]
+
+
 def clipped(text: str, limit: int) -> str:
-    """Its start and its end in `limit` characters, with nothing that UTF-8 cannot hold."""
-    if not text.isascii():
+    """Its start and its end in `limit` characters, as a plain str with nothing that UTF-8 cannot hold."""
+    # The JSON encoder refuses a subclass, such as the SafeString of a rendered template.
+    if type(text) is not str or not text.isascii():
         text = text.encode(errors="backslashreplace").decode()
     if len(text) <= limit:
         return text
@@ -183,3 +196,10 @@ def instructions_of(*contents: object) -> str:
     parts = (part for one in contents for part in (one if isinstance(one, list | tuple) else [one]))
     texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
     return "\n\n".join(text for text in texts if text and isinstance(text, str))
+
+
+def reported_usage(**counts: object) -> Usage:
+    """Usage from a model service's own counts. One that is missing or cannot be right counts as 0."""
+    return Usage(
+        **{name: int(n) for name, n in counts.items() if isinstance(n, int | float) and 0 < n < 2**40}
+    )

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import traceback
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -10,7 +9,7 @@ from dataclasses import replace
 from agenthost.agents.fields import Unsupported
 from agenthost.agents.outputs import File, FunctionCall, Progress, ToolCall, Usage
 from agenthost.agents.registry import Agent
-from agenthost.agents.steps import described
+from agenthost.agents.steps import described, traceback_parts
 from agenthost.agents.turn import Turn, running_turn
 from agenthost.protocol.errors import ApiError
 from agenthost.protocol.events import EventWriter
@@ -277,10 +276,10 @@ class Run:
         if isinstance(error, turns.LeaseLost):
             failure = failures.INTERRUPTED
         # The message may quote the conversation, of which store=false keeps nothing.
-        self._traceback = "".join(traceback.format_exception(error))
+        self._traceback = "".join(traceback_parts(error))
         self.exception = self._traceback if self.row.stored else type(error).__name__
-        telemetry.log_agent_error(self.row, error)
         self.stop(failure)
+        telemetry.log_agent_error(self.row, error)  # Last, since a project's formatter may raise.
 
     async def _keep(self, turn: Turn) -> None:
         if self._translation.needs_consent:

@@ -142,6 +142,20 @@ def test_an_inner_agents_calls_are_inside_its_tool(alice, model, build):
     assert outcomes() == [("ask", "completed"), ("look_up", "failed")]
 
 
+@pytest.mark.parametrize("build", [agent_framework, langchain, openai_agents, pydantic_ai])
+def test_a_count_of_tokens_that_cannot_be_right_fails_no_call(alice, model, build, monkeypatch):
+    monkeypatch.setitem(USAGE, "reasoning", -1)
+    agent, arguments = delegating(build, model.url)
+    serve(agent)
+    model.queue(Call("ask", arguments), "Yes.", "Done.")
+
+    response = alice.say()
+
+    assert response["status"] == "completed"
+    assert outline(response) == [MODEL, ("tool", "ask", "completed"), MODEL, MODEL]
+    assert record(response)["steps"][2]["usage"]["output_tokens"] == USAGE["output"]
+
+
 def handling_langchain(url):
     from langchain_core.tools import StructuredTool, ToolException
 

@@ -6,9 +6,11 @@ import os
 import threading
 
 import pytest
+from django.template import Context, Engine
 
 import agenthost
 from agenthost.agents import steps
+from agenthost.logs import PlainFormatter
 from agenthost.runtime import failures
 from agenthost.runtime.run import Run
 from agenthost.runtime.supervisor import supervisor
@@ -302,3 +304,48 @@ def test_a_wrong_type_fails_the_turn_whether_or_not_it_is_stored(alice, misuse):
     serve(run)
 
     assert [alice.say(store=store)["status"] for store in (True, False)] == ["failed"] * 2
+
+
+class ServiceError(Exception):
+    """Python 3.11 cannot format it, since looking for its notes raises KeyError."""
+
+    def __getattr__(self, name):
+        return {}[name]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    "error",
+    [ServiceError("it is down"), SyntaxError("it is down", ("rules", 1, "a", 5))],
+    ids=["notes", "syntax"],
+)
+def test_an_exception_that_python_cannot_format_is_kept_and_stays_the_tools_own(alice, error, monkeypatch):
+    def run(turn):
+        with turn.action("look_up"):
+            raise error
+
+    logged = []
+    monkeypatch.setattr("agenthost.runtime.telemetry.log_agent_error", lambda _, one: logged.append(one))
+    serve(run)
+    response = alice.say()
+
+    assert (response["error"]["cause"], logged) == ("agent_error", [error])
+    assert outcomes() == [("look_up", "failed")]
+    for text in (errors(response)[0], PlainFormatter().formatException((type(error), error, None))):
+        assert ", in run\n" in text
+        assert f"{type(error).__name__}: it is down" in text
+
+
+@pytest.mark.sqlite_only
+def test_a_rendered_template_is_text_like_any_other(alice):
+    rendered = Engine().from_string("Sell {{ what }}.").render(Context({"what": "tea"}))
+
+    def run(turn):
+        turn.model_call(rendered, instructions=rendered).end(model=5, error=rendered)
+        return "Done."
+
+    serve(run)
+    response = alice.say()
+
+    assert response["status"] == "completed"
+    assert record(response)["instructions"] == errors(response) == ["Sell tea."]

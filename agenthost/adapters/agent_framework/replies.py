@@ -18,7 +18,7 @@ from agenthost import (
     ToolCall,
     Usage,
 )
-from agenthost.adapters import HOST_LABEL, output_for
+from agenthost.adapters import HOST_LABEL, output_for, reported_usage
 from agenthost.adapters.agent_framework.citations import Citations
 from agenthost.adapters.agent_framework.history import is_local_call
 from agenthost.adapters.agent_framework.messages import files_at_the_service, part_of
@@ -36,7 +36,8 @@ _UNFINISHED = ("in_progress", "interpreting", "searching", "generating")
 
 
 def token_counts(details: Mapping[str, Any] | None) -> Counter[str]:
-    return Counter({ours: (details or {}).get(theirs) or 0 for theirs, ours in _TOKEN_COUNTS.items()})
+    counts = {ours: (details or {}).get(theirs) for theirs, ours in _TOKEN_COUNTS.items()}
+    return Counter(vars(reported_usage(**counts)))
 
 
 def arguments_of(call: Content) -> dict[str, Any]:

@@ -28,8 +28,7 @@ class ModelCalls:
 
     def end(self, run_id: UUID, message: object, usage: Usage | None) -> None:
         if call := self._open.pop(run_id, None):
-            model = getattr(message, "response_metadata", {}).get("model_name")
-            call.end(usage, model=model if isinstance(model, str) else None)
+            call.end(usage, model=getattr(message, "response_metadata", {}).get("model_name"))
 
     def fail(self, run_id: UUID, error: BaseException) -> None:
         if call := self._open.pop(run_id, None):

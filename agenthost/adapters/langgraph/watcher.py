@@ -17,6 +17,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.config import get_stream_writer
 
 from agenthost import Turn, Usage
+from agenthost.adapters import reported_usage
 from agenthost.adapters.langgraph.model_calls import ModelCalls
 from agenthost.adapters.langgraph.visibility import RESULT_HOOKS, path_of
 
@@ -85,12 +86,12 @@ def _usage_of(message: object) -> Usage | None:
     if not (used := getattr(message, "usage_metadata", None)):
         return None
     read, written = used.get("input_token_details", {}), used.get("output_token_details", {})
-    return Usage(
-        used["input_tokens"],
-        used["output_tokens"],
-        cached_tokens=read.get("cache_read") or 0,
-        cache_write_tokens=read.get("cache_creation") or 0,
-        reasoning_tokens=written.get("reasoning") or 0,
+    return reported_usage(
+        input_tokens=used["input_tokens"],
+        output_tokens=used["output_tokens"],
+        cached_tokens=read.get("cache_read"),
+        cache_write_tokens=read.get("cache_creation"),
+        reasoning_tokens=written.get("reasoning"),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from typing import Any
 
 from agenthost import ModelCall, Turn, Usage
-from agenthost.adapters import instructions_of
+from agenthost.adapters import instructions_of, reported_usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -12,7 +12,7 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 async def recorded_reply(turn: Turn, model: Any, given: Any, pending: Awaitable[Any]) -> Any:
     with _begin(turn, model, given) as call:
         reply = await pending
-        call.end(_usage(reply.usage))
+        call.end(reply.usage and usage_of(reply.usage))
         return reply
 
 
@@ -25,7 +25,8 @@ async def recorded_stream(
                 if getattr(event, "type", None) in _LAST_EVENTS:
                     reply, failed = event.response, event.type == "response.failed"
                     error = str(reply.error or "The model's service reported a failure.") if failed else None
-                    call.end(_usage(reply.usage), model=getattr(reply, "model", None), error=error)
+                    usage = reply.usage and usage_of(reply.usage)
+                    call.end(usage, model=getattr(reply, "model", None), error=error)
                 yield event
     finally:
         if close := getattr(events, "aclose", None):
@@ -40,13 +41,12 @@ def _begin(turn: Turn, model: Any, given: Any) -> ModelCall:
     return turn.model_call(name, instructions=instructions_of(given.instructions, *said))
 
 
-def _usage(used: Any) -> Usage | None:
-    if used is None:
-        return None
-    return Usage(
-        used.input_tokens or 0,
-        used.output_tokens or 0,
-        cached_tokens=getattr(used.input_tokens_details, "cached_tokens", 0) or 0,
-        cache_write_tokens=getattr(used.input_tokens_details, "cache_write_tokens", 0) or 0,
-        reasoning_tokens=getattr(used.output_tokens_details, "reasoning_tokens", 0) or 0,
+def usage_of(used: Any) -> Usage:
+    """From the Usage of the SDK or of the Responses API."""
+    return reported_usage(
+        input_tokens=used.input_tokens,
+        output_tokens=used.output_tokens,
+        cached_tokens=getattr(used.input_tokens_details, "cached_tokens", 0),
+        cache_write_tokens=getattr(used.input_tokens_details, "cache_write_tokens", 0),
+        reasoning_tokens=getattr(used.output_tokens_details, "reasoning_tokens", 0),
     )

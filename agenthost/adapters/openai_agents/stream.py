@@ -38,7 +38,6 @@ from agenthost import (
     Reasoning,
     ToolCall,
     Turn,
-    Usage,
 )
 from agenthost.adapters import UsageMeter, json_text, reply_of
 from agenthost.adapters.openai_agents import private
@@ -55,6 +54,7 @@ from agenthost.adapters.openai_agents.items import (
     result_of,
 )
 from agenthost.adapters.openai_agents.limits import Limits
+from agenthost.adapters.openai_agents.model_calls import usage_of
 from agenthost.adapters.openai_agents.models import as_it_can_take
 
 
@@ -117,7 +117,7 @@ class Stream(RunHooks[Any]):
 
     async def outputs(self, result: RunResultStreaming) -> AsyncGenerator[Output, None]:
         """Follow the run to its end. Closing this stops the run."""
-        meter = UsageMeter(_usage(result))
+        meter = UsageMeter(usage_of(result.context_wrapper.usage))
         self._follow(result.current_agent)
         for item in result.new_items:
             self._remember(item)
@@ -127,9 +127,9 @@ class Stream(RunHooks[Any]):
                 for output in self._release(result, self._translate(event)):
                     yield output
                 if not isinstance(event, RawResponsesStreamEvent):
-                    for usage in meter.read(_usage(result)):
+                    for usage in meter.read(usage_of(result.context_wrapper.usage)):
                         yield usage
-            for usage in meter.read(_usage(result)):
+            for usage in meter.read(usage_of(result.context_wrapper.usage)):
                 yield usage
             await pump
             self.finished, ending = True, _cut_short(self._latest_response)
@@ -287,14 +287,3 @@ def _cut_short(response: Any) -> Incomplete | None:
         return None
     filtered = getattr(response.incomplete_details, "reason", None) == "content_filter"
     return Incomplete("content_filter" if filtered else "max_output_tokens")
-
-
-def _usage(result: RunResultStreaming) -> Usage:
-    total = result.context_wrapper.usage
-    return Usage(
-        total.input_tokens,
-        total.output_tokens,
-        cached_tokens=total.input_tokens_details.cached_tokens or 0,
-        cache_write_tokens=total.input_tokens_details.cache_write_tokens or 0,
-        reasoning_tokens=total.output_tokens_details.reasoning_tokens or 0,
-    )

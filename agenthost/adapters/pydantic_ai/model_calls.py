@@ -31,7 +31,7 @@ class ModelCalls(AbstractCapability[Any]):
         texts += [part.content for part in request_context.model_request_parameters.instruction_parts or ()]
         self._end(error="Pydantic AI gave this attempt up, and made another.")
         self.call = self.turn.model_call(
-            request_context.model.model_name, instructions=instructions_of(*texts)
+            str(request_context.model.model_name), instructions=instructions_of(*texts)
         )
         return request_context
 

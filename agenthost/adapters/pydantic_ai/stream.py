@@ -44,7 +44,7 @@ from agenthost import (
     Turn,
     Usage,
 )
-from agenthost.adapters import output_for, reply_of
+from agenthost.adapters import output_for, reply_of, reported_usage
 from agenthost.adapters.pydantic_ai.messages import attachment
 from agenthost.adapters.pydantic_ai.request import Reply
 
@@ -225,9 +225,9 @@ def _closing_parts(response: ModelResponse) -> list[TextPart]:
 
 
 def usage_of(total: RunUsage | RequestUsage) -> Usage:
-    return Usage(
-        total.input_tokens,
-        total.output_tokens,
+    return reported_usage(
+        input_tokens=total.input_tokens,
+        output_tokens=total.output_tokens,
         cached_tokens=total.cache_read_tokens,
         cache_write_tokens=total.cache_write_tokens,
         reasoning_tokens=total.output_reasoning_tokens,
