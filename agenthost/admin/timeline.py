@@ -35,6 +35,7 @@ class Attempt:
     trace_id: str | None = None
     omitted: int = 0
     exception: str | None = None
+    lost_instructions: bool = False
     note: str = ""
 
 
@@ -67,7 +68,7 @@ def _attempt(record: dict[str, Any]) -> Attempt:
     first_with: dict[int | None, int] = {}
     rows = []
     for number, (step, depth) in enumerate(_nested(record["steps"]), 1):
-        text = step.get("instructions")
+        text = step.get("instructions") if record["instructions"] else None
         is_first = first_with.setdefault(text, number) == number
         rows.append(
             Row(
@@ -82,7 +83,8 @@ def _attempt(record: dict[str, Any]) -> Attempt:
             )
         )
     about = {key: record[key] for key in ("trace_id", "omitted", "exception")}
-    return Attempt(rows=rows, duration=_duration(whole) if rows else "", **about)
+    lost = record["instructions"] is None
+    return Attempt(rows=rows, duration=_duration(whole) if rows else "", lost_instructions=lost, **about)
 
 
 def _nested(found: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], int]]:

@@ -28,6 +28,7 @@ def build(
     output: Translation,
     actions: TurnActions,
     checkpoints: TurnCheckpoints,
+    memory: TurnMemory,
 ) -> Turn:
     row, pauses = admitted.turn, admitted.pauses
     identity, name, rewind = admitted.identity, agent.name, admitted.rewind
@@ -64,7 +65,7 @@ def build(
         options=stored.copy(options_in(admitted.echo)),
         state=admitted.state,
         checkpoints=checkpoints,
-        memory=TurnMemory(admitted.owner, row),
+        memory=memory,
         approvals=list(pauses.decisions),
         answers=list(pauses.answers),
         outcomes=list(pauses.outcomes),

@@ -17,7 +17,7 @@ from sessions_app.database import on_commit
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner, across_users, transaction_of
 from sessions_app.sql import turn_path
-from sessions_app.stores import approvals, decisions, events, owners, sessions, steps, turns, usage, webhooks
+from sessions_app.stores import approvals, decisions, events, owners, sessions, turns, usage, webhooks
 
 _ENDING_KEYS = ("error", "incomplete_details", "usage", "completed_at")
 
@@ -64,7 +64,7 @@ def finish(owner: Owner, turn: Turn, ending: Ending) -> None:
     if turns.check_lease(owner, turn) and ending.content:
         unstored.keep_for_hold(owner, turn, ending.content)
     if ending.steps:
-        steps.add(owner, turn, *ending.steps)
+        turn_steps.store(owner, turn, ending.steps)
     _end(owner, turn, ending)
 
 

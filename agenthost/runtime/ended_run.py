@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -26,6 +27,8 @@ class EndedRun:
     writer: EventWriter
     translation: Translation
     actions: TurnActions
+    # The keys that the agent has read.
+    memories: Collection[str]
     # Of a background turn.
     stream: StoredStream | None
     failure: Failure | None
@@ -108,7 +111,7 @@ class EndedRun:
         # Of an agent that raised before its first step, there may still be the trace id to keep.
         if not (self.actions.steps or exception or trace_id):
             return None
-        return turn_steps.pack(self.actions.steps, trace_id, clipped(exception, MAX_ERROR))
+        return turn_steps.pack(self.actions.steps, trace_id, clipped(exception, MAX_ERROR), self.memories)
 
     async def _keep_steps_late(self) -> None:
         if packed := self._steps(self.traceback):

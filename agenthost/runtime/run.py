@@ -39,7 +39,7 @@ from agenthost.runtime.reviewed_calls import NotApproved
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
 from agenthost.runtime.translation import Translation
 from agenthost.runtime.turn_actions import TurnActions
-from agenthost.runtime.turn_stores import TurnCheckpoints, prepared
+from agenthost.runtime.turn_stores import TurnCheckpoints, TurnMemory, prepared
 from agenthost.toolboxes.interruptions import Halted
 from sessions_app import budget, codec, db
 from sessions_app.conf import conf
@@ -66,6 +66,7 @@ class Run:
         )
         self._checkpoints = TurnCheckpoints(admitted, self._flush, self._fail_to_save)
         self._actions = TurnActions(admitted, agent, self._fail_to_record)
+        self._memory = TurnMemory(self.owner, self.row)
         self._over = Flag()
         self._failure: Failure | None = None
         self.exception = self._traceback = ""
@@ -149,7 +150,7 @@ class Run:
             except ApiError as error:
                 return self._fail(Failure(error.code, error.message), error)
             turn = agent_view.build(
-                admitted, self.agent, files, self._translation, self._actions, self._checkpoints
+                admitted, self.agent, files, self._translation, self._actions, self._checkpoints, self._memory
             )
             running_turn.set(turn)
             threads.current.set(its_threads)
@@ -312,6 +313,7 @@ class Run:
             writer=self._writer,
             translation=self._translation,
             actions=self._actions,
+            memories=self._memory.keys_read or (),
             stream=self._stored,
             failure=self._failure,
             inheritance=None if self._failure else self._inheritance,

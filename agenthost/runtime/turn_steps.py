@@ -1,5 +1,6 @@
 """Turns what a run has collected into the one value that is stored as its steps."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from agenthost.agents.steps import StepLog
@@ -7,7 +8,7 @@ from agenthost.protocol.wire import encode
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner, enter
 from sessions_app.sql import turn_path
-from sessions_app.stores import steps, turns
+from sessions_app.stores import memory, steps, turns
 
 # Instructions of this many characters are stored once for their session.
 _SHARED_FROM = 2048
@@ -16,9 +17,11 @@ _SHARED_FROM = 2048
 class Packed(NamedTuple):
     body: bytes
     shared: bytes
+    # The keys of the memories that its instructions may quote.
+    memories: Collection[str] = ()
 
 
-def pack(log: StepLog | None, trace_id: int, exception: str) -> Packed:
+def pack(log: StepLog | None, trace_id: int, exception: str, memories: Collection[str]) -> Packed:
     """`exception` is the agent's own, where the turn's row does not get it."""
     found, texts = log.as_json() if log else ([], [])
     body = {
@@ -28,9 +31,17 @@ def pack(log: StepLog | None, trace_id: int, exception: str) -> Packed:
         "exception": exception or None,
     }
     instructions = {"instructions": texts}
-    if sum(map(len, texts)) >= _SHARED_FROM:
-        return Packed(encode(body), encode(instructions))
+    # Stored apart, they can be deleted with a memory while the tracebacks stay.
+    if (texts and memories) or sum(map(len, texts)) >= _SHARED_FROM:
+        return Packed(encode(body), encode(instructions), tuple(memories))
     return Packed(encode(body | instructions), b"")
+
+
+def store(owner: Owner, turn: Turn, packed: Packed) -> None:
+    """Needs the owner's lock. This turn or another may have deleted a memory since it was read."""
+    is_forgotten = packed.memories and not memory.has_all(owner, turn.session.agent, packed.memories)
+    shared = b"" if is_forgotten else packed.shared
+    steps.add(owner, turn, packed.body, shared, from_memory=bool(packed.memories))
 
 
 def keep_late(owner: Owner, turn: Turn, packed: Packed) -> None:
@@ -42,4 +53,4 @@ def keep_late(owner: Owner, turn: Turn, packed: Packed) -> None:
         return
     deleted_at = row.deleted_at or row.session.deleted_at or row.session.last_deletion_at
     if held or deleted_at is None or deleted_at < row.created_at:
-        steps.add(owner, turn, *packed)
+        store(owner, turn, packed)

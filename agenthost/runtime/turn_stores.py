@@ -17,7 +17,8 @@ from sessions_app.models import Turn
 from sessions_app.scopes import Owner, enter
 from sessions_app.stores import memory, turns
 
-Result = TypeVar("Result")
+# It ends with a key and its value.
+Entry = TypeVar("Entry", bound=tuple[Any, ...])
 # Compressing more than this on the event loop would delay other users' streams.
 _INLINE_BYTES = 32 * 1024
 
@@ -85,10 +86,12 @@ async def _too_late() -> None:
     raise turns.LeaseLost
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class TurnMemory:
     _owner: Owner
     _turn: Turn
+    # For the turn's steps, whose instructions may quote these.
+    keys_read: set[str] | None = None
 
     async def get(self, key: str, default: Any = None) -> Any:
         self._check(key)
@@ -123,16 +126,19 @@ class TurnMemory:
         if not isinstance(key, str):
             raise TypeError(f"A memory key is a str, not {type(key).__name__}.")
 
-    async def _read(self, query: Callable[..., Result], *arguments: Any) -> Result:
-        def read() -> Result:
+    async def _read(self, query: Callable[..., list[Entry]], *arguments: Any) -> list[Entry]:
+        def read() -> list[Entry]:
             enter(self._owner)
             return query(self._owner, self._turn.session.agent, *arguments)
 
         try:
-            return await db.read(read)
+            found = await db.read(read)
         except Tampered:
             await refusals.record_mismatch(self._owner)  # Here, since the agent may swallow it.
             raise
+        self.keys_read = self.keys_read or set()
+        self.keys_read.update([entry[-2] for entry in found])
+        return found
 
     def _write(self, key: str, entry: bytes | None, folder: Sequence[str]) -> None:
         held = turns.check_lease(self._owner, self._turn)

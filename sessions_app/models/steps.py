@@ -15,7 +15,7 @@ class TurnSteps(UserData):
     # Tells the attempts of a background turn apart.
     lease = models.BigIntegerField()
     body = EncryptedField()
-    # The digest of the SharedPrompt that has its instructions, if they are long.
+    # The digest of the SharedPrompt that has its instructions, if they are long or may quote a memory.
     prompt = models.CharField(max_length=64, null=True)  # noqa: DJ001
     created_at = models.DateTimeField(default=clock.activity)
 

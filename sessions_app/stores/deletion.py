@@ -20,7 +20,6 @@ from sessions_app.models import (
     FormerMetadata,
     HeldContent,
     Item,
-    Memory,
     Session,
     StoredFile,
     Turn,
@@ -34,6 +33,7 @@ from sessions_app.stores import (
     file_storage,
     files,
     lookalikes,
+    memory,
     owners,
     sessions,
     spent_keys,
@@ -127,7 +127,7 @@ def blank_hidden(owner: Owner, session_id: int | None) -> QuerySet[Turn]:
     approvals.filter(item_deleted=True).update(item=b"")
     approvals.filter(result_deleted=True).update(result=b"")
     if session_id is None:
-        Memory.objects.of(owner).filter(deleted_at__isnull=False).delete()
+        memory.destroy_hidden(owner)
         FormerMetadata.objects.of(owner).delete()
         HeldContent.objects.of(owner).delete()
     return copying

@@ -1,15 +1,17 @@
 """What an agent remembers of a user, across sessions."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from sessions_app import clock, codec
+from sessions_app.conf import conf
 from sessions_app.models import Memory
 from sessions_app.scopes import Owner
+from sessions_app.stores import steps
 
 FEW_FOLDERS = 8
 
@@ -40,8 +42,8 @@ def replace(
     """Drop the value under `key`, and store `entry` if there is one. Needs the owner's lock."""
     if held:
         _rows(owner, agent, key).update(deleted_at=clock.now())
-    else:
-        _rows(owner, agent, key).delete()
+    elif _rows(owner, agent, key).delete()[0] and entry is None:
+        steps.forget_memory(owner, agent)
     if entry is not None:
         row = Memory(
             end_user_id=owner.id,
@@ -51,6 +53,24 @@ def replace(
         )
         row.entry = codec.stored(owner, row, "entry", entry)
         row.save()
+
+
+def destroy_hidden(owner: Owner) -> None:
+    """Destroy what was replaced or deleted under a hold."""
+    rows = Memory.objects.of(owner)
+    hidden = rows.filter(deleted_at__isnull=False)
+    current = rows.filter(agent=OuterRef("agent"), key_digest=OuterRef("key_digest"), deleted_at=None)
+    for agent in set(hidden.filter(~Exists(current)).values_list("agent", flat=True)):
+        steps.forget_memory(owner, agent)
+    hidden.delete()
+
+
+def has_all(owner: Owner, agent: str, keys: Collection[str]) -> bool:
+    """Counts those that a hold keeps."""
+    wanted, size = [key_digest(owner, agent, key) for key in keys], conf().batch_size
+    digests = Memory.objects.of(owner).filter(agent=agent).values_list("key_digest", flat=True)
+    batches = (wanted[start : start + size] for start in range(0, len(wanted), size))
+    return all(set(digests.filter(key_digest__in=batch)) == set(batch) for batch in batches)
 
 
 def opened(owner: Owner, row: Memory) -> tuple[str, Any]:

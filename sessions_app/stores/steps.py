@@ -10,8 +10,11 @@ from sessions_app.models import SharedPrompt, Turn, TurnSteps
 from sessions_app.scopes import Owner
 from sessions_app.sql import rows, turn_path
 
+# Starts the digest of instructions that may quote the user's memory.
+_FROM_MEMORY = "m"
 
-def add(owner: Owner, turn: Turn, body: bytes, shared: bytes = b"") -> None:
+
+def add(owner: Owner, turn: Turn, body: bytes, shared: bytes, *, from_memory: bool) -> None:
     """Both are JSON objects. Needs the owner's lock. A second write for the same attempt changes nothing."""
     row = rows.unsaved(TurnSteps)
     row.end_user_id, row.tenant_id, row.turn_id, row.lease = (
@@ -20,7 +23,8 @@ def add(owner: Owner, turn: Turn, body: bytes, shared: bytes = b"") -> None:
         turn.id,
         turn.lease or 0,
     )
-    row.prompt = codec.short_digest(owner, b"steps" + shared) if shared else None
+    mark = _FROM_MEMORY if from_memory else ""
+    row.prompt = mark + codec.short_digest(owner, b"steps" + shared) if shared else None
     row.body = codec.stored(owner, row, "body", body)
     if turn_path.insert_steps(row, turn.session_id):
         prompt = rows.unsaved(SharedPrompt)
@@ -30,13 +34,22 @@ def add(owner: Owner, turn: Turn, body: bytes, shared: bytes = b"") -> None:
 
 
 def opened(owner: Owner, row: TurnSteps, session_id: int) -> dict[str, Any]:
-    found: dict[str, Any] = json.loads(codec.decode(owner, row.place("body"), row.body))
+    """Its `instructions` are None if they went with a memory."""
+    found: dict[str, Any] = {"instructions": None} | json.loads(
+        codec.decode(owner, row.place("body"), row.body)
+    )
     if row.prompt:
         shared = SharedPrompt.objects.of(owner).filter(session_id=session_id, digest=row.prompt).first()
-        if shared is None:
+        if shared:
+            found |= json.loads(codec.decode(owner, shared.place("body"), shared.body))
+        elif not row.prompt.startswith(_FROM_MEMORY):
             raise codec.Tampered
-        found |= json.loads(codec.decode(owner, shared.place("body"), shared.body))
     return found
+
+
+def forget_memory(owner: Owner, agent: str) -> None:
+    """Destroy the instructions of all of this agent's turns that read the user's memory."""
+    SharedPrompt.objects.of(owner).filter(session__agent=agent, digest__startswith=_FROM_MEMORY).delete()
 
 
 def unused_prompts(owner: Owner, scope: Q) -> QuerySet[SharedPrompt]:

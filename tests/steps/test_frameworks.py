@@ -142,7 +142,7 @@ def test_an_inner_agents_calls_are_inside_its_tool(alice, model, build):
     assert outcomes() == [("ask", "completed"), ("look_up", "failed")]
 
 
-@pytest.mark.parametrize("build", [agent_framework, langchain, openai_agents, pydantic_ai])
+@pytest.mark.parametrize("build", [agent_framework, langchain, openai_agents])  # Pydantic AI drops it.
 def test_a_count_of_tokens_that_cannot_be_right_fails_no_call(alice, model, build, monkeypatch):
     monkeypatch.setitem(USAGE, "reasoning", -1)
     agent, arguments = delegating(build, model.url)

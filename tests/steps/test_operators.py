@@ -131,6 +131,38 @@ def test_a_deletion_takes_the_steps_that_could_quote_it(alice, what, is_held):
     assert b"my secret" not in everything_stored()
 
 
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_deleted_memory_takes_the_instructions_that_could_quote_it_and_leaves_the_rest(alice, is_held):
+    @agenthost.agent("keeper")
+    async def run(turn):
+        if turn.text == "learn":
+            await turn.memory.put("health", "has a nut allergy")
+        known = "nothing" if turn.text == "ignore" else await turn.memory.get("health")
+        turn.model_call("m", instructions=f"The user {known}").end(error="It is down.")
+        if turn.text == "forget":
+            await turn.memory.delete("health")
+        return "Done."
+
+    def instructions():
+        return [attempts(one)[0]["instructions"] for one in said]
+
+    said = [alice.say(text, model="keeper") for text in ("ignore", "learn", "learn")]
+    assert instructions()[1:] == [["The user has a nut allergy"]] * 2
+    if is_held:
+        holds.place(owner_of("alice"), **BY)
+
+    said.append(alice.say("forget", model="keeper"))
+
+    if is_held:
+        assert all(instructions())
+        holds.release(owner_of("alice"), **BY)
+    assert instructions() == [["The user nothing"], None, None, None]
+    assert b"nut allergy" not in everything_stored()
+    page = admin.operator("ann", "auditor").post(page_of(said[1]), {"reason": "Ticket 7"}, follow=True)
+    assert "went with a memory" in words(page)
+    assert "It is down." in words(page)
+
+
 def test_an_export_has_them_with_their_shared_instructions(alice):
     response = alice.say(conversation="c")
 
