@@ -109,7 +109,7 @@ class SessionAdmin(ScopedAdmin):
             metadata=items.pretty(metadata) if metadata else "",
             page=page,
             branches=branches,
-            steps=transcript.steps(user.as_owner(), list(page), revealed=revealed),
+            shown_turns=transcript.shown_turns(user.as_owner(), list(page), revealed=revealed),
             lineage=lineage.draw(session, list(page), whole=bool(branches), revealed=revealed),
             revealed=revealed,
             may_reveal=may_reveal,
@@ -186,7 +186,7 @@ def _turn_page(
 ) -> HttpResponse:
     owner, may_reveal = session.end_user.as_owner(), request.operator.may(Role.AUDITOR, session.tenant_id)
     revealed = may_reveal and is_revealed(request, session.id)
-    if (step := next(iter(transcript.steps(owner, [node], revealed=revealed)), None)) is None:
+    if (shown := next(iter(transcript.shown_turns(owner, [node], revealed=revealed)), None)) is None:
         raise Http404
     return pages.render(
         request,
@@ -194,12 +194,12 @@ def _turn_page(
         f"Turn {node.number}",
         session,
         session=session,
-        turn=step.turn,
-        step=step,
+        turn=shown.turn,
+        shown=shown,
         revealed=revealed,
-        attempts=timeline.attempts(owner, step.turn) if revealed else [],
-        has_steps=timeline.exists(owner, step.turn),
-        why_none=timeline.why_none(step.turn, session.end_user.tenant),
+        attempts=timeline.attempts(owner, shown.turn) if revealed else [],
+        has_steps=timeline.exists(owner, shown.turn),
+        why_none=timeline.why_none(shown.turn, session.end_user.tenant),
         form=form if may_reveal else None,
         reveal_text=_REVEAL_TEXT,
     )

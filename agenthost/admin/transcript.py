@@ -31,7 +31,7 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class ShownTurn:
     node: Node
     turn: Turn
     entries: list[items.Entry]
@@ -78,7 +78,7 @@ def node_of(session: Session, turn_id: int) -> Node | None:
     return Node(id=turn_id, number=number, parent=None, parent_id=None)
 
 
-def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
+def shown_turns(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[ShownTurn]:
     """Needs `across_users()`. If the user were named too, SQLite would walk all of their items."""
     ids = [node.id for node in nodes]
     unread = ["state", "handover", *([] if revealed else ["request", "exception"])]
@@ -91,7 +91,7 @@ def steps(owner: Owner, nodes: list[Node], *, revealed: bool) -> list[Step]:
         by_turn[entry.row.turn_id].append(entry)
     rated = ratings.by_turn(owner, ids, revealed=revealed)
     return [
-        _step(owner, node, turn, by_turn[node.id], rated[node.id], revealed)
+        _shown(owner, node, turn, by_turn[node.id], rated[node.id], revealed)
         for node in nodes
         if (turn := turns.get(node.id))  # A purge may have taken it since the outline was read.
     ]
@@ -103,14 +103,14 @@ def failure_cause(owner: Owner, turn: Turn) -> str:
     return altered.NOTE
 
 
-def _step(
+def _shown(
     owner: Owner,
     node: Node,
     turn: Turn,
     entries: list[items.Entry],
     rated: list[ratings.Shown],
     revealed: bool,
-) -> Step:
+) -> ShownTurn:
     instructions = exception = altered.NOTE if revealed else ""
     if revealed:
         held = None if turn.stored else HeldContent.objects.of(owner).filter(turn_id=turn.id).first()
@@ -125,7 +125,7 @@ def _step(
         for entry in entries:
             entry.files = cited_files.find(owner, turn.session_id, entry.file_ids)
     error = failure_cause(owner, turn)
-    return Step(
+    return ShownTurn(
         node=node,
         turn=turn,
         entries=entries,
