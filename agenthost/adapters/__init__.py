@@ -15,7 +15,7 @@ from agenthost.adapters.withheld import note_withheld, withheld_before_deletion,
 from agenthost.agents.adapter import STORED_OUTPUT, WORKFLOW_CHECKPOINTING
 from agenthost.agents.copying import copy_problem, mark_shared
 from agenthost.agents.fields import CONSTRAINTS, HINTS, INPUTS, Unsupported
-from agenthost.agents.files import output_for, reply_of
+from agenthost.agents.files import output_for, reply_of, text_file_in
 from agenthost.agents.objects import code_names, reachable
 from agenthost.agents.outputs import HOST_LABEL
 from agenthost.agents.reviewed import KnownTool, ToolList
@@ -62,6 +62,7 @@ __all__ = [
     "reported_usage",
     "requested_schema",
     "steps_in",
+    "text_file_in",
     "text_of",
     "tool_choice",
     "transcribed",

@@ -3,12 +3,14 @@
 import base64
 import copy
 import dataclasses
-import mimetypes
+import json
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
-from agenthost.agents.outputs import OCTET_STREAM, File, Output, ToolCall
+from agenthost.agents.fields import Unsupported
+from agenthost.agents.media_types import extension_of, is_text
+from agenthost.agents.outputs import File, Output, ToolCall
 
 _AUDIO = {"mp3": "audio/mpeg", "wav": "audio/wav"}
 # How far into a tool's result files are looked for.
@@ -37,11 +39,25 @@ def file_in(part: dict[str, Any]) -> File | None:
     return File(name, unquote_to_bytes(payload) if data is None else data, media_type)
 
 
+def text_file_in(part: dict[str, Any]) -> str | None:
+    """The text in an `input_file` part, for a model that takes no text file. None for any other part."""
+    source = part.get("file_data", "")
+    stated = source[:300].removeprefix("data:").partition(";")[0]
+    if not (is_text(stated) and (file := file_in(part))):
+        return None
+    try:
+        # UTF-8, -16 and -32 show in the first bytes. A guess at any other could change names and amounts.
+        text = file.data.decode(json.detect_encoding(file.data))
+    except UnicodeDecodeError:
+        problem = f"holds the text file {file.name[:255]!r} in an unknown encoding. Save it as UTF-8"
+        raise Unsupported("input", problem) from None
+    return f"[File: {file.name}]\n{text}" if part.get("filename") else text
+
+
 def unnamed(media_type: str) -> str:
     """A name for a file that came without one."""
     kind = media_type.partition("/")[0]
-    extension = media_type != OCTET_STREAM and mimetypes.guess_extension(media_type)
-    return (kind if kind in ("image", "audio", "video") else "file") + (extension or "")
+    return (kind if kind in ("image", "audio", "video") else "file") + extension_of(media_type)
 
 
 def output_for(part: dict[str, Any]) -> Output:

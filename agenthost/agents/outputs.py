@@ -1,13 +1,13 @@
 """What an agent may yield, besides a `str`, which is a piece of its reply."""
 
-import mimetypes
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from agenthost.agents.media_types import media_type_of
+
 HOST_LABEL = "agenthost"
-OCTET_STREAM = "application/octet-stream"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Citation:
 
 @dataclass(frozen=True)
 class File:
-    """A file for the user. Without a media type, its name gives one. The host sets `id`, in a `Reply`."""
+    """A file for the user. Its content or name gives a missing media type. The host sets `id`, in a `Reply`."""
 
     name: str
     data: bytes = field(repr=False)
@@ -56,12 +56,7 @@ class File:
             raise TypeError("File takes a name (str), data (bytes) and a media type (str).")
         object.__setattr__(self, "data", bytes(self.data))
         if not self.media_type:
-            object.__setattr__(self, "media_type", media_type_of(self.name))
-
-
-def media_type_of(name: str) -> str:
-    media_type, compression = mimetypes.guess_type(f"file.{name.rpartition('.')[2]}")
-    return media_type if media_type and not compression and "." in name else OCTET_STREAM
+            object.__setattr__(self, "media_type", media_type_of(self.name, self.data))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Parses a form with one file as it arrives. Django's parser would hold a thread, and spool to the disk."""
 
-import mimetypes
 from urllib.parse import unquote
 
 from django.http import HttpRequest
@@ -8,27 +7,14 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
+from agenthost.agents.media_types import START_BYTES, media_type_of
 from agenthost.protocol.errors import ApiError, invalid
-from sessions_app.stores.files import OCTET_STREAM, plain_media_type
+from sessions_app.stores.files import plain_media_type
 
 # All of a form but its file's content.
 OTHER_BYTES = 64 * 2**10
 # How browsers, curl and httpx write these in a name.
 _ESCAPES = {"%22": '"', "%0D": "\r", "%0A": "\n"}
-# Python's own table, which is the same on every machine.
-_TYPES = mimetypes.MimeTypes()
-_OFFICE = "application/vnd.openxmlformats-officedocument"
-# What it lacks in Python 3.11.
-for _extension, _type in {
-    ".webp": "image/webp",
-    ".md": "text/markdown",
-    ".jsonl": "application/jsonl",
-    ".yaml": "application/yaml",
-    ".docx": f"{_OFFICE}.wordprocessingml.document",
-    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
-    ".pptx": f"{_OFFICE}.presentationml.presentation",
-}.items():
-    _TYPES.add_type(_type, _extension)
 
 
 class FileForm:
@@ -40,7 +26,7 @@ class FileForm:
         self.has_file = self._has_ended = False
         self._headers: dict[bytes, bytes] = {}
         self._header, self._value, self._content = bytearray(), bytearray(), bytearray()
-        self._field, self._other_bytes = "", 0
+        self._field, self._other_bytes, self._start = "", 0, b""
         kind, options = parse_options_header(request.headers.get("content-type"))
         if kind != b"multipart/form-data" or not options.get(b"boundary"):
             raise _malformed("must be multipart/form-data with a boundary, as `curl -F` sends")
@@ -67,6 +53,7 @@ class FileForm:
         except FormParserError:
             raise _malformed("is not valid multipart/form-data") from None
         content, self._content = self._content, bytearray()
+        self._start += content[: START_BYTES - len(self._start)]
         self._other_bytes += len(data) - len(content)
         if self._other_bytes > OTHER_BYTES:
             raise _too_much()
@@ -77,6 +64,7 @@ class FileForm:
             raise _malformed("ends before its last boundary")
         if not self.has_file:
             raise invalid("file", "is required")
+        self.media_type = media_type_of(self.name, self._start, self.media_type)
 
     def _end_header(self) -> None:
         self._headers[bytes(self._header).lower()] = bytes(self._value)
@@ -97,9 +85,6 @@ class FileForm:
             raise invalid("file", "must be sent as it is, with no Content-Transfer-Encoding")
         self.has_file, self.name = True, _name(options[b"filename"], disposition)
         self.media_type = plain_media_type(headers.get(b"content-type", b"").decode("latin-1"))
-        if self.media_type == OCTET_STREAM:
-            guess, packed = _TYPES.guess_type(f"/{self.name}")
-            self.media_type = guess if guess and not packed else OCTET_STREAM
 
     def _add_content(self, data: bytes, start: int, end: int) -> None:
         (self._content if self._field == "file" else self._value).extend(memoryview(data)[start:end])

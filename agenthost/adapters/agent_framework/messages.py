@@ -1,15 +1,14 @@
 """Responses items, as the framework's messages, and its attachments as content parts."""
 
-import base64
 import mimetypes
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from agent_framework import Content, Message
 
 from agenthost import Turn
-from agenthost.adapters import INPUTS, Exchange, Step, present, steps_in
+from agenthost.adapters import INPUTS, Exchange, Step, Unsupported, present, steps_in, text_file_in
 
 _AUDIO = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 # The attachments that these clients send, in a message and in a tool's result. They skip others in silence.
@@ -36,7 +35,15 @@ def attachments_in(turn: Turn) -> list[Content]:
 def is_sent(client: type, attachment: Content, *, in_result: bool) -> bool:
     sent = next((_SENT[kind.__name__] for kind in client.__mro__ if kind.__name__ in _SENT), None)
     kind = f"{attachment.type} {(attachment.media_type or '').partition('/')[0]}"
+    if sent and kind == "data audio" and attachment.media_type not in _AUDIO:
+        return False
     return sent is None or kind in sent[in_result]
+
+
+def refuse(attachment: Content) -> NoReturn:
+    text_file_in(part_of(attachment) or {})  # It has the better message for an unknown encoding.
+    kind = attachment.additional_properties.get("openai_content_type", "input_audio")
+    raise Unsupported("input", f"holds an {kind} part that this agent's model cannot be sent")
 
 
 def result_of(call_id: str, result: str | list[dict[str, Any]]) -> Content:
@@ -103,12 +110,10 @@ def _content(part: dict[str, Any]) -> Content:
         return Content.from_hosted_file(part["file_id"], name=name, additional_properties=about)
     if not uri.startswith("data:"):
         return Content("uri", uri=uri, media_type=media_type, name=name, additional_properties=about)
-    header, _, payload = uri.partition(",")
-    if "/" in (stated := header.removeprefix("data:").partition(";")[0]):
+    if "/" in (stated := uri.partition(",")[0].removeprefix("data:").partition(";")[0]):
         media_type = stated
-    if media_type.startswith("text/") and header.endswith(";base64"):
-        # Chat clients drop a text file without a word, so it goes in as text.
-        with suppress(ValueError):
-            text = base64.b64decode(payload).decode()
-            return Content("text", text=f"[File: {name}]\n{text}" if name else text)
+    # Chat clients drop a text file without a word, so it goes in as text. Others may take any encoding.
+    with suppress(Unsupported):
+        if text := text_file_in(part | {"file_data": uri}):
+            return Content("text", text=text)
     return Content("data", uri=uri, media_type=media_type, name=name, additional_properties=about)

@@ -114,8 +114,7 @@ class Steering(ContextProvider):
                 if (one.uri, one.file_id) in given and not messages.is_sent(
                     type(context.client), one, in_result=in_result
                 ):
-                    kind = one.additional_properties.get("openai_content_type", "input_audio")
-                    raise Unsupported("input", f"holds an {kind} part that this agent's model cannot be sent")
+                    messages.refuse(one)
 
     def _narrowed(self, tools: list[Any]) -> dict[str, Any]:
         choice = self._turn.options.get("tool_choice")

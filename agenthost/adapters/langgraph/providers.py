@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from agenthost import Turn
-from agenthost.adapters import Unsupported, present, requested_schema
+from agenthost.adapters import Unsupported, present, requested_schema, text_file_in
 from agenthost.adapters.langgraph.private import uses_responses_api
 
 Settings = dict[str, Any]
@@ -119,6 +119,26 @@ def check_content(model: Any, settings: Settings, given: Sequence[BaseMessage]) 
         is_link = block.get("type") == "file" and "url" in block
         if is_link and is_openai(model) and not uses_responses_api(model, settings):
             raise Unsupported("input", "holds a file_url, and this agent's model takes only file_data")
+
+
+def with_files_as_text(model: Any, settings: Settings, given: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The only file that Chat Completions and Anthropic take as data is a PDF."""
+    if not is_known(model) or (is_openai(model) and uses_responses_api(model, settings)):
+        return list(given)
+
+    def as_text(block: Any) -> Any:
+        if not (isinstance(block, dict) and block.get("type") == "file" and "base64" in block):
+            return block
+        source = f"data:{block.get('mime_type')};base64,{block['base64']}"
+        text = text_file_in({"filename": block.get("extras", {}).get("filename"), "file_data": source})
+        return {"type": "text", "text": text} if text else block
+
+    return [
+        one.model_copy(update={"content": [*map(as_text, one.content)]})
+        if one.type in ("human", "tool") and isinstance(one.content, list)
+        else one
+        for one in given
+    ]
 
 
 def _blocks(given: Sequence[BaseMessage]) -> Iterator[dict[str, Any]]:

@@ -86,6 +86,7 @@ class Steering:
         self.unrecorded.update(call.output_tools)
         with self._remembering():
             providers.check_content(model, settings, call.input)
+            call.input = providers.with_files_as_text(model, settings, call.input)
             if (limit := self.turn.options.get("max_output_tokens")) and self._takes(
                 model, task, "max_output_tokens"
             ):

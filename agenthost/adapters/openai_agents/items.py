@@ -1,7 +1,7 @@
 """Between the host's items and the SDK's, which differ in ids and in how a tool call is written."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from agents import ItemHelpers
@@ -9,7 +9,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from pydantic_core import to_jsonable_python
 
 from agenthost import Citation, Output, ToolCall
-from agenthost.adapters import HOST_LABEL, INPUTS, Exchange, Step, output_for, present, text_of
+from agenthost.adapters import HOST_LABEL, INPUTS, Exchange, Step, output_for, present, text_file_in, text_of
 
 # For each kind of tool that the model service runs, the keys of its arguments and the key of its result.
 _HOSTED = {
@@ -49,9 +49,23 @@ def without_downloads(items: list[Any], model: object) -> list[Any]:
         url = isinstance(part, dict) and (part.get("image_url") or part.get("file_url"))
         return {"type": "input_text", "text": url} if url and not str(url).startswith("data:") else part
 
+    return _with_each_part(items, safe)
+
+
+def with_files_as_text(items: list[Any]) -> list[Any]:
+    """The only file that Chat Completions takes is a PDF."""
+
+    def as_text(part: Any) -> Any:
+        text = isinstance(part, dict) and part.get("file_data") and text_file_in(part)
+        return {"type": "input_text", "text": text} if text else part
+
+    return _with_each_part(items, as_text)
+
+
+def _with_each_part(items: list[Any], change: Callable[[Any], Any]) -> list[Any]:
     return [
         item
-        | {key: [*map(safe, item[key])] for key in ("content", "output") if isinstance(item.get(key), list)}
+        | {key: [*map(change, item[key])] for key in ("content", "output") if isinstance(item.get(key), list)}
         for item in map(fields_of, items)
     ]
 

@@ -7,7 +7,7 @@ from agents import Agent, Model, ModelSettings, OpenAIChatCompletionsModel, Open
 from agenthost import Turn
 from agenthost.adapters import CONSTRAINTS, INPUTS, Unsupported, present
 from agenthost.adapters.openai_agents import private
-from agenthost.adapters.openai_agents.items import fields_of, without_downloads
+from agenthost.adapters.openai_agents.items import fields_of, with_files_as_text, without_downloads
 
 _HINTS = {"tools", "parallel_tool_calls", "temperature", "top_p", "reasoning"}
 _CHAT_HINTS = {"presence_penalty", "frequency_penalty"}
@@ -75,6 +75,7 @@ def as_it_can_take(items: list[Any], agent: Agent[Any], config: RunConfig, turn:
         raise Unsupported("input", "holds an input_audio part, which this agent's model cannot take")
     if isinstance(model, OpenAIChatCompletionsModel):
         _check_for_chat(turn)
+        items = with_files_as_text(items)
     return without_downloads(items, model)
 
 

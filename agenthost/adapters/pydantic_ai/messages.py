@@ -26,7 +26,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import Model
 
-from agenthost.adapters import Exchange, Step, text_of
+from agenthost.adapters import Exchange, Step, text_file_in, text_of
 
 # Marks a URL that a request named, as opposed to one that the author's own code gave.
 _FROM_CLIENT = "client-url"
@@ -88,13 +88,17 @@ def attachment(file: MultiModalContent) -> dict[str, Any]:
     return {"type": "input_file", "filename": filename, "file_data": file.data_uri}
 
 
-def without_downloads(messages: Sequence[ModelMessage], model: Model) -> list[ModelMessage]:
-    """`messages` with a client's URLs as plain text, wherever `model` would fetch them from this server."""
-    passed_on = next((_PASSED_ON[c.__name__] for c in type(model).__mro__ if c.__name__ in _PASSED_ON), ())
+def as_it_can_take(messages: Sequence[ModelMessage], model: Model) -> list[ModelMessage]:
+    """`messages` with text files that `model` can read, and with no client's URL that it would fetch."""
+    known = next((kind.__name__ for kind in type(model).__mro__ if kind.__name__ in _PASSED_ON), "")
 
     def safe(content: UserContent) -> UserContent:
         if isinstance(content, FileUrl) and content.identifier == _FROM_CLIENT:
-            return content if isinstance(content, passed_on) else content.url
+            return content if isinstance(content, _PASSED_ON.get(known, ())) else content.url
+        if known and isinstance(content, BinaryContent) and not content.is_image:
+            is_taken = known == "OpenAIResponsesModel" and content.is_document
+            if not is_taken and (text := text_file_in({"file_data": content.data_uri})):
+                return replace(content, data=text.encode(), media_type="text/plain")
         return content
 
     def safe_part(part: Any) -> Any:

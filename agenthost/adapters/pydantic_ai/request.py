@@ -25,7 +25,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from agenthost import Turn
 from agenthost.adapters import Unsupported, present, requested_schema
 from agenthost.adapters.pydantic_ai import private
-from agenthost.adapters.pydantic_ai.messages import without_downloads
+from agenthost.adapters.pydantic_ai.messages import as_it_can_take
 from agenthost.adapters.pydantic_ai.whole_replies import WholeReplies, must_not_stream
 
 _SAME_NAMES = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "parallel_tool_calls")
@@ -180,7 +180,7 @@ class HostCapability(AbstractCapability[Any]):
                 settings["anthropic_thinking"] = {"type": "disabled"}
         return replace(
             request_context,
-            messages=without_downloads(messages, model),
+            messages=as_it_can_take(messages, model),
             model_settings=cast(ModelSettings, settings),
         )
 
