@@ -14,8 +14,8 @@ from agenthost.protocol.errors import ApiError, invalid
 MAX_DEPTH = 64
 _MAYBE_NO_STRING_KEY = re.compile(r'"(-?[0-9][0-9.e+-]*|true|false|null)":')
 _COUNTED_AT_ONCE = 2**16
-# JSON for a value whose strings are well formed.
-encode: Callable[[Any], bytes] = msgspec.json.Encoder().encode
+# JSON for a value whose strings are well formed. The hook is for subclasses of str, as LangChain's texts are.
+encode: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=str.__str__).encode
 
 
 def well_formed(text: str) -> str:

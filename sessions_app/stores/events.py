@@ -21,7 +21,8 @@ def append(owner: Owner, turn: Turn, events: Sequence[dict[str, Any]], *, ends: 
         last=events[-1]["sequence_number"],
         ended_at=clock.now() if ends else None,
     )
-    batch.events = codec.stored(owner, batch, "events", msgspec.json.encode(events))
+    encoded = msgspec.json.encode(events, enc_hook=str.__str__)  # An agent's text may be of a subclass.
+    batch.events = codec.stored(owner, batch, "events", encoded)
     EventBatch.objects.of(owner).filter(turn_id=turn.id, last__gte=batch.first).delete()
     batch.save()
 

@@ -34,6 +34,18 @@ def spans(message):
     return [(one["url"], part["text"][one["start_index"] : one["end_index"]]) for one in part["annotations"]]
 
 
+def test_a_subclass_of_str_is_text(run):
+    class Text(str):
+        pass
+
+    call = ToolCall(Text("look"), {}, Text("seen"))
+    _, stored = run(
+        call, agenthost.Reasoning(Text("Hm.")), Text("Yes."), Citation(Text("https://a.test"), Text("A"))
+    )
+
+    assert (text(stored), stored["output"][0]["output"]) == ("Yes.", "seen")
+
+
 def test_a_citation_covers_the_text_since_the_one_before(run):
     events, stored = run(
         *("Tides rise. ", Citation("https://a.test", "A"), Citation("https://b.test", "B")),
