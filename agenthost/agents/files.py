@@ -97,12 +97,21 @@ def replace_files(value: Any, replace: Callable[[File], Any], depth: int = _DEPT
         return {**value, **changed}
     if isinstance(value, list | tuple):
         return [changed.get(index, old) for index, old in enumerate(value)]
-    if hasattr(value, "model_dump"):  # Its schema would still want files there.
-        return {**{name: getattr(value, name) for name in type(value).model_fields}, **changed}
+    if hasattr(value, "model_dump"):
+        return _changed_model(value, changed)
     value = copy.copy(value)
     for name, new in changed.items():
         object.__setattr__(value, name, new)
     return value
+
+
+def _changed_model(model: Any, changed: dict[str, Any]) -> Any:
+    """Plain data if its schema would still want files there. That leaves out what the model excludes."""
+    if model.__pydantic_root_model__:
+        return changed["root"]
+    if all(field.annotation is Any for name, field in type(model).model_fields.items() if name in changed):
+        return model.model_copy(update=changed)
+    return model.model_dump(exclude=set(changed)) | changed
 
 
 def _fields_of(value: Any) -> list[tuple[str, Any]]:

@@ -42,7 +42,7 @@ class Citation:
 
 @dataclass(frozen=True)
 class File:
-    """A file for the user. Its content or name gives a missing media type. The host sets `id`, in a `Reply`."""
+    """A file for the user. Its content or name gives a missing type. The host sets `id`, in a `Reply`."""
 
     name: str
     data: bytes = field(repr=False)

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from dataclasses import dataclass
+from typing import Annotated
 
 import agent_framework as af
 import agents
@@ -10,8 +11,8 @@ import pydantic
 import pydantic_ai as pai
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage
-from langchain_core.tools import tool
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import InjectedToolCallId, tool
 from langchain_openai import ChatOpenAI
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
@@ -84,6 +85,7 @@ class Filed:
 
 class Modelled(pydantic.BaseModel):
     file: File
+    margin: str = pydantic.Field("for staff only", exclude=True)
 
 
 @pytest.mark.parametrize("build", BUILDERS)
@@ -98,6 +100,18 @@ def test_files_anywhere_in_a_tools_result_reach_a_direct_caller(direct, model, b
     assert downloads(direct, direct.say()) == [("may.pdf", PDF), ("a.txt", b"the notes")]
     [result] = model.requests[-1].results
     assert ("may.pdf" in result, "a.txt" in result, "the notes" in result) == (True, True, False)
+    assert "for staff only" not in result
+
+
+def test_a_langchain_tools_own_message_stays_a_message(alice, model):
+    def report(call_id: Annotated[str, InjectedToolCallId]):
+        """Make a report."""
+        return ToolMessage("Made.", artifact=REPORT, tool_call_id=call_id)
+
+    serve(langchain(model.url, report))
+    model.queue(Call("report"), "Here.")
+
+    assert (downloads(alice, alice.say()), model.requests[-1].results) == ([("may.pdf", PDF)], ["Made."])
 
 
 OWN_PDFS = {
