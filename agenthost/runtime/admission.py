@@ -97,6 +97,8 @@ def admit(
     if ignored := fields.ignored_hints(request.echo, inspection.applies):
         request = replace(request, echo=request.echo | {IGNORED: ignored})
     place = placement.find(identity, owner, agent.name, inspection, request)
+    if input_files.may_name_files(place.history) and file_uses.hide_expired(user, place.session.id):
+        place = placement.find(identity, owner, agent.name, inspection, request)
     if place.seen:
         _show_unseen_pauses(user, place, request, inspection)
     if place.instructions != request.echo.get("instructions"):

@@ -36,6 +36,18 @@ def after_deletion(user: EndUser, file_ids: Collection[str]) -> None:
     uses.delete()
 
 
+def hide_expired(user: EndUser, session_id: int) -> bool:
+    """For the files that a session has had, ahead of the next prune. True if that has set it back."""
+    owner = user.as_owner()
+    used = FileUse.objects.of(owner).filter(session_id=session_id).values("file_id")
+    expired = StoredFile.objects.of(owner).filter(files.gone(), public_id__in=used, deleted_at=None)
+    if not expired.exists():
+        return False
+    files.hide(owner, id__in=expired.values("id"))
+    after_hiding(user)
+    return True
+
+
 def after_hiding(user: EndUser) -> None:
     """The same for all of the user's files that are hidden, in the transaction that hid them."""
     owner = user.as_owner()

@@ -46,6 +46,10 @@ def ids_in_history(bodies: Iterable[bytes]) -> list[str]:
     return ids_in(stored.decode_items(naming)) if naming else []
 
 
+def may_name_files(history: History) -> bool:
+    return history.bodies is None or any(_MARK in body for body in history.bodies)
+
+
 def check(
     identity: Identity, owner: Owner, items: list[Item], param: str, *, as_sent: list[Item], replayed: bool
 ) -> None:

@@ -2,15 +2,17 @@
 
 import asyncio
 import json
+from datetime import timedelta
 
 import pytest
 
 import agenthost
 from agenthost.runtime import stored
-from sessions_app.models import Item
+from sessions_app import clock
+from sessions_app.models import Item, StoredFile
 from tests.support import chat
 from tests.support.client import answer, ok, refusal, text
-from tests.support.database import everything_stored, write_content
+from tests.support.database import change, everything_stored, write_content
 from tests.support.servers import wait_until
 from tests.support.sockets import connected
 from tests.support.turn_files import PDF, PNG, delete, encoded, upload, with_files
@@ -69,6 +71,14 @@ def test_a_posted_item_gives_its_file_to_later_turns_until_it_is_deleted(alice, 
 
     assert text(alice.say(conversation=key)) == "Turn 1."
     assert [last_part(turn.history[0]) for turn in turns] == [INLINE, GONE]
+
+
+def test_an_expired_file_leaves_the_state_before_any_prune(alice, turns):
+    alice.say([with_files("Look.", upload(alice))], conversation="c")
+    change(StoredFile, {"expires_at": clock.now() - timedelta(seconds=1)})
+
+    assert [text(alice.say(conversation="c")) for _ in range(2)] == ["Turn 1.", "Turn 2."]
+    assert encoded(PDF).encode() not in everything_stored()
 
 
 def test_another_users_id_is_refused_as_a_missing_one_is(alice, bob, turns):
