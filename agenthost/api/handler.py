@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import aclosing, suppress
 from typing import Any
+from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
 from asgiref.sync import ThreadSensitiveContext
@@ -16,7 +17,7 @@ from django.http.response import HttpResponseBase
 from django.urls import Resolver404, get_resolver
 from django.utils.http import parse_header_parameters
 
-from agenthost.api import bodies, errors, files, turns
+from agenthost.api import bodies, errors, files, sign_in, turns
 from agenthost.api.bodies import Receive
 from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
 from agenthost.api.rendering import EventStream, error_response
@@ -72,7 +73,12 @@ class ApiHandler(ASGIHandler):
         if request is None:
             return HttpResponseBadRequest()
         request.resolver_match, request.read_body, request.receive = match, client.read_body, client.receive
-        respond: Any = self._to_viewset if hasattr(match.func, "cls") else match.func
+        is_viewset = hasattr(match.func, "cls")
+        # Parsing the query could raise, and nothing here would answer.
+        may_stream = is_viewset and "stream" in unquote(request.META["QUERY_STRING"])
+        if not is_viewset or may_stream or files.transfer_for(request):
+            scope[sign_in.SKIPS_MIDDLEWARE] = True
+        respond: Any = self._to_viewset if is_viewset else match.func
         return await respond(request)  # type: ignore[no-any-return]
 
     async def _through_django(self, request: Any) -> HttpResponseBase:

@@ -12,8 +12,9 @@ from django.urls import URLPattern
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework.routers import SimpleRouter
 
-from agenthost.api import files, turns, wsgi
+from agenthost.api import files, sign_in, turns, wsgi
 from agenthost.api.middleware import EnvelopeMiddleware, IdentityMiddleware
+from agenthost.api.rendering import error_response
 from sessions_app.database import outside_transactions
 
 View = Callable[..., Any]
@@ -24,6 +25,8 @@ def enveloped(view: View, *, identify: bool = False) -> View:
     under_wsgi: View = view if iscoroutinefunction(view) else partial(wsgi.on_own_thread, view)
 
     async def call(request: Any) -> Any:
+        if identify and sign_in.has_ended(request):
+            return error_response(sign_in.signed_out())
         chosen: Any = turns.stream if turns.asks_for_stream(request) else files.transfer_for(request)
         chosen = chosen or (under_wsgi if isinstance(request, WSGIRequest) else in_loop)
         return await chosen(request, **request.resolver_match.kwargs)

@@ -1,4 +1,4 @@
-"""The signed-in user of a project. Turns skip its middleware, so this reads the session and checks CSRF."""
+"""The signed-in user of a project. A request is identified before that project's middleware gets it."""
 
 import copy
 from importlib import import_module
@@ -9,13 +9,16 @@ from django.contrib import auth
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.http.request import HttpHeaders
 from django.middleware.csrf import CsrfViewMiddleware
+from django.utils.functional import LazyObject
 
 from agenthost.agents.turn import Identity
-from agenthost.api import accounts, providers
+from agenthost.api import accounts, project_middleware, providers
 from agenthost.protocol.errors import ApiError
 
 # A key of the scope that stands for a WebSocket's handshake or message.
 WEBSOCKET = "agenthost.websocket"
+# One that says that the request will not pass through the project's middleware.
+SKIPS_MIDDLEWARE = "agenthost.skips_middleware"
 
 
 class _Session(dict[str, Any]):
@@ -47,11 +50,22 @@ def identify(request: HttpRequest) -> Identity:
     if not (account.is_authenticated and getattr(account, "is_active", True)):
         raise signed_out()
     # A browser cannot add a header to a WebSocket, and always sends its origin.
-    if not (getattr(request, "scope", {}).get(WEBSOCKET) and trusts_origin(request)):
+    scope = getattr(request, "scope", {})
+    if not (scope.get(WEBSOCKET) and trusts_origin(request)):
         _Csrf().process_view(ours, None, (), {})  # type: ignore[arg-type]
+    if scope.get(SKIPS_MIDDLEWARE) and has_ended(project_middleware.passed_through(scope)):
+        raise signed_out()
     user_id = accounts.user_id_of(account.pk)
     accounts.clear_id_for_reuse(user_id)
     return Identity(user_id=user_id, claims={"iss": providers.DJANGO}, direct=True)
+
+
+def has_ended(request: HttpRequest) -> bool:
+    """Whether its caller came by a session, and a middleware has called `logout()` and let it go on."""
+    user = getattr(request, "user", None)
+    if user is None or isinstance(user, LazyObject):  # That one is as it was, and would query.
+        return False
+    return not user.is_authenticated and providers.choose(request) == providers.DJANGO
 
 
 def signed_out() -> ApiError:

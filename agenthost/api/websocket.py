@@ -92,6 +92,7 @@ def _as_http(scope: Any) -> Any:
         "scheme": scheme,
         "headers": headers,
         sign_in.WEBSOCKET: True,
+        sign_in.SKIPS_MIDDLEWARE: True,
     }
     scope, host = readable(scope | changes), dict(headers).get(b"host")
     # A browser sends cookies with any page's WebSocket. Over HTTP, CORS lets only trusted origins use them.

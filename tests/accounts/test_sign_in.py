@@ -3,7 +3,10 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
+from django.contrib.auth import logout
+from django.contrib.sessions.models import Session
 from django.db import models
+from django.shortcuts import redirect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -23,6 +26,24 @@ ELSEWHERE = "https://app.shop.example"
 def by_ticket(request):
     claims = {"iss": "django"} if "x-is-account" in request.headers else {}
     return agenthost.Identity(user_id=request.headers.get("x-ticket"), claims=claims)
+
+
+def site_rules(get_response):
+    def middleware(request):
+        request.session["visits"] = request.session.get("visits", 0) + 1
+        if request.user.is_authenticated and not request.POST.get("code"):
+            if request.user.last_name == "unverified":
+                return redirect("/second-factor/")
+            if request.user.last_name == "idle":
+                logout(request)
+        return get_response(request)
+
+    return middleware
+
+
+@pytest.fixture
+def with_site_rules(settings):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, f"{__name__}.site_rules"]
 
 
 def over_a_socket(caller):
@@ -135,7 +156,30 @@ def test_an_inactive_account_is_refused_whatever_its_backend(api, ann, settings)
     assert seen(page) == SIGNED_OUT
 
 
-def test_a_turn_does_not_end_a_session_from_before_a_new_secret(api, ann, settings):
+@pytest.mark.parametrize(
+    ("state", "refused"), [("unverified", (403, "refused_by_middleware")), ("idle", SIGNED_OUT)]
+)
+def test_the_projects_middleware_can_refuse_each_request_that_skips_it(
+    api, ann, with_site_rules, state, refused
+):
+    upload = {"files": {"file": b"A receipt"}, "data": {"purpose": "user_data"}}
+    page = browser(api, ann)
+    file, first = ok(page.http.post("/files", **upload)), page.say()
+    assert Session.objects.get().get_decoded()["visits"] == 2
+    with opened(page) as socket:
+        ann.last_name = state
+        ann.save()
+        assert turn_on(socket)["error"]["code"] == refused[1]
+
+    assert over_a_socket(browser(api, ann)) == refused
+    for path in ("/responses", "/chat/completions", "/files"):
+        assert refusal(browser(api, ann).http.post(path, **upload)) == refused
+    for path in (f"/files/{file['id']}/content", f"/responses/{first['id']}?%73tream=true"):
+        assert refusal(browser(api, ann).http.get(path)) == refused
+    assert seen(api.user(str(ann.pk), key=new_key())) == (str(ann.pk), 0)
+
+
+def test_a_turn_does_not_end_a_session_from_before_a_new_secret(api, ann, settings, with_site_rules):
     page = browser(api, ann)
     settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "n" * 60
 

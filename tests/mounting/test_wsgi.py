@@ -6,6 +6,7 @@ import threading
 
 import httpx
 import pytest
+from django.contrib.auth import logout
 from django.core.handlers.wsgi import WSGIHandler
 from django.core.servers.basehttp import ThreadedWSGIServer
 from django.db import connection
@@ -15,6 +16,7 @@ import agenthost
 from agenthost.health import workers
 from agenthost.runtime import supervisor, turn_loop
 from sessions_app.models import Tenant
+from tests.accounts.browsers import SIGNED_OUT, cookies_of, customer
 from tests.support import agents
 from tests.support.chat import reply_to
 from tests.support.client import Caller, events, ok, refusal, text
@@ -29,6 +31,7 @@ def alice(clean_slate, settings, monkeypatch):
         "django.middleware.gzip.GZipMiddleware",
         *settings.MIDDLEWARE,
         "django.contrib.auth.middleware.LoginRequiredMiddleware",
+        f"{__name__}.signs_out",
     ]
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     agents.recall()  # With an agent in the registry, the demo agents are not loaded.
@@ -123,6 +126,23 @@ def test_a_body_that_does_not_come_holds_up_no_other_request(alice):
     with stalled[0], stalled[1]:
         assert alice.say()["status"] == "completed"
         ok(alice.http.post("/files", files={"file": b"text"}, data={"purpose": "user_data"}))
+
+
+def signs_out(get_response):
+    def middleware(request):
+        if "idle" in request.GET:
+            logout(request)
+        return get_response(request)
+
+    return middleware
+
+
+def test_a_user_whom_a_middleware_signs_out_is_not_served(alice, settings):
+    settings.AGENTHOST_MODE, settings.AGENTHOST_IDENTITY = "hosted", "django"
+    settings.SESSION_ENGINE = "django.contrib.sessions.backends.signed_cookies"  # These outlast a logout.
+    page = {"cookie": cookies_of(customer("ann"))}
+    ok(alice.http.get("/conversations", headers=page))
+    assert refusal(alice.http.get("/conversations?idle", headers=page)) == SIGNED_OUT
 
 
 def test_what_needs_asgi_names_the_command(alice):
