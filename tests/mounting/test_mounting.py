@@ -82,6 +82,7 @@ def test_a_projects_views_tasks_and_shell_run_turns_each_on_one_loop(shop, redis
     succeed(shop, "migrate")
     member = succeed(shop, "shell", "--verbosity=0", "--command", FROM_THE_SHELL)
     expected, ports = f"1 loop for {EMAIL}", (free_port(), free_port())
+    shop.env["SHOP_WITHOUT_ASGI"] = "1"
     asgi = shop.serve(port=ports[0], wait=False)
     wsgi = shop.start("runserver", "--noreload", f"127.0.0.1:{ports[1]}", port=ports[1])
     worker = [sys.executable, "-m", "celery", "-A", "tests.mounting.shop.tasks", "worker", "--concurrency=1"]
@@ -92,6 +93,7 @@ def test_a_projects_views_tasks_and_shell_run_turns_each_on_one_loop(shop, redis
         wait_until(lambda server=server: listening(server.port), 120, "the server")
         with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as browser:
             assert [browser.get(path).text for path in ("/ask", "/ask_async") * 2] == [expected] * 4
+            assert browser.get("/models").status_code == 404, "That path is the project's."
             on_sqlite = connection.vendor == "sqlite"
             assert ("non_atomic_requests" if on_sqlite else expected) in browser.get("/ask_atomic").text
         caller = Caller(f"{server.url}/agents", member, key)

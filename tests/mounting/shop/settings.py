@@ -7,7 +7,8 @@ import environ
 SECRET_KEY = "only-for-this-test"
 ALLOWED_HOSTS = ["127.0.0.1"]
 ROOT_URLCONF = "tests.mounting.shop.urls"
-ASGI_APPLICATION = "tests.mounting.shop.asgi.application"
+if "SHOP_WITHOUT_ASGI" not in os.environ:  # As `startproject` leaves it.
+    ASGI_APPLICATION = "tests.mounting.shop.asgi.application"
 AUTH_USER_MODEL = "shop.Member"
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
 TIME_ZONE = "Asia/Tokyo"
