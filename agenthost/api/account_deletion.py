@@ -1,4 +1,4 @@
-"""Hears that one of the project's accounts is deleted, and has its data erased once that has committed."""
+"""Hears that one of the project's accounts is deleted, and has its roles and its data removed."""
 
 import logging
 import threading
@@ -10,7 +10,8 @@ from django.db import connections
 from django.db.models.signals import class_prepared, post_delete
 
 from agenthost.api import accounts, headers
-from agenthost.models.grants import forget_account
+from agenthost.models import Grant
+from sessions_app.database import alias
 
 logger = logging.getLogger(__name__)
 # How long a deletion waits for its erasure, which then goes on without it.
@@ -28,7 +29,24 @@ def listen() -> None:
 def _listen_to(sender: Any, **_: Any) -> None:
     if sender._meta.concrete_model is get_user_model()._meta.concrete_model:
         post_delete.connect(_note, sender)
-        post_delete.connect(forget_account, sender)
+        post_delete.connect(_forget_roles, sender)
+
+
+def _forget_roles(instance: Any, using: str, **_: Any) -> None:
+    """Staff or not, since an operator who leaves is often demoted first."""
+    if using == alias():
+        Grant.objects.filter(account_id=instance.pk).delete()
+    else:
+        _thread.may_have_roles = True
+        # Robust, so that the project can delete an account while agenthost's database is down.
+        connections[using].on_commit(_forget_roles_after_commit, robust=True)
+
+
+def _forget_roles_after_commit() -> None:
+    from agenthost.governance.roles import forget_deleted_accounts
+
+    if vars(_thread).pop("may_have_roles", False):  # Once for all of a transaction's deletions.
+        forget_deleted_accounts()
 
 
 def _note(instance: Any, using: str, **_: Any) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
+from django.db import router
 from django.db.models import QuerySet
 
 from agenthost.governance.errors import Refused
@@ -55,6 +56,14 @@ def accounts_with_grants() -> QuerySet[Any]:
     ids = set(Grant.objects.values_list("account_id", flat=True))
     found: QuerySet[Any] = accounts._base_manager.filter(pk__in=ids).order_by(accounts.USERNAME_FIELD)
     return found
+
+
+def forget_deleted_accounts() -> None:
+    """Delete their grants, so that no later account with the same key has them."""
+    granted = set(Grant.objects.values_list("account_id", flat=True))
+    accounts = get_user_model()._base_manager.using(router.db_for_write(get_user_model()))  # Not a replica.
+    if gone := granted - set(accounts.filter(pk__in=granted).values_list("pk", flat=True)):
+        Grant.objects.filter(account_id__in=gone).delete()
 
 
 def replaced_by(role: str) -> QuerySet[Grant]:

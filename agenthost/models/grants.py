@@ -1,12 +1,9 @@
 """Who may do what in the admin."""
 
-from typing import Any
-
 from django.conf import settings
-from django.db import connections, models
+from django.db import models
 from django.db.models import Q
 
-from sessions_app.database import alias
 from sessions_app.models import Tenant
 
 _REVIEWS = Q(role="reviewer")
@@ -27,7 +24,7 @@ class Grant(models.Model):
     # Each includes those before it.
     RANKS = (Role.VIEWER, Role.AUDITOR, Role.ADMINISTRATOR)
 
-    # It may be in another database, so no query joins it, and `forget_account` stands in for a cascade.
+    # It may be in another database, so no query joins it, and api/account_deletion.py cascades.
     account = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.DO_NOTHING, db_constraint=False, related_name="+"
     )
@@ -47,13 +44,3 @@ class Grant(models.Model):
 
     def __str__(self) -> str:
         return f"{self.role} for {self.tenant or 'all tenants'}"
-
-
-def forget_account(instance: Any, using: str, **_: Any) -> None:
-    """Delete a deleted account's grants, so that no later account with its id has them."""
-    grants = Grant.objects.filter(account_id=instance.pk)
-    if using == alias():
-        grants.delete()
-    elif getattr(instance, "is_staff", False):
-        # Robust, so that the project can delete an account while agenthost's database is down.
-        connections[using].on_commit(grants.delete, robust=True)

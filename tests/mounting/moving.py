@@ -72,6 +72,8 @@ def moving(folder):
         earlier = Path(folder, "response").read_text()
         reply = agenthost.run("counter", "Hi", user="alice", previous_response_id=earlier)
     assert reply.text == "2 member, 2 items"
+    Member.objects.update(is_staff=False)
+    assert Grant.objects.exists()
     Member.objects.get(email=EMAIL).delete()
     assert not Grant.objects.exists()
     command("flush", "--no-input")
