@@ -1,20 +1,16 @@
 """Identity providers: each turns a request into an Identity, or refuses it."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
 
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from agenthost.agents.turn import Identity
 from agenthost.api import accounts, headers, issuers, key_use, providers, sign_in, tokens
 from agenthost.protocol.errors import ApiError
-from agenthost.runtime import threads
-from sessions_app import db, outages
+from sessions_app import db
 from sessions_app.conf import conf
 from sessions_app.models import DEFAULT_TENANT, TENANT_NAME
 from sessions_app.stores import keys
@@ -51,7 +47,7 @@ async def _beside_accounts(identity: Identity, provider: str) -> Identity:
     if means_account:
         await accounts.clear_for_reuse(identity)
         return identity
-    identity = accounts.kept_apart(identity, issuers.MAIN if provider == "jwt" else issuers.CUSTOM)
+    identity = await accounts.kept_apart(identity, issuers.MAIN if provider == "jwt" else issuers.CUSTOM)
     if identity.user_id:
         issuers.check_user_id(identity.user_id)  # The prefix may have made it too long.
     return identity
@@ -95,21 +91,13 @@ async def _jwt(request: HttpRequest) -> Identity:
 async def _django(request: HttpRequest) -> Identity:
     if not providers.has_session(request):
         raise sign_in.signed_out()
-    identity: Identity = await _on_a_thread(sign_in.identify, request)
-    return identity
-
-
-async def _on_a_thread(provider: Callable[[HttpRequest], Any], request: HttpRequest) -> Any:
-    try:
-        return await asyncio.wrap_future(threads.for_sign_in(provider, request))
-    except (OperationalError, InterfaceError) as error:
-        raise outages.unavailable(error) from error
+    return await accounts.on_a_thread(sign_in.identify, request)
 
 
 async def _custom(request: HttpRequest, path: str) -> Identity:
     provider = import_string(path)
     is_async = inspect.iscoroutinefunction(provider)
-    found = await (provider(request) if is_async else _on_a_thread(provider, request))
+    found = await (provider(request) if is_async else accounts.on_a_thread(provider, request))
     if found is None:
         raise ApiError(401, "invalid_credentials", "The request's credentials were refused.")
     if not isinstance(found, Identity):

@@ -55,6 +55,11 @@ def clear_for_reuse(user_id: str, has_account: Callable[[], bool]) -> None:
             _notes().filter(id=note.id).delete()
 
 
+def was_deleted(user_id: str) -> bool:
+    """Lately, or with data that is not erased yet."""
+    return _notes().filter(digest=_digest(user_id)).exists()
+
+
 def needs_sweep() -> bool:
     try:
         with _closing():

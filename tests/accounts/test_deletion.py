@@ -14,6 +14,7 @@ from agenthost.api import account_deletion
 from agenthost.governance import accounts, erasure, holds
 from agenthost.models import DeletedAccount, Erasure
 from sessions_app.models import EndUser, Turn
+from sessions_app.scopes import across_users
 from tests.accounts.browsers import SIGNED_OUT, browser, customer, seen
 from tests.durability.ledger import tables
 from tests.governance.people import BY, exported, owner_of
@@ -140,6 +141,22 @@ def test_after_a_crash_a_new_account_with_the_id_starts_empty_and_keeps_its_own(
     prune_now()
 
     assert seen(browser(api, heir)) == (str(heir.pk), 2)
+
+
+def test_an_account_that_gets_a_lost_ones_key_sees_none_of_its_data(api, ann):
+    talk(ann.pk)
+    with across_users():
+        EndUser.objects.named("default", str(ann.pk)).update(created_at=timezone.now() - timedelta(days=2))
+
+    assert seen(browser(api, ann)) == seen(api.user(str(ann.pk), key=new_key())) == (409, "user_id_reused")
+    with pytest.raises(agenthost.ApiError, match="date_joined"):
+        talk(ann.pk)
+
+    User.objects.update(date_joined=timezone.now() - timedelta(days=3))
+    assert seen(browser(api, ann)) == (str(ann.pk), 2)
+    User.objects.update(date_joined=timezone.now())
+    agenthost.erase_user(ann.pk, reason="Of a lost account")
+    assert seen(browser(api, ann)) == (str(ann.pk), 0)
 
 
 def test_what_a_late_task_stores_for_a_deleted_account_is_erased_too(api, ann):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import uuid
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from websockets.sync.client import connect
 import agenthost
 from agenthost import checks
 from agenthost.api import accounts
+from agenthost.governance.accounts import note_deletion
 from sessions_app.models import EndUser
 from tests.accounts.browsers import FORGED, SIGNED_OUT, TOKEN, browser, cookies_of, customer, seen
 from tests.support.client import ok, refusal
@@ -210,6 +212,20 @@ def test_another_providers_user_is_never_an_account_by_accident(api, ann, settin
         "auth0|7",
         f"custom\\{pk}",
     }
+
+
+def test_an_issuers_user_keeps_a_uuid_that_no_account_has_or_had(monkeypatch):
+    live, deleted, free = (str(uuid.UUID(int=number)) for number in (1, 2, 3))
+    note_deletion(deleted, "default")
+    monkeypatch.setattr(accounts, "key_of", uuid.UUID)
+    monkeypatch.setattr(accounts, "_account", lambda one: SimpleNamespace(exists=lambda: one == live))
+
+    found = [
+        asyncio.run(accounts.kept_apart(agenthost.Identity(user_id=one), "jwt"))
+        for one in (live, deleted, free)
+    ]
+
+    assert [one.user_id for one in found] == [f"jwt\\{live}", f"jwt\\{deleted}", free]
 
 
 @pytest.mark.parametrize(
