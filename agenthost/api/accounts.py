@@ -85,8 +85,9 @@ def _refuse_older_data(user_id: str) -> None:
     fields = get_user_model()._meta.concrete_fields
     if not any(one.name == _JOINED and isinstance(one, DateTimeField) and not one.auto_now for one in fields):
         return
-    joined = _account(user_id).values_list(_JOINED, flat=True).first()
-    user = joined and async_to_sync(db.read)(partial(owners.find, DEFAULT_TENANT, user_id))
+    if not (joined := _account(user_id).values_list(_JOINED, flat=True).first()):
+        return
+    user = async_to_sync(db.read)(partial(owners.find, DEFAULT_TENANT, user_id))
     if user and not user.erasing and user.created_at < joined - clock.TOLERANCE:
         message = (
             "The data under this account's id is older than the account, so it may be somebody else's. "
