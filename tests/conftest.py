@@ -22,18 +22,12 @@ hypothesis_settings.load_profile("seeded")
 POSTGRES = pytest.StashKey()
 # These test SQL, locks, row-level security or stored data. Everything twice would not fit into CI's time.
 LEAN_ON_THE_DATABASE = (
-    *("api/test_bad_input", "api/test_isolation", "checkpoints_app/test_pruning", "durability/"),
-    *("mounting/", "release/test_upgrades", "replays/test_matching", "replays/test_retries"),
+    *("accounts/test_deletion", "api/test_bad_input", "api/test_isolation", "checkpoints_app/test_pruning"),
+    *("durability/", "feedback/", "files/test_api", "files/test_governance", "mounting/test_database"),
     *(f"governance/test_{name}" for name in ("audit", "erasure", "every_model", "holds", "policy", "usage")),
-    *("neighbours/test_growth", "neighbours/test_text", "quick/test_governance", "quick/test_stores"),
-    *("reviews/", "runtime/", "sessions_app/", "versions/", "webhooks/"),
-    *(
-        "accounts/test_deletion",
-        "feedback/",
-        "files/test_api",
-        "files/test_governance",
-        "steps/test_operators",
-    ),
+    *("neighbours/test_text", "quick/test_governance", "quick/test_stores", "release/test_upgrades"),
+    *("replays/test_matching", "replays/test_retries", "reviews/", "runtime/", "sessions_app/"),
+    *("steps/test_operators", "versions/", "webhooks/"),
 )
 QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -44,9 +38,8 @@ QUIET = {
 
 def pytest_addoption(parser):
     parser.addoption("--database", choices=["sqlite", "postgresql"], default="sqlite")
-    parser.addoption(
-        "--short", action="store_true", help="Fewer generated cases, and fewer repeats on PostgreSQL."
-    )
+    about = "Fewer generated cases, fewer repeats on PostgreSQL, and no test marked `thorough`."
+    parser.addoption("--short", action="store_true", help=about)
 
 
 def pytest_configure(config):
@@ -83,12 +76,14 @@ def speed_up(resources):
 
 def pytest_collection_modifyitems(config, items):
     """Leave out, rather than skip, what belongs to the other database's run."""
-    on_postgresql = config.getoption("database") == "postgresql"
+    on_postgresql, is_short = config.getoption("database") == "postgresql", config.getoption("short")
 
     def is_wanted(item):
         if item.get_closest_marker("sqlite_only" if on_postgresql else "postgresql_only"):
             return False
-        if not (on_postgresql and config.getoption("short")) or item.get_closest_marker("postgresql_only"):
+        if is_short and item.get_closest_marker("thorough"):
+            return False
+        if not (on_postgresql and is_short) or item.get_closest_marker("postgresql_only"):
             return True
         return item.nodeid.removeprefix("tests/").startswith(LEAN_ON_THE_DATABASE)
 

@@ -22,6 +22,7 @@ def test_one_fault_of_each_kind_breaks_no_guarantee():
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(600)
 def test_the_checker_notices_broken_fencing():
     # A worker that is frozen between two turns overwrites nothing, and the checker then has nothing to find.

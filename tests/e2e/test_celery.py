@@ -39,7 +39,7 @@ def test_stock_workers_take_turns_answer_inspect_and_share_a_prune(deployment, r
 
     assert (PruneRun.objects.get().sessions_expired, len(rows(Session))) == (24, 1)
     assert all("Task agenthost.expire_sessions" in worker.log for worker in workers)
-    assert (inspect.popen.wait(60), inspect.log.count("agenthost.erase")) == (0, 2)
+    assert (inspect.popen.wait(60), inspect.log.split().count("agenthost.erase")) == (0, 2)
     for worker in workers:
         worker.send(signal.SIGTERM)
     assert [worker.popen.wait(60) for worker in workers] == [0, 0]

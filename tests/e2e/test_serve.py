@@ -38,7 +38,11 @@ def test_a_first_run_needs_nothing_and_says_what_to_try(fresh, tmp_path):
     assert text(again.user("alice").say(decide(paused), after=paused)) == "The refund of 40 was paid. "
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.parametrize(
+    "how",
+    [pytest.param(signal.SIGINT, marks=pytest.mark.thorough), signal.SIGTERM, signal.SIGKILL],
+    ids=lambda how: how.name,
+)
 def test_no_process_is_left_behind(fresh, how):
     server = fresh.serve("--workers", "2", worker=True)
     alice = server.user("alice")

@@ -33,6 +33,7 @@ DESCRIBED = [
     (method, path) for path, item in document()["paths"].items() for method in METHODS if method in item
 ]
 EXAMPLES = int(os.environ.get("AGENTHOST_TEST_EXAMPLES", "15"))
+SHORT_EXAMPLES = 6
 
 
 def test_every_route_is_described_and_no_other():
@@ -100,7 +101,9 @@ def real_ids(api, key):
 @pytest.mark.parametrize(("method", "path"), DESCRIBED)
 @pytest.mark.slow
 @pytest.mark.postgresql_only  # The stricter of the two about what a value may hold.
-def test_generated_requests_get_no_server_error_and_answers_match_the_description(api, method, path):
+def test_generated_requests_get_no_server_error_and_answers_match_the_description(
+    api, is_short, method, path
+):
     key = new_key("acme")
     ids = real_ids(api, key)
     if path.endswith("/cancel"):
@@ -119,9 +122,7 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
     if "/prices/" in path:
         known["agent"] = prices.set_price(tenant("acme"), "recall", "1", "2", **BY).agent
 
-    @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
-    @given(data=st.data(), real=st.booleans())
-    def fuzz(mode, data, real):
+    def send(mode, data, real):
         case = data.draw(operation.as_strategy(generation_mode=mode))
         if real and known:
             case.path_parameters = {**case.path_parameters, **known}
@@ -145,7 +146,18 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
             reply, checks=[not_a_server_error, content_type_conformance, response_schema_conformance]
         )
 
-    fuzz(GenerationMode.POSITIVE)
+    def fuzz(mode, examples):
+        @settings(max_examples=examples, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+        @given(data=st.data(), real=st.booleans())
+        def cases(data, real):
+            send(mode, data, real)
+
+        cases()
+
+    examples = SHORT_EXAMPLES if is_short else EXAMPLES
+    fuzz(GenerationMode.POSITIVE, examples)
+    if not statuses[200]:
+        fuzz(GenerationMode.POSITIVE, 4 * EXAMPLES)
     with suppress(Unsatisfiable):  # Some operations have nothing that could be invalid.
-        fuzz(GenerationMode.NEGATIVE)
+        fuzz(GenerationMode.NEGATIVE, examples)
     assert statuses[200]

@@ -143,7 +143,7 @@ def test_hosted_mode_needs_its_database_to_be_named(site, tmp_path):
     "env",
     [
         {"AGENTHOST_MODE": "local", "DATABASE_URL": "", "AGENTHOST_DATA_DIR": ""},
-        {"DATABASE_URL": "", "AGENTHOST_DATA_DIR": "{}/typo"},
+        pytest.param({"DATABASE_URL": "", "AGENTHOST_DATA_DIR": "{}/typo"}, marks=pytest.mark.thorough),
         {"DATABASE_URL": "sqlite:///{}/typo.sqlite3", "AGENTHOST_DATA_DIR": ""},
     ],
 )

@@ -45,6 +45,7 @@ def git_url(folder):
     return f"git+file://{folder}/source.git"
 
 
+@pytest.mark.thorough
 def test_a_git_url_installs_the_same_files_as_the_wheel(tmp_path, built):
     target = tmp_path / "installed"
     output(

@@ -56,7 +56,10 @@ class Deployment:
 
     def __init__(self, folder, **env):
         self.folder, self.processes = Path(folder), []
-        self.env = {**os.environ, **env}
+        # Importing agenthost.asgi sets this, so it would depend on which tests have run.
+        self.env = {
+            name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"
+        } | env
 
     def start(self, *arguments, port=None, cwd=ROOT, **env):
         log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
