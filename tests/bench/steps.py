@@ -1,5 +1,6 @@
 """What recording steps costs an Agent Framework agent's turns."""
 
+from math import isqrt
 from statistics import median
 
 import httpx
@@ -8,7 +9,8 @@ from tests.bench import report, sides
 from tests.bench.load import chains
 from tests.bench.report import goal, spread
 
-ROUNDS, USERS, TURNS = 24, 16, 6
+# Short rounds, since a machine's speed drifts within seconds by more than steps cost.
+ROUNDS, USERS, TURNS = 100, 16, 2
 
 
 def compare(agents, database):
@@ -31,8 +33,10 @@ def compare(agents, database):
         print(f"  {name}: {speeds} turns a second, and {cpu} of CPU a turn")
     cpu = median(one[30].cpu_per_turn / one[0].cpu_per_turn for one in rounds)
     print(f"  CPU a turn with steps over that without: {cpu:.3f}")
-    speed = median(one[30].turns_per_second / one[0].turns_per_second for one in rounds)
-    goal("speed with steps over that without", speed, least=0.95)
+    ratios = sorted(one[30].turns_per_second / one[0].turns_per_second for one in rounds)
+    low, high = (ratios[ROUNDS // 2 + sign * isqrt(ROUNDS)] for sign in (-1, 1))
+    print(f"  The 95% interval of the median speed ratio: {low:.3f} to {high:.3f}")
+    goal("speed with steps over that without", median(ratios), least=0.95)
 
 
 def turns_a_second():
