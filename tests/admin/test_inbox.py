@@ -35,7 +35,7 @@ def rita():
     return operator("rita", "reviewer", "default")
 
 
-def ask(caller, text="4711", **fields):
+def ask(caller, text="47110815", **fields):
     response = caller.say(text, **fields)
     [row] = rows(Approval, public_id=items(response, "mcp_approval_request")[0]["id"])
     page, transcript = (
@@ -57,11 +57,11 @@ def test_a_reviewer_lands_on_the_inbox_reads_approves_and_sees_what_became_of_it
         *map(path_of, ("index", "approvals", "logout", "password_change")),
         asked.page,
     }
-    assert ("4711" in words(landed), audited("approval.read")) == (False, [])
+    assert ("47110815" in words(landed), audited("approval.read")) == (False, [])
 
     page, expiry = words(rita.get(asked.page)), asked.row.created_at + timedelta(hours=1)
     assert "Asked by alice Tenant default Agent payer, version 1" in page
-    assert f'Expires {expiry.day} {expiry:%b %Y, %H:%M} UTC Arguments {{ "amount": 4711 }}' in page
+    assert f'Expires {expiry.day} {expiry:%b %Y, %H:%M} UTC Arguments {{ "amount": 47110815 }}' in page
     assert [entry.actor for entry in audited("approval.read")] == ["operator:rita"]
     assert "This field is required" in words(rita.post(asked.page, YES | {"reason": " "}))
     assert "Choose Approve or Deny" in words(rita.post(asked.page, {"reason": "Ticket 1"}))
@@ -70,7 +70,7 @@ def test_a_reviewer_lands_on_the_inbox_reads_approves_and_sees_what_became_of_it
     continued(alice, asked.row)
     page = words(rita.get(asked.page))
     assert ("Approved by reviewer operator:rita on" in page, "Deny" in page) == (True, False)
-    assert ("The tool ran." in page, payer.paid, inbox(rita)) == (True, [4711], [])
+    assert ("The tool ran." in page, payer.paid, inbox(rita)) == (True, [47110815], [])
 
 
 def test_only_reviewers_and_administrators_read_and_decide(payer, api, alice, rita, admin):
@@ -86,9 +86,9 @@ def test_only_reviewers_and_administrators_read_and_decide(payer, api, alice, ri
 
     for role in ("viewer", "auditor"):
         onlooker = operator(role, role)
-        assert "4711" not in words(onlooker.get(reviewed.page))
+        assert "47110815" not in words(onlooker.get(reviewed.page))
         assert [onlooker.post(reviewed.page, form).status_code for form in (YES, NO)] == [403, 403]
-    assert "4711" not in words(admin.get(own.page))
+    assert "47110815" not in words(admin.get(own.page))
     assert admin.post(own.page, YES).status_code == 403
     assert (audited("approval.read"), rows(Approval, decided_at__isnull=False)) == ([], [])
 
@@ -115,7 +115,7 @@ def test_a_reviewer_can_have_a_rank_too_and_neither_role_widens_the_other(payer,
         "rita  auditor for default",
     ]
     assert (own.row in inbox(rita), rita.post(own.page, NO).status_code) == (True, 403)
-    assert "4711" in words(rita.get(reviewed.page))
+    assert "47110815" in words(rita.get(reviewed.page))
     command("roles", "revoke", "rita", "reviewer")
     assert (rita.post(reviewed.page, YES).status_code, rita.get(reviewed.transcript).status_code) == (
         403,

@@ -197,16 +197,18 @@ def test_a_hook_that_masks_the_stream_is_not_undone_by_the_whole_response(alice,
 @pytest.mark.parametrize("rebuilt_by", ["a deletion", "a new message on a pause"])
 def test_what_middleware_masked_does_not_come_back(alice, model, ledger, rebuilt_by):
     async def mask(context: AgentContext, call_next):
-        context.messages = [Message(one.role, [one.text.replace("4111", "*")]) for one in context.messages]
+        context.messages = [
+            Message(one.role, [one.text.replace("4111-1111", "*")]) for one in context.messages
+        ]
         await call_next()
 
     serve(agent(model, pay=ledger.pay, middleware=[mask]))
     model.queue("Hello.", "Noted." if rebuilt_by == "a deletion" else Call("pay", {"amount": 5}))
-    for said in ("first", "card 4111"):
+    for said in ("first", "card 4111-1111"):
         alice.say(said, conversation="c")
     if rebuilt_by == "a deletion":
         delete_item_with(alice, "first")
 
     for said in ("next", "last"):
         assert alice.say(said, conversation="c")["status"] == "completed"
-        assert "4111" not in shown_last(model)
+        assert "4111-1111" not in shown_last(model)
