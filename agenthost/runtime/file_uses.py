@@ -21,21 +21,6 @@ def record(owner: Owner, turn: Turn, file_ids: Collection[str]) -> None:
     FileUse.objects.of(owner).bulk_create(uses, ignore_conflicts=True)
 
 
-def after_deletion(user: EndUser, file_ids: Collection[str]) -> None:
-    """Set back every branch that has had one of these files. Needs the owner's lock."""
-    owner = user.as_owner()
-    uses = FileUse.objects.of(owner).filter(file_id__in=file_ids)
-    turn_ids: defaultdict[int, set[int]] = defaultdict(set)
-    for session_id, turn_id in uses.values_list("session_id", "turn_id"):
-        turn_ids[session_id].add(turn_id)
-    if not turn_ids:
-        return
-    commit.cancel_running(owner, id__in=uses.values("turn_id"))
-    for session in sessions.visible(owner).filter(id__in=uses.values("session_id")).only("id"):
-        rewinding.after_losing_a_file(user, session.id, turn_ids[session.id])
-    uses.delete()
-
-
 def hide_expired(user: EndUser, session_id: int) -> bool:
     """For the files that a session has had, ahead of the next prune. True if that has set it back."""
     owner = user.as_owner()
@@ -49,8 +34,20 @@ def hide_expired(user: EndUser, session_id: int) -> bool:
 
 
 def after_hiding(user: EndUser) -> None:
-    """The same for all of the user's files that are hidden, in the transaction that hid them."""
+    """Set back every branch that has had a hidden file. In the transaction that hid it, under the lock."""
     owner = user.as_owner()
     hidden = StoredFile.objects.of(owner).filter(deleted_at__isnull=False).values("public_id")
     if used := set(FileUse.objects.of(owner).filter(file_id__in=hidden).values_list("file_id", flat=True)):
-        after_deletion(user, used)
+        _set_back(user, used)
+
+
+def _set_back(user: EndUser, file_ids: Collection[str]) -> None:
+    owner = user.as_owner()
+    uses = FileUse.objects.of(owner).filter(file_id__in=file_ids)
+    turn_ids: defaultdict[int, set[int]] = defaultdict(set)
+    for session_id, turn_id in uses.values_list("session_id", "turn_id"):
+        turn_ids[session_id].add(turn_id)
+    commit.cancel_running(owner, id__in=uses.values("turn_id"))
+    for session in sessions.visible(owner).filter(id__in=uses.values("session_id")).only("id"):
+        rewinding.after_losing_a_file(user, session.id, turn_ids[session.id])
+    uses.delete()
