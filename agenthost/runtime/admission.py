@@ -122,7 +122,7 @@ def admit(
     _insert(owner, turn, identity, agent, request, trace, place)
     history_bytes = history.size + stored.add_items(owner, turn, stored.Source.HOST, plan.host_items)
     history_bytes += stored.add_items(owner, turn, stored.Source.CLIENT, items)
-    if file_bytes:
+    if file_bytes is not None:
         file_uses.record(owner, turn, input_files.ids_in(plan.host_items + items))
     if user.held_since and not request.store:
         unstored.keep_for_hold(owner, turn, unstored.Content(request.echo, items))

@@ -73,6 +73,15 @@ def test_a_posted_item_gives_its_file_to_later_turns_until_it_is_deleted(alice, 
     assert [last_part(turn.history[0]) for turn in turns] == [INLINE, GONE]
 
 
+def test_an_empty_files_name_leaves_the_state_when_it_is_deleted(alice, turns):
+    file = upload(alice, data=b"")
+    alice.say([with_files("Look.", file)], conversation="c")
+    delete(alice, file)
+
+    assert text(alice.say(conversation="c")) == "Turn 1."
+    assert b"may.pdf" not in everything_stored()
+
+
 def test_an_expired_file_leaves_the_state_before_any_prune(alice, turns):
     alice.say([with_files("Look.", upload(alice))], conversation="c")
     change(StoredFile, {"expires_at": clock.now() - timedelta(seconds=1)})
