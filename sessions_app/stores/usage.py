@@ -1,6 +1,6 @@
 """Limits and the counts behind them. Both live in the database, so they hold across instances."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, timedelta
 
 from django.db.models import F, QuerySet, Sum
 
@@ -17,18 +17,18 @@ SHARDS = 16
 
 def take_turn(user: EndUser) -> None:
     """Count one more turn, or raise OverLimit. Needs the owner's lock. With no limits it runs no query."""
-    tenant, owner, now = user.tenant, user.as_owner(), clock.now()
-    until_midnight = (clock.start_of(today() + timedelta(1)) - now).total_seconds()
+    tenant, owner, day = user.tenant, user.as_owner(), today()
+    until_midnight = (clock.start_of(day + timedelta(1)) - clock.now()).total_seconds()
     if tenant.user_tokens_per_day:
-        used = _tokens(UserUsage.objects.of(owner).filter(day=today()))
+        used = _tokens(UserUsage.objects.of(owner).filter(day=day))
         _check("user_tokens_per_day", used, tenant.user_tokens_per_day, until_midnight)
     if tenant.tokens_per_day:
-        used = _tokens(DailyUsage.objects.filter(tenant=tenant, day=today()))
+        used = _tokens(DailyUsage.objects.filter(tenant=tenant, day=day))
         _check("tokens_per_day", used, tenant.tokens_per_day, until_midnight)
     if tenant.user_concurrent_turns:
         _check("user_concurrent_turns", turns.unfinished(owner).count(), tenant.user_concurrent_turns, 1)
     if tenant.user_turns_per_minute:
-        _count_minute("user_turns_per_minute", user, tenant.user_turns_per_minute, now)
+        _count_minute("user_turns_per_minute", user, tenant.user_turns_per_minute)
     if tenant.concurrent_turns or tenant.turns_per_minute:
         tenant = Tenant.objects.select_for_update(no_key=True).get(id=tenant.id)
     if tenant.concurrent_turns:
@@ -36,7 +36,7 @@ def take_turn(user: EndUser) -> None:
             running = Turn.objects.filter(lease_expires_at__isnull=False, end_user__tenant=tenant).count()
         _check("concurrent_turns", running, tenant.concurrent_turns, 1)
     if tenant.turns_per_minute:
-        _count_minute("turns_per_minute", tenant, tenant.turns_per_minute, now)
+        _count_minute("turns_per_minute", tenant, tenant.turns_per_minute)
 
 
 def count(owner: Owner, agent: str, **counts: int) -> None:
@@ -66,10 +66,13 @@ def _tokens(rows: QuerySet[DailyUsage] | QuerySet[UserUsage]) -> int:
     return int(rows.aggregate(used=Sum(F("input_tokens") + F("output_tokens"), default=0))["used"])
 
 
-def _count_minute(name: str, row: EndUser | Tenant, limit: int, now: datetime) -> None:
+def _count_minute(name: str, row: EndUser | Tenant, limit: int) -> None:
+    now = clock.now()  # Only now that the row is locked, since another turn may have begun the minute.
     if row.minute_started_at is None or abs(now - row.minute_started_at) >= timedelta(minutes=1):
         row.minute_started_at, row.minute_turns = now, 0
-    _check(name, row.minute_turns, limit, 60 - (now - row.minute_started_at).total_seconds())
+    # Its start can lie ahead if the clock was set back.
+    elapsed = max((now - row.minute_started_at).total_seconds(), 0)
+    _check(name, row.minute_turns, limit, 60 - elapsed)
     row.minute_turns += 1
     row.save(update_fields=["minute_started_at", "minute_turns"])
 

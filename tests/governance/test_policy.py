@@ -180,6 +180,18 @@ def test_a_limit_refuses_with_retry_after_and_then_lifts(api, alice, bob, limit)
     assert [alice.post().status_code for _ in range(2)] == [200, 200]
 
 
+@pytest.mark.parametrize(
+    ("limit", "model"), [("turns_per_minute", Tenant), ("user_turns_per_minute", EndUser)]
+)
+def test_a_minute_that_began_ahead_of_this_clock_asks_for_no_longer_wait_than_a_minute(alice, limit, model):
+    spender()
+    set_policy(**{limit: 1})
+    alice.say()
+    change(model, {"minute_started_at": timezone.now() + timedelta(seconds=50)})
+
+    assert_limited(alice.post(), limit)
+
+
 def test_a_refused_request_uses_up_no_limit(alice, bob):
     agents.recall()
     set_policy(turns_per_minute=2, user_turns_per_minute=1)
