@@ -3,6 +3,7 @@
 import gc
 import os
 import tempfile
+import time
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -89,6 +90,12 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_runtest_setup():
+    """Usage and its limits are counted by UTC day, so no test starts just before one ends."""
+    if (left := -time.time() % 86_400) < 45:
+        time.sleep(left + 1)
 
 
 @pytest.fixture(scope="session", autouse=True)
