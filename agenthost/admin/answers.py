@@ -11,22 +11,12 @@ from agenthost.admin import links
 from agenthost.admin.access import AdminRequest
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import badge, column, link, moment
-from agenthost.admin.filters import Filter, TenantFilter
+from agenthost.admin.filters import AgentFilter, Filter, NameFilter, TenantFilter, time_filter
 from agenthost.governance import answers
-from sessions_app.models import DailyUsage, Feedback, Tenant, Turn
+from sessions_app.models import Feedback, Turn
 
-PERIODS = (7, 30, 90)
 # The versions on offer are those of this many of an agent's newest rows.
 _ROWS_FOR_VERSIONS = 1000
-
-
-class PeriodFilter(Filter):
-    title, parameter_name = "Period", "days"
-    options = {str(days): (f"Last {days} days", Q()) for days in PERIODS}
-
-    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        days = self.value() or ""
-        return answers.narrowed(queryset, days=int(days)) if days in self.options else queryset
 
 
 class RatingFilter(Filter):
@@ -43,35 +33,8 @@ class RatingFilter(Filter):
         return iter(list(super().choices(changelist))[1:])
 
 
-class NameFilter(Filter):
-    """Offers `names`, and takes any other from a link."""
-
-    def names(self, request: AdminRequest, model_admin: Any) -> QuerySet[Any]:
-        raise NotImplementedError
-
-    def label(self, name: str) -> str:
-        return name
-
-    def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
-        names = {*self.names(request, model_admin), self.value()}
-        return [(name, self.label(name)) for name in sorted(filter(None, names))]
-
-    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        wanted: dict[str, Any] = {str(self.parameter_name): self.value()}
-        return answers.narrowed(queryset, **wanted)
-
-
-class AgentFilter(NameFilter):
-    title, parameter_name = "Agent", "agent"
-
-    def names(self, request: AdminRequest, model_admin: Any) -> QuerySet[Any]:
-        tenants = request.operator.within(Tenant.objects.all(), "id")
-        used = DailyUsage.objects.filter(tenant__in=tenants, day__gte=answers.first_day(max(PERIODS)))
-        return used.values_list("agent", flat=True).distinct()
-
-
 class VersionFilter(NameFilter):
-    title, parameter_name = "Version", "version"
+    title, parameter_name, field = "Version", "version", "agent_version"
 
     def names(self, request: AdminRequest, model_admin: Any) -> QuerySet[Any]:
         rows: QuerySet[Any] = model_admin.get_queryset(request)
@@ -122,7 +85,7 @@ class FeedbackAdmin(AnswerAdmin):
     intro = "The turns that users have rated. A comment shows once its session is revealed."
     empty = ("No turn is rated down", "A client sends a rating to /v1/responses/{id}/feedback.")
     list_display = ["response", "feedback", "failed_tool", "person", "tenant_name", "agent_name", "when"]
-    list_filter = [TenantFilter, RatingFilter, AgentFilter, VersionFilter, PeriodFilter]
+    list_filter = [TenantFilter, RatingFilter, AgentFilter, VersionFilter, time_filter("created_at")]
     ordering = ["-created_at"]
 
     when = column("When", lambda row: moment(row.created_at), "created_at")
@@ -141,7 +104,7 @@ class ToolFailureAdmin(AnswerAdmin):
     intro = "The turns in which a tool failed, whether or not the agent went on to answer."
     empty = ("No tool has failed", "When one does, open its turn from here to see the traceback.")
     list_display = ["response", "failed_tool", "feedback", "person", "tenant_name", "agent_name", "when"]
-    list_filter = [TenantFilter, AgentFilter, VersionFilter, PeriodFilter]
+    list_filter = [TenantFilter, AgentFilter, VersionFilter, time_filter("started_at")]
     ordering = ["-started_at"]
 
     feedback = column("Feedback", lambda row: row.verdict)

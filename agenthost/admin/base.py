@@ -21,9 +21,11 @@ class IndexedChangeList(ChangeList):
     """Takes from the query string only the filters and orders that the list offers."""
 
     model_admin: Any
+    filter_specs: Any
 
     def get_filters_params(self, params: Any = None) -> dict[str, Any]:
-        offered = {spec.parameter_name for spec in self.model_admin.list_filter}
+        specs = self.model_admin.list_filter
+        offered = {name for spec in specs for name in (spec.parameter_name, *spec.other_parameters)}
         return {name: value for name, value in super().get_filters_params(params).items() if name in offered}
 
     def get_ordering(self, request: Any, queryset: Any) -> Any:
@@ -41,6 +43,7 @@ class IndexedChangeList(ChangeList):
     def get_results(self, request: Any) -> None:
         super().get_results(request)
         self.page = self.paginator.page(self.page_num)
+        self.problem = next((spec.problem for spec in self.filter_specs if spec.problem), "")
         self.result_list = list(self.result_list)
         names.show(self.result_list)
         self.model_admin.prepare_rows(request, self.result_list)

@@ -58,12 +58,23 @@ def number(value: int | str | None) -> str:
 
 
 def moment(value: datetime | None) -> str:
-    """Always in UTC, like the limits and the exports, whatever the project's time zone."""
+    """A time as HTML, with its zone."""
     if not value:
         return "—"
     at = value.astimezone(UTC)
-    exact, short = f"{at:%Y-%m-%d %H:%M:%S} UTC", f"{at.day} {at:%b %Y, %H:%M}"
-    return format_html('<time title="{}">{}</time>', exact, short)
+    exact = f"{at:%Y-%m-%d %H:%M:%S} UTC"
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', at.isoformat(timespec="seconds"), exact, moment_text(at)
+    )
+
+
+def moment_text(value: datetime) -> str:
+    """Always in UTC, like the limits and the exports, whatever the project's time zone.
+
+    Without USE_TZ, a time is naive and in the process's zone, which is how `astimezone` reads it.
+    """
+    at = value.astimezone(UTC)
+    return f"{at.day} {at:%b %Y, %H:%M} UTC"
 
 
 def unmasked(value: object) -> str:

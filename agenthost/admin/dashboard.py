@@ -17,7 +17,7 @@ from django.template.defaultfilters import filesizeformat
 
 from agenthost.admin import pages, pruning, ratings
 from agenthost.admin.access import AdminRequest, chosen_tenant, query_number
-from agenthost.admin.answers import PERIODS
+from agenthost.admin.filters import PERIODS
 from agenthost.admin.paging import CappedPaginator
 from agenthost.governance import approvals
 from agenthost.health import readiness
