@@ -27,7 +27,7 @@ def page(request: AdminRequest, row: Approval, inbox: Any) -> HttpResponseBase:
     operator = request.operator
     may_review = row.needs_reviewer and operator.may(Role.REVIEWER, row.tenant_id)
     may_deny = may_review or operator.may(Role.ADMINISTRATOR, row.tenant_id)
-    form = ReasonForm(data=request.POST if request.method == "POST" else None)
+    form = pages.form_for(request, ReasonForm)
     # Focus would scroll a long request out of sight.
     form.fields["reason"].widget.attrs.pop("autofocus")
     if form.is_bound:

@@ -13,7 +13,7 @@ from tests.governance.people import BY, PLACES, census, exported, leave_traces, 
 from tests.support.database import everything_stored
 
 # The other models of the three apps that have room for content. None of it is an end user's.
-NO_USER_DATA = {"AuditEntry", "Erasure", "SealKey", "Tenant", "Webhook"}
+NO_USER_DATA = {"AuditEntry", "Erasure", "SealKey", "Submission", "Tenant", "Webhook"}
 
 
 @pytest.fixture

@@ -1,0 +1,120 @@
+"""A form acts once, however often it is sent, and each sending ends at the same page."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http.response import HttpResponseBase
+from django.shortcuts import redirect
+from django.utils.crypto import salted_hmac
+
+from agenthost.admin import pages, tickets
+from agenthost.admin.access import AdminRequest
+from agenthost.governance import submissions
+from agenthost.governance.submissions import Outcome
+
+# In the address of an outcome.
+_PARAMETER = "sent"
+# How long a second sending waits for the first, before it gets a page that does.
+WAIT_SECONDS = 20
+_NOT_TYPED_AGAIN = ("csrfmiddlewaretoken", "confirmation")
+
+
+def once(request: AdminRequest, view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+    """Call the view, unless this request repeats a form or asks for its outcome."""
+    account = str(request.user.pk)
+    if request.method == "GET" and _PARAMETER in request.GET:
+        outcome = submissions.outcome_of(_secret(request, account, request.GET[_PARAMETER]))
+        return _show(request, outcome or submissions.FORGOTTEN, view)
+    if request.method != "POST" or tickets.FIELD not in request.POST:
+        return view()
+    secret, deadline = _secret(request, account, _name(request)), time.monotonic() + WAIT_SECONDS
+    while not submissions.claim(secret):
+        outcome = submissions.outcome_of(secret)
+        if outcome and (outcome != submissions.RUNNING or time.monotonic() >= deadline):
+            return _lead_to(request, outcome)
+        time.sleep(0.05)
+    outcome = None
+    try:
+        response = view()
+        outcome = _outcome(request, response)
+        # Now, since a browser drops the first of two clicks, and Django may then skip its middleware.
+        if request.session.modified:
+            request.session.save()
+    finally:
+        if outcome:
+            submissions.finish(secret, outcome)
+        else:
+            submissions.release(secret)
+    return _lead_to(request, outcome) if outcome else response
+
+
+def keep_for_later(request: HttpRequest, ticket: tickets.Ticket) -> str:
+    """The address at which the ticket's account finds this form filled in, or what came of it."""
+    if submissions.claim(secret := _secret(request, ticket.account, _name(request))):
+        submissions.finish(secret, {"kind": "unsent", "typed": typed(request)})
+    return _address(request)
+
+
+def typed(request: HttpRequest) -> dict[str, str]:
+    """What may be put into a form again."""
+    values = {name: request.POST.get(name, "") for name in request.POST if name not in _NOT_TYPED_AGAIN}
+    return {name: value for name, value in values.items() if "password" not in name}
+
+
+def _outcome(request: HttpRequest, response: Any) -> Outcome | None:
+    """None for a form that was refused, and for a download, which is made and audited each time."""
+    if isinstance(response, HttpResponseRedirect):
+        said = [(message.level, str(message)) for message in messages.get_messages(request)]
+        return {"kind": "redirect", "to": response.url, "messages": said}
+    return {"kind": "page", "html": response.text} if getattr(response, "is_result", False) else None
+
+
+def _lead_to(request: HttpRequest, outcome: Outcome) -> HttpResponse:
+    if outcome["kind"] != "redirect":
+        return redirect(_address(request))
+    list(messages.get_messages(request))  # Drops those that the first sending may have left.
+    for level, text in outcome["messages"]:
+        messages.add_message(request, level, text)
+    return HttpResponseRedirect(outcome["to"])
+
+
+def _show(request: AdminRequest, outcome: Outcome, view: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+    match outcome["kind"]:
+        case "redirect":
+            return _lead_to(request, outcome)
+        case "page":
+            return HttpResponse(outcome["html"])
+        case "unsent":
+            why = "Your login had expired, so nothing was done. Check the form, and send it again."
+            pages.show_again(request, outcome["typed"], why)
+            return view()
+        case "running":
+            text = "The form was sent, and is being carried out. This page will show the result."
+            response = pages.render(request, "notice", "Still at work", text=text)
+            response["refresh"] = "2"
+            return response
+    text = (
+        f"What came of a form is kept for {submissions.OUTCOME_MINUTES} minutes, for the one who sent it. "
+        "Nothing was done again. The audit log says what was done."
+    )
+    return pages.render(request, "notice", "No longer shown", status=410, text=text)
+
+
+def _name(request: HttpRequest) -> str:
+    """The same for the same page and values. Other values from the same page are another sending."""
+    fields = sorted(pair for pair in request.POST.lists() if pair[0] != "csrfmiddlewaretoken")
+    return salted_hmac("agenthost.submission.name", json.dumps(fields), algorithm="sha256").hexdigest()[:32]
+
+
+def _secret(request: HttpRequest, account: str, name: str) -> str:
+    return json.dumps([account, request.path, name])
+
+
+def _address(request: HttpRequest) -> str:
+    query = request.GET.copy()
+    query[_PARAMETER] = _name(request)
+    return f"{request.get_full_path().partition('?')[0]}?{query.urlencode()}"

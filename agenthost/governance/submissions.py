@@ -1,0 +1,64 @@
+"""Which of the admin's forms were sent, and what came of each. A secret names and encrypts each record."""
+
+import base64
+import json
+from datetime import timedelta
+from typing import Any
+
+from cryptography.fernet import Fernet
+from django.db.models import QuerySet
+from django.utils.crypto import salted_hmac
+
+from agenthost.models import Submission
+from sessions_app import clock
+
+# An outcome may hold a new key or password.
+OUTCOME_MINUTES = 10
+# An older form has expired, so it needs no record.
+FORM_LIFE = timedelta(days=7)
+Outcome = dict[str, Any]
+RUNNING: Outcome = {"kind": "running"}
+FORGOTTEN: Outcome = {"kind": "forgotten"}
+
+
+def claim(secret: str) -> bool:
+    """True for one caller only, who must then `finish` or `release` it."""
+    return Submission.objects.get_or_create(id=_derived("id", secret).hex())[1]
+
+
+def finish(secret: str, outcome: Outcome) -> None:
+    _row(secret).update(outcome=_cipher(secret).encrypt(json.dumps(outcome).encode()), at=clock.now())
+    forget_old()
+
+
+def release(secret: str) -> None:
+    _row(secret).delete()
+
+
+def outcome_of(secret: str) -> Outcome | None:
+    if (row := _row(secret).first()) is None:
+        return None
+    if row.at < clock.now() - timedelta(minutes=OUTCOME_MINUTES):
+        return FORGOTTEN
+    if row.outcome is None:
+        return RUNNING
+    return json.loads(_cipher(secret).decrypt(bytes(row.outcome))) if row.outcome else FORGOTTEN
+
+
+def forget_old() -> None:
+    now = clock.now()
+    Submission.objects.filter(at__lt=now - FORM_LIFE).delete()
+    old = Submission.objects.filter(at__lt=now - timedelta(minutes=OUTCOME_MINUTES))
+    old.exclude(outcome=b"").update(outcome=b"")
+
+
+def _row(secret: str) -> QuerySet[Submission]:
+    return Submission.objects.filter(id=_derived("id", secret).hex())
+
+
+def _cipher(secret: str) -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(_derived("key", secret)))
+
+
+def _derived(purpose: str, secret: str) -> bytes:
+    return salted_hmac(f"agenthost.submission.{purpose}", secret, algorithm="sha256").digest()
