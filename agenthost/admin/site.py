@@ -1,7 +1,7 @@
 """The admin site: its routes, who is let in, and its menu. It is separate from any project's own."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
@@ -15,7 +15,7 @@ from django.urls import URLPattern, URLResolver, include, path, reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_protect
 
-from agenthost.admin import dashboard, links, logins, pages, search
+from agenthost.admin import dashboard, expired, links, logins, pages, search, submissions
 from agenthost.admin.access import AdminRequest, operator_of
 from agenthost.admin.actions import ActionAdmin
 from agenthost.admin.answers import FeedbackAdmin, ToolFailureAdmin
@@ -89,7 +89,7 @@ class Site(ThemedSite):
 
     def get_urls(self) -> list[URLResolver | URLPattern]:
         admins = [admin for group in self.lists.values() for admin in group]
-        return [
+        urls: list[URLResolver | URLPattern] = [
             path("", self.admin_view(dashboard.show), name="index"),
             path("login/", login_not_required(outside_transactions(_if_serving(self.login))), name="login"),
             path("logout/", LogoutView.as_view(next_page=f"{self.name}:login"), name="logout"),
@@ -97,6 +97,8 @@ class Site(ThemedSite):
             path("search/", self.admin_view(search.find), name="search"),
             *(path(f"{admin.url_prefix}/", include(admin.urls)) for admin in admins),
         ]
+        expired.explain(urls)
+        return urls
 
     def has_permission(self, request: HttpRequest) -> bool:
         return getattr(request, "operator", None) is not None
@@ -112,7 +114,7 @@ class Site(ThemedSite):
             try:
                 if not request.operator.ranks and request.resolver_match.url_name not in _FOR_REVIEWERS:
                     return _turn_away_reviewer(request)
-                return view(request, **ids)
+                return submissions.once(request, partial(view, request, **ids))
             except Http404:
                 text = "It does not exist, was erased, or belongs to a tenant in which you have no role."
                 return pages.render(request, "notice", "Not found", status=404, text=text)
