@@ -64,6 +64,14 @@ class Session(UserData):
         indexes = [
             models.Index(fields=["end_user", "kind", "active_at"], name="session_by_user_activity"),
             models.Index(fields=["tenant", "active_at"], name="session_by_activity"),
+            models.Index(fields=["active_at"], name="session_by_time"),
+            # Only a query that repeats the condition gets these. SQLite would prefer them to a user's index.
+            models.Index(fields=["agent", "active_at"], condition=Q(agent__gt=""), name="session_by_agent"),
+            models.Index(
+                fields=["tenant", "agent", "active_at"],
+                condition=Q(agent__gt=""),
+                name="session_by_tenant_agent",
+            ),
             models.Index(
                 fields=["changed_at"], condition=Q(changed_at__isnull=False), name="session_changed"
             ),
@@ -120,7 +128,7 @@ class Turn(UserData):
     """One request and its response.
 
     It starts with its parent's `state`, `checkpoint` and `open_approvals`. Only a commit that sets
-    `kept` replaces them, so a failed turn can be continued and has changed nothing.
+    `kept` replaces them, so a failed turn can be continued. Its actions and its changes to memory stay.
     """
 
     class Status(models.TextChoices):
@@ -147,6 +155,8 @@ class Turn(UserData):
     moves_head = models.BooleanField(default=False)
     # Whether its items are part of its descendants' history.
     kept = models.BooleanField(default=False)
+    # Set with each write or deletion in the agent's memory, which no failure undoes.
+    changed_memory = models.BooleanField(default=False)
     # Set when the tenant's `resumable_turns` has dropped its state.
     expired = models.BooleanField(default=False)
     call_id = models.TextField(blank=True)
@@ -224,6 +234,7 @@ class Turn(UserData):
             models.Index(fields=["call_id"], condition=Q(call_id__gt=""), name="turn_by_call_id"),
             models.Index(fields=["id"], condition=Q(status="failed"), name="turn_failed"),
             models.Index(fields=["tenant", "id"], condition=Q(status="failed"), name="turn_failed_by_tenant"),
+            models.Index(fields=["session"], condition=Q(status="failed"), name="turn_failed_by_session"),
         ]
 
     def __str__(self) -> str:
