@@ -143,3 +143,4 @@ class TurnMemory:
     def _write(self, key: str, entry: bytes | None, folder: Sequence[str]) -> None:
         held = turns.check_lease(self._owner, self._turn)
         memory.replace(self._owner, self._turn.session.agent, key, entry, folder, held=held)
+        Turn.objects.of(self._owner).filter(id=self._turn.id).update(changed_memory=True)
