@@ -1,7 +1,11 @@
+from collections import Counter, defaultdict
+from functools import cached_property
+
 from django.db import models
 
 from sessions_app import clock
-from sessions_app.models import EncryptedField, Session, Turn, UserData
+from sessions_app.models import EncryptedField, Session, Tenant, Turn, UserData
+from sessions_app.scopes import atomic
 
 # The codec of a large `turn.state`.
 STATE = "agenthost.state/1"
@@ -77,3 +81,66 @@ class PruneRun(models.Model):
             PruneRun.objects.filter(id=self.id).update(
                 **{name: models.F(name) + n for name, n in counts.items()}
             )
+
+    def removed(self, tenant_id: int, kind: str, count: int, size: int = 0) -> None:
+        """Count what it has removed of one tenant's data. `kind` is a `Removal.Kind`."""
+        self.add(bytes_freed=size, **({_TOTALS[kind]: count} if kind in _TOTALS else {}))
+        if count or size:
+            self._unsaved[tenant_id, kind].update(count=count, size=size)
+
+    def save_removals(self) -> None:
+        """Once for a batch, so that a session costs no further statement."""
+        while self._unsaved and not self.is_dry:
+            (tenant_id, kind), sums = self._unsaved.popitem()
+            with atomic():
+                row, _ = self.removals.get_or_create(tenant_id=tenant_id, kind=kind)
+                self.removals.filter(id=row.id).update(**{name: models.F(name) + sums[name] for name in sums})
+
+    @cached_property
+    def _unsaved(self) -> defaultdict[tuple[int, str], Counter[str]]:
+        return defaultdict(Counter)
+
+
+class Removal(models.Model):
+    """How much of one kind a run has removed in one tenant. It names no user."""
+
+    KEPT_DAYS = 90
+
+    class Kind(models.TextChoices):
+        IDLE_SESSIONS = "idle_sessions", "Expired sessions"
+        DELETED_SESSIONS = "deleted_sessions", "Deleted sessions"
+        SESSION_CHECKPOINTS = "session_checkpoints", "Checkpoints of removed sessions"
+        CHECKPOINTS = "checkpoints", "Obsolete checkpoints"
+        MEMORIES = "memories", "Memories"
+        ACTIONS = "actions", "Actions"
+        STEPS = "steps", "Turns' steps"
+        USAGE = "usage", "Days of a user's usage"
+        FILES = "files", "Files"
+        EVENTS = "events", "Background turns' streams"
+        DELIVERIES = "deliveries", "Webhook deliveries"
+
+    run = models.ForeignKey(PruneRun, models.CASCADE, db_index=False, related_name="removals")
+    # It outlasts an erased tenant, so that a run's parts still add up.
+    tenant = models.ForeignKey(
+        Tenant, models.DO_NOTHING, db_constraint=False, db_index=False, null=True, related_name="+"
+    )
+    kind = models.CharField(max_length=32, choices=Kind)
+    count = models.PositiveBigIntegerField(default=0)
+    # In bytes, for the kinds whose size is known.
+    size = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "tenant", "kind"], name="removal_once")]
+        indexes = [models.Index(fields=["tenant", "run"], name="removal_by_tenant")]
+
+    def __str__(self) -> str:
+        return self.get_kind_display()
+
+
+# The kinds that count towards a total of their run.
+_TOTALS: dict[str, str] = {
+    Removal.Kind.IDLE_SESSIONS: "sessions_expired",
+    Removal.Kind.SESSION_CHECKPOINTS: "checkpoints_deleted",
+    Removal.Kind.CHECKPOINTS: "checkpoints_deleted",
+    Removal.Kind.MEMORIES: "memories_expired",
+}

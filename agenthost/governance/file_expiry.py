@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 
 from agenthost.governance import retention
 from agenthost.runtime import file_uses, stored
@@ -29,18 +29,18 @@ def users_with_due_files() -> list[int]:
         return sorted({one for rows in due for one in rows.values_list("end_user_id", flat=True).distinct()})
 
 
-def expire(owner: Owner, *, dry_run: bool) -> int:
-    """Destroy the owner's files that are due, and return their size. A dry run counts the certain ones."""
+def expire(owner: Owner, *, dry_run: bool) -> tuple[int, int]:
+    """Destroy the owner's due files, and return their count and size. A dry run counts the certain ones."""
     while not dry_run and _hide_batch(owner):
         deletion.pause_between_batches()
     with transaction_of(owner):
         if (user := owners.lock(owner)) is None:
-            return 0
+            return 0, 0
         due = StoredFile.objects.of(owner).filter(files.gone() | Q(id__in=_own_idle(user)), complete=True)
-        size = 0 if user.held_since else due.aggregate(total=Sum("size", default=0))["total"]
+        found = due.aggregate(count=Count("id"), total=Sum("size", default=0))
     if not dry_run:
         purge(owner)
-    return int(size)
+    return (0, 0) if user.held_since else (found["count"], int(found["total"]))
 
 
 def purge(owner: Owner) -> None:

@@ -1,6 +1,6 @@
 """The kinds of work in a prune. Each takes ids, and checks under the owner's lock that they are still due."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from django.db.models.functions import Length
 
 from agenthost.governance import accounts, erasure, file_expiry, renaming, retention, step_expiry, webhooks
 from checkpoints_app import pruning
-from checkpoints_app.models import Checkpoint, PruneRun
+from checkpoints_app.models import Checkpoint, PruneRun, Removal
 from sessions_app import clock
 from sessions_app.conf import conf
 from sessions_app.models import Delivery, EndUser, EventBatch, Item, Session, SpentKey, Turn
@@ -19,6 +19,7 @@ from sessions_app.stores import deletion, events, file_storage, owners, turns
 
 # A session or a turn has many rows, so a batch of them is this much smaller than one of rows.
 _ROWS_FOR_EACH = 40
+Kind = Removal.Kind
 
 
 class Batch(NamedTuple):
@@ -79,15 +80,15 @@ def resume_renames(run: PruneRun, ids: list[int]) -> None:
 def expire_sessions(run: PruneRun, ids: list[int]) -> None:
     for owner, session_id in _with_owners(ids):
         if retention.expire_session(owner, session_id, dry_run=run.is_dry):
-            run.add(sessions_expired=1)
-            _purge(run, owner, session_id)
+            run.removed(owner.tenant_id, Kind.IDLE_SESSIONS, 1)
+            run.removed(owner.tenant_id, Kind.IDLE_SESSIONS, 0, _purge(run, owner, session_id))
 
 
 def purge_sessions(run: PruneRun, ids: list[int]) -> None:
     with across_users():
         still_due = list(_deleted_sessions().filter(id__in=ids).values_list("id", flat=True))
     for owner, session_id in _with_owners(still_due):
-        _purge(run, owner, session_id)
+        run.removed(owner.tenant_id, Kind.DELETED_SESSIONS, 1, _purge(run, owner, session_id))
 
 
 def prune_checkpoints(run: PruneRun, ids: list[int]) -> None:
@@ -96,7 +97,7 @@ def prune_checkpoints(run: PruneRun, ids: list[int]) -> None:
         while True:
             with transaction_of(owner):
                 step = pruning.prune_step(owner, session_id, cutoff, dry_run=run.is_dry)
-                run.add(checkpoints_deleted=step.checkpoints, bytes_freed=step.size)
+                run.removed(owner.tenant_id, Kind.CHECKPOINTS, step.checkpoints, step.size)
             if not step.more:
                 break
             deletion.pause_between_batches()
@@ -105,28 +106,29 @@ def prune_checkpoints(run: PruneRun, ids: list[int]) -> None:
 def expire_memories(run: PruneRun, ids: list[int]) -> None:
     for owner in _owners(ids):
         for count, size in retention.expire_memories(owner, dry_run=run.is_dry):
-            run.add(memories_expired=count, bytes_freed=size)
+            run.removed(owner.tenant_id, Kind.MEMORIES, count, size)
 
 
 def expire_actions(run: PruneRun, ids: list[int]) -> None:
     for owner in () if run.is_dry else _owners(ids):
-        retention.expire_actions(owner)
+        for count in retention.expire_actions(owner):
+            run.removed(owner.tenant_id, Kind.ACTIONS, count)
 
 
 def expire_steps(run: PruneRun, ids: list[int]) -> None:
     for owner in _owners(ids):
-        for size in step_expiry.expire(owner, dry_run=run.is_dry):
-            run.add(bytes_freed=size)
+        for count, size in step_expiry.expire(owner, dry_run=run.is_dry):
+            run.removed(owner.tenant_id, Kind.STEPS, count, size)
 
 
 def expire_usage(run: PruneRun, ids: list[int]) -> None:
     for owner in () if run.is_dry else _owners(ids):
-        retention.expire_usage(owner)
+        run.removed(owner.tenant_id, Kind.USAGE, retention.expire_usage(owner))
 
 
 def expire_files(run: PruneRun, ids: list[int]) -> None:
     for owner in _owners(ids):
-        run.add(bytes_freed=file_expiry.expire(owner, dry_run=run.is_dry))
+        run.removed(owner.tenant_id, Kind.FILES, *file_expiry.expire(owner, dry_run=run.is_dry))
 
 
 def remove_objects(run: PruneRun, ids: list[int]) -> None:
@@ -146,7 +148,7 @@ def expire_events(run: PruneRun, ids: list[int]) -> None:
                 expired = EventBatch.objects.of(owner).filter(turn_id__in=due[owner.id])
                 size = _total(expired, Length("events"))
                 expired.delete()
-                run.add(bytes_freed=size)
+                run.removed(owner.tenant_id, Kind.EVENTS, len(set(due[owner.id])), size)
 
 
 def forget_requests(run: PruneRun, ids: list[int]) -> None:
@@ -168,8 +170,10 @@ def expire_deliveries(run: PruneRun, ids: list[int]) -> None:
     while not run.is_dry:
         with across_users(write=True):
             due = webhooks.old_deliveries().select_for_update(skip_locked=True, of=["self"])
-            some = list(due.values_list("id", flat=True)[: conf().batch_size])
+            some = dict(due.values_list("id", "tenant_id")[: conf().batch_size])
             Delivery.objects.filter(id__in=some).delete()
+        for tenant_id, count in Counter(some.values()).items():
+            run.removed(tenant_id, Kind.DELIVERIES, count)
         if len(some) < conf().batch_size:
             return
         deletion.pause_between_batches()
@@ -241,17 +245,19 @@ def _with_owners(session_ids: list[int]) -> Iterable[tuple[Owner, int]]:
         return [(owners.of_row(row), row.id) for row in rows.only(*owners.FIELDS).order_by("id")]
 
 
-def _purge(run: PruneRun, owner: Owner, session_id: int) -> None:
+def _purge(run: PruneRun, owner: Owner, session_id: int) -> int:
+    """Counts the session's checkpoints, and returns the size of the rest."""
     with transaction_of(owner):
         checkpoints = Checkpoint.objects.of(owner).filter(session_id=session_id)
-        count, size = checkpoints.count(), _total(checkpoints, F("stored_size"))
-        size += _total(Item.objects.of(owner).filter(turn__session_id=session_id), Length("body"))
+        count, their_size = checkpoints.count(), _total(checkpoints, F("stored_size"))
+        size = _total(Item.objects.of(owner).filter(turn__session_id=session_id), Length("body"))
         size += _total(
             Turn.objects.of(owner).filter(session_id=session_id), Length("state") + Length("request")
         )
     if not run.is_dry:
         deletion.purge_session(owner, session_id)
-    run.add(checkpoints_deleted=count, bytes_freed=size)
+    run.removed(owner.tenant_id, Kind.SESSION_CHECKPOINTS, count, their_size)
+    return size
 
 
 def _total(rows: QuerySet[Any], size: Any) -> int:

@@ -10,7 +10,7 @@ from agenthost.governance import prune_batches, receipts, retention, webhooks
 from agenthost.governance.errors import Refused
 from agenthost.governance.prune_batches import Batch
 from agenthost.runtime import gate
-from checkpoints_app.models import PruneRun
+from checkpoints_app.models import PruneRun, Removal
 from sessions_app import audit, clock, clock_jumps
 from sessions_app.conf import conf
 from sessions_app.database import connection
@@ -83,7 +83,10 @@ def _work(run: PruneRun, kind: str, ids: list[int]) -> None:
     gate.require()
     if kind not in ("resume_erasures", "erase_accounts") and clock_jumps.is_doubted():
         raise Refused(409, "clock_jumped", "The database's clock has jumped since the prune began.")
-    prune_batches.WORK[kind](run, ids)
+    try:
+        prune_batches.WORK[kind](run, ids)
+    finally:
+        run.save_removals()
     deletion.pause_between_batches()
 
 
@@ -106,6 +109,7 @@ def _start(
         return run, erasures
     if not dry_run:
         _forget_future_times()
+        _forget_old_removals()
     return run, erasures + prune_batches.due_by_age()
 
 
@@ -117,6 +121,13 @@ def _forget_future_times() -> None:
         Session.objects.filter(changed_at__gt=now + clock.TOLERANCE).update(changed_at=now)
         EventBatch.objects.filter(ended_at__gt=now + clock.TOLERANCE).update(ended_at=now)
         webhooks.forget_future_times()
+
+
+def _forget_old_removals() -> None:
+    """A run's totals stay. Its parts are a row for each tenant and kind, which would grow without end."""
+    cutoff = clock.now() - timedelta(days=Removal.KEPT_DAYS)
+    if last := PruneRun.objects.filter(started_at__lt=cutoff).order_by("-started_at").first():
+        Removal.objects.filter(run_id__lte=last.id, run__started_at__lt=cutoff).delete()
 
 
 def _finish(run: PruneRun, actor: str) -> None:

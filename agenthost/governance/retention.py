@@ -43,7 +43,8 @@ def users_with_old_actions() -> Iterator[int]:
         yield from found
 
 
-def expire_actions(owner: Owner) -> None:
+def expire_actions(owner: Owner) -> Iterator[int]:
+    """Yields the count of each batch."""
     while True:
         with transaction_of(owner):
             if (user := _locked_if_expiring(owner)) is None:
@@ -51,6 +52,7 @@ def expire_actions(owner: Owner) -> None:
             old = _old(Action.objects.of(owner), Session.objects.of(owner), user.tenant)
             batch = list(old.values_list("id", flat=True)[: conf().batch_size])
             Action.objects.of(owner).filter(id__in=batch).delete()
+        yield len(batch)
         if len(batch) < conf().batch_size:
             return
         deletion.pause_between_batches()
@@ -73,11 +75,12 @@ def users_with_old_usage() -> Iterator[int]:
         yield from found
 
 
-def expire_usage(owner: Owner) -> None:
+def expire_usage(owner: Owner) -> int:
     """The tenant's totals stay. A user has only a row for each day and agent, so one batch does."""
     with transaction_of(owner):
         if user := _locked_if_expiring(owner):
-            UserUsage.objects.of(owner).filter(day__lt=_first_day(user.tenant)).delete()
+            return UserUsage.objects.of(owner).filter(day__lt=_first_day(user.tenant)).delete()[0]
+    return 0
 
 
 def _first_day(tenant: Tenant) -> date:

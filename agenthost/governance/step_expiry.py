@@ -21,11 +21,11 @@ def users_with_old_steps() -> Iterator[int]:
         yield from found
 
 
-def expire(owner: Owner, *, dry_run: bool) -> Iterator[int]:
-    """Delete a user's old steps. Yields the size of each batch."""
+def expire(owner: Owner, *, dry_run: bool) -> Iterator[tuple[int, int]]:
+    """Delete a user's old steps. Yields the count and the size of each batch."""
     after = 0
     while batch := _expire_batch(owner, after, dry_run):
-        yield sum(batch.values())
+        yield len(batch), sum(batch.values())
         if len(batch) < conf().batch_size:
             return
         after = max(batch)
