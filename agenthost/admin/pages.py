@@ -59,13 +59,15 @@ def confirm(
     danger: bool = False,
     stale_after: StaleAfter = None,
     shown: dict[str, Any] | None = None,
+    back: str = "",
 ) -> HttpResponseBase:
     """Show a form, and call `act` with its values. That returns a response, or a message of success.
 
     `shown` comes back in the ticket, for an `act` that has to know what the operator changed.
     """
     form, status, is_stale = form_for(request, form_class), 200, False
-    back = links.breadcrumbs(parent)[-1][1] if parent else shortcuts.resolve_url(f"{links.NAMESPACE}:index")
+    above = links.breadcrumbs(parent)[-1][1] if parent else shortcuts.resolve_url(f"{links.NAMESPACE}:index")
+    back = back or above
     if form.is_valid():
         try:
             _refuse_if_stale(request, stale_after, form.cleaned_data)
