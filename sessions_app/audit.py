@@ -32,6 +32,7 @@ def record(
     the ledger. A job of `db.write` leaves that to its caller, or to the process's next round.
     """
     entry = AuditEntry(action=action, actor=actor[:200], tenant=tenant, subject=subject, details=details)
+    entry.agent = _agent_in(details)
     if reason:
         entry.reason, entry.reason_salt = reason.encode(errors="replace"), secrets.token_bytes(16)
         entry.reason_digest = reason_digest(entry)
@@ -78,6 +79,14 @@ def chained_bytes(entry: AuditEntry, previous_mac: str) -> bytes:
     at = entry.at.astimezone(UTC).isoformat()
     fields = [entry.id, at, entry.action, entry.actor, entry.tenant, entry.subject, entry.details]
     return json.dumps([previous_mac, *fields, entry.reason_digest], sort_keys=True).encode()
+
+
+def _agent_in(details: dict[str, Any]) -> str:
+    """The one agent that an entry is about: by its name, its new name, or a change of its suspension."""
+    before, after = details.get("changes", {}).get("suspended_agents", ((), ()))
+    changed = {*before} ^ {*after}
+    name = details.get("agent") or details.get("new") or (changed.pop() if len(changed) == 1 else "")
+    return str(name)[:64]
 
 
 def _head() -> tuple[int, str]:

@@ -9,7 +9,7 @@ from django.contrib.auth import get_user_model
 from django.db import DatabaseError, InterfaceError, connections, router
 from django.db.models import QuerySet
 
-from agenthost.governance import erasure, receipts
+from agenthost.governance import erased_users, erasure, receipts
 from agenthost.governance.errors import Refused
 from agenthost.models import DeletedAccount
 from agenthost.runtime import gate
@@ -93,6 +93,9 @@ def _erase(note_id: int, user_id: str) -> None:
         except Refused as refusal:
             if refusal.code != "not_found":  # Otherwise another process has just erased them.
                 raise
+    # A suspension ends with its account, whose id somebody else may be given.
+    if note.exists() and (kept := erased_users.still_suspended(DEFAULT_TENANT, user_id)):
+        erased_users.lift(kept, actor=ACTOR, reason=REASON)
     note.update(user_id="")
 
 

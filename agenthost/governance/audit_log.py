@@ -1,16 +1,18 @@
 """Reading the audit log: checking its chain, and exporting it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import date, timedelta
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from agenthost.governance import spreadsheets
+from agenthost.governance.days import checked_day
 from agenthost.governance.errors import Refused
 from agenthost.protocol.wire import encode, on_one_line
-from sessions_app import audit, keyring
+from sessions_app import audit, clock, keyring
 from sessions_app.conf import conf
 from sessions_app.models import AuditEntry
 
@@ -28,6 +30,10 @@ COLUMNS = (
     "reason_digest",
     "mac",
 )
+
+# What the host or a person turned down. Every other entry tells of something that was done.
+_REFUSED = Q(action__in=("erase.refused", "identity.refused", "approval.denied"))
+STATUSES = {"done": ~_REFUSED, "refused": _REFUSED}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +69,33 @@ def verify(head: str = "") -> Verdict:
     )
 
 
+def by_actor(name: str) -> Q:
+    """As the log names them, or by the bare name of an account, a system user or a key's prefix."""
+    return Q(actor__in=[name, *(f"{kind}:{name}" for kind in ("operator", "command", "key"))])
+
+
+def matching(*, first: Any = None, last: Any = None, status: str | None = None, **wanted: str | None) -> Q:
+    """For the UTC days from `first` to `last`, a `status`, and an `action`, `actor` or `agent`."""
+    first, last = checked_day("from", first), checked_day("to", last)
+    if first and last and first > last:
+        raise Refused(400, "invalid_value", "'from' must not be after 'to'.", param="from")
+    condition = Q(at__gte=clock.start_of(first)) if first else Q()
+    if last and last < date.max:
+        condition &= Q(at__lt=clock.start_of(last + timedelta(1)))
+    for name, value in wanted.items():
+        if value and not value.isprintable():
+            raise Refused(400, "invalid_value", f"'{name}' holds a control character.", param=name)
+        if value:
+            condition &= by_actor(value) if name == "actor" else Q((name, value))
+    return condition & STATUSES[status] if status else condition
+
+
 def export(
     entries: QuerySet[AuditEntry], format: str = "jsonl", *, actor: str, tenant: str = ""
 ) -> Iterator[bytes]:
     """Audit this export, and return the chunks of a file of `entries` up to that one, oldest first."""
     own = audit.record("audit.export", actor=actor, tenant=tenant, format=format)
-    return {"jsonl": json_lines, "csv": _csv}[format](entries.filter(id__lte=own.id))
+    return (_csv if format == "csv" else json_lines)(entries.filter(id__lte=own.id))
 
 
 def as_dict(entry: AuditEntry) -> dict[str, Any]:
@@ -78,9 +105,11 @@ def as_dict(entry: AuditEntry) -> dict[str, Any]:
     return columns | {"reason": None if entry.reason_digest and not reason else reason}
 
 
-def json_lines(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:
+def json_lines(
+    entries: QuerySet[AuditEntry], record: Callable[[AuditEntry], Any] = as_dict
+) -> Iterator[bytes]:
     for page in _pages(entries):
-        yield b"".join(on_one_line(encode(as_dict(entry))) + b"\n" for entry in page)
+        yield b"".join(on_one_line(encode(record(entry))) + b"\n" for entry in page)
 
 
 def _problem(

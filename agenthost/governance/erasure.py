@@ -20,9 +20,18 @@ from agenthost.models import Erasure
 from agenthost.protocol.ids import new_id
 from agenthost.runtime import commit, file_uses
 from sessions_app import audit, clock
-from sessions_app.models import DEFAULT_TENANT, ApiKey, DailyUsage, EndUser, Session, Tenant, Webhook
+from sessions_app.models import (
+    DEFAULT_TENANT,
+    ApiKey,
+    DailyUsage,
+    EndUser,
+    KeptSuspension,
+    Session,
+    Tenant,
+    Webhook,
+)
 from sessions_app.scopes import Owner, across_users, transaction_of
-from sessions_app.stores import decisions, deletion, file_storage, owners
+from sessions_app.stores import decisions, deletion, file_storage, kept_suspensions, owners
 from sessions_app.stores.decisions import Decider
 
 Scope = Erasure.Scope
@@ -60,6 +69,8 @@ def erase_user(
         erasure = _open(
             Scope.USER, owner.tenant, actor, reason, replay_of, user.uid, waits, held=held, subject=owner.id
         )
+        if erasure:
+            _keep_suspension(erasure, user.suspended, owner.user_id)
     return _carry_out(erasure, defer=defer or bool(replay_of), later=later)
 
 
@@ -70,7 +81,7 @@ def erase_session(
     reason = _without_user_id(checked_reason(reason), owner)
     with transaction_of(owner):
         held = (user := locked_user(owner)).held_since is not None
-        if not (uid := Session.objects.of(owner).filter(id=session_id).values_list("uid", flat=True).first()):
+        if not (session := Session.objects.of(owner).filter(id=session_id).only("uid", "agent").first()):
             raise Refused(404, "not_found", "This user has no such session.")
         if not held:
             commit.cancel_running(owner, session_id=session_id)
@@ -82,7 +93,8 @@ def erase_session(
             actor,
             reason,
             replay_of,
-            uid,
+            session.uid,
+            {"agent": session.agent},
             held=held,
             subject=owner.id,
             session=session_id,
@@ -100,6 +112,8 @@ def erase_tenant(
         if not held and not Tenant.objects.filter(id=tenant.id).update(erasing=True):
             raise Refused(404, "not_found", "This tenant has already been erased.")
         erasure = _open(Scope.TENANT, tenant.name, actor, reason, replay_of, "", held=held)
+        if erasure:
+            _keep_suspension(erasure, tenant.suspended)
     if not held:
         commit.cancel_in_tenant(tenant.id)
     return _carry_out(erasure, defer=bool(replay_of), later=later)
@@ -135,7 +149,8 @@ def _open(
 ) -> Erasure | None:
     """The unfinished erasure of this thing, made if need be. None, with an audit entry, if it is held."""
     if held:
-        audit.record("erase.refused", actor=actor, tenant=tenant, reason=reason, scope=scope, **ids)
+        about = {"scope": scope, **ids, **(details or {})}
+        audit.record("erase.refused", actor=actor, tenant=tenant, reason=reason, **about)
         return None
     if earlier := owed().filter(scope=scope, tenant=tenant, **ids).first():
         return earlier
@@ -185,6 +200,8 @@ def _destroy(erasure: Erasure, owner: Owner) -> Steps:
                 decisions.close_all(owner, Decider.ERASURE)
             deleted, more = deletion.destroy_batch(owner, erasure.session, with_actions=True)
             if not more and erasure.session is None:
+                if erasure.scope == Scope.USER:  # They may have been suspended or released meanwhile.
+                    _keep_suspension(erasure, user.suspended, owner.user_id)
                 deleted.update(EndUser.objects.of(owner).delete()[1])
                 audit.erase_reasons(Q(subject=owner.id), but=erasure.audit_entry)
             _count(erasure, deleted)
@@ -216,8 +233,19 @@ def _destroy_tenant(erasure: Erasure) -> Steps:
         for rows in rest if tenant.name == DEFAULT_TENANT else [*rest, tenants]:
             _count(erasure, rows.delete()[1])
         tenants.update(erasing=False)
+        KeptSuspension.objects.filter(tenant=tenant.name).delete()
+        _keep_suspension(erasure, tenant.suspended)
         audit.erase_reasons(Q(tenant=tenant.name), but=erasure.audit_entry)
     return True
+
+
+def _keep_suspension(erasure: Erasure, suspended: bool, user_id: str | None = None) -> None:
+    """Or asking to be erased would be a way out of one."""
+    Erasure.objects.filter(id=erasure.id).update(kept_suspension=suspended)
+    if suspended:
+        kept_suspensions.keep(erasure.public_id, erasure.tenant, user_id)
+    else:
+        kept_suspensions.of(erasure.tenant, user_id).delete()
 
 
 def _count(erasure: Erasure, by_model: Mapping[str, int]) -> None:

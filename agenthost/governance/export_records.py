@@ -9,14 +9,17 @@ from typing import Any
 from django.db.models import Model, OuterRef, Subquery
 from msgspec import Raw
 
+from agenthost.governance import audit_log
 from agenthost.governance.scanning import Scan
 from agenthost.protocol import sse
 from agenthost.runtime import states, stored
 from checkpoints_app import store
 from checkpoints_app.models import STATE, Checkpoint
-from sessions_app import codec
+from sessions_app import audit, codec
+from sessions_app.ledger.outbox import REPLAYER
 from sessions_app.models import (
     Approval,
+    AuditEntry,
     EndUser,
     EventBatch,
     Feedback,
@@ -37,6 +40,11 @@ from sessions_app.stores.events import opened as opened_events
 
 Record = dict[str, Any]
 UNREADABLE = {"unreadable": True}
+# The details of an audit entry that a person may read. Any other might name an operator.
+_OWN_DETAILS = frozenset(
+    {"agent", "agent_version", "approval", "cause", "code", "count", "decided_at", "decider", "deleted"}
+    | {"delivery", "erasure", "fact", "file", "hold", "memory", "scope", "session", "tool", "turn"}
+)
 
 
 def user(row: EndUser) -> Record:
@@ -45,6 +53,15 @@ def user(row: EndUser) -> Record:
         "user_id": row.user_id or None,
         "subject": row.id,
         **_columns(row, "created_at", "suspended", "held_since", "erasing"),
+    }
+
+
+def audit_entry(row: AuditEntry) -> Record:
+    """What was done and when. Who did it and why is the operators' own."""
+    return audit_log.as_dict(row) | {
+        "actor": row.actor if row.actor in (audit.SYSTEM, audit.END_USER, REPLAYER) else "operator",
+        "details": {name: value for name, value in row.details.items() if name in _OWN_DETAILS},
+        "reason": None,
     }
 
 
@@ -146,7 +163,6 @@ class Records:
             "id": row.public_id,
             **_columns(row, "status", "created_at", "decided_at", "tool", "needs_reviewer", "not_run"),
             "decider": row.decider or None,
-            "reviewer": row.decider_name or None,
             "decided_by": row.decided_by_id,
             **{name: self._read(_json, row, name) for name in ("item", "ref", "result", "asker")},
         }

@@ -9,8 +9,19 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 
-from agenthost.governance import erasure, file_expiry, holds, policy, prices, renaming, roles, webhooks
+from agenthost.governance import (
+    erased_users,
+    erasure,
+    file_expiry,
+    holds,
+    policy,
+    prices,
+    renaming,
+    roles,
+    webhooks,
+)
 from agenthost.governance.errors import Refused
+from agenthost.models import Erasure
 from agenthost.resources import deleting
 from sessions_app.ledger.outbox import REPLAYER, Fact
 from sessions_app.models import ApiKey, EndUser, Item, Price, Session, StoredFile, Tenant, Turn, Webhook
@@ -53,6 +64,22 @@ def _restrict(action: Callable[..., object], fact: Fact, *, must_apply: bool = F
         action(user.as_owner(), **BY)
     elif must_apply:
         raise Missing
+
+
+def _place_hold(fact: Fact) -> None:
+    hold = holds.stated(fact.details, fact.mac, fact.at, **BY)
+    _restrict(partial(holds.place, replay_of=hold), fact, must_apply=True)
+
+
+def _release_hold(fact: Fact) -> None:
+    _restrict(partial(holds.release, hold=fact.details.get("hold", holds.ALL)), fact)
+
+
+def _unsuspend(fact: Fact) -> None:
+    if "erasure" not in fact.details:
+        _restrict(partial(policy.suspend_user, suspended=False), fact)
+    elif kept := Erasure.objects.filter(public_id=fact.details["erasure"]).first():
+        erased_users.lift(kept, **BY)
 
 
 def _erase_user(fact: Fact) -> None:
@@ -194,10 +221,10 @@ REPLAYS: dict[str, Callable[[Fact], None]] = {
     "erase.user": _erase_user,
     "erase.session": _erase_session,
     "erase.tenant": _erase_tenant,
-    "hold.place": partial(_restrict, holds.place, must_apply=True),
-    "hold.release": partial(_restrict, holds.release),
+    "hold.place": _place_hold,
+    "hold.release": _release_hold,
     "user.suspend": partial(_restrict, partial(policy.suspend_user, suspended=True), must_apply=True),
-    "user.unsuspend": partial(_restrict, partial(policy.suspend_user, suspended=False)),
+    "user.unsuspend": _unsuspend,
     "key.revoke": _revoke_key,
     "webhook.add": _add_webhook,
     "webhook.remove": _remove_webhook,

@@ -26,6 +26,8 @@ class Erasure(models.Model):
     audit_entry = models.PositiveBigIntegerField()
     # Rows so far, by kind.
     deleted = models.JSONField(default=dict)
+    # Whether the user or tenant was suspended, which the erasure does not lift.
+    kept_suspension = models.BooleanField(default=False)
     requested_at = models.DateTimeField(default=clock.now)
     # When the last row was deleted. On SQLite, it is finished only once the file has been rewritten.
     destroyed_at = models.DateTimeField(null=True)
@@ -51,6 +53,7 @@ class Erasure(models.Model):
             "actor": self.actor,
             "audit_entry": self.audit_entry,
             "deleted": self.deleted,
+            "kept_suspension": self.kept_suspension,
             "requested_at": self.requested_at,
             "finished_at": self.finished_at,
         }

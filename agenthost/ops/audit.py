@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from agenthost.api.schema import operation
 from agenthost.governance import audit_log, downloads, users
 from agenthost.ops.serializers import (
+    AUDIT_DAYS,
     AuditEntrySerializer,
     AuditQuery,
     FormatQuery,
@@ -29,20 +30,19 @@ class AuditViewSet(OperatorViewSet):
         # An erased tenant's name can be taken again, and its entries are not the new tenant's.
         entries = AuditEntry.objects.filter(tenant=self.tenant.name, at__gte=self.tenant.created_at)
         query = AuditQuery.of(self.request)
-        if "action" in query:
-            entries = entries.filter(action=query["action"])
-        return (
-            entries.filter(subject=users.find(self.tenant, query["user"]).id) if "user" in query else entries
-        )
+        if "user" in query:
+            entries = entries.filter(subject=users.find(self.tenant, query.pop("user")).id)
+        first, last = map(self.request.GET.get, ("from", "to"))
+        return entries.filter(audit_log.matching(first=first, last=last, **query))
 
-    @operation("listAuditEntries", [AuditQuery])
+    @operation("listAuditEntries", [AuditQuery, *AUDIT_DAYS])
     def list(self, request: Request) -> Response:
         """List the tenant's entries, oldest first."""
         return self.page(self.get_queryset())
 
     @operation(
         "exportAuditEntries",
-        [FormatQuery, AuditQuery],
+        [FormatQuery, AuditQuery, *AUDIT_DAYS],
         responses={(200, "application/jsonl", "text/csv"): bytes},
     )
     @action(["get"], detail=False)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db import models
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
 from rest_framework import serializers
 from rest_framework.serializers import (
@@ -57,6 +58,25 @@ class HeldQuery(Query):
 class AuditQuery(Query):
     action = Name("Only this action, such as `export`.")
     user = Text("Only entries about this user.", allow_blank=True)
+    actor = Name("Only what this actor did, such as `operator:ann`.")
+    agent = Name("Only entries about this agent.")
+    status = ChoiceField(
+        list(audit_log.STATUSES),
+        required=False,
+        help_text="Only refusals and denials, or only the rest.",
+        error_messages={"invalid_choice": f"must be one of {', '.join(audit_log.STATUSES)}"},
+    )
+
+
+# Governance checks them, for the command too.
+AUDIT_DAYS = [
+    OpenApiParameter(name, OpenApiTypes.DATE, description=f"The {which} UTC day.")
+    for name, which in (("from", "first"), ("to", "last"))
+]
+
+
+class WhichHoldQuery(Query):
+    hold = Name("A hold's id, or `all`. Needed if the user is under several.", default="")
 
 
 class UserQuery(Query):
@@ -106,13 +126,21 @@ class UserSerializer(RowSerializer):
         ]
 
 
+class PlacedHoldSerializer(serializers.Serializer[Any]):
+    id = CharField()
+    placed_at = Moment()
+    actor = CharField()
+    reason = CharField()
+
+
 class CountedUserSerializer(UserSerializer):
+    holds = PlacedHoldSerializer(many=True)
     sessions = IntegerField(source="counts.sessions")
     turns = IntegerField(source="counts.turns")
     memories = IntegerField(source="counts.memories")
 
     class Meta(UserSerializer.Meta):
-        fields = [*UserSerializer.Meta.fields, "sessions", "turns", "memories"]
+        fields = [*UserSerializer.Meta.fields, "holds", "sessions", "turns", "memories"]
 
 
 class SessionSerializer(RowSerializer):
@@ -146,7 +174,7 @@ class ErasureSerializer(RowSerializer):
         model = Erasure
         fields = read_only_fields = [
             *("id", "object", "status", "scope", "tenant", "subject", "session", "actor", "audit_entry"),
-            *("deleted", "requested_at", "finished_at"),
+            *("deleted", "kept_suspension", "requested_at", "finished_at"),
         ]
 
     def to_representation(self, instance: Erasure) -> dict[str, Any]:
@@ -163,6 +191,7 @@ class HoldSerializer(serializers.Serializer[Any]):
     object = Constant("hold")
     held = BooleanField()
     changed = BooleanField()
+    holds = PlacedHoldSerializer(many=True, help_text="Those that are now in place, oldest first.")
 
 
 class SuspensionSerializer(serializers.Serializer[Any]):

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from agenthost import tasks
 from agenthost.api.schema import operation
-from agenthost.governance import downloads, erasure, holds, policy, users
+from agenthost.governance import downloads, erased_users, erasure, holds, policy, users
 from agenthost.governance.export import export_user
 from agenthost.ops import serializers
 from agenthost.ops.serializers import ERASED, NEEDS_REASON, HoldSerializer, ReasonQuery, SuspensionSerializer
@@ -37,6 +37,7 @@ class UserViewSet(OperatorViewSet):
         tables: Any = {"sessions": Session, "turns": Turn, "memories": Memory}
         with across_users():
             user.counts = {name: table.objects.of(user.as_owner()).count() for name, table in tables.items()}
+        user.holds = holds.in_place(user)
         return Response(serializers.CountedUserSerializer(user).data)
 
     @operation("eraseUser", [NEEDS_REASON], responses=ERASED)
@@ -59,14 +60,18 @@ class UserViewSet(OperatorViewSet):
     @operation("placeHold", [NEEDS_REASON], None)
     @action(["put"], detail=True, serializer_class=HoldSerializer)
     def hold(self, request: Request, **_: str) -> Response:
-        """Place a legal hold."""
-        return self.answer({"held": True, "changed": holds.place(self.owner, **self.audited)})
+        """Place a legal hold.
 
-    @operation("releaseHold", [NEEDS_REASON], responses={200: HoldSerializer})
+        Another reason places another hold. The reason of one that is in place changes nothing.
+        """
+        return self._holds(changed=bool(holds.place(self.owner, **self.audited)))
+
+    @operation("releaseHold", [NEEDS_REASON, serializers.WhichHoldQuery], responses={200: HoldSerializer})
     @hold.mapping.delete
     def release(self, request: Request, **_: str) -> Response:
         """Release a legal hold."""
-        return self.answer({"held": False, "changed": holds.release(self.owner, **self.audited)})
+        which = serializers.WhichHoldQuery.of(request)
+        return self._holds(changed=holds.release(self.owner, **which, **self.audited))
 
     @operation("suspendUser", [ReasonQuery], None)
     @action(["put"], detail=True, serializer_class=SuspensionSerializer)
@@ -78,11 +83,18 @@ class UserViewSet(OperatorViewSet):
 
     @operation("unsuspendUser", [ReasonQuery], responses={200: SuspensionSerializer})
     @suspension.mapping.delete
-    def unsuspend(self, request: Request, **_: str) -> Response:
-        """End a user's suspension."""
+    def unsuspend(self, request: Request, user_id: str) -> Response:
+        """End a user's suspension, also after their erasure."""
         return self.answer(
-            {"suspended": False, "changed": policy.suspend_user(self.owner, False, **self.audited)}
+            {"suspended": False, "changed": erased_users.unsuspend(self.tenant, user_id, **self.audited)}
         )
+
+    def _holds(self, *, changed: bool) -> Response:
+        with across_users():
+            # The release may have let an erasure finish.
+            user = EndUser.objects.named(self.tenant.name, self.kwargs["user_id"]).first()
+        standing = holds.in_place(user) if user else []
+        return self.answer({"held": bool(standing), "changed": changed, "holds": standing})
 
 
 class SessionViewSet(OperatorViewSet):

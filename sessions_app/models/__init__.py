@@ -17,6 +17,7 @@ from sessions_app.models.sessions import (
     item_place,
 )
 from sessions_app.models.steps import TurnSteps
+from sessions_app.models.suspensions import KeptSuspension
 from sessions_app.models.tenants import DEFAULT_TENANT, TENANT_NAME, ApiKey, DailyUsage, EndUser, Tenant
 from sessions_app.models.usage import Price, UserUsage
 from sessions_app.models.webhooks import Delivery, Webhook
@@ -42,6 +43,7 @@ __all__ = [
     "Heartbeat",
     "HeldContent",
     "Item",
+    "KeptSuspension",
     "Memory",
     "Price",
     "SealKey",

@@ -40,6 +40,8 @@ class AuditEntry(models.Model):
     tenant = models.CharField(max_length=128, blank=True)
     # The id of an EndUser row, which means nothing once that row is erased.
     subject = models.BigIntegerField(null=True)
+    # Taken from the details, for an index. The chain covers those and not this.
+    agent = models.CharField(max_length=64, blank=True)
     details = models.JSONField(default=dict)
     # Free text may name a person. Erasure empties it and its salt, and the chain holds only the digest.
     reason = models.BinaryField(default=b"")
@@ -56,6 +58,10 @@ class AuditEntry(models.Model):
             models.Index(fields=["subject", "id"], name="audit_by_subject"),
             models.Index(fields=["action", "at"], name="audit_by_action"),
             models.Index(fields=["tenant", "action", "at"], name="audit_by_tenant_action"),
+            models.Index(fields=["at"], name="audit_by_time"),
+            models.Index(fields=["tenant", "at"], name="audit_by_tenant_time"),
+            models.Index(fields=["actor", "at"], name="audit_by_actor"),
+            models.Index(fields=["agent", "at"], name="audit_by_agent"),
         ]
 
     def __str__(self) -> str:

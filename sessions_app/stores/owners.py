@@ -7,6 +7,7 @@ from sessions_app.database import block
 from sessions_app.models import EndUser, Tenant, UserData
 from sessions_app.scopes import Owner, set_local
 from sessions_app.sql import turn_path
+from sessions_app.stores import kept_suspensions
 
 # What `of_row` reads, for `only()`.
 FIELDS = ("end_user__user_id", "end_user__data_key", "end_user__tenant__name")
@@ -22,13 +23,15 @@ def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
 
 
 def find_or_create(tenant: str, user_id: str) -> EndUser:
-    """Like `find` with its lock, for a caller who may be new."""
+    """Like `find` with its lock, for a caller who may be new. One who was erased stays suspended."""
     while (user := find(tenant, user_id, lock=True)) is None:
+        tenant_was_suspended, was_suspended = kept_suspensions.covering(tenant, user_id)
         try:
             with block():
                 EndUser(
-                    tenant=Tenant.objects.get_or_create(name=tenant)[0],
+                    tenant=Tenant.objects.get_or_create({"suspended": tenant_was_suspended}, name=tenant)[0],
                     user_id=user_id,
+                    suspended=was_suspended,
                     data_key=codec.new_user_key(keyring.load(), tenant, user_id),
                 ).save()
         except IntegrityError:

@@ -11,13 +11,13 @@ import agenthost
 from agenthost.governance import holds
 from agenthost.governance.export import export_user
 from checkpoints_app.models import Checkpoint
-from sessions_app import compression
+from sessions_app import audit, compression
 from sessions_app.models import AuditEntry, EndUser, Session, StoredFile, Turn
 from sessions_app.scopes import across_users
 from sessions_app.stores import turns
 from tests.governance.people import BY, actions, exported, leave_traces, owner_of, unzipped
 from tests.support import agents
-from tests.support.client import ok
+from tests.support.client import decide, ok
 from tests.support.database import change, rows
 
 
@@ -55,6 +55,22 @@ def test_the_layout_follows_the_partition_address(api):
         "approval.used",
         "export",
     ]
+
+
+def test_an_export_has_no_operators_name_or_reason(api, operator):
+    carol, ops = leave_traces(api, "carol"), operator()
+    asked = api.user("carol").say("pay", model="hoarder")
+    deny = f"/approvals/{decide(asked)[0]['approval_request_id']}/deny"
+    ok(ops.post(deny, params={"reason": "private doubts", "reviewer": "private reviewer"}))
+    holds.place(carol, actor="operator:private name", reason="private case")
+    audit.record("ledger.replay", actor="command:private", subject=carol.id, of={"reviewer": "private"})
+
+    members = unzipped(ops.get("/users/carol/export", params={"reason": "private ticket"}).content)
+
+    assert "private" not in json.dumps(members)
+    entries = [json.loads(line) for line in members["audit.jsonl"].splitlines()]
+    assert {entry["actor"] for entry in entries} == {"end user", "system", "operator"}
+    assert {"approval.denied", "hold.place", "export"} <= {entry["action"] for entry in entries}
 
 
 def test_an_export_is_audited_before_a_byte_is_read(api):

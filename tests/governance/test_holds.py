@@ -2,6 +2,7 @@ import json
 from datetime import timedelta
 
 import pytest
+from django.core.management import CommandError
 from django.utils import timezone
 
 import agenthost
@@ -10,11 +11,12 @@ from agenthost.governance.erasure import erase_session, erase_tenant, erase_user
 from agenthost.governance.errors import Refused
 from agenthost.models import Erasure
 from checkpoints_app.models import Checkpoint
-from sessions_app.models import EventBatch, Session
+from sessions_app import audit
+from sessions_app.models import EndUser, EventBatch, Session
 from sessions_app.stores import deletion
-from tests.governance.people import BY, actions, census, exported, leave_traces, owner_of, tenant
+from tests.governance.people import BY, actions, census, command, exported, leave_traces, owner_of, tenant
 from tests.support import agents
-from tests.support.client import ok, text
+from tests.support.client import ok, refusal, text
 from tests.support.database import change, everything_stored, prune_now, rows
 
 
@@ -52,6 +54,48 @@ def test_placing_or_releasing_twice_changes_nothing(held):
     assert not holds.release(held, **BY)
 
     assert actions()[2:] == ["hold.place", "hold.release"]
+
+
+def test_each_hold_is_kept_with_its_reason_and_only_the_last_release_destroys(api, held, operator):
+    ops = operator()
+    assert "under 2 legal holds" in command("hold", "add", "--user", "carol", "--reason", "Case 2")
+    third = ok(ops.put("/users/carol/hold", params={"reason": "Case 3"}))
+    ok(api.user("carol").http.delete("/conversations/talk"))
+
+    assert [hold["reason"] for hold in third["holds"]] == ["Ticket 1", "Case 2", "Case 3"]
+    assert [hold["actor"].partition(":")[0] for hold in third["holds"]] == ["test", "command", "key"]
+    assert ok(ops.get("/users/carol"))["holds"] == third["holds"]
+    first, second, last = (hold["id"] for hold in third["holds"])
+    release = ("hold", "release", "--user", "carol", "--reason", "Closed")
+    with pytest.raises(CommandError, match=f"none was released. Name one of {first}, {second}, {last}"):
+        command(*release)
+    with pytest.raises(CommandError, match="under no hold 'hold_1'"):
+        command(*release, "--hold", "hold_1")
+    assert refusal(ops.delete("/users/carol/hold", params={"reason": "Closed"})) == (409, "several_holds")
+    assert f"still under {first}, {last}" in command(*release, "--hold", second)
+    assert ok(ops.delete("/users/carol/hold", params={"reason": "Closed", "hold": first}))["held"]
+    assert command("hold", "show", "--user", "carol").split()[::3] == [last, "Case"]
+    assert "carol-input" in json.dumps(exported(held))
+    with pytest.raises(Refused, match="legal hold"):
+        erase_user(held, **BY)
+    assert "no longer" in command(*release)
+    assert b"carol-input" not in everything_stored()
+
+
+def test_a_hold_of_the_first_release_has_its_reason_and_outlasts_a_later_one(api):
+    carol = leave_traces(api, "carol")
+    about = {"actor": "command:ann", "tenant": "default", "subject": carol.id}
+    for action, reason in (("place", "Case 1"), ("release", "Closed"), ("place", "Case 2")):
+        entry = audit.record(f"hold.{action}", reason=reason, **about)
+    change(EndUser, {"held_since": entry.at})
+
+    assert holds.release(carol, hold=holds.place(carol, **BY).id, **BY)
+
+    [hold] = holds.in_place(rows(EndUser)[0])
+    assert (hold.actor, hold.placed_at, hold.reason) == ("command:ann", entry.at, "Case 2")
+    holds.place(carol, **BY)
+    assert holds.release(carol, hold=holds.ALL, **BY)
+    assert erase_user(carol, **BY).finished_at
 
 
 @pytest.mark.parametrize("scope", ["user", "tenant"])

@@ -20,6 +20,11 @@ class Command(ActionCommand):
         verify.add_argument("--head", default="", help="An earlier head, to detect a cut-off tail.")
         export = actions.add_parser("export", help="Write the entries, oldest first.")
         export.add_argument("--tenant", default="", help="Only this tenant's entries.")
+        export.add_argument("--from", dest="first", metavar="DAY", help="The first UTC day, as 2026-01-31.")
+        export.add_argument("--to", dest="last", metavar="DAY", help="The last UTC day.")
+        export.add_argument("--actor", help="Only what this actor did, such as operator:ann.")
+        export.add_argument("--agent", help="Only entries about this agent.")
+        export.add_argument("--status", choices=audit_log.STATUSES, help="Refusals and denials, or the rest.")
         export.add_argument("--format", choices=audit_log.FORMATS, default="jsonl")
         export.add_argument("--out", type=Path, metavar="FILE", help="Instead of standard output.")
 
@@ -43,11 +48,13 @@ class Command(ActionCommand):
         if verdict.head:
             self.stdout.write(f"Head: {verdict.head}")
 
-    def export(self, *, tenant: str, format: str, out: Path | None, **_: Any) -> None:
+    def export(self, *, tenant: str, format: str, out: Path | None, **options: Any) -> None:
         # By name and not by row, since a tenant's entries outlive it.
         entries = AuditEntry.objects.filter(tenant=tenant) if tenant else AuditEntry.objects.all()
         if tenant and not (TENANT_NAME.match(tenant) and entries.exists()):
             raise CommandError(f"The audit log has nothing on a tenant {tenant!r}. Check the name.")
+        wanted = {name: options[name] for name in ("first", "last", "actor", "agent", "status")}
+        entries = entries.filter(audit_log.matching(**wanted))
         export = partial(audit_log.export, entries, format, actor=command_actor(), tenant=tenant)
         if out:
             save(out, export)

@@ -45,6 +45,8 @@ class Command(ActionCommand):
             raise CommandError("Nothing was erased. Answer yes, or pass --yes.")
         done = erase(actor=command_actor(), reason=options["reason"])
         self.stdout.write(msgspec.json.format(encode(done.receipt())).decode())
+        if done.kept_suspension:
+            self.stderr.write("The suspension is not lifted: their requests are still refused.")
         if done.destroyed_at and not done.finished_at and receipts.is_costly():
             self.stderr.write(
                 "The data is deleted. The receipt stays pending until pruning has rewritten this large file. "

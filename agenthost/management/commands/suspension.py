@@ -2,7 +2,7 @@ from argparse import ArgumentParser
 from functools import partial
 from typing import Any
 
-from agenthost.governance import policy
+from agenthost.governance import erased_users, policy
 from agenthost.management.actions import ActionCommand, add_action_arguments, find_owner
 from agenthost.management.base import command_actor, find_tenant
 
@@ -25,6 +25,10 @@ class Command(ActionCommand):
     def handle(
         self, *, action: str, tenant: str, user: str | None, agent: str | None, reason: str, **_: Any
     ) -> None:
+        if user is not None and action == "release":
+            changed = erased_users.unsuspend(find_tenant(tenant), user, actor=command_actor(), reason=reason)
+            self.stdout.write(f"The user {user} is {'no longer' if changed else 'not'} suspended.")
+            return
         if user is not None:
             who, suspend = f"The user {user}", partial(policy.suspend_user, find_owner(tenant, user))
         elif agent is not None:

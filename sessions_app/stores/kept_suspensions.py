@@ -1,0 +1,27 @@
+"""The suspensions of erased users. Without a user id, that of an erased tenant."""
+
+from django.db.models import QuerySet
+
+from sessions_app import keyring
+from sessions_app.models import KeptSuspension
+
+
+def of(tenant: str, user_id: str | None = None) -> QuerySet[KeptSuspension]:
+    return KeptSuspension.objects.filter(digest=_digest(keyring.load(), tenant, user_id))
+
+
+def covering(tenant: str, user_id: str) -> tuple[bool, bool]:
+    """Whether an erased tenant of this name was suspended, and whether an erased user with this id was."""
+    keys = keyring.load()
+    whole, own = _digest(keys, tenant, None), _digest(keys, tenant, user_id)
+    found = set(KeptSuspension.objects.filter(digest__in=[whole, own]).values_list("digest", flat=True))
+    return whole in found, own in found
+
+
+def keep(erasure: str, tenant: str, user_id: str | None = None) -> None:
+    digest = _digest(keyring.load(), tenant, user_id)
+    KeptSuspension.objects.update_or_create(digest=digest, defaults={"tenant": tenant, "erasure": erasure})
+
+
+def _digest(keys: keyring.Keys, tenant: str, user_id: str | None) -> str:
+    return keyring.derived_id(keys, "suspension", tenant, *([] if user_id is None else [user_id]))
