@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any
 
-from django.contrib import messages
-from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.csrf import csrf_exempt
@@ -25,7 +23,6 @@ _ELSEWHERE = (
     "Nothing was done, since the form did not come from this site's own address. "
     "If it did, a proxy has to pass on the Host and X-Forwarded-Proto headers."
 )
-_LOGGED_OUT = "Your login has expired. Log in to go on with what you typed."
 
 
 def explain(urls: Iterable[Any]) -> None:
@@ -45,8 +42,7 @@ def _explaining(view: Callable[..., Any]) -> Callable[..., Any]:
             return view(request, **ids)  # Which has Django's own check too.
         ticket = tickets.of(request)
         if ticket and not ticket.is_too_old and not request.user.is_authenticated:
-            messages.warning(request, _LOGGED_OUT)
-            return redirect_to_login(submissions.keep_for_later(request, ticket), f"{links.NAMESPACE}:login")
+            return submissions.without_login(request, ticket)
         # Without a ticket of their own, the values may be another site's, and must not be offered.
         own = ticket if ticket and ticket.account == str(request.user.pk) else None
         why = _csrf_failure(request)

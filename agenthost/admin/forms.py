@@ -64,7 +64,7 @@ class TenantForm(ThemedForm):
         TENANT_NAME,
         strip=True,
         help_text="It cannot be changed later.",
-        error_messages={"invalid": "Use up to 128 letters, digits, dots, dashes and underscores."},
+        error_messages={"invalid": f"Use {policy.TENANT_NAME_RULE}."},
     )
 
 
@@ -80,36 +80,18 @@ class KeyForm(ThemedForm):
     )
 
 
-class _AgentNames(forms.CharField):
-    def prepare_value(self, value: Any) -> Any:
-        return ", ".join(value) if isinstance(value, list) else value
+class NamesAgentsForm(ThemedForm):
+    """A name that no agent has is refused. Only then is there a way to insist on it."""
 
-    def clean(self, value: Any) -> list[str]:
-        return sorted(set(super().clean(value).replace(",", " ").split()))
-
-
-class _PolicyFields(forms.ModelForm):  # type: ignore[type-arg]
-    agents = _AgentNames(required=False, help_text="The only agents that it may use, with commas between.")
-    suspended_agents = _AgentNames(
-        required=False, help_text="Agents that take no new turns, by name, with commas between."
+    not_deployed = forms.BooleanField(
+        label="The agent is not deployed yet", required=False, help_text="Accept its name as it is typed."
     )
 
-    class Meta:
-        model = Tenant
-        fields = [*policy.FIELDS, "unstored", "agents", "suspended_agents", "suspended"]
-
-
-class PolicyForm(ThemedForm, _PolicyFields):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.fields["unstored"].required = False
-
-    def clean_agents(self) -> list[str] | None:
-        # A list that allows no agent is shown empty too, and saving another field must not lift it.
-        return self.cleaned_data["agents"] or ([] if self.instance.agents == [] else None)
-
-    def clean_unstored(self) -> str:
-        return str(self.cleaned_data["unstored"] or self.instance.unstored)
+        box = self.fields.pop("not_deployed")
+        if self.is_bound:
+            self.fields["not_deployed"] = box  # At the end.
 
 
 class GrantForm(ThemedForm):

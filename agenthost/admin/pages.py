@@ -18,7 +18,7 @@ from agenthost.models import Erasure
 
 Form = TypeVar("Form", bound=forms.BaseForm)
 # The audit entries that make a form stale, or a function of the form's values that gives them.
-StaleAfter = Q | Callable[[dict[str, Any]], Q] | None
+StaleAfter = Q | Callable[[dict[str, Any]], Q | None] | None
 
 
 def render(
@@ -77,11 +77,19 @@ def confirm(
             messages.success(request, result)
             return shortcuts.redirect(back)
         except Refused as refusal:
-            form.add_error(None, str(refusal))
+            add_refusal(form, refusal)
             status, is_stale = refusal.status, refusal.code == "stale_form"
     context = {"form": form, "text": text, "button": button or title, "danger": danger, "back": back}
     context["ticket"] = tickets.hidden_field(request, shown, renew=is_stale)
     return render(request, "confirm", title, parent, status=status, **context)
+
+
+def add_refusal(form: forms.Form, refusal: Refused) -> None:
+    """Show it at the field that it is about, which it then calls by its label and not by the API's name."""
+    if refusal.param and refusal.param in form.fields:
+        form.add_error(refusal.param, refusal.about(refusal.param, str(form[refusal.param].label)).message)
+    else:
+        form.add_error(None, refusal.message)
 
 
 def _refuse_if_stale(request: AdminRequest, stale_after: StaleAfter, values: dict[str, Any]) -> None:

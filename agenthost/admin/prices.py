@@ -5,6 +5,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
@@ -14,8 +15,9 @@ from agenthost.admin.access import AdminRequest, Role, chosen_tenant
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import column, link
 from agenthost.admin.filters import TenantFilter
+from agenthost.admin.forms import NamesAgentsForm
 from agenthost.admin.theme import PRIMARY, ThemedForm, action
-from agenthost.governance import prices
+from agenthost.governance import agent_names, prices
 from agenthost.governance.errors import MAX_REASON, Refused
 from sessions_app.models import DEFAULT_TENANT, Price, Tenant
 from sessions_app.stores.usage import today
@@ -25,7 +27,7 @@ class RemovalForm(ThemedForm):
     reason = forms.CharField(max_length=MAX_REASON, required=False, help_text="Goes into the audit log.")
 
 
-class PriceForm(RemovalForm):
+class PriceForm(NamesAgentsForm, RemovalForm):
     tenant = forms.CharField()
     agent = forms.CharField()
     input = forms.CharField(label="Input price", help_text="For a million input tokens, such as 2.50.")
@@ -69,18 +71,28 @@ class PriceAdmin(ScopedAdmin):
     def set_price(self, request: AdminRequest) -> HttpResponseBase:
         operator = request.operator
 
-        def act(tenant: str, **values: Any) -> HttpResponse:
+        def act(tenant: str, not_deployed: bool, **values: Any) -> HttpResponse:
             row = Tenant.objects.filter(name=tenant).first()
             if row is None or not operator.may(Role.ADMINISTRATOR, row.id):
-                raise Refused(404, "not_found", f"You administer no tenant called “{tenant}”.")
+                raise Refused(
+                    404, "not_found", f"You administer no tenant called “{tenant}”.", param="tenant"
+                )
+            if not (not_deployed or Price.objects.filter(tenant=row, agent=values["agent"]).exists()):
+                agent_names.refuse_unknown(row, [values["agent"]])
             price = prices.set_price(row, **values, actor=operator.actor)
             messages.success(request, f"The price of {price} is saved.")
             return redirect(links.url(Price, tenant=row.id))
 
+        def changes(values: dict[str, Any]) -> Q | None:
+            is_theirs = operator.may_by_name(Role.ADMINISTRATOR, values["tenant"])
+            return _changes(values["tenant"], values["agent"]) if is_theirs else None
+
         usual = DEFAULT_TENANT if operator.sees_all else min(operator.tenants)
         form = partial(PriceForm, initial={"tenant": chosen_tenant(request) or usual, "since": str(today())})
         text = "It holds from its first day until the agent's next price. Earlier days keep their cost."
-        return pages.confirm(request, form, act, self, "Set a price", text, button="Save price")
+        return pages.confirm(
+            request, form, act, self, "Set a price", text, button="Save price", stale_after=changes
+        )
 
     @action()
     def remove(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
@@ -90,5 +102,16 @@ class PriceAdmin(ScopedAdmin):
             prices.remove(price.tenant, price.agent, price.since, actor=request.operator.actor, reason=reason)
             return f"The price of {price} is removed."
 
-        text = f"Removes the price of {price}. Its days, past ones too, get the price before it, or none."
-        return pages.confirm(request, RemovalForm, act, self, "Remove price", text, danger=True)
+        text = (
+            f"Removes the price of {price}: {prices.plain(price.input)} for input and "
+            f"{prices.plain(price.output)} for output. "
+            "Its days, past ones too, get the price before it, or none."
+        )
+        stale = _changes(price.tenant.name, price.agent) & Q(details__since=price.since.isoformat())
+        return pages.confirm(
+            request, RemovalForm, act, self, "Remove price", text, danger=True, stale_after=stale
+        )
+
+
+def _changes(tenant: str, agent: str) -> Q:
+    return Q(tenant=tenant, action__in=["price.set", "price.remove"], details__agent=agent)

@@ -4,16 +4,17 @@ from collections import Counter
 from typing import Any
 
 from django import forms
+from django.db.models import Q
 from django.http.response import HttpResponseBase
 
 from agenthost import tasks
 from agenthost.admin import pages
 from agenthost.admin.access import AdminRequest
-from agenthost.admin.forms import ReasonForm
+from agenthost.admin.forms import NamesAgentsForm, ReasonForm
 from agenthost.governance import renaming
 
 
-class RenameForm(ReasonForm):
+class RenameForm(NamesAgentsForm, ReasonForm):
     old = forms.CharField(label="Old name")
     new = forms.CharField(label="New name")
     skip_clashes = forms.BooleanField(
@@ -40,4 +41,10 @@ def page(request: AdminRequest, parent: Any) -> HttpResponseBase:
         "and a tenant's list of agents follows it. "
         "Its code has to register that name too."
     )
-    return pages.confirm(request, RenameForm, act, parent, "Rename an agent", text, button="Rename")
+    title = "Rename an agent"
+    return pages.confirm(request, RenameForm, act, parent, title, text, button="Rename", stale_after=_renames)
+
+
+def _renames(values: dict[str, Any]) -> Q:
+    names = [values["old"], values["new"]]
+    return Q(action="agent.rename") & (Q(details__old__in=names) | Q(details__new__in=names))

@@ -38,7 +38,15 @@ def page(request: AdminRequest, row: Approval, inbox: Any) -> HttpResponseBase:
         if choice not in ("approve", "deny"):
             form.add_error(None, "Choose Approve or Deny.")
         if form.is_valid():
-            return _decide(request, row, choice == "approve", form.cleaned_data["reason"])
+            try:
+                reason = form.cleaned_data["reason"]
+                decided = approvals.decide(row, choice == "approve", actor=operator.actor, reason=reason)
+                messages.success(request, f"You have {decided.status} it.")
+                return redirect(request.path)
+            except Refused as refusal:
+                messages.error(request, f"Your decision was not taken. {refusal.message}")
+                if refusal.code != "not_allowed":  # Only then does it stay open, and the reason is of use.
+                    return redirect(request.path)
 
     approval = approvals.describe(row)
     is_open = approval["status"] == Approval.Status.PENDING and not row.item_deleted
@@ -57,15 +65,6 @@ def page(request: AdminRequest, row: Approval, inbox: Any) -> HttpResponseBase:
         decision=decisions.in_words(row),
         result=_result(row, approval["status"]),
     )
-
-
-def _decide(request: AdminRequest, row: Approval, approve: bool, reason: str) -> HttpResponseBase:
-    try:
-        decided = approvals.decide(row, approve, actor=request.operator.actor, reason=reason)
-        messages.success(request, f"You have {decided.status} it.")
-    except Refused as refusal:
-        messages.error(request, f"Your decision was not taken. {refusal.message}")
-    return redirect(request.path)
 
 
 def _arguments(row: Approval, actor: str) -> dict[str, Any]:

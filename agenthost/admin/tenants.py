@@ -15,8 +15,9 @@ from agenthost.admin.access import AdminRequest, Role
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import badge, column, link, moment, number, states
 from agenthost.admin.filters import choice_filter
-from agenthost.admin.forms import KeyForm, PolicyForm, TenantForm
+from agenthost.admin.forms import KeyForm, TenantForm
 from agenthost.admin.paging import CappedPaginator
+from agenthost.admin.policy import page as policy_page
 from agenthost.admin.theme import PRIMARY, ThemedForm, action
 from agenthost.governance import erasure, policy
 from sessions_app.models import EndUser, Tenant
@@ -76,7 +77,7 @@ class TenantAdmin(ScopedAdmin):
     @action(description="New tenant", url_path="new", permissions=["administer"], variant=PRIMARY)
     def create(self, request: AdminRequest) -> HttpResponseBase:
         def act(name: str) -> HttpResponse:
-            return redirect(links.url(policy.create_tenant(name, actor=request.operator.actor)))
+            return redirect(links.url(policy.add_tenant(name, actor=request.operator.actor)))
 
         return pages.confirm(request, TenantForm, act, self, "New tenant", _ABOUT, button="Create tenant")
 
@@ -86,15 +87,7 @@ class TenantAdmin(ScopedAdmin):
 
     @action(url_path="policy")
     def change_policy(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
-        tenant = self.load(request, object_id, Role.ADMINISTRATOR)
-
-        def act(**values: Any) -> str:
-            changed = policy.change(tenant, values, actor=request.operator.actor)
-            return "The policy is saved." if changed else "Nothing was changed."
-
-        form = partial(PolicyForm, instance=tenant)
-        text = "An empty field means no limit. Changes apply from the next request, on every instance."
-        return pages.confirm(request, form, act, tenant, "Policy", text, button="Save policy")
+        return policy_page(request, self.load(request, object_id, Role.ADMINISTRATOR))
 
     @action()
     def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:

@@ -126,7 +126,8 @@ class DeliveryAdmin(_AdminWithButton):
             return f"A worker will send {delivery} again."
 
         text = f"The event {delivery.event} of {delivery.object_id} will be sent again, as {delivery}."
-        return pages.confirm(request, ThemedForm, act, self, "Resend", text)
+        resent = Q(action="webhook.resend", details__delivery=delivery.public_id)
+        return pages.confirm(request, ThemedForm, act, self, "Resend", text, stale_after=resent)
 
 
 def _two_lines(first: object, second: object, title: str = "") -> str:

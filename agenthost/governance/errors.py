@@ -7,6 +7,7 @@ from sessions_app.scopes import Owner
 from sessions_app.stores import owners
 
 MAX_REASON = 1000
+AGENT_NAME_RULE = "up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
 
 
 class Refused(ApiError):
@@ -24,9 +25,7 @@ def checked_reason(reason: str, *, required: bool = True) -> str:
 
 def checked_agent(name: str, param: str = "agent") -> str:
     if not registry.NAME.fullmatch(name):
-        raise Refused(
-            400, "invalid_value", f"An agent's name has to match {registry.NAME.pattern}.", param=param
-        )
+        raise Refused(400, "invalid_value", f"An agent's name has {AGENT_NAME_RULE}.", param=param)
     return name
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from django.db.models.functions import Coalesce
 
 from agenthost.agents import registry
-from agenthost.governance.errors import Refused, checked_reason, locked_user
+from agenthost.governance import agent_names
+from agenthost.governance.errors import AGENT_NAME_RULE, Refused, checked_agent, checked_reason, locked_user
 from agenthost.runtime import commit
 from sessions_app import audit
 from sessions_app.conf import conf
@@ -32,32 +33,60 @@ FIELDS = (
 KEYS = ("suspended", "suspended_agents", "agents", "unstored", *FIELDS)
 # The largest that every JSON reader takes exactly.
 MAX_LIMIT = 2**53 - 1
+TENANT_NAME_RULE = "up to 128 letters, digits, dots, dashes and underscores, starting with a letter or digit"
 Changes = dict[str, list[Any]]
 
 
 def create_tenant(name: str, *, actor: str) -> Tenant:
-    """The tenant of this name, made if it is new."""
+    """The tenant of exactly this name, made if it is new. For a name that was typed, use `add_tenant`."""
+    return _get_or_create(name, actor)[0]
+
+
+def add_tenant(name: str, *, actor: str, may_exist: bool = False) -> Tenant:
+    """Refuses a name that is taken, or that differs from another only in case."""
+    with atomic():
+        tenant, made = _get_or_create(name, actor)
+        if not (made or may_exist):
+            raise Refused(409, "name_taken", f"There is already a tenant called “{name}”.", param="name")
+        # Only now, since the audit chain's lock has put two such requests in order.
+        if made and (twin := Tenant.objects.filter(name__iexact=name).exclude(id=tenant.id).first()):
+            message = f"There is already a tenant called “{twin}”, and names must differ in more than case."
+            raise Refused(409, "name_taken", message, param="name")
+    return tenant
+
+
+def _get_or_create(name: str, actor: str) -> tuple[Tenant, bool]:
     if not TENANT_NAME.match(name):
-        raise _invalid(
-            "tenant", "A tenant's name is up to 128 letters, digits, dots, dashes and underscores."
-        )
+        raise _invalid("tenant", f"A tenant's name is {TENANT_NAME_RULE}.")
     with atomic():
         tenant, made = Tenant.objects.get_or_create(name=name)
         if made:
             audit.record("tenant.create", actor=actor, tenant=name)
-    return tenant
+    return tenant, made
 
 
 def describe(tenant: Tenant) -> dict[str, Any]:
     return {name: getattr(tenant, name) for name in KEYS}
 
 
-def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str = "") -> Changes:
-    """Set some keys of `describe`, and return the old and new value of those that changed."""
+def change(
+    tenant: Tenant,
+    values: Mapping[str, Any],
+    *,
+    shown: Mapping[str, Any] | None = None,
+    actor: str,
+    reason: str = "",
+) -> Changes:
+    """Set some keys of `describe`, and return the old and new value of those that changed.
+
+    With `shown`, the policy as the operator saw it, only their differences from that are applied.
+    """
     reason = checked_reason(reason, required=False)
     wanted = {name: _checked(name, value) for name, value in values.items()}
     with atomic():
         old = describe(locked_tenant(tenant))
+        if shown:
+            wanted = _edits(wanted, shown, old)
         changes = {name: [old[name], value] for name, value in wanted.items() if value != old[name]}
         if changes:
             Tenant.objects.filter(id=tenant.id).update(**wanted)
@@ -74,6 +103,20 @@ def change(tenant: Tenant, values: Mapping[str, Any], *, actor: str, reason: str
     return changes
 
 
+def refuse_mistyped_agents(tenant: Tenant, values: Mapping[str, Any]) -> None:
+    """For a change that was typed. A name that a list has already may stay."""
+    if "agents" in values:
+        allowed = _checked("agents", values["agents"]) or ()
+        agent_names.refuse_misspelt(
+            tenant, {*allowed} - {*agent_names.unknown(tenant, tenant.agents or ())}, "agents"
+        )
+    if "suspended_agents" in values:
+        added = {*_checked("suspended_agents", values["suspended_agents"])} - {*tenant.suspended_agents}
+        # Without the code, a process cannot tell an unused agent from one that does not exist.
+        refuse = agent_names.refuse_unknown if registry.agents else agent_names.refuse_misspelt
+        refuse(tenant, added, "suspended_agents")
+
+
 def suspend_tenant(tenant: Tenant, suspended: bool, *, actor: str, reason: str = "") -> bool:
     """Refuse all of a tenant's requests, or stop doing so. False if nothing changed."""
     return bool(change(tenant, {"suspended": suspended}, actor=actor, reason=reason))
@@ -81,6 +124,7 @@ def suspend_tenant(tenant: Tenant, suspended: bool, *, actor: str, reason: str =
 
 def suspend_agent(tenant: Tenant, agent: str, suspended: bool, *, actor: str, reason: str = "") -> bool:
     """Refuse a tenant's new turns for one agent, or stop doing so. False if nothing changed."""
+    refuse_mistyped_agents(tenant, {"suspended_agents": [checked_agent(agent)]})
     with atomic():
         others = [name for name in locked_tenant(tenant).suspended_agents if name != agent]
         agents = [*others, agent] if suspended else others
@@ -108,18 +152,27 @@ def locked_tenant(tenant: Tenant) -> Tenant:
     return row
 
 
+def _edits(wanted: dict[str, Any], shown: Mapping[str, Any], current: dict[str, Any]) -> dict[str, Any]:
+    edits = {name: value for name, value in wanted.items() if value != shown[name]}
+    if (key := "suspended_agents") in edits:  # Each name is a suspension of its own.
+        added, lifted = {*edits[key]} - {*shown[key]}, {*shown[key]} - {*edits[key]}
+        edits[key] = sorted({*current[key], *added} - lifted)
+    return edits
+
+
 def _checked(name: str, value: Any) -> Any:
     if name == "suspended":
         if type(value) is not bool:
             raise _invalid(name, "'suspended' must be true or false.")
     elif name == "suspended_agents":
         if not _are_names(value):
-            raise _invalid(name, f"Suspended agents are a list of names that match {registry.NAME.pattern}.")
+            raise _invalid(name, f"Suspended agents are a list of names, each of {AGENT_NAME_RULE}.")
         return sorted(set(value))
     elif name == "agents":
         if value is not None and not _are_names(value):
-            rule = f"a list of names that match {registry.NAME.pattern}, or unset for all"
-            raise _invalid(name, f"'agents' must be {rule}.")
+            raise _invalid(
+                name, f"'agents' must be unset for all, or a list of names, each of {AGENT_NAME_RULE}."
+            )
         return value and sorted(set(value))
     elif name == "unstored":
         if value not in Tenant.Unstored.values:

@@ -6,6 +6,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+from agenthost.governance import agent_names
 from agenthost.governance.days import checked_day
 from agenthost.governance.errors import Refused, checked_agent, checked_reason
 from agenthost.governance.policy import locked_tenant
@@ -35,6 +36,11 @@ def set_price(
         row, _ = Price.objects.update_or_create(tenant=tenant, **which, defaults=amounts)
         _record("price.set", row, tenant, actor, reason)
     return row
+
+
+def refuse_misspelt(tenant: Tenant, agent: str) -> None:
+    if not Price.objects.filter(tenant=tenant, agent=checked_agent(agent)).exists():
+        agent_names.refuse_misspelt(tenant, [agent])
 
 
 def remove(tenant: Tenant, agent: str, since: Any = None, *, actor: str, reason: str = "") -> list[Price]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agenthost.agents import registry
-from agenthost.governance import usage_renames
+from agenthost.governance import agent_names, usage_renames
 from agenthost.governance.errors import Refused, checked_agent, checked_reason
 from agenthost.runtime import leases
 from sessions_app import audit
@@ -45,6 +45,7 @@ def rename(
     *,
     tenant: Tenant | None = None,
     skip_clashes: bool = False,
+    not_deployed: bool = False,
     actor: str,
     reason: str = "",
     later: Callable[[int], None] | None = None,
@@ -58,6 +59,8 @@ def rename(
     concerned = [one for one in tenants if _knows(one, old, new)]
     if not concerned:
         raise Refused(404, "not_found", f"Nothing is stored under the agent {old!r}. Check its name.")
+    if not not_deployed:  # A new name that is nearly a deployed agent's is probably a slip.
+        agent_names.refuse_slip(new, agent_names.open_to_all() - {old}, "to")
     _refuse_wider_access(old, new, tenant)
     for one in concerned:
         if not _is_under_way(one, old, new) and not skip_clashes:
@@ -147,7 +150,7 @@ def _refuse_wider_access(old: str, new: str, tenant: Tenant | None) -> None:
         return
     message = (
         f"Nothing was renamed. {why}, and these tenants may use {old!r} but not that one: "
-        f"{', '.join(names)}. In each one's policy, first add {new!r} to `agents`, or take {old!r} out."
+        f"{', '.join(names)}. In each one's policy, first add {new!r} to its agents, or take {old!r} out."
     )
     raise Refused(409, "rename_widens_access", message, param="to")
 

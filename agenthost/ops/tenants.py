@@ -47,7 +47,9 @@ class TenantViewSet(OperatorViewSet):
         A key that is left out stays as it is. `null` lifts a limit.
         """
         # Governance checks the values. A serializer would pass over a misspelt key.
-        changes = policy.change(self.tenant, cast(dict[str, Any], request.data), **self.audited)
+        values = cast(dict[str, Any], request.data)
+        policy.refuse_mistyped_agents(self.tenant, values)
+        changes = policy.change(self.tenant, values, **self.audited)
         return self.answer(policy.describe(self.tenant) | {name: new for name, (_, new) in changes.items()})
 
 

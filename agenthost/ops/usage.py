@@ -113,6 +113,7 @@ class PriceViewSet(OperatorViewSet):
         if unknown := sorted(body.keys() - NewPriceSerializer().fields.keys()):
             raise invalid(unknown[0][:64], "is not one of input, output, since")
         values = map(body.get, ("input", "output", "since"))
+        prices.refuse_misspelt(self.tenant, agent)
         return self.answer(prices.set_price(self.tenant, agent, *values, **self.audited))
 
     @operation(

@@ -146,8 +146,9 @@ def test_a_key_made_in_a_new_tenant_works_until_it_is_revoked(api, admin):
 def test_a_saved_policy_applies_and_is_audited(ours, admin):
     path = path_of("tenant_policy", ours.ids)
     assert "greater than or equal to 1" in words(admin.post(path, {"retention_days": "0"}))
-    assert "Suspended agents are a list of names" in words(admin.post(path, {"suspended_agents": "a/b"}), 400)
-    admin.post(path, {"retention_days": "30", "suspended_agents": "ours-agent, other"})
+    assert "name has up to 64 letters" in words(admin.post(path, {"suspended_agents": "a/b"}), 400)
+    suspension = {"suspended_agents": "ours-agent, other", "not_deployed": "on", "reason": "Abuse."}
+    admin.post(path, {"retention_days": "30", **suspension})
     assert ours.caller.refusal(**ours.where)[0] == 403
     assert 'value="other, ours-agent"' in admin.get(path).text
     assert "retention days none → 30" in words(admin.get(path_of("audit", action="policy.change")))

@@ -61,7 +61,7 @@ def test_an_operator_holds_exports_erases_and_verifies(api, deployment, tmp_path
         (["policy", "set"], "Give a value"),
         (["policy", "set", "--retention-days", "0"], "whole number from 1"),
         (["policy", "set", "--retention-days", "soon"], "invalid number_or_none"),
-        (["suspension", "add", "--agent", "a b"], "names that match"),
+        (["suspension", "add", "--agent", "a b"], "up to 64 letters"),
         (["audit", "verify", "--head", "5"], "A head is"),
         (["audit", "export", "--tenant", "nowhere"], "nothing on a tenant"),
     ],

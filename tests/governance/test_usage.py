@@ -281,7 +281,7 @@ def test_each_way_to_change_a_price_writes_the_same_entry(operator):
     assert ok(ops.delete("/prices/a?reason=Why"))["data"] == [{"agent": "a", **price}]
     form = {"agent": "a", "reason": "Why", **price}
     assert "administer no tenant" in words(client.post(path_of("price_set"), form | {"tenant": "other"}), 404)
-    saved = client.post(path_of("price_set"), form | {"tenant": "default"}, follow=True)
+    saved = client.post(path_of("price_set"), form | {"tenant": "default", "not_deployed": "on"}, follow=True)
     assert "a default 2025-03-01 2.50 10.00 Remove" in words(saved)
     client.post(path_of("price_remove", {"price_id": rows(Price)[0].id}), {"reason": "Why"})
 

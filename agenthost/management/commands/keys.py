@@ -38,7 +38,7 @@ class Command(ActionCommand):
             raise CommandError("A label is one line of up to 200 characters.")
         if expires_in_days is not None and not 1 <= expires_in_days <= keys.MOST_DAYS:
             raise CommandError(f"--expires-in-days must be from 1 to {keys.MOST_DAYS}.")
-        row = policy.create_tenant(tenant, actor=(actor := command_actor()))
+        row = policy.add_tenant(tenant, actor=(actor := command_actor()), may_exist=True)
         key = keys.create(row, actor=actor, operator=operator, label=label, expires_in_days=expires_in_days)
         self.stdout.write(key)
 

@@ -52,5 +52,7 @@ class Command(ActionCommand):
             values = {name: options[name] for name in policy.KEYS if name in options}
             if not values:
                 raise CommandError("Give a value to set. `agenthost policy set --help` lists them.")
-            policy.change(find_tenant(tenant), values, actor=command_actor(), reason=options["reason"])
+            with self.naming_agents(row := find_tenant(tenant), values.get("agents") or []):
+                policy.refuse_mistyped_agents(row, values)
+                policy.change(row, values, actor=command_actor(), reason=options["reason"])
         self.stdout.write(json.dumps(policy.describe(find_tenant(tenant)), indent=2))

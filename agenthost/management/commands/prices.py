@@ -32,7 +32,9 @@ class Command(ActionCommand):
                 "actor": command_actor()
             }
             if action == "set":
-                found = [prices.set_price(row, input=options["input"], output=options["output"], **which)]
+                with self.naming_agents(row, [options["agent"]]):
+                    prices.refuse_misspelt(row, options["agent"])
+                    found = [prices.set_price(row, input=options["input"], output=options["output"], **which)]
             else:
                 found = prices.remove(row, **which)
         for price in found:

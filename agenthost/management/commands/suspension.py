@@ -35,6 +35,7 @@ class Command(ActionCommand):
             who, suspend = f"The agent {agent}", partial(policy.suspend_agent, find_tenant(tenant), agent)
         else:
             who, suspend = f"The tenant {tenant}", partial(policy.suspend_tenant, find_tenant(tenant))
-        changed = suspend(action == "add", actor=command_actor(), reason=reason)
+        with self.naming_agents(find_tenant(tenant), [] if agent is None else [agent]):
+            changed = suspend(action == "add", actor=command_actor(), reason=reason)
         states = ("already", "now") if action == "add" else ("not", "no longer")
         self.stdout.write(f"{who} is {states[changed]} suspended.")
