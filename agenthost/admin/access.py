@@ -10,6 +10,7 @@ from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest
 from django.shortcuts import get_object_or_404
 
+from agenthost.governance import operators
 from agenthost.models import Grant
 from sessions_app.models import Tenant
 
@@ -75,9 +76,9 @@ def actor_of(account: Any) -> str:
 
 def operator_of(account: Any) -> Operator | None:
     """None unless this is an active staff account with a role. A superuser administers all tenants."""
-    if not (account.is_active and account.is_staff):
+    if not operators.can_log_in(account):
         return None
-    if getattr(account, "is_superuser", False):
+    if operators.is_superuser(account):
         return Operator(actor_of(account), {None: _RANKS[Role.ADMINISTRATOR]})
     grants = Grant.objects.filter(account_id=account.pk)
     ranks = {grant.tenant_id: _RANKS[grant.role] for grant in grants if grant.role in _RANKS}

@@ -2,22 +2,23 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib.auth import get_user_model
+from django.core.exceptions import PermissionDenied
 from django.db.models import Case, IntegerField, Q, When
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
-from django.utils.html import format_html
+from django.template.loader import render_to_string
+from django.urls import URLPattern, path
 
-from agenthost.admin import links, pages
+from agenthost.admin import links, operator_accounts, pages
 from agenthost.admin.access import AdminRequest, Role
 from agenthost.admin.base import ScopedAdmin
-from agenthost.admin.columns import badge, column, link, moment
+from agenthost.admin.columns import column, moment
 from agenthost.admin.filters import TenantFilter, choice_filter
-from agenthost.admin.forms import GrantForm
 from agenthost.admin.theme import PRIMARY, ThemedForm, action
-from agenthost.governance import roles
+from agenthost.governance import lockouts, operators, roles
 from agenthost.models import Grant
-from agenthost.server.startup import is_standalone
 from sessions_app.models import Tenant
 
 Account: Any = get_user_model()
@@ -25,9 +26,48 @@ _BY_NAME = "place_by_name"
 _ROLES = {role.value: (str(role.label), Q(role=role)) for role in Role}
 
 
-def _account(grant: Grant) -> str:
-    state = "" if grant.account.is_active else badge("inactive")
-    return format_html("<strong><bdi>{}</bdi></strong> {}", grant.account.get_username(), state)
+class GrantForm(ThemedForm):
+    account = forms.CharField(max_length=150, label="Account name")
+    role = forms.ChoiceField(choices=Role.choices)
+    tenants = forms.CharField(help_text="Names with commas between, or * for all tenants, future ones too.")
+
+    def clean_tenants(self) -> list[Tenant | None]:
+        names = set(self.cleaned_data["tenants"].replace(",", " ").split())
+        if names == {"*"}:
+            return [None]
+        found: list[Tenant | None] = list(Tenant.objects.filter(name__in=names).order_by("name"))
+        if not names or len(found) < len(names):
+            unknown = ", ".join(sorted(names - {str(tenant) for tenant in found}))
+            raise forms.ValidationError(f"There is no tenant called “{unknown}”.")
+        return found
+
+
+def _changes_of_roles(values: dict[str, Any]) -> Q:
+    return operator_accounts.entries_about(values["account"], "role.grant", "role.revoke", "operator.delete")
+
+
+def _part(name: str, **context: Any) -> str:
+    return render_to_string(f"agenthost/admin/parts/{name}.html", context)
+
+
+def _prepare(request: AdminRequest, accounts: list[Any]) -> None:
+    """Add to each account its lock, and what the operator may do to it."""
+    locks = lockouts.minutes_left() if operators.are_own() else {}
+    for account in accounts:
+        account.locked_minutes = locks.get(account.get_username())
+        account.offered = operator_accounts.offered(
+            account, request.user, is_locked=bool(account.locked_minutes)
+        )
+
+
+def _without_rows(request: AdminRequest) -> list[Any]:
+    """The superusers and the accounts with no role, as far as the list's search and filters mean them."""
+    accounts = operators.superusers() if request.GET.get("role", "") in ("", Role.ADMINISTRATOR) else []
+    if not (request.GET.get("role") or request.GET.get("tenant")):
+        granted = set(Grant.objects.values_list("account_id", flat=True))
+        accounts += [one for one in operators.own_accounts() if not (one.is_superuser or one.pk in granted)]
+    term = request.GET.get("q", "").strip().casefold()
+    return [account for account in accounts if term in account.get_username().casefold()]
 
 
 class GrantAdmin(ScopedAdmin):
@@ -37,7 +77,7 @@ class GrantAdmin(ScopedAdmin):
         "A reviewer only decides approvals."
     )
     empty = ("No roles are granted", "A superuser needs none.")
-    list_before_template = "agenthost/admin/parts/superusers.html"
+    list_before_template = "agenthost/admin/parts/accounts.html"
     list_display = ["name", "role_name", "tenant_name", "last_login", "state"]
     list_select_related = ["tenant"]
     list_filter = [TenantFilter, choice_filter("role", "Role", _ROLES)]
@@ -45,11 +85,18 @@ class GrantAdmin(ScopedAdmin):
     sortable_by = ["name", "role_name", "tenant_name"]
     actions_list, actions_detail = ["grant"], ["revoke"]
 
-    name = column("Account", _account, _BY_NAME)
+    name = column("Account", lambda row: _part("account", account=row.account), _BY_NAME)
     role_name = column("Role", Grant.get_role_display, "role")
     tenant_name = column("Tenant", lambda row: row.tenant or "All tenants", "tenant__name")
     last_login = column("Last login", lambda row: moment(row.account.last_login))
-    state = column("", lambda row: link("Revoke", links.url(row, "revoke")))
+    state = column("", lambda row: _part("account_actions", offered=row.offered))
+
+    def get_urls(self) -> list[URLPattern]:
+        own = [
+            path(f"accounts/<account_id>/{name}/", self.admin_site.admin_view(view), name=f"account-{name}")
+            for name, view in operator_accounts.VIEWS.items()
+        ]
+        return [*own, *super().get_urls()]
 
     def get_queryset(self, request: AdminRequest) -> Any:
         ids = list(roles.accounts_with_grants().values_list("pk", flat=True))
@@ -65,38 +112,59 @@ class GrantAdmin(ScopedAdmin):
         found = list(named.values_list("pk", flat=True)) if term.strip().isprintable() else []
         return queryset.filter(account_id__in=found), False
 
-    def superusers(self) -> Any:
-        # A user model without PermissionsMixin has no such column.
-        has_superusers = any(field.name == "is_superuser" for field in Account._meta.fields)
-        return Account._default_manager.filter(is_superuser=True) if has_superusers else []
+    def changelist_view(self, request: AdminRequest, extra_context: Any = None) -> HttpResponse:
+        _prepare(request, accounts := _without_rows(request))
+        return super().changelist_view(request, {"accounts": accounts})
+
+    def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
+        _prepare(request, [row.account for row in rows])
+        for row in rows:
+            revoke = (
+                [] if roles.objection_to_revoke(row, request.user) else [("Revoke", links.url(row, "revoke"))]
+            )
+            row.offered = revoke + row.account.offered
 
     @action(description="Grant a role", permissions=["administer"], variant=PRIMARY)
     def grant(self, request: AdminRequest) -> HttpResponseBase:
         def act(account: str, role: str, tenants: list[Tenant | None]) -> HttpResponse | str:
-            name, actor = Account.normalize_username(account), request.operator.actor
-            password = roles.grant_by_name(name, role, tenants, actor=actor, create=is_standalone())
-            if not password:
-                return f"{name} now has the {role} role."
-            text = f"It is the password of the new account {name}, who can change it after logging in."
-            return pages.render(request, "secret", "New operator", self, secret=password, text=text)
+            said, password = roles.grant_by_name(
+                account, role, tenants, actor=request.operator.actor, by=request.user
+            )
+            return (
+                operator_accounts.show_password(request, "New operator", password, said) if password else said
+            )
 
         text = (
             "A viewer sees metadata. An auditor may also reveal content. An administrator may also "
             "export, erase, hold, and change keys and policy. A reviewer sees and decides the approvals "
             "that need one, and can have one of the other roles too. "
         ) + (
-            "A new name makes a new account." if is_standalone() else "Name a staff account of this project."
+            "A new name makes a new account, and an account that has lost all its roles gets a new password."
+            if operators.are_own()
+            else "Name a staff account of this project."
         )
-        return pages.confirm(request, GrantForm, act, self, "Grant a role", text, button="Grant role")
+        return pages.confirm(
+            request,
+            GrantForm,
+            act,
+            self,
+            "Grant a role",
+            text,
+            button="Grant role",
+            stale_after=_changes_of_roles,
+        )
 
     @action(permissions=["administer"])
     def revoke(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         row = self.load(request, object_id)
+        if why := roles.objection_to_revoke(row, request.user):
+            raise PermissionDenied(why)
 
         def act() -> str:
-            roles.revoke(row, actor=request.operator.actor)
-            return "The role is revoked."
+            return roles.take_away(row, actor=request.operator.actor, by=request.user)
 
-        name = row.account.get_username()
-        text = f"{name} stops being {row} at once. An account with no role cannot log in here."
-        return pages.confirm(request, ThemedForm, act, self, "Revoke role", text, danger=True)
+        text = f"{row.account.get_username()} stops being {row} at once. {roles.left_without(row)}"
+        stale = operator_accounts.entries_about(row.account.get_username(), "role.grant")
+        return pages.confirm(
+            request, ThemedForm, act, self, "Revoke role", text, danger=True, stale_after=stale
+        )

@@ -18,7 +18,8 @@ from sessions_app.stores.decisions import Decider, Status, Verdict
 
 NOT_REPLAYED = (
     "Not replayed: the erasures, deletions, holds, suspensions, revoked keys and roles, renames, removed "
-    "webhooks, and changes of policy that came after the backup. Repeat them from your own records."
+    "webhooks, deleted accounts, reset passwords, and changes of policy that came after the backup. "
+    "Repeat them from your own records."
 )
 
 
@@ -88,7 +89,8 @@ def _facts(entries: list[Entry]) -> list[Fact]:
 def _replay(facts: list[Fact], actor: str) -> list[str]:
     notes = []
     for fact in facts:
-        about = f"Not replayed: {fact.action} of {fact.at:%Y-%m-%d %H:%M} in {fact.tenant}."
+        where = fact.tenant and f" in {fact.tenant}"
+        about = f"Not replayed: {fact.action} of {fact.at:%Y-%m-%d %H:%M}{where}."
         try:
             replaying.REPLAYS[fact.action](fact)
         except replaying.Missing:

@@ -27,6 +27,8 @@ _REPLAYED = (
     "erase.",
     "hold.",
     "key.revoke",
+    "operator.delete",
+    "operator.reset",
     "policy.",
     "price.",
     "role.",

@@ -1,11 +1,14 @@
+from copy import deepcopy
 from datetime import timedelta
 
 import httpx
 import pytest
 from axes.models import AccessAttempt
 from django.db.models import F
+from django.utils import timezone
 
 from tests.support.admin import PASSWORD, account, audited, grant_of, log_in, path_of, visitor, words
+from tests.support.forms import open_form
 
 
 def test_each_login_is_audited_once(admin):
@@ -39,6 +42,35 @@ def test_five_failures_lock_one_account_from_one_address_for_a_while(settings):
     assert log_in(visitor(), "sam", REMOTE_ADDR="192.0.2.1").status_code == 302
     AccessAttempt.objects.update(attempt_time=F("attempt_time") - timedelta(minutes=16))
     assert log_in(visitor(), "sam").status_code == 302
+
+
+@pytest.mark.parametrize("name", ["sam", "nobody"])
+def test_a_lock_says_how_long_it_still_lasts(name, monkeypatch):
+    def said_after(minutes):
+        monkeypatch.setattr("axes.attempts.now", lambda: began + timedelta(minutes=minutes))
+        reply = log_in(visitor(), name)
+        return words(reply, 429).partition("is locked for ")[2].partition(" from")[0], reply["retry-after"]
+
+    grant_of("sam", "viewer")
+    for browser in "aaabb":
+        log_in(visitor(), name, "wrong", headers={"user-agent": browser})
+    AccessAttempt.objects.update(attempt_time=(began := timezone.now()))
+    assert [said_after(0), said_after(14.5)] == [("15 minutes", "900"), ("1 minute", "60")]
+    # It ends when the first browser's failures are forgotten.
+    AccessAttempt.objects.filter(user_agent="a").update(attempt_time=began - timedelta(minutes=5))
+    assert said_after(0) == ("10 minutes", "600")
+
+
+def test_a_login_that_is_sent_twice_ends_where_it_was_going():
+    grant_of("sam", "viewer")
+    send = open_form(visitor(enforce_csrf_checks=True), "/admin/login/?next=/admin/users/")
+    for _ in range(2):
+        page = send(username="sam", password=PASSWORD)
+        assert (page.redirect_chain[-1][0], "expired" in words(page)) == ("/admin/users/", False)
+    assert len(audited("login")) == 1
+
+    other = send(username="ann", password=PASSWORD)
+    assert "expired" in words(other, 403) and 'value="ann"' in other.text
 
 
 def test_behind_a_trusted_proxy_the_lock_follows_the_client(live, settings):
@@ -82,6 +114,20 @@ def test_an_operator_changes_their_own_password(admin):
     assert change("another long password").status_code == 302
     assert admin.get("/admin/").status_code == 200
     assert log_in(visitor(), "root", "another long password").status_code == 302
+
+
+def test_a_double_click_changes_a_password_once_and_only_that_browser_stays_logged_in(admin):
+    other, copy, new = visitor(), visitor(), "another long password"
+    log_in(other, "root")
+    send, copy.cookies = open_form(admin, "/admin/password/"), deepcopy(admin.cookies)
+    typed = {"old_password": PASSWORD, "new_password1": new, "new_password2": new}
+
+    send(follow=False, **typed)
+    admin.cookies = deepcopy(copy.cookies)  # The browser drops the first answer.
+    assert words(send(**typed)).count("Your password is changed.") == 1
+
+    assert [client.get("/admin/").status_code for client in (admin, other, copy)] == [200, 302, 302]
+    assert [entry.actor for entry in audited("operator.password")] == ["operator:root"]
 
 
 @pytest.mark.e2e

@@ -38,7 +38,7 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop, new_da
     succeed(shop, "migrate")
     succeed(shop, "createsuperuser", "--noinput", "--email", EMAIL)
     key, operator_key = succeed(shop, "keys", "create"), succeed(shop, "keys", "create", "--operator")
-    succeed(shop, "roles", "grant", EMAIL, "auditor")
+    succeed(shop, "roles", "grant", EMAIL, "reviewer")
     server = shop.serve(worker=True, port=free_port(), wait=False)
     wait_until(lambda: server.popen.poll() is not None or listening(server.port), what="the server")
     assert f"{server.url}/agents/v1" in server.log
@@ -63,6 +63,8 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop, new_da
         assert {browser.get(f"/agents/admin/{page}").status_code for page in pages} == {200}
         assert "Revoke" in browser.get("/agents/admin/operators/?q=boss&o=-0").text
         assert "Revoke" not in browser.get("/agents/admin/operators/?q=nobody").text
+        assert "/accounts/" not in browser.get("/agents/admin/operators/").text
+        assert browser.get("/agents/admin/operators/accounts/1/delete/").status_code == 404
         assert "alice" in browser.get("/agents/admin/users/").text
         described = browser.get("/agents/docs/openapi.json").json()
         assert (described["servers"], "/v1/responses" in described["paths"]) == ([{"url": "/agents"}], True)

@@ -7,7 +7,6 @@ from agenthost.governance import roles
 from agenthost.management.actions import ActionCommand
 from agenthost.management.base import add_tenant_argument, command_actor, find_tenant
 from agenthost.models import Grant
-from agenthost.server.startup import is_standalone
 
 
 class Command(ActionCommand):
@@ -32,19 +31,19 @@ class Command(ActionCommand):
         getattr(self, action)(**options)
 
     def grant(self, *, name: str, role: str, tenant: Any, **_: Any) -> None:
-        password = roles.grant_by_name(name, role, [tenant], actor=command_actor(), create=is_standalone())
-        done = f"{name} is now {Grant(role=role, tenant=tenant)}."
-        self.stderr.write(f"{done} The new account's password is shown only once." if password else done, str)
+        done, password = roles.grant_by_name(name, role, [tenant], actor=command_actor())
+        self.stderr.write(f"{done} The new password is shown only once." if password else done, str)
         if password:
             self.stdout.write(password)
 
     def revoke(self, *, name: str, role: str, tenant: Any, **_: Any) -> None:
-        row = Grant.objects.filter(account=roles.staff_account(name), role=role, tenant=tenant).first()
+        # Staff or not, since an account that leaves the staff keeps its roles.
+        account = roles.named(name)
+        row = account and Grant.objects.filter(account=account, role=role, tenant=tenant).first()
         if row is None:
             missing = Grant(role=role, tenant=tenant)
             raise CommandError(f"{name} is not {missing}. `agenthost roles list` shows every grant.")
-        roles.revoke(row, actor=command_actor())
-        self.stdout.write(f"{name} is no longer {row}.")
+        self.stdout.write(roles.take_away(row, actor=command_actor()))
 
     def list(self, **_: Any) -> None:
         for account in roles.accounts_with_grants():
