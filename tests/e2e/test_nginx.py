@@ -19,12 +19,12 @@ http {{
     {temporary_paths}
     upstream agenthost {{ server 127.0.0.1:{one}; server 127.0.0.1:{other}; }}
     server {{
-        listen 127.0.0.1:{port};
+        listen 127.0.0.1:{port}{tls};
         location / {{
             proxy_pass http://agenthost;
             {directives}
             proxy_read_timeout 10s;
-            add_header x-instance $upstream_addr;
+            add_header x-instance $upstream_addr always;
         }}
     }}
 }}
@@ -41,7 +41,7 @@ AS_IN_THE_MANUAL = """
 """
 
 
-def start_nginx(site, one, other, directives=AS_IN_THE_MANUAL):
+def start_nginx(site, one, other, directives=AS_IN_THE_MANUAL, certificate=None):
     port, folder = free_port(), site.folder
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
@@ -53,13 +53,16 @@ def start_nginx(site, one, other, directives=AS_IN_THE_MANUAL):
             one=one.port,
             other=other.port,
             port=port,
+            tls=f" ssl; ssl_certificate {certificate}; ssl_certificate_key {certificate}"
+            if certificate
+            else "",
             directives=directives,
         )
     )
     command = [need("nginx"), "-c", config, "-e", "stderr"]
     site.processes.append(Process(command, os.environ, folder / "nginx.log", port=port))
     wait_until(lambda: listening(port), what="nginx")
-    return site.processes[-1].url
+    return f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
 
 
 @pytest.mark.e2e
