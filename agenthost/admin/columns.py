@@ -30,6 +30,7 @@ _TONES = {
         "pending",
         "incomplete",
         "legal hold",
+        "locked",
         "deleted",
         "not yet run",
         "warning",

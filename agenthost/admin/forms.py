@@ -3,26 +3,12 @@
 from typing import Any
 
 from django import forms
-from django.contrib.admin.forms import AdminAuthenticationForm
-from django.contrib.auth.forms import PasswordChangeForm
 
-from agenthost.admin.access import Role, operator_of
 from agenthost.admin.theme import ThemedForm
 from agenthost.governance import policy
 from agenthost.governance.errors import MAX_REASON
-from sessions_app.models import TENANT_NAME, Tenant
+from sessions_app.models import TENANT_NAME
 from sessions_app.stores import keys
-
-
-class LoginForm(ThemedForm, AdminAuthenticationForm):
-    def confirm_login_allowed(self, user: Any) -> None:
-        super().confirm_login_allowed(user)
-        if operator_of(user) is None:
-            raise forms.ValidationError("This account has no role here. Ask an administrator to grant one.")
-
-
-class PasswordForm(ThemedForm, PasswordChangeForm):
-    pass
 
 
 class ReasonForm(ThemedForm):
@@ -92,19 +78,3 @@ class NamesAgentsForm(ThemedForm):
         box = self.fields.pop("not_deployed")
         if self.is_bound:
             self.fields["not_deployed"] = box  # At the end.
-
-
-class GrantForm(ThemedForm):
-    account = forms.CharField(max_length=150, label="Account name")
-    role = forms.ChoiceField(choices=Role.choices)
-    tenants = forms.CharField(help_text="Names with commas between, or * for all tenants, future ones too.")
-
-    def clean_tenants(self) -> list[Tenant | None]:
-        names = set(self.cleaned_data["tenants"].replace(",", " ").split())
-        if names == {"*"}:
-            return [None]
-        found: list[Tenant | None] = list(Tenant.objects.filter(name__in=names).order_by("name"))
-        if not names or len(found) < len(names):
-            unknown = ", ".join(sorted(names - {str(tenant) for tenant in found}))
-            raise forms.ValidationError(f"There is no tenant called “{unknown}”.")
-        return found

@@ -92,6 +92,9 @@ ANSWERS = """
     operators        403 403 403 403 403 403 200 403
     role_grant       403 403 403 403 403 403 200 403
     role_revoke      403 403 403 403 403 403 200 403
+    account_reset_password 403 403 403 403 403 403 200 403
+    account_unlock   403 403 403 403 403 403 200 403
+    account_delete   403 403 403 403 403 403 200 403
 """
 TABLE = {name: list(map(int, answers)) for name, *answers in map(str.split, ANSWERS.strip().splitlines())}
 # Enough for any form to be valid, so that only the role can stop it.

@@ -75,6 +75,9 @@ PATHS = {
     "operators": "operators/",
     "role_grant": "operators/grant/",
     "role_revoke": "operators/{grant_id}/revoke/",
+    "account_reset_password": "operators/accounts/{account_id}/reset-password/",
+    "account_unlock": "operators/accounts/{account_id}/unlock/",
+    "account_delete": "operators/accounts/{account_id}/delete/",
 }
 IDS = (
     "tenant_id",
@@ -85,6 +88,7 @@ IDS = (
     "file_id",
     "erasure_id",
     "grant_id",
+    "account_id",
     "approval_id",
     "price_id",
     "webhook_id",
@@ -197,6 +201,7 @@ def busy_tenant(api, name, mark):
         "price_id": prices.set_price(tenant, f"{name}-agent", "1", "2", actor="test").id,
         "approval_id": decide(first)[0]["approval_request_id"],
         "grant_id": grant_of(f"{name}-colleague", "viewer", name).id,
+        "account_id": account(f"{name}-colleague").id,
     }
     terms = ["user", user.user_id, first["id"], f"{name}-talk", f"call {mark}", name]
     return SimpleNamespace(**ids, ids=ids, terms=terms, caller=caller, first=first, where=where)
