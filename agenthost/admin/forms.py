@@ -70,7 +70,7 @@ class NamesAgentsForm(ThemedForm):
     """A name that no agent has is refused. Only then is there a way to insist on it."""
 
     not_deployed = forms.BooleanField(
-        label="The agent is not deployed yet", required=False, help_text="Accept its name as it is typed."
+        label="Not deployed yet", required=False, help_text="Accept the agent's name as it is typed."
     )
 
     def __init__(self, **options: Any) -> None:

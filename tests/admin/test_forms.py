@@ -8,13 +8,15 @@ from datetime import timedelta
 import pytest
 from django.db import connections
 from django.db.models import F
+from playwright.sync_api import expect
 
 from agenthost.admin import submissions as sending
-from agenthost.governance import submissions
+from agenthost.governance import pruning, submissions
 from agenthost.models import Submission
 from sessions_app.models import ApiKey, Tenant
 from sessions_app.stores import keys
 from tests.support.admin import PASSWORD, account, grant_of, operator, path_of, visitor, words
+from tests.support.browser import browser_page
 from tests.support.database import everything_stored
 from tests.support.forms import fields_of, open_form
 
@@ -145,3 +147,44 @@ def test_an_expired_login_or_logout_says_so(strict):
     page = stranger.post("/admin/login/", {"username": account("root").username, "password": PASSWORD})
     assert "had expired" in words(page, 403)
     assert stranger.get("/admin/").status_code == 302
+
+
+def test_a_login_that_is_sent_twice_ends_logged_in():
+    grant_of("root", "administrator")
+    send = open_form(visitor(enforce_csrf_checks=True), "/admin/login/?next=/admin/keys/")
+    for _ in range(2):
+        assert send(username="root", password=PASSWORD).redirect_chain == [("/admin/keys/", 302)]
+
+
+def test_a_double_click_on_a_new_password_keeps_the_login_although_the_first_cookie_is_lost(admin):
+    send, cookie = open_form(admin, path_of("password_change")), admin.cookies["sessionid"].value
+    new = "another long password"
+    for _ in range(2):
+        admin.cookies["sessionid"] = cookie
+        page = send(old_password=PASSWORD, new_password1=new, new_password2=new)
+        assert "Your password is changed" in words(page)
+    admin.cookies["sessionid"] = "someone else's"
+    page = send(old_password=PASSWORD, new_password1=new, new_password2=new)
+    assert page.resolver_match.url_name == "login"
+
+
+def test_pruning_forgets_old_outcomes(admin, new_key):
+    open_form(admin, new_key)()
+    Submission.objects.update(at=F("at") - submissions.FORM_LIFE - timedelta(days=1))
+    pruning.prune()
+    assert not Submission.objects.exists()
+
+
+@pytest.mark.e2e
+@pytest.mark.sqlite_only
+def test_a_browser_shows_the_one_key_after_a_double_click_and_a_reload(api, admin, new_key):
+    with browser_page(api.url) as page:
+        page.context.add_cookies(
+            [{"name": "sessionid", "value": admin.cookies["sessionid"].value, "url": api.url}]
+        )
+        page.goto(new_key)
+        page.get_by_role("button", name="Create key").dblclick()
+        key = page.locator("#secret").inner_text()
+        page.reload()
+        expect(page.locator("#secret")).to_have_text(key, timeout=60_000)
+    assert [key[: keys.PREFIX_LENGTH]] == [row.prefix for row in ApiKey.objects.all()]

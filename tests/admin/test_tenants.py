@@ -12,7 +12,6 @@ from tests.support.admin import audited, path_of, words
 from tests.support.database import new_key
 from tests.support.forms import fields_of, open_form
 
-
 pytestmark = pytest.mark.sqlite_only
 
 

@@ -66,6 +66,8 @@ def test_a_project_keeps_its_own_users_and_admin_and_gains_the_host(shop, new_da
         assert "/accounts/" not in browser.get("/agents/admin/operators/").text
         assert browser.get("/agents/admin/operators/accounts/1/delete/").status_code == 404
         assert "alice" in browser.get("/agents/admin/users/").text
+        expired = browser.post("/agents/admin/tenants/new/", data={"name": "acme"})
+        assert (expired.status_code, "This page had expired" in expired.text) == (403, True)
         described = browser.get("/agents/docs/openapi.json").json()
         assert (described["servers"], "/v1/responses" in described["paths"]) == ([{"url": "/agents"}], True)
         as_operator = {"authorization": f"Bearer {operator_key}"}
