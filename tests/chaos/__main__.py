@@ -2,6 +2,8 @@
 
 import argparse
 import random
+import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -9,68 +11,90 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
-from tests.chaos.checker import violations
-from tests.chaos.site import FAULTS, Site
+from tests.chaos import checker, client, findings
+from tests.chaos.production import ProductionSite
+from tests.chaos.record import Record
+from tests.chaos.site import Site
 from tests.chaos.traffic import User
 from tests.support.servers import wait_until
 
-USERS = 12
+LAYOUTS = {"production": ProductionSite, "basic": Site}
 
 
-def main():
+def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layout", choices=LAYOUTS, default="production")
     parser.add_argument("--turns", type=int, default=10_000, help="at least this many")
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--lease", type=float, default=4, help="in seconds")
+    parser.add_argument("--most-leases", type=float, default=3, help="that a turn may outlive the last fault")
+    parser.add_argument(
+        "--evidence", type=Path, metavar="FOLDER", help="where a failed run leaves its folder"
+    )
     parser.add_argument("--break-fencing", action="store_true", help="to see the checker fail")
     given = parser.parse_args()
-    record = SimpleNamespace(turns=[], refusals=Counter())
+    if given.faults < 1:
+        parser.error("--faults must be at least 1")
+    return given
+
+
+def main():
+    given = arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it ends what it has started.
+    folder = Path(tempfile.mkdtemp(prefix="agenthost-chaos-", dir=given.evidence)).resolve()
+    print(f"Logs and the journal are in {folder}, which stays if the run fails.", flush=True)
     with (
-        tempfile.TemporaryDirectory() as folder,
-        Site(Path(folder), given.lease, given.break_fencing) as site,
+        (folder / "journal.jsonl").open("w") as journal,
+        LAYOUTS[given.layout](folder, record := Record(journal), given.lease, given.break_fencing) as site,
     ):
         site.open()
-        seconds = run(site, record, given)
-        found = list(violations(site, record))
-        print(
-            "Stored turns:", site.sql("SELECT status, count(*) FROM sessions_app_turn GROUP BY 1 ORDER BY 1")
-        )
-        print(
-            "Resumed:",
-            site.sql("SELECT count(*) FROM sessions_app_turn WHERE background AND attempts_left < 2")[0][0],
-        )
-        print("Approved payments:", len(site.ledger.read_text().splitlines()))
-    print("Refusals:", dict(record.refusals))
-    print(f"All turns had ended {seconds / given.lease:.2f} lease periods after the last fault.")
-    found += ["Turns outlived three lease periods"] * (seconds > 3 * given.lease)
-    print(
-        *found[:20],
-        f"{len(record.turns)} acknowledged turns, {given.faults} faults, {len(found)} violations",
-        sep="\n",
-    )
+        found = None
+        try:
+            found = check(site, record, given, run(site, record, given))
+        finally:
+            if found != []:
+                site.keep_databases()
+    if found:
+        (folder / "violations.txt").write_text("\n".join(found) + "\n")
+        print(*found[:20], f"All violations, and the evidence, are in {folder}.", sep="\n")
+    else:
+        shutil.rmtree(folder)
+    print(f"{len(record.turns)} acknowledged turns, {given.faults} faults, {len(found)} violations")
     return bool(found)
 
 
 def run(site, record, given):
     """Hurt the site under load. Returns the seconds from the last fault until no turn was unfinished."""
-    chance, over = random.Random(given.seed), threading.Event()
+    chance, over, started = random.Random(given.seed), threading.Event(), time.monotonic()
     # Every kind has its turn, in an order that the seed decides.
-    faults = [fault for _ in range(given.faults) for fault in chance.sample(FAULTS, len(FAULTS))][
-        : given.faults
-    ]
-    with ThreadPoolExecutor(USERS) as pool:
-        users = [pool.submit(User(f"u{n}", site.urls, given.seed, record).talk, over) for n in range(USERS)]
+    faults = [fault for _ in range(given.faults) for fault in chance.sample(site.faults, len(site.faults))]
+    with ThreadPoolExecutor(site.users) as pool:
+        users = [pool.submit(User(f"u{n}", site, given.seed, record).talk, over) for n in range(site.users)]
+
+        def has_had(turns):
+            for user in users:
+                if user.done():
+                    user.result()  # Raises its error now, and not at the end of a long run.
+            return len(record.turns) >= turns
+
         try:
-            for number, fault in enumerate(faults, 1):
+            for number, fault in enumerate(faults[: given.faults], 1):
+                site.before_fault(number, given.faults)
                 time.sleep(chance.uniform(0.3, 1))
-                due = given.turns * number / len(faults)
-                wait_until(lambda due=due: len(record.turns) >= due, 300, "traffic")
-                victim = chance.choice(list(site.running))
-                print(f"{number}: {fault.__name__} ({victim}) after {len(record.turns)} turns", flush=True)
-                fault(site, victim)
+                wait_until(lambda number=number: has_had(given.turns * number / given.faults), 300, "traffic")
+                victim, seconds = chance.choice(list(site.running)), time.monotonic() - started
+                what = f"{fault} ({victim})" if fault in ("kill", "freeze", "redeploy") else fault
+                print(
+                    f"{number}/{given.faults} at {seconds:.0f} s and {len(record.turns)} turns: {what}",
+                    flush=True,
+                )
+                record.log(fault=what)
+                getattr(site, fault)(victim)
+        except BaseException:
+            client.abandoned.set()
+            raise
         finally:
             over.set()
         last_fault = time.monotonic()
@@ -80,8 +104,31 @@ def run(site, record, given):
         seconds = time.monotonic() - last_fault
     for user in users:
         user.result()
-    wait_until(lambda: not site.sql(unfinished), 3 * given.lease, "the last turns")
+    wait_until(lambda: not site.sql(unfinished), 120, "the last turns")
     return seconds
+
+
+def check(site, record, given, seconds):
+    found = findings.read_turns(site, record)
+    found.leases_until_all_ended = seconds / given.lease
+    violations = list(checker.violations(record, found, given.most_leases))
+    if isinstance(site, ProductionSite):
+        violations += checker.governance_violations(record, found, findings.read_governance(site))
+    resumed = site.sql("SELECT count(*) FROM sessions_app_turn WHERE background AND attempts_left < 2")
+    figures = {
+        "Stored turns": dict(site.sql("SELECT status, count(*) FROM sessions_app_turn GROUP BY 1")),
+        "Acknowledged over": dict(Counter(seen.transport for seen in record.turns.values())),
+        "Resumed": resumed[0][0],
+        "Retries": record.retries,
+        "Tools that ran": dict(Counter(said.split()[-1] for said, _ in found.effects)),
+        "Reviews": len(record.reviews),
+        "Erasures": len(record.erasures),
+        "Webhook events": f"{len({event.id for event in record.events})}, in {len(record.events)} attempts",
+        "Refusals": dict(record.refusals),
+        "Leases from the last fault until all turns had ended": f"{found.leases_until_all_ended:.2f}",
+    }
+    print(*(f"{name}: {figure}" for name, figure in figures.items()), sep="\n")
+    return violations
 
 
 sys.exit(main())

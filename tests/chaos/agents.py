@@ -10,23 +10,38 @@ from agenthost.protocol.items import is_user_message, text_of
 from sessions_app.sql import turn_path
 
 if os.environ.get("CHAOS_BREAK_FENCING"):
+    assert turn_path.is_leased
     turn_path.is_leased = lambda owner, turn: True
 
 
-@agenthost.agent("subject", default=True, resumable=True)
+@agenthost.agent("subject", default=True, resumable=True, reviewed=["refund"])
 async def subject(turn):
+    """A message ends in its topic: `pay` needs the user's yes, `refund` a reviewer's, and `ship` none."""
+    topic = turn.text.rpartition(" ")[2]
     for decision in turn.approvals:
         if decision.approved:
-            with Path(os.environ["CHAOS_LEDGER"]).open("a") as ledger:
-                ledger.write(decision.arguments["for"] + "\n")
-            yield agenthost.ToolCall("pay", decision.arguments, "paid")
-    done = await turn.checkpoints.latest() if turn.resumed else 0
-    for step in range(done, 2):
-        yield agenthost.Reasoning(f"Step {step}. ")
-        await asyncio.sleep(0.08)
-        await turn.checkpoints.save(step + 1)
+            yield await run_tool(turn, decision.arguments["for"])
+    if topic == "ship":
+        yield await run_tool(turn, turn.text)
+    if "quick" in turn.text:
+        await asyncio.sleep(0.05)
+    else:
+        done = await turn.checkpoints.latest() if turn.resumed else 0
+        for step in range(done, 2):
+            yield agenthost.Reasoning(f"Step {step}. ")
+            await asyncio.sleep(0.08)
+            await turn.checkpoints.save(step + 1)
     heard = [text_of(item) for item in turn.history if is_user_message(item)]
     yield json.dumps({"user": turn.user_id, "heard": heard, "state": turn.state.get("heard", [])})
     turn.state["heard"] = heard + [turn.text] * bool(turn.text)
-    if turn.text.endswith("pay"):
-        yield agenthost.ApprovalRequest("pay", {"for": turn.text})
+    if topic in ("pay", "refund"):
+        yield agenthost.ApprovalRequest(topic, {"for": turn.text})
+
+
+async def run_tool(turn, said):
+    """Its effect is a line in a file, which no fault takes back."""
+    tool, arguments = said.rpartition(" ")[2], {"for": said}
+    async with turn.action(tool, arguments):
+        with Path(os.environ["CHAOS_EFFECTS"]).open("a") as effects:
+            effects.write(f"{said}\t{turn.response_id}\n")
+    return agenthost.ToolCall(tool, arguments, "done")

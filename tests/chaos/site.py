@@ -1,52 +1,88 @@
 """Two web processes and two workers on PostgreSQL and Redis, and the ways to hurt them."""
 
+import json
+import shutil
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import redis
 
 from tests.bench.sides import clean_environment
+from tests.chaos.styles import Chain, Conversation
 from tests.support.processes import Deployment
-from tests.support.servers import Postgres, Redis, free_port, wait_until
+from tests.support.servers import Postgres, Redis, free_port, listening, wait_until
 
 
 class Site(ExitStack):
-    def __init__(self, folder, lease, break_fencing):
+    """The basic layout, which starts quickly. Its clients use Responses over HTTP, and never retry."""
+
+    # Each is a method, which is given the name of a process.
+    faults = ("kill", "freeze", "crash_postgresql", "redeploy", "empty_broker")
+    users, clients_retry = 12, False
+    # Weights.
+    styles, topics = {Chain(): 7, Conversation(): 3}, {"hi": 2, "pay": 1}
+    # The shares of sessions whose user is erased, and of foreground turns that save no checkpoint.
+    visits, quick_turns = 0, 0
+
+    def __init__(self, folder, record, lease, break_fencing):
         super().__init__()
-        self.folder, self.lease, self.break_fencing = folder, lease, break_fencing
-        self.ledger = folder / "ledger"
-        self.ledger.touch()
+        self.folder, self.record, self.lease = folder, record, lease
+        self.effects = folder / "effects"
+        self.effects.touch()
         self.ports = {"web 1": free_port(), "web 2": free_port(), "worker 1": None, "worker 2": None}
         self.urls = [f"http://127.0.0.1:{port}" for port in self.ports.values() if port]
-        self.running = {}
-
-    def open(self):
-        self.postgres, self.redis = self.enter_context(Postgres(durable=True)), self.enter_context(Redis())
-        self.deployment = self.enter_context(Deployment(self.folder))
-        self.deployment.env = clean_environment() | {
-            "DATABASE_URL": self.postgres.create_database("chaos"),
-            "CELERY_BROKER_URL": self.redis.url,
-            "AGENTHOST_DATA_DIR": str(self.folder / "data"),
+        self.running, self.ended_by_themselves = {}, []
+        self.key = self.operator_key = None
+        self.settings = {
+            "AGENTHOST_DATA_DIR": str(folder / "data"),
             "AGENTHOST_AGENTS": "tests.chaos.agents",
-            "AGENTHOST_LEASE_SECONDS": str(self.lease),
+            "AGENTHOST_LEASE_SECONDS": str(lease),
             "AGENTHOST_DRAIN_SECONDS": "0.1",
+            "AGENTHOST_SHUTDOWN_DELAY_SECONDS": "1",
+            "AGENTHOST_EVENT_SECONDS": "86400",
             "AGENTHOST_PRUNE_GRACE_SECONDS": "1",
             "AGENTHOST_PRUNE_INTERVAL_SECONDS": "5",
-            "CHAOS_LEDGER": str(self.ledger),
-            "CHAOS_BREAK_FENCING": "1" * self.break_fencing,
+            "CHAOS_EFFECTS": str(self.effects),
+            "CHAOS_BREAK_FENCING": "1" * break_fencing,
         }
-        self.deployment.run("migrate").check_returncode()
-        for name in self.ports:
-            self.start(name)
 
-    def start(self, name):
-        port = self.ports[name]
-        self.running[name] = self.deployment.serve(port=port) if port else self.deployment.worker("--beat")
-        if not port:  # One that is still starting cannot be hurt usefully.
-            pid = self.running[name].pid
-            beat = f"SELECT 1 FROM sessions_app_heartbeat WHERE name LIKE 'agenthost-{pid}@%'"
-            wait_until(lambda: self.sql(beat), 120, name)
+    def open(self):
+        self.start_servers()
+        self.deployment = self.enter_context(Deployment(self.folder))
+        self.deployment.env = clean_environment() | self.settings
+        self.command("migrate")
+        self.start(*self.ports)
+
+    def start_servers(self):
+        self.postgres, self.redis = self.enter_context(Postgres(durable=True)), self.enter_context(Redis())
+        self.settings["DATABASE_URL"] = self.postgres.create_database("chaos")
+        self.settings["CELERY_BROKER_URL"] = self.redis.url
+
+    def start(self, *names):
+        for name in names:
+            port = self.ports[name]
+            process = (
+                self.deployment.serve(port=port, wait=False) if port else self.deployment.worker("--beat")
+            )
+            self.running[name] = process
+            self.record.log(started=name, log=process.log_path.name)
+        for name in names:  # One that is still starting cannot be hurt usefully.
+            if self.ports[name]:
+                self.running[name].wait_until_live()
+            else:
+                pid = self.running[name].pid
+                beat = f"SELECT 1 FROM sessions_app_heartbeat WHERE name LIKE 'agenthost-{pid}@%'"
+                wait_until(lambda beat=beat: self.sql(beat) or time.sleep(0.2), 120, name)
+
+    def before_fault(self, number, total):
+        self.replace_ended()
+
+    def replace_ended(self):
+        for name, process in self.running.items():
+            if process.popen.poll() is not None:
+                self.ended_by_themselves.append(process.log_path.name)
+                self.kill(name)
 
     def kill(self, name):
         self.running[name].kill()
@@ -55,7 +91,7 @@ class Site(ExitStack):
     def redeploy(self, name):
         self.running[name].send(signal.SIGTERM)
         self.running[name].popen.wait(60)
-        self.start(name)
+        self.kill(name)
 
     def freeze(self, name):
         self.running[name].send(signal.SIGSTOP)
@@ -67,12 +103,28 @@ class Site(ExitStack):
         time.sleep(0.5)
         self.postgres.start()
 
-    def empty_redis(self, _):
+    def empty_broker(self, _):
         with redis.Redis.from_url(self.redis.url) as client:
             client.flushall()
 
     def sql(self, statement):
         return self.postgres.sql(statement, "chaos")
 
+    def command(self, *arguments):
+        done = self.deployment.run(*arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
 
-FAULTS = (Site.kill, Site.freeze, Site.crash_postgresql, Site.redeploy, Site.empty_redis)
+    def clusters(self):
+        return {"postgresql": self.postgres}
+
+    def keep_databases(self):
+        """Beside the logs, with the settings that open them."""
+        (self.folder / "settings.json").write_text(json.dumps(self.settings, indent=2))
+        for process in self.running.values():
+            process.kill()
+        for name, cluster in self.clusters().items():
+            if listening(cluster.port):
+                cluster.stop()
+            with suppress(shutil.Error):  # A socket's file cannot be copied.
+                shutil.copytree(cluster.folder, self.folder / name)

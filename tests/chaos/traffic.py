@@ -1,119 +1,139 @@
-"""Users who talk to either instance, and write down everything that they are told."""
+"""Users who chat, approve, wait for reviewers, and have their data erased."""
 
 import itertools
-import json
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
 
-import httpx
-
-from tests.support.client import Caller, decide, events
-
-ENDED = ("completed", "failed", "cancelled")
+from tests.chaos.client import Client, tries
+from tests.chaos.record import Erasure, Review, SeenTurn
+from tests.chaos.styles import Chain, Chat
+from tests.chaos.transports import Answer
 
 
-@dataclass
-class Told:
-    """What a client knows of one turn."""
-
-    user: str
-    id: str
-    # The messages that the agent must have been given, or None where the client cannot know.
-    history: list | None
-    endings: list = field(default_factory=list)
-    frames: list = field(default_factory=list)
-    approves: str | None = None
+def at_once(work, arguments):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(work, arguments))
 
 
 class User:
-    def __init__(self, name, urls, seed, record):
-        self.name, self.record, self.chance = name, record, random.Random(f"{seed}/{name}")
-        self.instances = [Caller(url, name).http for url in urls]
-        self.numbers = itertools.count()
+    def __init__(self, name, site, seed, record):
+        self.name, self.site, self.record = name, site, record
+        self.chance, self.numbers = random.Random(f"{seed}/{name}"), itertools.count()
+        self.client = Client(site, record, self.chance, name)
+        self.operator = Client(site, record, self.chance, key=site.operator_key)
+        # The client of a user who is yet to be erased, and the messages of their chat.
+        self.visitor = None
 
     def talk(self, over):
-        while not over.is_set():
-            self.session(over)
+        with self.client, self.operator:
+            while not over.is_set():
+                if self.chance.random() < self.site.visits:
+                    self.visit()
+                else:
+                    self.session(self.pick(self.site.styles), over)
+                    self.client.close_sockets()
 
-    def session(self, over):
-        """A few turns of a conversation, or of a chain that branches."""
-        conversation = self.chance.random() < 0.3 and f"c{next(self.numbers)}"
-        tips = [({"conversation": conversation}, None)] if conversation else [({}, [])]
+    def session(self, style, over):
+        """A few turns, which branch where the style can."""
+        tips = [(style.start(), [] if style.can_branch else None)]
         for _ in itertools.takewhile(lambda _: not over.is_set(), range(6)):
             place, history = self.chance.choice(tips[-2:])
-            said = f"{self.name} {next(self.numbers)} {self.chance.choice(['hi', 'hi', 'pay'])}"
-            response = self.turn({"input": said, **place}, history, self.chance.random())
-            if not response or response["status"] != "completed":
+            topic, how = self.pick(self.site.topics), self.delivery(style)
+            if topic == "ship" and style.transport == "websocket":  # Sent again, it would be a new request.
+                topic = "hi"
+            is_quick = not how.get("background") and self.chance.random() < self.site.quick_turns
+            said = f"{self.name} {next(self.numbers)} {'quick ' * is_quick}{topic}"
+            body = style.message(place, said) | how
+            # In a conversation, only a key tells a retry from the same message said twice.
+            answer = self.client.turn(style.transport, body, keyed=not style.can_branch, history=history)
+            if not answer or (style.transport == "chat" and not answer.text):
                 continue
-            after = place if conversation else {"previous_response_id": response["id"]}
-            tips.append((after, None if conversation else [*history, said]))
-            if said.endswith("pay"):
-                self.approve_thrice({"input": decide(response), **after}, tips[-1][1], said)
+            place, history = style.after(body, answer), None if history is None else [*history, said]
+            if topic == "pay":
+                self.approve_thrice(style, style.approval(place, answer), history, said)
+            if topic == "refund":
+                self.review(style, style.approval(place, answer), answer, history, said)
+            # A replay that puts another message in the place of a yes is refused.
+            if not (topic == "pay" and style.is_replayed):
+                tips.append((place, history))
 
-    def approve_thrice(self, body, history, said):
-        with ThreadPoolExecutor() as pool:
-            copies = [pool.submit(self.turn, body, history, self.chance.random(), said) for _ in range(3)]
-        for copy in copies:
-            copy.result()
+    def approve_thrice(self, style, body, history, said):
+        at_once(
+            lambda how: self.client.turn(
+                style.transport, body | how, keyed=True, history=history, acts_on=said
+            ),
+            [self.delivery(style) for _ in range(3)],
+        )
 
-    def turn(self, body, history, roll, approves=None):
-        """Returns the ended response, or None if this client never learned of one."""
-        body = {**body, "background": roll < 0.45, "stream": 0.25 < roll < 0.75}
-        frames, response = [], None
-        with suppress(httpx.TransportError), self.http.stream("POST", "/responses", json=body) as reply:
-            if reply.status_code == 200 and body["stream"]:
-                frames += events(reply.iter_lines())
-            elif reply.status_code == 200:
-                response = json.loads(reply.read())
-            else:
-                self.record.refusals[reply.status_code, json.loads(reply.read())["error"]["code"]] += 1
-        # A copy of a request that ended badly after its tool is refused under that turn's id, with advice.
-        error = (response or (frames and frames[-1].get("response")) or {}).get("error") or {}
-        if "A tool has run" in error.get("message", ""):
-            self.record.refusals[200, "failed_after_tool"] += 1
-            return None
-        if not frames and not response:
-            time.sleep(0.05)
-            return None
-        told = Told(self.name, (response or frames[0]["response"])["id"], history, approves=approves)
-        self.record.turns.append(told)
-        self.note(told, response or frames[-1].get("response"))
-        if roll < 0.1:
-            time.sleep(roll * 2)
-            self.note(told, self.ask("POST", f"/responses/{told.id}/cancel"))
-        told.frames = frames if body["background"] else []
-        self.see_out(told)
-        return told.endings[0] if told.endings else None
+    def review(self, style, own_approval, answer, history, said):
+        """The user may try to approve it. Two reviewers then decide at once, and the host goes on."""
+        asked = (
+            re.findall(r"mcpr_\w+", answer.text)[-1] if answer.text else answer.response["output"][-1]["id"]
+        )
+        wishes = {name: self.chance.choice(["approved", "approved", "denied"]) for name in ("rita", "rob")}
+        self.record.reviews.append(review := Review(asked, said, wishes))
+        if self.chance.random() < 0.3:
+            expect = ["approval_needs_reviewer"]
+            review.let_user_approve = bool(
+                self.client.turn(style.transport, own_approval, patient=True, expect=expect)
+            )
 
-    def see_out(self, told):
-        deadline = time.monotonic() + 90
-        while not told.endings and time.monotonic() < deadline:
-            time.sleep(0.1)
-            if told.frames:
-                self.resume(told)
-            else:
-                self.note(told, self.ask("GET", f"/responses/{told.id}"))
+        def decide(name):
+            path = f"/ops/v1/approvals/{asked}/{'approve' if wishes[name] == 'approved' else 'deny'}"
+            if self.operator.insist("POST", path, ["approval_already_used"], reviewer=name, reason="Checked"):
+                review.accepted.append(name)
 
-    def resume(self, told):
-        path = f"/responses/{told.id}?stream=true&starting_after={told.frames[-1]['sequence_number']}"
-        with suppress(httpx.TransportError), self.http.stream("GET", path) as reply:
-            told.frames += events(reply.iter_lines())
-        self.note(told, told.frames[-1].get("response"))
+        at_once(decide, wishes)
+        time.sleep(0.4)
+        for _ in tries(0.3):
+            if not (approval := self.client.insist("GET", f"/v1/approvals/{asked}")):
+                return
+            if next_id := approval["next_response_id"]:
+                seen = SeenTurn(self.name, next_id, "host", history=history, acts_on=said)
+                self.record.turns.setdefault(next_id, seen)
+                self.client.follow(Answer(next_id))
+                return
 
-    def ask(self, method, path):
-        with suppress(httpx.TransportError):
-            reply = self.http.request(method, path)
-            return reply.json() if reply.status_code == 200 else None
+    def visit(self):
+        """A new user chats, and the one before is erased. A snapshot then always holds some who will be."""
+        if self.visitor:
+            self.erase(*self.visitor)
+        client = Client(self.site, self.record, self.chance, f"{self.name}-{next(self.numbers)}")
+        style, place, history = Chat(), [], []
+        for number in range(3):
+            body = style.message(place, said := f"{client.user} {number} quick hi")
+            answer = client.turn("chat", body, patient=True, history=history)
+            if answer and answer.text:
+                place, history = style.after(body, answer), [*history, said]
+        self.visitor = client, place
 
-    def note(self, told, response):
-        # `storage_unavailable` says only that the ending is not known yet.
-        ended = response and response["status"] in ENDED
-        if ended and (response["error"] or {}).get("cause") != "storage_unavailable":
-            told.endings.append(response)
+    def erase(self, client, place):
+        """During a background turn. The user then comes back under the same id, and must find nothing."""
+        with client:
+            path, body = f"/ops/v1/users/{client.user}", {"input": f"{client.user} 3 hi", "background": True}
+            client.turn("responses", body, keyed=True, patient=True, follow=False)
+            if not (found := self.operator.insist("GET", path)):
+                return
+            self.record.erasures.append(erasure := Erasure(found["subject"], list(client.turn_ids)))
+            # A 404 follows a try that did the work, and whose answer was lost.
+            self.operator.insist("DELETE", path, ["not_found"], reason="Account closed")
+            erased = ["not_found", "previous_response_not_found", "erasure_in_progress"]
+            for turn_id in erasure.turn_ids[-2:]:
+                body = Chain().message({"previous_response_id": turn_id}, f"{client.user} 4 quick hi")
+                shown = client.insist("GET", f"/v1/responses/{turn_id}", erased)
+                if shown or client.turn("responses", body, patient=True, expect=erased):
+                    erasure.reached.append(turn_id)
+            # The replay matches no turn, so all of it is new input.
+            body = Chat().message(place, f"{client.user} 5 quick hi")
+            client.turn("chat", body, expect=erased[-1:], history=[])
 
-    @property
-    def http(self):
-        return self.chance.choice(self.instances)
+    def delivery(self, style):
+        if style.transport == "websocket":
+            return {}
+        background = {"background": self.chance.random() < 0.45} if style.has_background else {}
+        return {"stream": self.chance.random() < 0.5, **background}
+
+    def pick(self, weights):
+        return self.chance.choices(list(weights), list(weights.values()))[0]

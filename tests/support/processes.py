@@ -23,7 +23,7 @@ class Process:
             self.popen = subprocess.Popen(
                 command, env=env, cwd=cwd, stdout=output, stderr=output, start_new_session=True
             )
-        self.pid = self.popen.pid
+        self.pid, self._is_gone = self.popen.pid, False
 
     @property
     def log(self):
@@ -46,9 +46,12 @@ class Process:
 
     def kill(self):
         """kill -9, for it and its children."""
+        if self._is_gone:  # Its id may be another process's by now.
+            return
         with suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self.popen.wait()
+        self._is_gone = True
 
 
 class Deployment:

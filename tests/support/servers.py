@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -65,7 +66,8 @@ def need(name):
 class Postgres:
     """A cluster whose databases belong to an ordinary role, so that row-level security applies."""
 
-    def __init__(self, *, durable=False):
+    def __init__(self, *, durable=False, copy_of=None, standby=False):
+        """With `copy_of`, it starts as a snapshot of that running cluster. A `standby` then follows it."""
         self.bin = Path(need("initdb")).resolve().parent
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="agenthost-pg-"))
@@ -74,6 +76,11 @@ class Postgres:
         self.user = "nobody" if os.geteuid() == 0 else None
         if self.user:
             shutil.chown(self.folder, self.user)
+        if copy_of:
+            source = ["-d", copy_of.url("postgres", "postgres"), "-c", "fast", "--no-manifest"]
+            self._run("pg_basebackup", "-D", "data", "-N", *source, *["-R"] * standby)
+            self.start()
+            return
         self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
         self.start()
         self.sql("CREATE ROLE app LOGIN")
@@ -85,6 +92,11 @@ class Postgres:
     def stop(self):
         """As a crash would: with no checkpoint and no goodbye to clients."""
         self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
+
+    def configure(self, **settings):
+        for name, value in settings.items():
+            self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
 
     @contextmanager
     def frozen(self):
@@ -154,21 +166,41 @@ class Redis:
 
 
 class PgBouncer:
-    """In front of `postgres`, in transaction mode, and otherwise with its default settings."""
+    """In front of `postgres`, in transaction mode, and otherwise with its defaults and these `settings`."""
 
-    def __init__(self, postgres):
-        program, self.port = need("pgbouncer"), free_port()
+    def __init__(self, postgres, **settings):
+        self.program, self.port = need("pgbouncer"), free_port()
+        self.user, self.settings = postgres.user, settings
         self.folder = Path(tempfile.mkdtemp(prefix="agenthost-pgbouncer-"))
         (self.folder / "users").write_text('"app" ""\n')
+        self._write_settings(postgres)
+        # Like PostgreSQL, it refuses to run as root.
+        for path in (self.folder, *self.folder.iterdir()) if self.user else ():
+            shutil.chown(path, self.user)
+        self.start()
+
+    def start(self):
+        command = [self.program, "-q", "pgbouncer.ini"]
+        self.process = subprocess.Popen(command, cwd=self.folder, user=self.user)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def wait_until_listening(self):
+        wait_until(lambda: listening(self.port), what="PgBouncer")
+
+    def point_at(self, postgres):
+        self._write_settings(postgres)
+        self.process.send_signal(signal.SIGHUP)
+
+    def _write_settings(self, postgres):
         (self.folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
             "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
+            + "".join(f"{name} = {value}\n" for name, value in self.settings.items())
         )
-        # Like PostgreSQL, it refuses to run as root.
-        for path in (self.folder, *self.folder.iterdir()) if postgres.user else ():
-            shutil.chown(path, postgres.user)
-        self.process = subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=self.folder, user=postgres.user)
 
     def url(self, database):
         return f"postgresql://app@127.0.0.1:{self.port}/{database}"
@@ -176,13 +208,12 @@ class PgBouncer:
     def __enter__(self):
         with ExitStack() as on_failure:
             on_failure.push(self)
-            wait_until(lambda: listening(self.port), what="PgBouncer")
+            self.wait_until_listening()
             on_failure.pop_all()
         return self
 
     def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
+        self.stop()
         shutil.rmtree(self.folder)
 
 
@@ -231,6 +262,10 @@ class RabbitMQ:
         """In good order, so that it closes its clients' connections itself."""
         self.processes[-1].terminate()
         self.processes[-1].wait(120)
+
+    def kill(self):
+        self.processes[-1].kill()
+        self.processes[-1].wait()
 
     def control(self, *arguments):
         command = [self.bin / "rabbitmqctl", "-q", *arguments]

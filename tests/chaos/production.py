@@ -1,0 +1,148 @@
+"""Hosted mode behind PgBouncer, with a synchronous standby, a ledger, both brokers and a webhook."""
+
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import kombu
+
+from tests.chaos.receiver import Receiver
+from tests.chaos.site import Site
+from tests.chaos.styles import Chain, Chat, Conversation, Replay, WebSocket
+from tests.support.servers import PgBouncer, Postgres, RabbitMQ, Redis, wait_until
+
+# The snapshot for the restore is at most this many faults old, since each later fact takes time to replay.
+SNAPSHOT_FAULTS = 20
+
+
+class ProductionSite(Site):
+    faults = (
+        *Site.faults,
+        "promote_standby",
+        "kill_pgbouncer",
+        "kill_broker",
+        "crash_ledger",
+        "refuse_webhooks",
+    )
+    users, clients_retry = 24, True
+    styles = {Chain(): 25, Conversation(): 15, Replay(): 10, Chat(): 25, WebSocket(): 25}
+    topics = {"hi": 80, "ship": 10, "pay": 6, "refund": 4}
+    visits, quick_turns = 0.06, 0.85
+
+    def start_servers(self):
+        self.postgres = Postgres(durable=True)
+        self.standby = self.snapshot = None
+        self.callback(self._remove_clusters)
+        self.postgres.create_database("chaos")
+        self.postgres.configure(wal_keep_size="256MB", wal_retrieve_retry_interval="200ms")
+        self._add_standby()
+        self.ledger = self.enter_context(Postgres(durable=True))
+        # By default it waits 15 s after a server has refused it.
+        self.pooler = self.enter_context(PgBouncer(self.postgres, server_login_retry=0.3))
+        self.redis, self.rabbit = self.enter_context(Redis()), self.enter_context(RabbitMQ())
+        # RabbitMQ takes long to start, and the next faults do not wait for that.
+        self.restarter = self.enter_context(ThreadPoolExecutor(1))
+        self.broker, self.broker_started = self.rabbit, self.restarter.submit(bool)
+        self.receiver = self.enter_context(Receiver(self.record))
+        self.settings |= {
+            "AGENTHOST_MODE": "hosted",
+            "AGENTHOST_SECRET_KEY": secrets.token_hex(32),
+            "DATABASE_URL": self.pooler.url("chaos"),
+            "AGENTHOST_LEDGER_URL": self.ledger.create_database("ledger"),
+            "CELERY_BROKER_URL": self.broker.url,
+            "AGENTHOST_WEBHOOK_PRIVATE_HOSTS": self.receiver.address,
+            "AGENTHOST_WEBHOOK_SECONDS": "5",
+            "AGENTHOST_PRUNE_INTERVAL_SECONDS": "15",
+            # Longer than any client here goes on trying.
+            "AGENTHOST_RETRY_SECONDS": "600",
+        }
+
+    def open(self):
+        super().open()
+        self.key = self.command("keys", "create")
+        self.operator_key = self.command("keys", "create", "--operator")
+        self.receiver.secret = self.command("webhooks", "add", "--url", f"http://{self.receiver.address}/")
+
+    def before_fault(self, number, total):
+        super().before_fault(number, total)
+        if number == total // 2 + 1:
+            self._move_to_redis()
+        if number == max(total // 2, total - SNAPSHOT_FAULTS) + 1:
+            self.snapshot = Postgres(copy_of=self.postgres)
+            self.snapshot.configure(synchronous_standby_names="")
+
+    def crash_postgresql(self, name):
+        super().crash_postgresql(name)
+        # Recovery shows the commits that were still waiting for the standby.
+        self._wait_for_standby()
+
+    def promote_standby(self, _):
+        """The link breaks first, so that the primary dies with commits that the standby will never have."""
+        self.standby.configure(primary_conninfo="")
+        time.sleep(0.5)
+        with self.postgres:
+            self.postgres.stop()
+            self.postgres, self.standby = self.standby, None
+            assert self.postgres.sql("SELECT pg_promote(true, 120)") == [(True,)]
+            self.pooler.point_at(self.postgres)
+        self._add_standby()
+
+    def kill_pgbouncer(self, _):
+        self.pooler.stop()
+        time.sleep(0.3)
+        self.pooler.start()
+        self.pooler.wait_until_listening()
+
+    def kill_broker(self, _):
+        self.broker_started.result()
+        self.rabbit.kill() if self.broker is self.rabbit else self.redis.stop()
+        time.sleep(1)
+        self.broker_started = self.restarter.submit(self.broker.start)
+
+    def empty_broker(self, name):
+        self.broker_started.result()
+        if self.broker is self.redis:
+            super().empty_broker(name)
+            return
+        with kombu.Connection(self.rabbit.url, connect_timeout=60) as connection:
+            queue = kombu.Queue("agenthost", channel=connection.channel())
+            queue.queue_declare()
+            queue.purge()
+
+    def crash_ledger(self, _):
+        self.ledger.stop()
+        time.sleep(1)
+        self.ledger.start()
+
+    def refuse_webhooks(self, _):
+        self.receiver.refusals_left = 20
+
+    def clusters(self):
+        found = {**super().clusters(), "ledger": self.ledger, "snapshot": self.snapshot}
+        return {name: cluster for name, cluster in found.items() if cluster}
+
+    def _move_to_redis(self):
+        """By a rolling restart, so that one run has half of its faults on each broker."""
+        print("Moving from RabbitMQ to Redis.", flush=True)
+        self.broker_started.result()
+        self.broker = self.redis
+        self.deployment.env["CELERY_BROKER_URL"] = self.redis.url
+        for name in self.ports:
+            self.redeploy(name)
+        self.rabbit.kill()
+
+    def _add_standby(self):
+        """Commits wait for it only once it is there. No fault comes before then."""
+        self.standby = Postgres(durable=True, copy_of=self.postgres, standby=True)
+        self.postgres.configure(synchronous_standby_names="*")
+        self.postgres.sql("CHECKPOINT")  # It is the checkpointer that tells the other processes to wait.
+        self._wait_for_standby()
+
+    def _wait_for_standby(self):
+        [(position,)] = self.postgres.sql("SELECT pg_current_wal_flush_lsn()::text")
+        level = f"SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync' AND flush_lsn >= '{position}'"
+        wait_until(lambda: self.postgres.sql(level), 120, "the standby")
+
+    def _remove_clusters(self):
+        for cluster in filter(None, (self.snapshot, self.standby, self.postgres)):
+            cluster.__exit__()
