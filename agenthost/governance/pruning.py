@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from django.db.models import F
 
-from agenthost.governance import prune_batches, receipts, retention, webhooks
+from agenthost.governance import prune_batches, receipts, retention, submissions, webhooks
 from agenthost.governance.errors import Refused
 from agenthost.governance.prune_batches import Batch
 from agenthost.runtime import gate
@@ -131,6 +131,7 @@ def _forget_old_removals() -> None:
 
 
 def _finish(run: PruneRun, actor: str) -> None:
+    submissions.forget_old()
     (receipts.finish_on_schedule if run.scheduled else receipts.finish)()
     with atomic():
         run.finished_at = clock.now()
