@@ -21,6 +21,8 @@ class JsonFormatter(logging.Formatter):
         ids = request_ids.get()
         # A framework that logs inside a turn often quotes its arguments, so only the place is kept.
         foreign = "response_id" in ids and not record.name.startswith("agenthost")
+        # asyncio quotes a forgotten task's exception when it is collected, which may be after the turn.
+        foreign = foreign or record.name == "asyncio"
         line: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname,

@@ -274,13 +274,14 @@ class Run:
             if is_telling and self._failure and self.admitted.keeps_steps and not self._traceback:
                 self._traceback = described(error)
             return
-        if isinstance(error, turns.LeaseLost):
+        if is_lost := isinstance(error, turns.LeaseLost):
             failure = failures.INTERRUPTED
         # The message may quote the conversation, of which store=false keeps nothing.
         self._traceback = "".join(traceback_parts(error))
         self.exception = self._traceback if self.row.stored else type(error).__name__
         self.stop(failure)
-        telemetry.log_agent_error(self.row, error)  # Last, since a project's formatter may raise.
+        if not is_lost:  # It was cancelled or taken for dead, which is no fault of the agent's.
+            telemetry.log_agent_error(self.row, error)  # Last, since a project's formatter may raise.
 
     async def _keep(self, turn: Turn) -> None:
         if self._translation.needs_consent:

@@ -99,7 +99,10 @@ class StoredStream(Buffer):
 
     async def make_room(self) -> None:
         # Shielded, so that stopping the agent cannot leave a batch written and not accounted for.
-        await asyncio.shield(self._write_all())
+        writing = asyncio.create_task(self._write_all())
+        # If nobody is left to take its error, `close` meets the same one, and asyncio need not log it.
+        writing.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.shield(writing)
 
     async def close(self) -> None:
         """Stop writing. What is left in `events` is certainly not stored."""
