@@ -34,12 +34,14 @@ class ActionAdmin(ScopedAdmin):
     person = column("End user", lambda row: link(row.end_user))
     tenant_name = column("Tenant", lambda row: row.end_user.tenant)
     agent_name = column("Agent", lambda row: f"{row.agent} v{row.agent_version}")
-    ending = column("Outcome", lambda row: badge(row.state))
+    ending = column("Outcome", lambda row: outcome(row))
     when = column("When", lambda row: moment(row.started_at), "id")
 
     def notes(self, row: Action) -> str:
-        approved = badge("approved", row.approval_id) if row.approval_id else ""
-        return format_html("{} {}", approved, badge("repeatable") if row.repeatable else "")
+        approved = badge("approved", "It ran after an approval.") if row.approval_id else ""
+        return format_html(
+            "{} {}", approved, badge("repeatable", "A retry may run it again.") if row.repeatable else ""
+        )
 
     def search_condition(self, term: str) -> Q:
         return Q(end_user__in=users_named(term))
@@ -50,8 +52,16 @@ class ActionAdmin(ScopedAdmin):
             row.state = states.get(row.id, row.outcome)
 
 
+def outcome(row: Any) -> str:
+    why = "Its turn ended first, or no result came. The tool may have run." if row.state == "unknown" else ""
+    return format_html('{} <span class="ah-muted">{}</span>', badge(row.state), why)
+
+
 def latest(user: EndUser, count: int) -> list[Any]:
-    return _with_links(list(recorded(end_user=user)[:count]))
+    rows = _with_links(list(recorded(end_user=user)[:count]))
+    for row in rows:
+        row.shown_outcome = outcome(row)
+    return rows
 
 
 def _with_links(rows: list[Any]) -> list[Any]:

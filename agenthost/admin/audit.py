@@ -1,7 +1,9 @@
 """The audit log: its list, its export and the check of its chain."""
 
 from typing import Any
+from urllib.parse import urlencode
 
+from django.contrib.admin.views.main import PAGE_VAR
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -12,13 +14,54 @@ from agenthost.admin import audit_entries, names, pages
 from agenthost.admin.access import AdminRequest, Role, chosen_tenant, query_number
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link, moment
-from agenthost.admin.filters import Filter, TenantFilter, choice_filter, narrow
+from agenthost.admin.filters import (
+    Filter,
+    NameFilter,
+    TenantFilter,
+    agent_filter,
+    choice_filter,
+    narrow,
+    time_filter,
+)
 from agenthost.admin.forms import AuditExportForm, VerifyForm
 from agenthost.admin.theme import PRIMARY, action
 from agenthost.governance import audit_log, downloads
-from sessions_app.models import EndUser
+from agenthost.governance.errors import Refused
+from sessions_app import audit
+from sessions_app.models import AuditEntry, EndUser
+from sessions_app.scopes import across_users
 
-_ACTIONS = {name: (label, Q(action=name)) for name, label in audit_entries.ACTIONS.items()}
+_ACTIONS = {
+    "looked": ("Looked at content, in any way", Q(action__in=audit_entries.LOOKS)),
+    **{name: (label, Q(action=name)) for name, label in audit_entries.ACTIONS.items()},
+}
+_STATUSES = {
+    "done": ("Done", audit_log.STATUSES["done"]),
+    "refused": ("Refused or denied", audit_log.STATUSES["refused"]),
+}
+# The indexes of these filters are by time, and the others are by number.
+_BY_TIME = ("action", "actor", "agent", "status", "days", "from", "to")
+# The actor filter looks for its choices among so many of the newest entries.
+_RECENT = 5000
+
+
+class ActorFilter(NameFilter):
+    """Offers those who have acted lately. Each name in the list is a link to this filter too."""
+
+    title, parameter_name, rare = "Actor", "actor", True
+
+    def names(self, request: Any, model_admin: Any) -> set[str]:
+        newest = AuditEntry.objects.order_by("-id").values_list("id", flat=True).first() or 0
+        recent = narrow(audit_entries.visible(request.operator), Q(id__gt=newest - _RECENT))
+        return {
+            audit.SYSTEM,
+            audit.END_USER,
+            request.operator.actor,
+            *recent.values_list("actor", flat=True).distinct(),
+        }
+
+    def condition(self) -> Q:
+        return audit_log.by_actor(str(self.value())) if self.value() else Q()
 
 
 class SubjectFilter(Filter):
@@ -41,13 +84,21 @@ class AuditEntryAdmin(ScopedAdmin):
     intro = "Entries are only ever added."
     empty = ("No entries", "What operators do, and what end users decide or delete, will be listed here.")
     list_display = ["id", "when", "who", "did", "about", "why"]
-    list_filter = [TenantFilter, choice_filter("action", "Action", _ACTIONS), SubjectFilter]
+    list_filter = [
+        TenantFilter,
+        choice_filter("action", "Action", _ACTIONS),
+        ActorFilter,
+        agent_filter(rare=True),
+        choice_filter("status", "Status", _STATUSES),
+        SubjectFilter,
+        time_filter("at"),
+    ]
     search_fields, search_help_text = ["subject"], "User id"
     sortable_by = ["when"]
     actions_list = ["export", "verify"]
 
     when = column("When", lambda row: moment(row.at), "id")
-    who = column("Who", lambda row: format_html('<bdi class="ah-id">{}</bdi>', row.actor))
+    who = column("Who", lambda row: link(row.actor, row.same_actor))
     did = column("Did", lambda row: render_to_string("agenthost/admin/parts/did.html", {"entry": row}))
     why = column("Reason", lambda row: row.shown_reason)
 
@@ -60,8 +111,7 @@ class AuditEntryAdmin(ScopedAdmin):
         return audit_entries.visible(request.operator)
 
     def get_ordering(self, request: AdminRequest) -> list[str]:
-        # The index of actions is by time, and the others are by number.
-        return ["-at" if request.GET.get("action") in _ACTIONS else "-id"]
+        return ["-at" if any(map(request.GET.get, _BY_TIME)) else "-id"]
 
     def get_sortable_by(self, request: AdminRequest) -> list[str]:
         return self.sortable_by if self.get_ordering(request) == ["-id"] else []
@@ -70,7 +120,9 @@ class AuditEntryAdmin(ScopedAdmin):
         return Q(subject__in=users_named(term))
 
     def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
-        audit_entries.describe(request.operator, rows)
+        kept = {name: value for name, value in request.GET.items() if name != PAGE_VAR}
+        for row in audit_entries.describe(request.operator, rows):
+            row.same_actor = f"?{urlencode(kept | {'actor': row.actor})}"
 
     def has_verify_permission(self, request: AdminRequest) -> bool:
         return request.operator.may(Role.AUDITOR)
@@ -89,13 +141,29 @@ class AuditEntryAdmin(ScopedAdmin):
 
     @action(description="Export", permissions=["export"])
     def export(self, request: AdminRequest) -> HttpResponseBase:
-        tenant, rows = chosen_tenant(request), self.get_queryset(request)
+        tenant = chosen_tenant(request)
+        with across_users():
+            listed: Any = self.get_changelist_instance(request)
+        narrowed_by = [spec.title.lower() for spec in listed.filter_specs if _is_set(spec, request)]
+        narrowed_by += ["user id"] if listed.query.strip() else []
 
         def act(format: str) -> HttpResponseBase:
-            name, chosen = (tenant.name, rows.filter(tenant=tenant.name)) if tenant else ("", rows)
-            chunks = audit_log.export(chosen, format, actor=request.operator.actor, tenant=name)
+            if listed.problem:
+                raise Refused(400, "invalid_value", listed.problem)
+            name, actor = tenant.name if tenant else "", request.operator.actor
+            chunks = audit_log.export(listed.queryset, format, actor=actor, tenant=name)
             return downloads.attachment(request, chunks, f"audit.{format}")
 
         title, parent = "Export the audit log", tenant or self
         text = f"Downloads every entry about {tenant or 'all tenants'}, with its reason."
+        if narrowed_by:
+            text = (
+                f"Downloads the entries about {tenant or 'all tenants'} that match the list's filters "
+                f"({', '.join(narrowed_by)}), with their reasons. There are {listed.paginator.total}."
+            )
         return pages.confirm(request, AuditExportForm, act, parent, title, text, button="Download")
+
+
+def _is_set(spec: Any, request: AdminRequest) -> bool:
+    """Apart from the tenant, which the text names."""
+    return not isinstance(spec, TenantFilter) and any(map(request.GET.get, spec.expected_parameters()))

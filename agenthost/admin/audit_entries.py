@@ -7,6 +7,7 @@ from django.utils.html import format_html
 
 from agenthost.admin import decisions
 from agenthost.admin.access import Operator, Role
+from agenthost.admin.audit_details import in_words, phrases
 from agenthost.governance import audit_log
 from sessions_app.models import AuditEntry, EndUser, Session
 
@@ -70,6 +71,10 @@ ACTIONS = {
     "clock.accept": "Confirmed the clock",
     "database.rewrite": "Rewrote the database file",
 }
+# The actions in which an operator saw a person's content.
+LOOKS = ("reveal", "export", "approval.read")
+# These serve the ledger, or are said in other words.
+_HIDDEN = ("of", "entry", "placed_at", "placed_by", "memory")
 # These details are worded, and come first.
 _ABOUT_A_PAUSE = ("tool", "decider", "reviewer", "approval", "turn")
 
@@ -80,7 +85,7 @@ def describe(operator: Operator, entries: list[Any]) -> list[Any]:
     session_ids = {entry.details.get("session") for entry in entries} - {None}
     sessions = Session.objects.only("key").in_bulk(session_ids)
     for entry in entries:
-        entry.label = ACTIONS.get(entry.action, entry.action)
+        entry.label = label(entry.action)
         entry.user, entry.session = users.get(entry.subject), sessions.get(entry.details.get("session"))
         entry.shown_reason = _reason(operator, entry)
         # The session is shown as a link, and random ids mean something only to the ledger.
@@ -91,26 +96,19 @@ def describe(operator: Operator, entries: list[Any]) -> list[Any]:
             )
             entry.pause = {key: entry.details.get(key) for key in _ABOUT_A_PAUSE}
             hidden += _ABOUT_A_PAUSE
-        entry.shown_details = flattened(
-            {key: entry.details[key] for key in entry.details if key not in hidden}
-        )
+        shown = {key: value for key, value in entry.details.items() if key not in {*hidden, *_HIDDEN}}
+        if "fact" in shown:
+            shown["fact"] = label(shown["fact"]).lower()
+        entry.shown_details = phrases(shown)
     return entries
+
+
+def label(action: str) -> str:
+    return ACTIONS.get(action) or in_words(action).capitalize()
 
 
 def visible(operator: Operator) -> QuerySet[AuditEntry]:
     return operator.within_named(AuditEntry.objects.all(), "at")
-
-
-def flattened(details: dict[str, Any]) -> list[tuple[str, str]]:
-    pairs = []
-    for key, value in details.items():
-        if key == "changes":
-            pairs += flattened({name: f"{_word(old)} → {_word(new)}" for name, (old, new) in value.items()})
-        elif isinstance(value, dict):
-            pairs += flattened(value)
-        else:
-            pairs.append((key.replace("_", " "), _word(value)))
-    return pairs
 
 
 def _reason(operator: Operator, entry: AuditEntry) -> str:
@@ -119,11 +117,3 @@ def _reason(operator: Operator, entry: AuditEntry) -> str:
     if reason is None or (reason and not operator.may_by_name(Role.AUDITOR, entry.tenant)):
         return format_html('<em class="ah-muted">{}</em>', "For auditors" if reason else "Erased")
     return format_html("<bdi>{}</bdi>", reason)
-
-
-def _word(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if value in (None, []):
-        return "none"
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -11,6 +11,7 @@ from django.shortcuts import get_object_or_404, redirect
 
 from agenthost.admin import altered, cited_files, pages, sessions
 from agenthost.admin.access import AdminRequest, Role, query_number
+from agenthost.admin.audit_details import in_words
 from agenthost.admin.forms import ReasonForm
 from agenthost.admin.paging import CappedPaginator
 from agenthost.governance import downloads
@@ -27,9 +28,14 @@ _STORAGE_FAILED = "The storage of files has failed. The server's log has the cau
 @across_users()
 def list_page(request: AdminRequest, user: EndUser) -> HttpResponse:
     rows = StoredFile.objects.filter(end_user=user, complete=True).defer("about").order_by("-id")
+    if wanted := request.GET.get("file"):  # From a search.
+        rows = rows.filter(id=_load(user, wanted).id)
     current, now = query_number(request, PAGE_VAR, 1), clock.now()
     page = CappedPaginator(rows, current).page(current)
-    shown = [(row, cited_files.url(row), row.expires_at and row.expires_at <= now) for row in page]
+    shown = [
+        (row, cited_files.url(row), in_words(row.purpose), row.expires_at and row.expires_at <= now)
+        for row in page
+    ]
     may_reveal = request.operator.may(Role.AUDITOR, user.tenant_id)
     return pages.render(request, "files", "Files", user, page=page, rows=shown, may_reveal=may_reveal)
 

@@ -11,25 +11,39 @@ from django.http.response import HttpResponseBase
 from django.urls import URLPattern, path
 
 from agenthost import tasks
-from agenthost.admin import actions, altered, audit_entries, files, items, pages, sessions
+from agenthost.admin import actions, audit_entries, files, holds, items, memories, pages, sessions
 from agenthost.admin.access import AdminRequest, Role, query_number
 from agenthost.admin.base import ScopedAdmin, users_named
 from agenthost.admin.columns import column, link_and_states, moment, number
-from agenthost.admin.filters import TenantFilter, choice_filter
+from agenthost.admin.filters import TenantFilter, choice_filter, narrow
 from agenthost.admin.forms import ReasonForm
 from agenthost.admin.paging import PAGE_SIZE, CappedPaginator
 from agenthost.admin.theme import action
-from agenthost.governance import downloads, erasure, holds, policy
+from agenthost.governance import downloads, erasure, policy
 from agenthost.governance.export import export_user
+from agenthost.governance.holds import in_place
 from checkpoints_app.models import Checkpoint
 from sessions_app.models import Action, Approval, Item, Memory, Session, StoredFile, Turn
-from sessions_app.scopes import Owner, across_users
-from sessions_app.stores import memory
+from sessions_app.scopes import across_users
 
 LATEST = 5
 _COUNTED = (Session, Turn, Item, Approval, Action, Checkpoint, Memory, StoredFile)
-_LOOKS = ("reveal", "export", "approval.read")
 _STATES = {"held": ("Under hold", Q(held_since__isnull=False)), "suspended": ("Suspended", Q(suspended=True))}
+# A form's title and text, and what it says when it has changed something and when it has not.
+_SUSPENDING = {
+    True: (
+        "Suspend",
+        "Their requests are refused until you lift the suspension. Their data stays.",
+        "This person is suspended.",
+        "This person was already suspended.",
+    ),
+    False: (
+        "Lift suspension",
+        "Their requests are served again.",
+        "The suspension is lifted.",
+        "This person was not suspended.",
+    ),
+}
 
 
 class EndUserAdmin(ScopedAdmin):
@@ -84,7 +98,10 @@ class EndUserAdmin(ScopedAdmin):
         user, operator = self.load(request, object_id), request.operator
         owner = user.as_owner()
         counts = {model._meta.verbose_name_plural: model.objects.of(owner).count() for model in _COUNTED}
-        looks = audit_entries.visible(operator).filter(subject=user.id, action__in=_LOOKS)
+        entries = audit_entries.visible(operator).filter(subject=user.id).order_by("-id")
+        looks = narrow(entries.filter(action__in=audit_entries.LOOKS), Q(subject=user.id))
+        suspension = narrow(entries.filter(action="user.suspend"), Q(subject=user.id))
+        calls = items.other_calls(user)
         return pages.render(
             request,
             "user",
@@ -92,11 +109,13 @@ class EndUserAdmin(ScopedAdmin):
             user.tenant,
             person=user,
             counts=counts.items(),
-            has_memory=counts["memories"],
+            totals=counts | {"looks": looks.count(), "calls": CappedPaginator(calls).total},
+            holds=in_place(user),
+            suspension=audit_entries.describe(operator, list(suspension[:1])) if user.suspended else [],
             sessions=sessions.latest(end_user=user)[:LATEST],
             actions=actions.latest(user, LATEST),
-            calls=items.entries(owner, list(items.other_calls(user)[:LATEST]), revealed=False),
-            looks=audit_entries.describe(operator, list(looks.order_by("-id")[:LATEST])),
+            calls=items.entries(owner, list(calls[:LATEST]), revealed=False),
+            looks=audit_entries.describe(operator, list(looks[:PAGE_SIZE])),
             may_reveal=operator.may(Role.AUDITOR, user.tenant_id),
             may_act=operator.may(Role.ADMINISTRATOR, user.tenant_id),
         )
@@ -108,23 +127,13 @@ class EndUserAdmin(ScopedAdmin):
         page = CappedPaginator(items.other_calls(user), current).page(current)
         entries = items.entries(user.as_owner(), list(page), revealed=False)
         done = actions.latest(user, PAGE_SIZE) if current == 1 else []
-        return pages.render(
-            request, "actions", "What agents did", user, person=user, page=page, actions=done, calls=entries
-        )
+        totals = {"actions": Action.objects.filter(end_user=user).count()}
+        context: dict[str, Any] = {"page": page, "actions": done, "calls": entries, "totals": totals}
+        return pages.render(request, "actions", "What agents did", user, person=user, **context)
 
     @action()
     def memory(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
-        user = self.load(request, object_id, Role.AUDITOR)
-
-        def act(reason: str) -> HttpResponse:
-            sessions.record_reveal(request, user, reason, memory=True)
-            with across_users():
-                rows = list(Memory.objects.filter(end_user=user).order_by("agent", "-updated_at"))
-            values = [(row, *_key_and_value(user.as_owner(), row)) for row in rows]
-            return pages.render(request, "memory", "Memory", user, rows=values)
-
-        text = "Shows what agents remember of this person across sessions. Others will see that you looked."
-        return pages.confirm(request, ReasonForm, act, user, "Reveal memory", text, button="Reveal")
+        return memories.page(request, self.load(request, object_id, Role.AUDITOR))
 
     @action()
     def export(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
@@ -134,66 +143,57 @@ class EndUserAdmin(ScopedAdmin):
             chunks = export_user(user.as_owner(), actor=request.operator.actor, reason=reason)
             return downloads.attachment(request, chunks, f"end-user-{user.id}.zip")
 
-        text = "Downloads a zip file of all that is held on this person, content included."
+        text = (
+            "Downloads a zip file of all that is held on this person, content included. "
+            "It leaves out operators' names and the reasons that they gave."
+        )
         return pages.confirm(request, ReasonForm, act, user, "Export", text, button="Download")
 
     @action()
     def hold(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
-        text = (
-            "While the hold lasts, nothing of this person's is erased, expired or pruned. "
-            "What they delete, or send with store: false, is hidden from them and kept."
-        )
-        return self._change(
-            request, object_id, holds.place, "Place legal hold", text, "The hold is in place."
-        )
+        return holds.place(request, self.load(request, object_id, Role.ADMINISTRATOR))
 
     @action()
     def release(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
-        title, done = "Release legal hold", "The hold is released."
-        text = "What only the hold has kept is destroyed, and retention applies again."
-        return self._change(request, object_id, holds.release, title, text, done)
+        return holds.release(request, self.load(request, object_id, Role.ADMINISTRATOR))
 
     @action()
     def suspend(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
-        change = partial(policy.suspend_user, suspended=True)
-        text = "Their requests are refused until you lift the suspension. Their data stays."
-        return self._change(request, object_id, change, "Suspend", text, "This person is suspended.")
+        return self._suspend(request, object_id, True)
 
     @action()
     def unsuspend(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
-        change, text = partial(policy.suspend_user, suspended=False), "Their requests are served again."
-        return self._change(request, object_id, change, "Lift suspension", text, "The suspension is lifted.")
+        return self._suspend(request, object_id, False)
 
     @action()
     def erase(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         user = self.load(request, object_id, Role.ADMINISTRATOR)
         text = (
             f"Deletes every session, approval, action, checkpoint, file and memory of {user} for good, and "
-            "stops their running turns. You get a receipt. "
-            "The audit log keeps its entries, which do not name them."
+            "stops their running turns. You get a receipt. The audit log keeps its entries, under a number. "
+            "The reasons that were given in those are erased, and only the reason that you give here is kept."
         )
+        if user.suspended:
+            text += (
+                " This person is suspended, and stays so: a keyed digest of their user id is kept for that, "
+                "until you lift the suspension on the receipt."
+            )
+        if user.held_since:
+            text += " A legal hold blocks this erasure. Release it first."
         erase = partial(erasure.erase_user, user.as_owner(), later=tasks.erase_later)
-        return pages.confirm_erasure(request, erase, user, "Erase person", text)
+        changed = Q(subject=user.id, action="user.suspend")
+        return pages.confirm_erasure(request, erase, user, "Erase person", text, stale_after=changed)
 
-    def _change(
-        self,
-        request: AdminRequest,
-        object_id: str,
-        change: Callable[..., Any],
-        title: str,
-        text: str,
-        done: str,
-    ) -> HttpResponseBase:
+    def _suspend(self, request: AdminRequest, object_id: str, suspended: bool) -> HttpResponseBase:
         user = self.load(request, object_id, Role.ADMINISTRATOR)
+        title, text, done, needless = _SUSPENDING[suspended]
 
         def act(reason: str) -> str:
-            change(user.as_owner(), actor=request.operator.actor, reason=reason)
-            return done
+            changed = policy.suspend_user(
+                user.as_owner(), suspended, actor=request.operator.actor, reason=reason
+            )
+            return done if changed else needless
 
-        return pages.confirm(request, ReasonForm, act, user, title, text)
-
-
-def _key_and_value(owner: Owner, row: Memory) -> list[str]:
-    with altered.tolerating(owner):
-        return [items.pretty(part) for part in memory.opened(owner, row)]
-    return [altered.NOTE, ""]
+        # Somebody may have suspended them again, for another reason.
+        stale_after = None if suspended else Q(subject=user.id, action="user.suspend")
+        return pages.confirm(request, ReasonForm, act, user, title, text, stale_after=stale_after)

@@ -17,6 +17,7 @@ from sessions_app.conf import conf
 from sessions_app.models import AuditEntry
 
 FORMATS = ("jsonl", "csv")
+_NUMBERS_AT_ONCE = 50_000
 _HEAD = re.compile(r"([0-9]{1,18}):([0-9a-f]{72})")
 COLUMNS = (
     "id",
@@ -71,6 +72,8 @@ def verify(head: str = "") -> Verdict:
 
 def by_actor(name: str) -> Q:
     """As the log names them, or by the bare name of an account, a system user or a key's prefix."""
+    if ":" in name or name in (audit.SYSTEM, audit.END_USER):
+        return Q(actor=name)  # Its index then gives the order too.
     return Q(actor__in=[name, *(f"{kind}:{name}" for kind in ("operator", "command", "key"))])
 
 
@@ -147,10 +150,13 @@ def _with_erasures(pages: Iterator[list[AuditEntry]]) -> Iterator[tuple[AuditEnt
 
 
 def _pages(entries: QuerySet[AuditEntry]) -> Iterator[list[AuditEntry]]:
-    rest = entries = entries.order_by("id")
-    while page := list(rest[: conf().batch_size]):
-        yield page
-        rest = entries.filter(id__gt=page[-1].id)
+    """A filter's index is by time, so each query sorts all that match. It therefore takes many numbers."""
+    rest = numbers = entries.order_by("id").values_list("id", flat=True)
+    size = conf().batch_size
+    while ids := list(rest[:_NUMBERS_AT_ONCE]):
+        for start in range(0, len(ids), size):
+            yield list(AuditEntry.objects.filter(id__in=ids[start : start + size]).order_by("id"))
+        rest = numbers.filter(id__gt=ids[-1])
 
 
 def _csv(entries: QuerySet[AuditEntry]) -> Iterator[bytes]:

@@ -10,6 +10,11 @@ def of(tenant: str, user_id: str | None = None) -> QuerySet[KeptSuspension]:
     return KeptSuspension.objects.filter(digest=_digest(keyring.load(), tenant, user_id))
 
 
+def in_any_tenant(user_id: str) -> QuerySet[KeptSuspension]:
+    keys, tenants = keyring.load(), KeptSuspension.objects.values_list("tenant", flat=True).distinct()
+    return KeptSuspension.objects.filter(digest__in=[_digest(keys, tenant, user_id) for tenant in tenants])
+
+
 def covering(tenant: str, user_id: str) -> tuple[bool, bool]:
     """Whether an erased tenant of this name was suspended, and whether an erased user with this id was."""
     keys = keyring.load()

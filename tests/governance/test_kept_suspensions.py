@@ -11,7 +11,7 @@ from sessions_app.models import KeptSuspension
 from sessions_app.scopes import atomic
 from tests.governance.people import BY, actions, command, owner_of, tenant
 from tests.support import agents
-from tests.support.client import ok
+from tests.support.client import ok, refusal
 from tests.support.database import everything_stored, new_key
 
 
@@ -25,7 +25,7 @@ def test_an_erased_user_stays_suspended_until_that_is_lifted(api, bob, operator,
     assert ok(ops.delete("/users/mallory", params={"reason": "Asked"}))["kept_suspension"]
     assert not erase_user(owner_of("bob"), **BY).kept_suspension
 
-    assert caller.refusal() == (403, "user_suspended")
+    assert caller.refusal() == refusal(caller.http.get("/conversations")) == (403, "user_suspended")
     assert b"mallory" not in everything_stored()
     assert bob.say()["status"] == api.user("mallory", key=new_key("acme")).say()["status"] == "completed"
     if how == "command":
