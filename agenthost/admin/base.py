@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from django.http import Http404, HttpResponse
 from django.urls import URLPattern, path
 
-from agenthost.admin import filters, links, names
+from agenthost.admin import filters, links, names, pasted
 from agenthost.admin.access import AdminRequest, Role, query_number, whole_number
 from agenthost.admin.paging import PAGE_SIZE, CappedPaginator
 from agenthost.admin.theme import ModelAdmin
@@ -134,8 +134,10 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
 
     def get_search_results(self, request: AdminRequest, queryset: Any, term: str) -> tuple[Any, bool]:
         """Looks for the whole term, where Django would look for each word anywhere in each field."""
-        term = term.strip()
-        return filters.narrow(queryset, self.search_condition(term)) if term else queryset, False
+        if not term.strip():
+            return queryset, False
+        found = [self.search_condition(reading) for reading in pasted.readings(term)]
+        return filters.narrow(queryset, Q(*found, _connector=Q.OR)) if found else queryset.none(), False
 
     def search_condition(self, term: str) -> Q:
         return Q(*[(field, term) for field in self.search_fields], _connector=Q.OR)

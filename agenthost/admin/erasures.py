@@ -2,15 +2,23 @@
 
 from typing import Any
 
+from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
+from django.http.response import HttpResponseBase
 
-from agenthost.admin import audit_entries, pages
-from agenthost.admin.access import AdminRequest
+from agenthost.admin import audit_entries, links, pages
+from agenthost.admin.access import AdminRequest, Role
+from agenthost.admin.audit_details import in_words
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import badge, column, link, moment
 from agenthost.admin.filters import TenantFilter, choice_filter
+from agenthost.admin.forms import ReasonForm
+from agenthost.admin.theme import action
+from agenthost.governance import erased_users
 from agenthost.models import Erasure
+from sessions_app.models import AuditEntry, KeptSuspension
+from sessions_app.scopes import across_users
 
 _STATES = {"pending": ("Pending", Q(finished_at=None)), "completed": ("Completed", ~Q(finished_at=None))}
 
@@ -23,6 +31,7 @@ class ErasureAdmin(ScopedAdmin):
     list_filter = [TenantFilter, choice_filter("state", "State", _STATES)]
     search_fields, search_help_text = ["public_id"], "Receipt id"
     ordering, sortable_by = ["-id"], ["requested"]
+    actions_detail = ["unsuspend"]
 
     receipt = column("Receipt", link)
     state = column("State", lambda row: badge(row.receipt()["status"]))
@@ -33,5 +42,32 @@ class ErasureAdmin(ScopedAdmin):
 
     def detail_view(self, request: AdminRequest, object_id: str) -> HttpResponse:
         erasure = self.load(request, object_id)
-        deleted = audit_entries.flattened(erasure.deleted)
-        return pages.render(request, "receipt", "Receipt", self, erasure=erasure, deleted=deleted)
+        entries = list(AuditEntry.objects.filter(id=erasure.audit_entry))
+        with across_users():
+            audit_entries.describe(request.operator, entries)
+        return pages.render(
+            request,
+            "receipt",
+            "Receipt",
+            self,
+            erasure=erasure,
+            deleted=[(in_words(kind), count) for kind, count in erasure.deleted.items()],
+            entries=entries,
+            is_suspended=KeptSuspension.objects.filter(erasure=erasure.public_id).exists(),
+            may_act=request.operator.may_by_name(Role.ADMINISTRATOR, erasure.tenant),
+        )
+
+    @action()
+    def unsuspend(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
+        erasure = self.load(request, object_id)
+        if not request.operator.may_by_name(Role.ADMINISTRATOR, erasure.tenant):
+            raise PermissionDenied("This needs the administrator role for this tenant.")
+        if erasure.scope != Erasure.Scope.USER:
+            raise Http404
+
+        def act(reason: str) -> str:
+            lifted = erased_users.lift(erasure, actor=request.operator.actor, reason=reason)
+            return "The suspension is lifted." if lifted else "This person was not suspended."
+
+        text = "A request under the erased person's user id is served again, and starts a new, empty user."
+        return pages.confirm(request, ReasonForm, act, self, "Lift suspension", text, back=links.url(erasure))

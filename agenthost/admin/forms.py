@@ -25,6 +25,10 @@ class EraseForm(ReasonForm):
     def __init__(self, word: str, **options: Any) -> None:
         super().__init__(**options)
         self._word = word
+        self.fields["reason"].help_text = (
+            "This reason is kept in the audit log after the erasure, so leave names and personal details "
+            "out of it. A ticket number is a good reason."
+        )
         self.fields["confirmation"].label = f"Type “{word}” to confirm"
 
     def clean(self) -> dict[str, Any]:

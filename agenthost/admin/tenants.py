@@ -96,8 +96,12 @@ class TenantAdmin(ScopedAdmin):
         request.operator.require(Role.ADMINISTRATOR)
         text = (
             "Deletes every end user of this tenant with all of their data, and its keys, for good. "
-            "It is refused while any of them is under a legal hold."
+            "It is refused while any of them is under a legal hold. "
+            "The reasons in its audit entries are erased, and only the reason that you give here is kept. "
+            "The suspensions of single end users end with them."
         )
+        if tenant.suspended:
+            text += " The tenant is suspended, and requests in its name are still refused afterwards."
         erase = partial(erasure.erase_tenant, tenant, later=tasks.erase_later)
         return pages.confirm_erasure(request, erase, tenant, "Erase tenant", text, word=tenant.name)
 

@@ -76,4 +76,7 @@ def _hide(user: EndUser, row: Session) -> None:
 
 
 def _record(action: str, user: EndUser, actor: str, **details: Any) -> None:
+    if "session" in details:
+        agents = Session.objects.of(user.as_owner()).values_list("agent", flat=True)
+        details["agent"] = agents.get(id=details["session"])
     audit.record(action, actor=actor, tenant=user.tenant.name, subject=user.id, **details)

@@ -5,7 +5,7 @@ from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError
 from sessions_app.models import EndUser, Tenant
 from sessions_app.scopes import Owner, enter
-from sessions_app.stores import owners, renames
+from sessions_app.stores import kept_suspensions, owners, renames
 
 
 def key_of(caller: Identity | Owner) -> tuple[str, str]:
@@ -19,6 +19,8 @@ def existing(identity: Identity, *, lock: bool = False) -> EndUser | None:
     if user is None:
         if tenant := Tenant.objects.filter(name=identity.tenant).first():
             _check_tenant(tenant)
+        if kept_suspensions.of(identity.tenant, identity.user_id or "").exists():
+            raise _user_suspended()
         return None
     return None if _checked(user).erasing else user
 
@@ -92,8 +94,12 @@ def _writable(user: EndUser | None) -> EndUser:
 def _checked(user: EndUser) -> EndUser:
     _check_tenant(user.tenant)
     if user.suspended:
-        raise ApiError(403, "user_suspended", "This user is suspended.")
+        raise _user_suspended()
     return user
+
+
+def _user_suspended() -> ApiError:
+    return ApiError(403, "user_suspended", "This user is suspended.")
 
 
 def _check_tenant(tenant: Tenant) -> None:

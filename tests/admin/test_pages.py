@@ -201,5 +201,6 @@ def test_memory_that_is_not_valid_unicode_can_still_be_read(alice, admin):
         yield "Kept."
 
     assert alice.say()["status"] == "completed"
-    reply = admin.post(path_of("user_memory", {"user_id": rows(EndUser)[0].id}), {"reason": "Checking."})
+    path = path_of("user_memory", {"user_id": rows(EndUser)[0].id})
+    reply = admin.post(path, {"reason": "Checking."}, follow=True)
     assert r'half \ud83d {"nul": "\u0000", "half": "\ud83d"}' in words(reply)

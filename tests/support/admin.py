@@ -70,6 +70,7 @@ PATHS = {
     "audit_export": "audit/export/",
     "erasures": "erasures/",
     "receipt": "erasures/{erasure_id}/",
+    "receipt_unsuspend": "erasures/{erasure_id}/unsuspend/",
     "pruning": "pruning/",
     "pruning_run": "pruning/run/",
     "operators": "operators/",
