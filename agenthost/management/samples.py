@@ -3,10 +3,12 @@
 import logging
 import random
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
-from datetime import datetime, timedelta
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from django.db.models import F
+from django.db.models.signals import pre_save
 
 import agenthost
 from agenthost import demo  # noqa: F401  It registers "echo" and "refunds".
@@ -15,20 +17,25 @@ from agenthost.governance import holds, policy, prices, pruning
 from agenthost.resources import feedback
 from agenthost.testing import Host, User
 from checkpoints_app.models import Checkpoint, PruneRun
-from sessions_app import clock
+from sessions_app import audit, clock, keyring
 from sessions_app.models import (
     Action,
+    ApiKey,
     Approval,
+    AuditEntry,
     DailyUsage,
     EndUser,
     Feedback,
+    Memory,
     Session,
     Tenant,
     Turn,
+    TurnSteps,
     UserUsage,
 )
 from sessions_app.scopes import across_users, atomic
 from sessions_app.stores import keys
+from sessions_app.stores.usage import today
 
 DAYS = 30
 TENANTS = {
@@ -38,6 +45,8 @@ TENANTS = {
 _GOODS = ("kettle", "desk lamp", "rain jacket", "bicycle pump", "tent")
 _DATES = {
     EndUser: ("created_at",),
+    Memory: ("updated_at",),
+    TurnSteps: ("created_at",),
     Session: ("created_at", "active_at", "changed_at"),
     Turn: ("created_at", "finished_at"),
     Approval: ("created_at", "decided_at"),
@@ -68,33 +77,61 @@ async def support(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
 
 def run(*, actor: str) -> Iterator[int]:
     """Run one day after another, and yield the number of turns in each."""
-    tenants = [policy.create_tenant(name, actor=actor) for name in TENANTS]
-    Tenant.objects.filter(name__in=TENANTS).update(created_at=F("created_at") - timedelta(DAYS))
-    for tenant in tenants:
-        keys.create(tenant, actor=actor, label="Sample key, which nobody has")
-    policy.change(tenants[0], {"retention_days": 90, "user_tokens_per_day": 200_000}, actor=actor)
-    chance, first = random.Random(0), clock.now()
+    chance = random.Random(0)
+    with _audited_earlier(timedelta(DAYS)):
+        tenants = [policy.create_tenant(name, actor=actor) for name in TENANTS]
+        for tenant in tenants:
+            keys.create(tenant, actor=actor, label="Sample key, which nobody has")
+        policy.change(tenants[0], {"retention_days": 90, "user_tokens_per_day": 200_000}, actor=actor)
+        for agent in ("support", "refunds"):
+            prices.set_price(tenants[0], agent, "2.50", "10", today() - timedelta(DAYS), actor=actor)
+    for made in (Tenant.objects.filter(name__in=TENANTS), ApiKey.objects.filter(tenant__in=tenants)):
+        made.update(created_at=F("created_at") - timedelta(DAYS))
+    # The days differ in their time, but none may slip into the UTC day before.
+    minutes_today = (clock.now() - clock.start_of(today())) // timedelta(minutes=1)
     logging.disable(logging.ERROR)  # Some of these turns are meant to fail.
-    for agent in ("support", "refunds"):
-        prices.set_price(tenants[0], agent, "2.50", "10", first.date() - timedelta(DAYS), actor=actor)
     try:
         with Host(raise_failures=False) as host:
             for days_ago in reversed(range(DAYS)):
-                began = clock.now()
-                for number in range(chance.randint(2, 4) + (DAYS - days_ago) // 8):
-                    name = chance.choice([tenants[0], *tenants]).name
-                    who = Identity(tenant=name, user_id=chance.choice(TENANTS[name]))
-                    _chat(User(host, who), chance, f"chat-{DAYS - days_ago}-{number}")
-                if not days_ago:
-                    _branching_refund(
-                        User(host, Identity(tenant=tenants[0].name, user_id="alice", call_id="call-7"))
-                    )
-                yield _move_back(tenants, first, began, days_ago, actor)
+                back = timedelta(days_ago, minutes=days_ago * 37 % min(300, minutes_today + 1))
+                with _audited_earlier(back):
+                    began = clock.now()
+                    _day(host, chance, DAYS - days_ago)
+                    turns = _move_back(tenants, began, back, actor)
+                yield turns
     finally:
         logging.disable(logging.NOTSET)
     with across_users():
         held = EndUser.objects.select_related("tenant").get(tenant=tenants[0], user_id="bob")
     holds.place(held.as_owner(), actor=actor, reason="Sample hold: a disputed refund.")
+
+
+@contextmanager
+def _audited_earlier(back: timedelta) -> Iterator[None]:
+    """An audit entry cannot be moved afterwards, so it gets its date and its MAC as it is written."""
+
+    def redate(instance: AuditEntry, **_: Any) -> None:
+        previous = AuditEntry.objects.order_by("-id").values_list("mac", flat=True).first() or ""
+        instance.at -= back
+        instance.mac = keyring.signature(
+            keyring.load(), audit.PLACE, audit.chained_bytes(instance, previous)
+        ).hex()
+
+    pre_save.connect(redate, AuditEntry)
+    try:
+        yield
+    finally:
+        pre_save.disconnect(redate, AuditEntry)
+
+
+def _day(host: Host, chance: random.Random, day: int) -> None:
+    shop = next(iter(TENANTS))
+    for number in range(chance.randint(2, 4) + day // 8):
+        name = chance.choice([shop, *TENANTS])
+        who = Identity(tenant=name, user_id=chance.choice(TENANTS[name]))
+        _chat(User(host, who), chance, f"chat-{day}-{number}")
+    if day == DAYS:
+        _branching_refund(User(host, Identity(tenant=shop, user_id="alice", call_id="call-7")))
 
 
 def _chat(user: User, chance: random.Random, conversation: str) -> None:
@@ -125,18 +162,20 @@ def _branching_refund(user: User) -> None:
     paid.send("Refund the 6 for gift wrap too.")
 
 
-def _move_back(tenants: list[Tenant], first: datetime, began: datetime, days: int, actor: str) -> int:
-    """Date what these tenants did since `began` earlier by `days`, prune, and count its turns."""
-    back = timedelta(days=days, minutes=days * 37 % 300)
+def _move_back(tenants: list[Tenant], began: datetime, back: timedelta, actor: str) -> int:
+    """Date what these tenants did since `began` earlier, prune, and count its turns."""
+    day = began.astimezone(UTC).date()
     with across_users(write=True):
         turns = Turn.objects.filter(end_user__tenant__in=tenants, created_at__gte=began).count()
         for used in (DailyUsage.objects.all(), UserUsage.objects.all()):
-            used.filter(tenant__in=tenants, day=began.date()).update(day=(first - timedelta(days)).date())
+            used.filter(tenant__in=tenants, day=day).update(day=day - timedelta(back.days))
         for model, fields in _DATES.items():
             ours = {"tenant__in" if model is EndUser else "end_user__tenant__in": tenants}
             fresh = model._default_manager.filter(**ours, **{f"{fields[0]}__gte": began})
             fresh.update(**{field: F(field) - back for field in fields})
-    if days:
+    if back:
         done = pruning.prune(actor=actor)
-        PruneRun.objects.filter(id=done.id).update(started_at=began - back, finished_at=began - back)
+        PruneRun.objects.filter(id=done.id).update(
+            **{name: F(name) - back for name in ("started_at", "active_at", "finished_at")}
+        )
     return turns
