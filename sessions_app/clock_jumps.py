@@ -3,7 +3,7 @@
 Running processes note the time every minute. A longer silence is explained only by the machine's uptime.
 """
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from sessions_app import clock
@@ -47,7 +47,9 @@ def _expected(mark: ClockMark) -> datetime:
 
 
 def _explanation(now: datetime, expected: datetime, believed_at: datetime) -> str:
-    says, due, until = (f"{moment:%Y-%m-%d %H:%M}" for moment in (now, expected, believed_at))
+    says, due, until = (
+        f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC" for moment in (now, expected, believed_at)
+    )
     return (
         f"The database's clock says {says}, where about {due} was expected. It has jumped, or the host was "
         "off for that long. If it is right, run `agenthost prune --accept-clock`. Otherwise pruning goes on "

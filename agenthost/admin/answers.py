@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
 
 from agenthost.admin import links
 from agenthost.admin.access import AdminRequest
 from agenthost.admin.base import ScopedAdmin, users_named
-from agenthost.admin.columns import badge, column, link, moment
+from agenthost.admin.columns import badge, column, link, moment, short_id
 from agenthost.admin.filters import AgentFilter, Filter, NameFilter, TenantFilter, time_filter
 from agenthost.governance import answers
-from sessions_app.models import Feedback, Turn
+from sessions_app.models import Action, Feedback, Turn
 
 # The versions on offer are those of this many of an agent's newest rows.
 _ROWS_FOR_VERSIONS = 1000
@@ -64,19 +63,19 @@ class AnswerAdmin(ScopedAdmin):
     def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
         ids = [row.turn_id for row in rows]
         turns = Turn.objects.only("session_id", "response_id", "status").in_bulk(ids)
-        tools = dict(answers.with_failed_tool().filter(turn_id__in=ids).values_list("turn_id", "tool"))
+        calls = {call.turn_id: call for call in answers.with_failed_tool().filter(turn_id__in=ids)}
         ratings = dict(answers.ratings().filter(turn_id__in=ids).values_list("turn_id", "rating"))
         for row in rows:
             row.kept_turn = turns.get(row.turn_id)
-            row.failed_tool = format_html("<bdi>{}</bdi>", tools.get(row.turn_id, "-"))
+            row.failed_tool = _call(calls[row.turn_id]) if row.turn_id in calls else "—"
             row.verdict = badge(f"rated {ratings[row.turn_id]}") if row.turn_id in ratings else ""
 
     def response(self, row: Any) -> str:
         if turn := row.kept_turn:
-            opened = link(_short(turn.response_id), links.timeline_url(turn.session_id, turn.id))
+            opened = link(short_id(turn.response_id), links.timeline_url(turn.session_id, turn.id))
             return format_html("{} {}", opened, "" if turn.status == "completed" else badge(turn.status))
         # An action outlasts a session that its user has deleted.
-        name = _short(getattr(row, "response_id", ""))
+        name = short_id(getattr(row, "response_id", ""))
         return format_html('<span class="ah-id">{}</span> {}', name, badge("deleted"))
 
 
@@ -98,10 +97,8 @@ class FeedbackAdmin(AnswerAdmin):
 
 
 class ToolFailureAdmin(AnswerAdmin):
-    """A second list of actions. Django registers one for each model, so this has a URL name of its own."""
-
-    title, url_prefix, icon = "Failed tools", "tool-failures", "report"
-    intro = "The turns in which a tool failed, whether or not the agent went on to answer."
+    title, url_prefix, icon, url_name = "Failed tools", "tool-failures", "report", "tool_failures"
+    intro = "The turns in which a tool failed or gave no result, whether or not the agent went on to answer."
     empty = ("No tool has failed", "When one does, open its turn from here to see the traceback.")
     list_display = ["response", "failed_tool", "feedback", "person", "tenant_name", "agent_name", "when"]
     list_filter = [TenantFilter, AgentFilter, VersionFilter, time_filter("started_at")]
@@ -110,16 +107,11 @@ class ToolFailureAdmin(AnswerAdmin):
     feedback = column("Feedback", lambda row: row.verdict)
     when = column("When", lambda row: moment(row.started_at), "started_at")
 
-    def get_urls(self) -> list[URLPattern]:
-        return [path("", self.admin_site.admin_view(self.changelist_view), name="tool_failures")]
-
-    def list_url(self) -> str:
-        return reverse(f"{links.NAMESPACE}:tool_failures")
-
     def get_queryset(self, request: AdminRequest) -> QuerySet[Any]:
         return request.operator.within(answers.with_failed_tool())
 
 
-def _short(response_id: str) -> str:
-    """The responses of a session start alike."""
-    return f"resp_…{response_id[-8:]}"
+def _call(call: Action) -> str:
+    why = "It timed out or was cut off, and may have run."
+    unknown = badge("outcome unknown", why) if call.outcome == Action.Outcome.UNKNOWN else ""
+    return format_html('<bdi class="ah-id">{}</bdi> {}', call.tool, unknown)

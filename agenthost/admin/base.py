@@ -56,6 +56,8 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
     title: str
     url_prefix: str
     icon: str
+    # Set for a model's second list, since Django names a list's address after its model.
+    url_name = ""
     # The role that the list needs in all tenants. Without one, it shows the rows of the operator's tenants.
     role: str | None = None
     tenant_field = "tenant_id"
@@ -73,6 +75,8 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
     show_full_result_count = False
 
     def get_urls(self) -> list[URLPattern]:
+        if self.url_name:
+            return [path("", self.admin_site.admin_view(self.changelist_view), name=self.url_name)]
         # Django's own forms would write past `governance` and the audit log, and keep user ids in LogEntry.
         name = f"{self.opts.app_label}_{self.opts.model_name}"
         stock = {None, *(f"{name}_{view}" for view in ("add", "change", "delete", "history"))}
@@ -85,7 +89,7 @@ class ScopedAdmin(ModelAdmin):  # type: ignore[misc]
         return urls
 
     def list_url(self) -> str:
-        return links.url(self.model)
+        return links.named(self.url_name) if self.url_name else links.url(self.model)
 
     def has_view_permission(self, request: AdminRequest, obj: Any = None) -> bool:
         return request.operator.may(self.role) if self.role else bool(request.operator.ranks)

@@ -14,28 +14,17 @@ from agenthost.admin import links
 from agenthost.protocol.hidden_text import escaped, is_hidden
 
 _TONES = {
-    "success": ("completed", "approved", "answered", "active", "ready", "alive", "delivered", "rated up"),
+    "success": (
+        *("completed", "approved", "answered", "active", "delivered", "rated up"),
+        *("ready", "alive", "empty", "moving", "up to date"),
+    ),
     "danger": (
-        "failed",
-        "denied",
-        "suspended",
-        "revoked",
-        "failing",
-        "stopped",
-        "erasing",
-        "refused",
-        "rated down",
+        *("failed", "denied", "suspended", "revoked", "erasing", "rated down"),
+        *("failing", "stopped", "refused", "stalled"),
     ),
     "warning": (
-        "pending",
-        "incomplete",
-        "legal hold",
-        "locked",
-        "deleted",
-        "not yet run",
-        "warning",
-        "unknown",
-        "expired",
+        *("pending", "incomplete", "legal hold", "deleted", "unknown", "outcome unknown", "expired"),
+        *("not yet run", "warning", "locked"),
     ),
     "info": ("queued", "in_progress", "running", "revealed", "operator", "reviewer"),
 }
@@ -78,6 +67,11 @@ def moment_text(value: datetime) -> str:
     return f"{at.day} {at:%b %Y, %H:%M} UTC"
 
 
+def short_id(response_id: str) -> str:
+    """The responses of a session start alike."""
+    return f"resp_…{response_id[-8:]}"
+
+
 def unmasked(value: object) -> str:
     """As text, with the characters that could hide or reorder it marked and written as escapes."""
     runs = ((hidden, "".join(run)) for hidden, run in groupby(str(value), is_hidden))
@@ -85,9 +79,12 @@ def unmasked(value: object) -> str:
     return format_html_join("", "{}", parts)
 
 
+def tone(word: str) -> str:
+    return next((tone for tone, words in _TONES.items() if word in words), "")
+
+
 def badge(word: str, title: str = "") -> str:
-    tone = next((tone for tone, words in _TONES.items() if word in words), "")
-    context = {"text": word.replace("_", " "), "variant": tone, "size": "md", "label_title": title}
+    context = {"text": word.replace("_", " "), "variant": tone(word), "size": "md", "label_title": title}
     return render_to_string("unfold/helpers/label.html", context)
 
 

@@ -64,6 +64,12 @@ def choice_filter(
     )
 
 
+def offered_tenants(tenants: QuerySet[Tenant], chosen: Tenant | None) -> list[Tenant]:
+    """With too many to offer, a tenant's own page links to its lists."""
+    own = list(tenants.order_by("name")[: MAX_TENANT_CHOICES + 1])
+    return own if 1 < len(own) <= MAX_TENANT_CHOICES else list(filter(None, [chosen]))
+
+
 class TenantFilter(Filter):
     title, parameter_name = "Tenant", "tenant"
 
@@ -73,10 +79,7 @@ class TenantFilter(Filter):
     def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
         tenants = self.tenants(request.operator)
         self.row = chosen_tenant(request, tenants)
-        own = list(tenants.order_by("name")[: MAX_TENANT_CHOICES + 1])
-        # With too many to offer, a tenant's own page links to its lists.
-        offered = own if 1 < len(own) <= MAX_TENANT_CHOICES else filter(None, [self.row])
-        return [(str(tenant.id), tenant.name) for tenant in offered]
+        return [(str(tenant.id), tenant.name) for tenant in offered_tenants(tenants, self.row)]
 
     def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not self.row:

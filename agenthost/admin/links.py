@@ -15,6 +15,10 @@ def url(target: Model | type[Model], view: str = "", **query: Any) -> str:
     return reverse(f"{NAMESPACE}:{name}", args=args, query=query)
 
 
+def named(name: str) -> str:
+    return reverse(f"{NAMESPACE}:{name}")
+
+
 def turn_url(session_id: int, turn_id: int) -> str:
     """The page of a transcript that has this turn, scrolled to it."""
     page = reverse(f"{NAMESPACE}:sessions_app_session_change", args=[session_id])

@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agenthost.admin import altered
-from agenthost.admin.access import Operator
-from agenthost.admin.paging import CappedPaginator
+from agenthost.admin.scope import Scope
 from agenthost.governance import answers
-from sessions_app.models import Feedback, Tenant
+from sessions_app.models import Feedback
 from sessions_app.scopes import Owner, across_users
 from sessions_app.stores import feedback
 
@@ -41,19 +40,12 @@ class Shown(NamedTuple):
     deleted_at: datetime | None
 
 
-def figures(operator: Operator, tenant: Tenant | None, days: int) -> dict[str, Any]:
-    """Counted from the rows of the lists that the dashboard links to, so that the two always agree."""
+def rates(scope: Scope) -> tuple[Rate, list[tuple[str, str, Rate]]]:
+    """In all, and for each version of each agent. Counted from the list's own rows, so that the two agree."""
     with across_users():
-        rated, failed = (
-            answers.narrowed(rows.filter(tenant=tenant) if tenant else operator.within(rows), days=days)
-            for rows in (answers.ratings(), answers.with_failed_tool())
-        )
-        counts = answers.tally(rated)
-        return {
-            "rate": Rate(**sum(counts.values(), Counter())),
-            "rates": [(agent, version, Rate(**count)) for (agent, version), count in counts.items()],
-            "tool_failures": CappedPaginator(failed).total,
-        }
+        counts = answers.tally(scope.of(answers.ratings()).filter(created_at__gte=scope.since))
+    each = [(agent, version, Rate(**count)) for (agent, version), count in counts.items()]
+    return Rate(**sum(counts.values(), Counter())), each
 
 
 def by_turn(owner: Owner, turn_ids: list[int], *, revealed: bool) -> dict[int, list[Shown]]:

@@ -12,8 +12,10 @@ from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
 from sessions_app import clock
 from sessions_app.conf import conf
-from sessions_app.models import Action, Feedback
+from sessions_app.models import Action, Feedback, Turn
+from sessions_app.models.actions import NOT_COMPLETED
 from sessions_app.scopes import across_users
+from sessions_app.stores import actions
 from sessions_app.stores.usage import today
 
 MAX_DAYS = 36_500
@@ -31,9 +33,10 @@ def rated(rating: str) -> QuerySet[Any]:
 
 
 def with_failed_tool() -> QuerySet[Any]:
-    """The first failed call of each such turn."""
+    """The first call of each turn that failed, or that ended with no outcome, as after a time-out."""
     with across_users():
-        failed = Action.objects.filter(outcome=Action.Outcome.FAILED)
+        calls = actions.with_state(Action.objects.filter(NOT_COMPLETED), Turn.objects.all())
+    failed = calls.exclude(state=actions.RUNNING)
     earlier = failed.filter(turn_id=OuterRef("turn_id"), id__lt=OuterRef("id"))
     return failed.filter(~Exists(earlier)).alias(at=F("started_at")).order_by("-started_at", "-id")
 
@@ -68,7 +71,9 @@ def described(rows: QuerySet[Any]) -> QuerySet[Any]:
     shared = ("id", "time", "user", "agent", "agent_version")
     named: QuerySet[Any] = rows.annotate(time=F("at"), user=F("end_user__user_id"))
     if rows.model is Action:
-        return named.values(*shared, "response_id", "server_label", "tool", session=F("session_id"))
+        return named.values(
+            *shared, "response_id", "server_label", "tool", "outcome", session=F("session_id")
+        )
     turn = {"session": F("turn__session_id"), "response_id": F("turn__response_id")}
     return named.values(*shared, "rating", **turn, has_comment=~Q(comment=b""))
 

@@ -59,4 +59,5 @@ class AnswersCommand(DatabaseCommand):
 
     def _line(self, row: dict[str, Any]) -> str:
         names = [row["user"] or "(anonymous)", f"{row['agent']} v{row['agent_version']}", row["response_id"]]
-        return "  ".join([f"{row['time'].astimezone(UTC):%Y-%m-%d %H:%M:%S}", *names, row[self.detail]])
+        detail = row[self.detail] + " (outcome unknown)" * (row.get("outcome") == "unknown")
+        return "  ".join([f"{row['time'].astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC", *names, detail])

@@ -61,6 +61,9 @@ class ToolFailureSerializer(AnswerSerializer):
     object = Constant("tool_failure")
     server_label = CharField()
     tool = CharField(help_text="The first that failed in this turn.")
+    outcome = ChoiceField(
+        ["failed", "unknown"], help_text="`unknown` if it gave no result, and may have run."
+    )
 
 
 class AnswerPagination(IdPagination):

@@ -7,6 +7,7 @@ from sessions_app.models.base import UserData, new_uid
 from sessions_app.models.tenants import Tenant
 
 MAX_NAME = 256
+NOT_COMPLETED = ~models.Q(outcome="completed")
 
 
 class Action(UserData):
@@ -46,7 +47,7 @@ class Action(UserData):
             models.Index(fields=["tenant", "started_at"], name="action_by_age"),
             models.Index(fields=["session_id"], name="action_by_session"),
             *(
-                models.Index(fields=[*fields, "started_at"], condition=models.Q(outcome="failed"), name=name)
+                models.Index(fields=[*fields, "started_at"], condition=NOT_COMPLETED, name=name)
                 for name, fields in {
                     "action_failed_by_time": [],
                     "action_failed_by_tenant": ["tenant"],

@@ -232,8 +232,10 @@ class Turn(UserData):
                 name="turn_by_request",
             ),
             models.Index(fields=["call_id"], condition=Q(call_id__gt=""), name="turn_by_call_id"),
-            models.Index(fields=["id"], condition=Q(status="failed"), name="turn_failed"),
-            models.Index(fields=["tenant", "id"], condition=Q(status="failed"), name="turn_failed_by_tenant"),
+            models.Index(fields=["created_at"], condition=Q(status="failed"), name="turn_failed"),
+            models.Index(
+                fields=["tenant", "created_at"], condition=Q(status="failed"), name="turn_failed_by_tenant"
+            ),
             models.Index(fields=["session"], condition=Q(status="failed"), name="turn_failed_by_session"),
         ]
 

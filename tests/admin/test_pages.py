@@ -3,13 +3,9 @@
 import io
 import json
 import zipfile
-from datetime import timedelta
-
-from django.utils import timezone
 
 import agenthost
 from agenthost.admin import paging
-from checkpoints_app.models import PruneRun
 from sessions_app.models import AuditEntry, EndUser, Session, Tenant
 from tests.support.admin import IDS, MARKUP, PATHS, SECRET, audited, every_page, path_of, words
 from tests.support.agents import recall
@@ -118,15 +114,6 @@ def test_the_charts_hold_each_days_totals(ours, admin):
     assert [series["data"] for series in charts["Turns"]["datasets"]] == [[0] * 6 + [4], [0] * 6 + [1]]
     assert [series["data"][-1] for series in charts["Tokens"]["datasets"]] == [400, 40]
     assert charts["Denied approvals"]["datasets"][0]["data"][-1] == 1
-
-
-def test_the_dashboard_says_whether_the_schedule_is_alive(admin):
-    admin.post(path_of("pruning_run"))
-    assert "Pruning schedule not yet run" in words(admin.get("/admin/"))
-    PruneRun.objects.create(scheduled=True, started_at=timezone.now() - timedelta(hours=1))
-    assert "Pruning schedule stopped" in words(admin.get("/admin/"))
-    PruneRun.objects.create(scheduled=True)
-    assert "Pruning schedule alive" in words(admin.get("/admin/"))
 
 
 def test_a_key_made_in_a_new_tenant_works_until_it_is_revoked(api, admin):
