@@ -26,16 +26,17 @@ from agenthost.admin.keys import ApiKeyAdmin
 from agenthost.admin.operators import GrantAdmin
 from agenthost.admin.prices import PriceAdmin
 from agenthost.admin.pruning import PruneRunAdmin
+from agenthost.admin.removals import RemovalAdmin
 from agenthost.admin.sessions import SessionAdmin
 from agenthost.admin.tenants import TenantAdmin
 from agenthost.admin.theme import ThemedSite
-from agenthost.admin.turns import TurnAdmin
+from agenthost.admin.turns import TurnAdmin, UnfinishedTurnAdmin
 from agenthost.admin.usage import UsageAdmin
 from agenthost.admin.users import EndUserAdmin
 from agenthost.admin.webhooks import DeliveryAdmin, WebhookAdmin
 from agenthost.models import Erasure, Grant
 from agenthost.runtime import gate
-from checkpoints_app.models import PruneRun
+from checkpoints_app.models import PruneRun, Removal
 from sessions_app.conf import conf
 from sessions_app.database import outside_transactions
 from sessions_app.models import (
@@ -63,6 +64,7 @@ MENU: dict[str, dict[Any, Any]] = {
         ApiKey: ApiKeyAdmin,
         EndUser: EndUserAdmin,
         Session: SessionAdmin,
+        Turn: UnfinishedTurnAdmin,
         Action: ActionAdmin,
         Approval: ApprovalAdmin,
         UserUsage: UsageAdmin,
@@ -74,6 +76,7 @@ MENU: dict[str, dict[Any, Any]] = {
         AuditEntry: AuditEntryAdmin,
         Erasure: ErasureAdmin,
         PruneRun: PruneRunAdmin,
+        Removal: RemovalAdmin,
         Grant: GrantAdmin,
     },
 }

@@ -67,6 +67,7 @@ ANSWERS = """
     turn             404 200 200 200 200 200 200 403
     session_reveal   404 403 200 200 403 200 200 403
     session_erase    404 403 403 200 403 403 200 403
+    unfinished       200 200 200 200 200 200 200 403
     actions          200 200 200 200 200 200 200 403
     approvals        200 200 200 200 200 200 200 200
     approval         404 200 200 200 200 200 200 404
@@ -89,6 +90,7 @@ ANSWERS = """
     receipt          404 200 200 200 200 200 200 403
     receipt_unsuspend 404 403 403 200 403 403 200 403
     pruning          403 403 403 403 200 200 200 403
+    pruned           200 200 200 200 200 200 200 403
     pruning_run      403 403 403 403 403 403 200 403
     operators        403 403 403 403 403 403 200 403
     role_grant       403 403 403 403 403 403 200 403
@@ -163,16 +165,17 @@ def test_no_page_tells_of_another_tenant(ours, theirs, admin):
 
 
 def test_the_dashboard_counts_only_the_operators_tenants(ours, theirs, admin):
-    own = "Turns 5 Failed turns 1 Turns with a failed tool 0 Rated down: 1 of 1 100% "
-    own += "Tokens 440 Waiting approvals 1 Denials 1"
+    own = "Turns 5 Failed turns 1 Turns with a failed tool 0 Rated down: 1 of 1 100% Tokens 440 Denials 1"
     page = words(operator("sam", "viewer", "ours").get("/admin/"))
     assert own in page
+    assert "Waiting approvals 1 " in page
     assert "Storage" not in page
     assert "Pruning freed" not in page
     assert own in words(admin.get(path_of("index", tenant=ours.tenant_id)))
     page = words(admin.get("/admin/"))
     assert "Turns 10 Failed turns 2 " in page
-    assert "Rated down: 2 of 2 100% Tokens 880 Waiting approvals 2 Denials 2 Storage" in page
+    assert "Rated down: 2 of 2 100% Tokens 880 Denials 2" in page
+    assert "Waiting approvals 2 Storage" in page
 
 
 def test_a_role_in_one_tenant_does_not_raise_the_role_in_another(ours, theirs):

@@ -50,6 +50,7 @@ PATHS = {
     "turn": "sessions/{session_id}/turns/{turn_id}/",
     "session_reveal": "sessions/{session_id}/reveal/",
     "session_erase": "sessions/{session_id}/erase/",
+    "unfinished": "unfinished/",
     "actions": "actions/",
     "approvals": "approvals/",
     "approval": "approvals/{approval_id}/",
@@ -72,6 +73,7 @@ PATHS = {
     "receipt": "erasures/{erasure_id}/",
     "receipt_unsuspend": "erasures/{erasure_id}/unsuspend/",
     "pruning": "pruning/",
+    "pruned": "pruned/",
     "pruning_run": "pruning/run/",
     "operators": "operators/",
     "role_grant": "operators/grant/",
@@ -139,7 +141,7 @@ def every_page(client, world):
     """Each page that a GET gives, by path: every route, each list narrowed, and each kind of search."""
     paths = [path_of(name, world.ids) for name in PATHS if name not in ("login", "logout")]
     lists = ("index", "users", "sessions", "actions", "approvals", "failures", "audit", "keys", "erasures")
-    lists += ("feedback", "tool_failures", "webhooks", "deliveries")
+    lists += ("feedback", "tool_failures", "webhooks", "deliveries", "unfinished", "pruned")
     paths += [path_of(name, tenant=world.tenant_id) for name in lists]
     paths += [path_of("sessions", user=world.user_id), path_of("audit", subject=world.user_id)]
     paths += [path_of("actions", user=world.user_id)]
