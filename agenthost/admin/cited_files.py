@@ -9,13 +9,13 @@ from django.utils.crypto import constant_time_compare
 
 from agenthost.admin import altered, links
 from agenthost.protocol.wire import encode
+from sessions_app.conf import conf
 from sessions_app.models import StoredFile
 from sessions_app.scopes import Owner
 from sessions_app.stores import files
 
 # What an <img> shows with no script and no request of its own.
 RASTER_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/avif", "image/bmp")
-MOST_PER_ITEM = 20
 
 
 @dataclass(frozen=True)
@@ -30,17 +30,19 @@ class Shown:
 
 
 def ids_in(item: dict[str, Any]) -> list[str]:
-    return list(dict.fromkeys(files.FILE_ID.findall(encode(item).decode())))[:MOST_PER_ITEM]
+    return list(dict.fromkeys(files.FILE_ID.findall(encode(item).decode())))
 
 
-def find(owner: Owner, session_id: int, file_ids: list[str]) -> list[Shown]:
-    """Those that the owner still has, or that a hold keeps."""
-    found = []
-    for row in StoredFile.objects.of(owner).filter(public_id__in=file_ids, complete=True).order_by("id"):
-        with altered.tolerating(owner):
-            query: dict[str, Any] = {"session": session_id, "proof": _proof(session_id, row)}
-            found.append(Shown(files.info(owner, row), url(row, **query), url(row, "file_content", **query)))
-    return found
+def find(owner: Owner, session_id: int, file_ids: list[str]) -> tuple[list[Shown], list[str]]:
+    """Those that the owner still has or that a hold keeps, and the ids of the rest."""
+    found, rows, size = {}, StoredFile.objects.of(owner).filter(complete=True), conf().batch_size
+    for start in range(0, len(file_ids), size):
+        for row in rows.filter(public_id__in=file_ids[start : start + size]).order_by("id"):
+            with altered.tolerating(owner):
+                query: dict[str, Any] = {"session": session_id, "proof": _proof(session_id, row)}
+                page, content = url(row, **query), url(row, "file_content", **query)
+                found[row.public_id] = Shown(files.info(owner, row), page, content)
+    return list(found.values()), [file_id for file_id in file_ids if file_id not in found]
 
 
 def is_cited(row: StoredFile, session_id: int, proof: str) -> bool:

@@ -4,25 +4,24 @@ An entry holds content only if it was asked to, so no template can show it by mi
 that the agent called counts as metadata. Its arguments and result are content.
 """
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 from django.db.models.functions import Length
 
-from agenthost.admin import altered, cited_files, decisions
-from agenthost.protocol.ids import QUESTION_PREFIX
-from agenthost.protocol.items import asked_id, is_from_agent
+from agenthost.admin import altered, cited_files, contents, decisions
+from agenthost.admin.contents import pretty as pretty
+from agenthost.protocol.items import asked_id, is_from_agent, is_pause, pause_answered_by
 from agenthost.protocol.wire import encode
 from agenthost.runtime import stored
 from sessions_app import codec
+from sessions_app.conf import conf
 from sessions_app.models import Action, Approval, EndUser, HeldContent, Item
 from sessions_app.scopes import Owner
 
-# A larger item, which is most likely a file, is never read from the database.
-MAX_BYTES = 512 * 1024
+# A larger item, which most likely holds a file, is read by itself, so that only one is in memory at a time.
+BATCHED_BYTES = 512 * 1024
 _KINDS = {
     "reasoning": ("Reasoning", "psychology"),
     "function_call": ("Client function", "function"),
@@ -59,11 +58,15 @@ class Entry:
     asked_in: int | None = None
     # True for what a client has sent in the host's place. It may be a replayed copy, or made up.
     is_claim: bool = False
-    # Pairs of a caption and a text.
-    content: list[tuple[str, str]] = field(default_factory=list)
-    # The ids of files that it names, and those of them that exist.
+    # True for a tool call that the host's own run reported.
+    is_call: bool = False
+    # True if the page had no room to read it.
+    is_unread: bool = False
+    content: list[contents.Block] = field(default_factory=list)
+    # The ids of files that it names, those files, and the ids for which none can be shown.
     file_ids: list[str] = field(default_factory=list)
     files: list[cited_files.Shown] = field(default_factory=list)
+    lost_files: list[str] = field(default_factory=list)
 
     @property
     def origin(self) -> str:
@@ -75,7 +78,7 @@ class Entry:
 
 
 def readable(rows: QuerySet[Item]) -> QuerySet[Item]:
-    return rows.defer("body").annotate(shown=Case(When(size__lte=MAX_BYTES, then="body")))
+    return rows.defer("body").annotate(shown=Case(When(size__lte=BATCHED_BYTES, then="body")))
 
 
 def other_calls(user: EndUser) -> QuerySet[Item]:
@@ -89,9 +92,17 @@ def other_calls(user: EndUser) -> QuerySet[Item]:
     )
 
 
-def entries(owner: Owner, rows: list[Item], *, revealed: bool) -> list[Entry]:
+def entries(owner: Owner, rows: list[Item], *, revealed: bool, whole: bool = False) -> list[Entry]:
     """Describe rows that came from `readable`, with what became of the approvals among them."""
-    return _with_decisions(owner, [_entry(owner, row, revealed) for row in rows])
+    # A page reads no more in large items than a turn may read as its history.
+    found, room = [], conf().max_history_bytes
+    for row in rows:
+        if row.size > max(room, BATCHED_BYTES) and not whole:
+            found.append(Entry(row=row, size=row.size, kind="Large item", icon="attachment", is_unread=True))
+        else:
+            room -= row.size
+            found.append(_entry(owner, row, revealed, whole))
+    return _with_decisions(owner, found)
 
 
 def held_entries(owner: Owner, turn_ids: list[int]) -> list[Entry]:
@@ -107,7 +118,7 @@ def held_entries(owner: Owner, turn_ids: list[int]) -> list[Entry]:
     ]
 
 
-def revealed_entries(owner: Owner, held: HeldContent) -> list[Entry]:
+def revealed_entries(owner: Owner, held: HeldContent, *, whole: bool) -> list[Entry]:
     found = []
     for source, field_name in ((Item.Source.CLIENT, "input"), (Item.Source.AGENT, "output")):
         row, said = Item(turn_id=held.turn_id, source=source), None
@@ -117,25 +128,8 @@ def revealed_entries(owner: Owner, held: HeldContent) -> list[Entry]:
             found.append(Entry(row=row, kind=altered.NOTE, size=0))
         for item in said or ():
             entry = Entry(row=row, size=len(encode(item)), note=_HELD)
-            found.append(_as_large(entry) if entry.size > MAX_BYTES else _described(entry, item, True))
+            found.append(_described(entry, item, True, whole))
     return _with_decisions(owner, found)
-
-
-def pretty(value: Any) -> str:
-    """A value as JSON that is easy to read, or a text that is no JSON as it is."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            if isinstance(parsed := json.loads(value), dict | list):
-                return pretty(parsed)
-        return _sendable(value)
-    line = json.dumps(value, ensure_ascii=False)
-    text = line if len(line) <= 80 else json.dumps(value, indent=2, ensure_ascii=False)
-    return _sendable(text)
-
-
-def _sendable(text: str) -> str:
-    """Half a surrogate pair is valid in JSON, and so in an agent's memory, but not in UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _with_decisions(owner: Owner, found: list[Entry]) -> list[Entry]:
@@ -161,39 +155,44 @@ def _as_claim(entry: Entry, note: str) -> None:
     entry.note = f"{note} {entry.note}".strip()
 
 
-def _entry(owner: Owner, row: Any, revealed: bool) -> Entry:
-    entry = Entry(row=row, size=row.size)
-    if not row.size:
+def _entry(owner: Owner, row: Any, revealed: bool, whole: bool) -> Entry:
+    entry, body = Entry(row=row, size=row.size), row.shown
+    if body is None:
+        body = Item.objects.filter(id=row.id).values_list("body", flat=True).first()
+    if not row.size or (row.shown is None and not body):
         entry.kind = "Deleted by the user"
         return entry
-    if row.shown is None:
-        return _as_large(entry)
     entry.kind, item = altered.NOTE, None
     with altered.tolerating(owner):
-        item = stored.decode(codec.decode(owner, row.place("body"), row.shown))
-    return entry if item is None else _described(entry, item, revealed)
+        item = stored.decode(codec.decode(owner, row.place("body"), body))
+    return entry if item is None else _described(entry, item, revealed, whole)
 
 
-def _as_large(entry: Entry) -> Entry:
-    entry.kind, entry.icon, entry.note = "Large item", "attachment", "Too large to show. An export has it."
-    return entry
-
-
-def _described(entry: Entry, item: dict[str, Any], revealed: bool) -> Entry:
+def _described(entry: Entry, item: dict[str, Any], revealed: bool, whole: bool) -> Entry:
     row = entry.row
     if item["type"] == "message":
         entry.kind, entry.icon = _SPEAKERS.get(item["role"], (item["role"].capitalize(), "settings"))
     else:
-        entry.kind, entry.icon = _KINDS[item["type"]]
+        entry.kind, entry.icon = _KINDS.get(
+            item["type"], (item["type"].replace("_", " ").capitalize(), "code")
+        )
     if item["type"] == "mcp_approval_response":
         entry.decides = item["approval_request_id"]
         entry.outcome = "approved" if item["approve"] else "denied"
     elif item["type"] == "mcp_call":
-        entry.outcome = item["status"]
-    if item["type"] == "function_call" and item["call_id"].startswith(f"{QUESTION_PREFIX}_"):
+        entry.outcome, entry.is_call = item["status"], row.source == Item.Source.AGENT
+    elif item.get("status") in ("incomplete", "in_progress"):
+        entry.outcome = "incomplete"
+    if is_question := item["type"] == "function_call" and is_pause(item):
         entry.kind, entry.icon = "Question", "help"
+    elif item["type"] == "function_call_output" and pause_answered_by(item):
+        entry.kind = "Answer"
     if row.deleted:
         entry.note = "Deleted by the user, and kept under a legal hold."
+    elif item.get("phase") == "commentary":
+        entry.note = f"Said along the way, and not as the answer. {entry.note}".strip()
+    elif item.get("needs_reviewer"):
+        entry.note = f"Only a reviewer can approve it. {entry.note}".strip()
     if row.source == Item.Source.AGENT:
         entry.pause_id = asked_id(item)
     elif row.source == Item.Source.CLIENT and is_from_agent(item):
@@ -201,25 +200,6 @@ def _described(entry: Entry, item: dict[str, Any], revealed: bool) -> Entry:
     if revealed or row.source != Item.Source.CLIENT:
         entry.tool = item.get("name", "")
     if revealed:
-        entry.content, entry.file_ids = _content(item), cited_files.ids_in(item)
+        read = contents.question if is_question and entry.pause_id else contents.blocks
+        entry.content, entry.file_ids = read(item, whole=whole), cited_files.ids_in(item)
     return entry
-
-
-def _content(item: dict[str, Any]) -> list[tuple[str, str]]:
-    found = [("", _text([*item.get("summary", ()), *item.get("content", ())]))]
-    for key in ("arguments", "output", "error", "reason", "consent_link"):
-        if value := item.get(key):
-            shown = _text(value) if isinstance(value, list) else pretty(value)
-            found.append((key.replace("_", " ").capitalize(), shown))
-    return [(caption, text) for caption, text in found if text]
-
-
-def _text(parts: list[dict[str, Any]]) -> str:
-    """An image or file is named and never embedded, since loading it would call out to its address."""
-    names = {"input_image": "[image]", "input_file": "[file]"}
-    return "\n".join(
-        f"{names[part['type']]} {part.get('filename', '')}".strip()
-        if part["type"] in names
-        else part.get("text", part.get("refusal", ""))
-        for part in parts
-    )

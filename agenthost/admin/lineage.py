@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.db.models import Count, Sum
 
 from agenthost.admin import altered
-from agenthost.admin.transcript import Node
+from agenthost.admin.outline import Node
 from checkpoints_app import liveness
 from checkpoints_app.models import Checkpoint
 from sessions_app import codec
@@ -34,9 +34,15 @@ class Dot:
     tone: str
     x: int
     y: int
+    # `y`, in hundredths of the height. The picture is stretched to rows that fit their text.
+    top: str
     # An SVG path to its nearest ancestor, which is dashed if what lay between is pruned or not shown.
     edge: str
     dashed: bool
+
+    @property
+    def is_kept(self) -> bool:
+        return self.reason not in (OBSOLETE, UNSURE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +88,7 @@ def draw(session: Session, nodes: list[Node], *, whole: bool, revealed: bool) ->
             tone=_TONES[reason],
             x=x,
             y=y,
+            top=f"{100 * (index + 0.5) / len(rows):.3f}",
             edge=_edge(above, x, y) if row.parent else "",
             dashed=row.parent not in dots,
         )

@@ -3,19 +3,30 @@
 from functools import partial
 from typing import Any
 
-from django.core.paginator import Page, Paginator
 from django.db.models import Q, QuerySet
 from django.http import Http404, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import URLPattern, path
+from django.utils.html import format_html_join
 
 from agenthost import tasks
-from agenthost.admin import altered, items, lineage, links, names, pages, timeline, transcript
+from agenthost.admin import (
+    altered,
+    contents,
+    lineage,
+    links,
+    names,
+    outline,
+    pages,
+    session_statuses,
+    timeline,
+    transcript,
+)
 from agenthost.admin.access import AdminRequest, Role, query_number, whole_number
 from agenthost.admin.base import ScopedAdmin, users_named
-from agenthost.admin.columns import column, link, link_and_states, moment
-from agenthost.admin.filters import Filter, TenantFilter, narrow
+from agenthost.admin.columns import badge, column, link, link_and_states, moment
+from agenthost.admin.filters import AgentFilter, Filter, TenantFilter, narrow, time_filter
 from agenthost.admin.forms import ReasonForm
 from agenthost.admin.theme import action
 from agenthost.governance import erasure
@@ -25,7 +36,6 @@ from sessions_app import audit, clock
 from sessions_app.models import EndUser, Session
 from sessions_app.scopes import across_users, transaction_of
 
-TURNS_PER_PAGE = 25
 REVEAL_MINUTES = 15
 _REVEALED_UNTIL = "agenthost.revealed_until"
 _REVEAL_TEXT = (
@@ -51,6 +61,12 @@ class UserFilter(Filter):
         return narrow(queryset, Q(end_user=self.row))
 
 
+class SessionAgentFilter(AgentFilter):
+    def condition(self) -> Q:
+        # The second is the condition of that column's partial indexes.
+        return Q(agent=self.value()) & ~Q(agent="") if self.value() else Q()
+
+
 class SessionAdmin(ScopedAdmin):
     title, url_prefix, icon = "Sessions", "sessions", "forum"
     intro = "A session is one conversation, or one chain of responses."
@@ -59,17 +75,26 @@ class SessionAdmin(ScopedAdmin):
         "A session appears with its first request to /v1/responses. For sample traffic in local mode, run:",
         "agenthost demo",
     )
-    list_display = ["session", "person", "tenant_name", "agent", "kind", "started", "last_active"]
+    list_display = ["session", "person", "tenant_name", "agent", "kind", "status", "started", "last_active"]
     list_select_related = ["end_user__tenant"]
     list_defer = ("metadata", "stamp")
-    list_filter = [TenantFilter, UserFilter]
+    # Those that find their rows by another index come last.
+    list_filter = [
+        TenantFilter,
+        SessionAgentFilter,
+        time_filter("active_at", "Last active"),
+        session_statuses.StatusFilter,
+        UserFilter,
+    ]
     search_fields, search_help_text = ["key", "end_user__user_id"], "Conversation or user id"
+    ordering, sortable_by = ["-active_at"], ["last_active"]
     actions_detail = ["reveal", "erase"]
 
     session = column("Session", link_and_states)
     person = column("End user", lambda row: link(row.end_user))
     tenant_name = column("Tenant", lambda row: row.end_user.tenant)
-    started = column("Started", lambda row: moment(row.created_at), "id")
+    status = column("Status", lambda row: format_html_join(" ", "{}", ([badge(one)] for one in row.statuses)))
+    started = column("Started", lambda row: moment(row.created_at))
     last_active = column("Last active", lambda row: moment(row.active_at), "active_at")
 
     def get_urls(self) -> list[URLPattern]:
@@ -77,13 +102,10 @@ class SessionAdmin(ScopedAdmin):
         turn = path("<object_id>/turns/<turn_id>/", view, name="sessions_app_session_turn")
         return [turn, *super().get_urls()]
 
-    def get_ordering(self, request: AdminRequest) -> list[str]:
-        # No index sorts several tenants by activity, so those are sorted by id.
-        one_tenant = len(request.operator.ranks) == 1 and not request.operator.sees_all
-        return ["-active_at" if one_tenant or {"tenant", "user"} & set(request.GET) else "-id"]
-
-    def get_sortable_by(self, request: AdminRequest) -> list[str]:
-        return ["started" if self.get_ordering(request) == ["-id"] else "last_active"]
+    def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
+        statuses = session_statuses.by_session([row.id for row in rows])
+        for row in rows:
+            row.statuses = statuses[row.id]
 
     def search_condition(self, term: str) -> Q:
         # Live and deleted sessions each have a partial index.
@@ -95,10 +117,11 @@ class SessionAdmin(ScopedAdmin):
         session = self.load(request, object_id)
         user, may_reveal = session.end_user, request.operator.may(Role.AUDITOR, session.tenant_id)
         revealed = may_reveal and is_revealed(request, session.id)
-        page, branches = _page_of_turns(request, session)
-        metadata: object = altered.NOTE
+        asked = {"page_number": query_number(request, "page"), "turn_id": query_number(request, "turn")}
+        place = outline.find(session, **asked)
+        nodes, metadata = list(place.page), {"Metadata": altered.NOTE}
         with altered.tolerating(user.as_owner()):
-            metadata = stored.metadata(user.as_owner(), session) if revealed else None
+            metadata = stored.metadata(user.as_owner(), session) if revealed else {}
         return pages.render(
             request,
             "session",
@@ -106,11 +129,11 @@ class SessionAdmin(ScopedAdmin):
             user,
             session=session,
             address=session.address(user.user_id),
-            metadata=items.pretty(metadata) if metadata else "",
-            page=page,
-            branches=branches,
-            shown_turns=transcript.shown_turns(user.as_owner(), list(page), revealed=revealed),
-            lineage=lineage.draw(session, list(page), whole=bool(branches), revealed=revealed),
+            metadata=[(key, contents.pretty(value)) for key, value in metadata.items()],
+            place=place,
+            page=place.page,
+            shown_turns=transcript.shown_turns(user.as_owner(), nodes, revealed=revealed),
+            lineage=lineage.draw(session, nodes, whole=bool(place.branches), revealed=revealed),
             revealed=revealed,
             may_reveal=may_reveal,
             may_act=request.operator.may(Role.ADMINISTRATOR, session.tenant_id),
@@ -121,10 +144,10 @@ class SessionAdmin(ScopedAdmin):
         is_post = request.method == "POST"
         session = self.load(request, object_id, Role.AUDITOR if is_post else None)
         with across_users():
-            node = transcript.node_of(session, whole_number(turn_id))
+            node = outline.node_of(session, whole_number(turn_id))
         if node is None:
             raise Http404
-        form = ReasonForm(data=request.POST if is_post else None)
+        form = pages.form_for(request, ReasonForm)
         if form.is_valid():
             try:
                 _grant_reveal(request, session, form.cleaned_data["reason"])
@@ -136,14 +159,18 @@ class SessionAdmin(ScopedAdmin):
     @action()
     def reveal(self, request: AdminRequest, object_id: str) -> HttpResponseBase:
         session = self.load(request, object_id, Role.AUDITOR)
-        back = links.url(session, page=query_number(request, "page", 1))
+        back = links.url(session)
+        if turn_id := query_number(request, "turn"):
+            back = links.turn_url(session.id, turn_id)
+        elif page := query_number(request, "page"):
+            back = links.url(session, page=page)
 
         def act(reason: str) -> HttpResponse:
             _grant_reveal(request, session, reason)
             return redirect(back)
 
         return pages.confirm(
-            request, ReasonForm, act, session, "Reveal content", _REVEAL_TEXT, button="Reveal"
+            request, ReasonForm, act, session, "Reveal content", _REVEAL_TEXT, button="Reveal", back=back
         )
 
     @action()
@@ -164,30 +191,13 @@ def latest(**whose: object) -> QuerySet[Session]:
     return rows.order_by("-active_at", "-id")
 
 
-def _page_of_turns(request: AdminRequest, session: Session) -> "tuple[Page[Any], int]":
-    """The page that was asked for, and how many branches there are, or 0 in a session of several parts."""
-    turns, wanted, size = transcript.turns_of(session), query_number(request, "turn"), transcript.PART_TURNS
-    paginator: Paginator[Any] = Paginator(range(turns.count()), TURNS_PER_PAGE)
-    page = paginator.get_page(query_number(request, "page", 1))
-    finding = wanted and "page" not in request.GET and turns.filter(id=wanted).exists()
-    position = turns.filter(id__lt=wanted).count() if finding else max(page.start_index() - 1, 0)
-    start = position // size * size
-    nodes = transcript.outline(session, start)
-    if finding:
-        position = start + next((index for index, node in enumerate(nodes) if node.id == wanted), 0)
-        page = paginator.get_page(position // TURNS_PER_PAGE + 1)
-    page.object_list = nodes[(page.number - 1) * TURNS_PER_PAGE - start :][:TURNS_PER_PAGE]
-    return page, nodes[-1].branch if nodes and paginator.count <= size else 0
-
-
 @across_users()
-def _turn_page(
-    request: AdminRequest, session: Session, node: transcript.Node, form: ReasonForm
-) -> HttpResponse:
+def _turn_page(request: AdminRequest, session: Session, node: outline.Node, form: ReasonForm) -> HttpResponse:
     owner, may_reveal = session.end_user.as_owner(), request.operator.may(Role.AUDITOR, session.tenant_id)
     revealed = may_reveal and is_revealed(request, session.id)
-    if (shown := next(iter(transcript.shown_turns(owner, [node], revealed=revealed)), None)) is None:
+    if not (found := transcript.shown_turns(owner, [node], revealed=revealed, whole=True)):
         raise Http404
+    [shown] = found
     return pages.render(
         request,
         "turn",

@@ -2,7 +2,7 @@ from django.db import migrations, models
 
 from sessions_app import columns
 
-ASSIGNED, FAILED = models.Q(agent__gt=""), models.Q(status="failed")
+ASSIGNED, FAILED = ~models.Q(agent=""), models.Q(status="failed")
 
 
 class Migration(migrations.Migration):

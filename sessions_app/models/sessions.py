@@ -66,10 +66,10 @@ class Session(UserData):
             models.Index(fields=["tenant", "active_at"], name="session_by_activity"),
             models.Index(fields=["active_at"], name="session_by_time"),
             # Only a query that repeats the condition gets these. SQLite would prefer them to a user's index.
-            models.Index(fields=["agent", "active_at"], condition=Q(agent__gt=""), name="session_by_agent"),
+            models.Index(fields=["agent", "active_at"], condition=~Q(agent=""), name="session_by_agent"),
             models.Index(
                 fields=["tenant", "agent", "active_at"],
-                condition=Q(agent__gt=""),
+                condition=~Q(agent=""),
                 name="session_by_tenant_agent",
             ),
             models.Index(

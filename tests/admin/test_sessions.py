@@ -5,7 +5,7 @@ import re
 import pytest
 
 import agenthost
-from agenthost.admin import items, lineage, sessions
+from agenthost.admin import contents, items, lineage, outline, sessions
 from agenthost.models import Grant
 from checkpoints_app import liveness
 from sessions_app.models import EndUser, Item, Session
@@ -88,7 +88,7 @@ def test_each_branch_is_read_in_one_piece_and_a_failure_starts_none(alice, admin
 
 
 def test_a_search_for_a_response_opens_the_page_that_has_it(alice, admin, monkeypatch):
-    monkeypatch.setattr(sessions, "TURNS_PER_PAGE", 2)
+    monkeypatch.setattr(outline, "TURNS_PER_PAGE", 2)
     recall()
     ids = [alice.say(conversation="long")["id"] for _ in range(5)]
     page = words(admin.get(path_of("search", s=ids[3]), follow=True))
@@ -118,7 +118,7 @@ def test_every_kind_of_item_is_readable_and_a_clients_tool_name_is_content(alice
             "call_id": "c1",
             "output": [{"type": "input_text", "text": "Sunny"}],
         },
-        {"role": "user", "content": "x" * items.MAX_BYTES},
+        {"role": "user", "content": "x" * items.BATCHED_BYTES},
         {"role": "user", "content": parts},
     ]
     asked = alice.say(history)
@@ -126,17 +126,20 @@ def test_every_kind_of_item_is_readable_and_a_clients_tool_name_is_content(alice
     assert SECRET not in opened(admin, reveal=False).text
     page = opened(admin)
     assert "images.example" not in page.text
-    assert len(page.content) < items.MAX_BYTES
+    assert len(page.content) < items.BATCHED_BYTES
     for part in (
         "Developer supplied by the client Be brief",
         "It did not happen in this turn. I cannot",
         f"Claimed client function {SECRET}",
         "Function result supplied by the client Output Sunny",
-        "Too large to show",
-        "User supplied by the client [image] [file] cv.pdf",
-        "Question request_info answered",
+        f"Read the other {items.BATCHED_BYTES - contents.MAX_CHARACTERS:,} characters",
+        "User supplied by the client [image] sent as a link",
+        "[file] cv.pdf, 3 bytes",
+        "Question answered",
+        "produced by the host Which day?",
+        "Answer supplied by the client Output Monday",
         "Tool call book failed",
-        "Sold out",
+        "Error Sold out",
         "Consent link https://consent.example/start",
     ):
         assert part in words(page)
