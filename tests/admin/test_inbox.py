@@ -209,7 +209,7 @@ def test_the_transcript_and_the_log_say_who_decided_and_when(payer, alice, bob, 
         (passed_over, "denied", "a new message"),
         (expired, "expired", "expiry"),
     ):
-        page, said = words(admin.get(asked.transcript)), f"by {who} on {later.day} {later:%b %Y, %H:%M}"
+        page, said = words(admin.get(asked.transcript)), f"by {who} on {later.day} {later:%b %Y, %H:%M} UTC"
         assert f"Approval request pay {status} {said}" in page
         assert f"Decision {status} {said} , for pay in turn 1" in page
 

@@ -87,10 +87,12 @@ def pages(tenant_name, user, *, everywhere):
         "audit of a user": path_of("audit", subject=user),
         "sessions of a user": path_of("sessions", user=user),
     }
+    filters = {"agent": "support", "days": 7}, {"agent": "nobody"}, {"days": 1}, {"status": "running"}
+    paths |= {f"sessions, {' '.join(map(str, one.values()))}": path_of("sessions", **one) for one in filters}
     searched = {"users": f"user-{user}", "sessions": f"talk-{2 * user}", "failures": f"resp_{10 * user - 9}"}
     searched |= dict.fromkeys(("approvals", "audit"), f"user-{user}")
     paths |= {f"{name}, searched": path_of(name, q=term) for name, term in searched.items()}
-    reversing = {"users": "3", "sessions": "5" if everywhere else "6", "approvals": "-4", "failures": "4"}
+    reversing = {"users": "3", "sessions": "7", "approvals": "-4", "failures": "4"}
     paths |= {f"{name}, reversed": path_of(name, o=order) for name, order in reversing.items()}
     terms = {"user-": "", "talk-": 2 * user, "resp_": 10 * user, "call-": 10 * user}
     return paths | {f"search {kind}": path_of("search", s=f"{kind}{n}") for kind, n in terms.items()}

@@ -343,12 +343,14 @@ def test_the_admins_page_of_a_session_only_counts_the_branches_that_it_does_not_
             reply = admin.get(path, query)
             assert "Branch" in words(reply)
             assert "turn" not in query or f'id="turn-{query["turn"]}"' in reply.text
-            sizes.append(len(reply.content))
+            if query:  # The last page is not full.
+                sizes.append(len(reply.content))
 
         return read
 
     def reads():
-        return {"first": show(), "later": show(page=20), "by turn": show(turn=last_id(Turn) - 30)}
+        by_turn = show(turn=last_id(Turn) - 30)
+        return {"newest": show(), "first": show(page=1), "later": show(page=20), "by turn": by_turn}
 
     # The totals and a turn's number are counted, which takes a few steps for each turn.
     counting = 5 if cursors.is_postgresql() else 20

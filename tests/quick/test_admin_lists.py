@@ -218,11 +218,11 @@ def test_a_sortable_column_reverses_its_list_and_no_other_column_sorts(people, l
             assert listed(name, o=other) == changelist.result_list, (name, other)
 
 
-def test_only_one_tenants_sessions_are_sorted_by_activity(people, log_in, listed):
+def test_sessions_are_sorted_by_activity(people, log_in, listed):
     ann, bob, eve = people.ann.sessions, people.bob.sessions, people.eve.sessions
     change(Session, {"active_at": clock.now() + timedelta(hours=1)}, id=ann.id)
     log_in("viewer")
-    assert listed("sessions") == [eve, bob, ann]
+    assert listed("sessions") == [ann, eve, bob]
     assert listed("sessions", tenant=ann.tenant_id) == [ann, bob]
     log_in("viewer", "ours")
     assert listed("sessions") == [ann, bob]
