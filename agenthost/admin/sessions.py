@@ -216,7 +216,7 @@ def _turn_page(request: AdminRequest, session: Session, node: outline.Node, form
 
 
 def _grant_reveal(request: AdminRequest, session: Session, reason: str) -> None:
-    record_reveal(request, session.end_user, reason, session=session.id)
+    record_reveal(request, session.end_user, reason, session=session.id, agent=session.agent)
     keep_revealed(request, session.id)
 
 
