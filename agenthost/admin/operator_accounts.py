@@ -64,13 +64,14 @@ def delete(request: AdminRequest, account_id: str) -> HttpResponseBase:
 VIEWS = {"reset-password": reset_password, "unlock": unlock, "delete": delete}
 
 
-def offered(account: Any, by: Any, *, is_locked: bool) -> list[tuple[str, str]]:
+def offered(account: Any, by: Any, *, is_locked: bool, has_role: bool) -> list[tuple[str, str]]:
     """The labels and addresses of what `by` may do to this account."""
     if not (operators.are_own() and account.is_staff):
         return []
     possible = [
         ("Unlock", "unlock", is_locked and not operators.objection(account, by)),
-        ("Reset password", "reset-password", not operators.objection_to_reset(account, by)),
+        # With no role, it gets a new password with its next one.
+        ("Reset password", "reset-password", has_role and not operators.objection_to_reset(account, by)),
         ("Delete account", "delete", not operators.objection_to_delete(account, by)),
     ]
     return [

@@ -50,13 +50,16 @@ def _part(name: str, **context: Any) -> str:
     return render_to_string(f"agenthost/admin/parts/{name}.html", context)
 
 
-def _prepare(request: AdminRequest, accounts: list[Any]) -> None:
+def _prepare(request: AdminRequest, accounts: list[Any], *, have_grants: bool) -> None:
     """Add to each account its lock, and what the operator may do to it."""
     locks = lockouts.minutes_left() if operators.are_own() else {}
     for account in accounts:
         account.locked_minutes = locks.get(account.get_username())
         account.offered = operator_accounts.offered(
-            account, request.user, is_locked=bool(account.locked_minutes)
+            account,
+            request.user,
+            is_locked=bool(account.locked_minutes),
+            has_role=have_grants or account.is_superuser,
         )
 
 
@@ -113,11 +116,11 @@ class GrantAdmin(ScopedAdmin):
         return queryset.filter(account_id__in=found), False
 
     def changelist_view(self, request: AdminRequest, extra_context: Any = None) -> HttpResponse:
-        _prepare(request, accounts := _without_rows(request))
+        _prepare(request, accounts := _without_rows(request), have_grants=False)
         return super().changelist_view(request, {"accounts": accounts})
 
     def prepare_rows(self, request: AdminRequest, rows: list[Any]) -> None:
-        _prepare(request, [row.account for row in rows])
+        _prepare(request, [row.account for row in rows], have_grants=True)
         for row in rows:
             revoke = (
                 [] if roles.objection_to_revoke(row, request.user) else [("Revoke", links.url(row, "revoke"))]

@@ -63,6 +63,8 @@ def grant_by_name(
     said.append(_still(account, wider))
     if returns:
         said.append("The account had no role left, so its old password no longer works.")
+    elif password:
+        said.append("It is a new account.")
     if not account.is_active:
         said.append("The account is inactive, so it cannot log in.")
     return Granted(" ".join(filter(None, said)), password)

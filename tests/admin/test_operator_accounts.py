@@ -150,7 +150,7 @@ def test_two_administrators_cannot_revoke_each_other_at_once(monkeypatch):
 def test_an_account_with_no_role_is_listed_and_can_be_deleted(admin):
     account("sam")
     assert "No role, so it cannot log in" in words(page := admin.get(OPERATORS))
-    assert page_of("delete", "sam") in page.text
+    assert [page_of(action, "sam") in page.text for action in ("delete", "reset_password")] == [True, False]
     assert "No role," not in words(admin.get(path_of("operators", q="root")))
     assert command("operators", "list") == "root  administrator for all tenants\nsam  no role\n"
 
