@@ -5,7 +5,7 @@ from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 
-from agenthost.admin import altered, items, links, pages, sessions
+from agenthost.admin import altered, contents, links, pages, sessions
 from agenthost.admin.access import AdminRequest, query_number
 from agenthost.admin.forms import ReasonForm
 from agenthost.admin.paging import CappedPaginator
@@ -42,5 +42,5 @@ def _revealed(request: AdminRequest, user: EndUser) -> HttpResponse:
 
 def _key_and_value(owner: Owner, row: Memory) -> list[str]:
     with altered.tolerating(owner):
-        return [items.pretty(part) for part in memory.opened(owner, row)]
+        return [contents.pretty(part) for part in memory.opened(owner, row)]
     return [altered.NOTE, ""]
