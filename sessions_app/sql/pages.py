@@ -96,15 +96,16 @@ def first_output(owner: Owner, turn_id: int) -> int | None:
 
 
 def first_input(owner: Owner, session_id: int) -> list[StoredItem]:
-    """The first item that is left of those that a client sent to a session."""
+    """The first item that is left of those that a client sent to a session, and has not undone."""
     first = (
         f"SELECT min({_item_id()}) FROM sessions_app_item"
         " WHERE turn_id = t.id AND source = 'client' AND NOT deleted"
     )
+    is_own = "moves_head OR NOT ran OR (SELECT replayed FROM sessions_app_session WHERE id = t.session_id)"
     return fetch(
         "SELECT turn_id, source, public_id, encrypted_body FROM sessions_app_item"
-        f" WHERE id = (SELECT ({first}) FROM sessions_app_turn t WHERE"
-        f" session_id = %s AND +end_user_id = %s AND ({first}) IS NOT NULL ORDER BY t.id LIMIT 1)",
+        f" WHERE id = (SELECT ({first}) FROM sessions_app_turn t WHERE session_id = %s AND +end_user_id = %s"
+        f" AND ({is_own}) AND ({first}) IS NOT NULL ORDER BY t.id LIMIT 1)",
         *(session_id, owner.id),
     )
 
