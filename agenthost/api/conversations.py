@@ -25,7 +25,7 @@ from agenthost.resources import conversations, listing, purging
 from agenthost.runtime import access
 
 
-class _InConversation(EndUserViewSet):
+class InConversation(EndUserViewSet):
     tag = "Conversations"
 
     @property
@@ -52,7 +52,7 @@ class _InConversation(EndUserViewSet):
             raise foreign_items.as_sent(error, body["items"]) from None
 
 
-class ConversationViewSet(_InConversation):
+class ConversationViewSet(InConversation):
     lookup_field = "conversation_id"
 
     def get_serializer_class(self) -> Any:
@@ -97,7 +97,7 @@ class ConversationViewSet(_InConversation):
         return Response(DeletedSerializer({"id": conversation_id, "object": "conversation.deleted"}).data)
 
 
-class ItemViewSet(_InConversation):
+class ItemViewSet(InConversation):
     lookup_field, lookup_value_converter = "item_id", "path"
     serializer_class = ItemSerializer
 

@@ -4,7 +4,20 @@ from typing import Any
 
 from django.urls import include, path
 
-from agenthost.api import agents, approvals, chat, conversations, feedback, files, probes, responses, turns
+from agenthost.api import (
+    agents,
+    approvals,
+    chat,
+    conversation_turns,
+    conversations,
+    feedback,
+    files,
+    markdown,
+    probes,
+    responses,
+    turns,
+    workers,
+)
 from agenthost.api.routing import Router, enveloped, identified
 
 router = Router(
@@ -14,9 +27,12 @@ router = Router(
         "responses/<str:response_id>": feedback.FeedbackViewSet,
         "conversations": conversations.ConversationViewSet,
         "conversations/<str:conversation_id>/items": conversations.ItemViewSet,
+        "conversations/<str:conversation_id>/turns": conversation_turns.TurnViewSet,
         "approvals": approvals.ApprovalViewSet,
         "files": files.FileViewSet,
         "models": agents.AgentViewSet,
+        "markdown": markdown.MarkdownViewSet,
+        "workers": workers.WorkersViewSet,
     },
 )
 

@@ -55,24 +55,24 @@ def create(
 
 
 def retrieve(address: Address) -> Conversation:
-    user, session = _find(address)
+    user, session = find(address)
     return as_object(user.as_owner(), session)
 
 
 def update(address: Address, metadata: dict[str, str]) -> Conversation:
-    user, session = _find(address, lock=True)
+    user, session = find(address, lock=True)
     deletion.replace_metadata(user.as_owner(), session, encode(metadata), held=bool(user.held_since))
     return as_object(user.as_owner(), session)
 
 
 def delete(address: Address) -> tuple[Owner, int]:
     """Hide a conversation, and return the session that is now to be purged."""
-    user, session = _find(address, lock=True)
+    user, session = find(address, lock=True)
     return user.as_owner(), deleting.session(user, session).id
 
 
 def list_items(address: Address, page: Page) -> Listed:
-    user, session = _find(address)
+    user, session = find(address)
     found = read_items(_branch(user.as_owner(), session), page)
     return found._replace(
         rows=[direct_callers.shown(address.identity, session.agent, one) for one in found.rows]
@@ -80,7 +80,7 @@ def list_items(address: Address, page: Page) -> Listed:
 
 
 def add_items(address: Address, items: list[Item], allowed: Collection[str] = ()) -> list[Item]:
-    user, session = _find(address, lock=True)
+    user, session = find(address, lock=True)
     if turns.unfinished(user.as_owner()).filter(session_id=session.id, moves_head=True).exists():
         raise admission.conversation_locked()
     added = _append(address.identity, user.as_owner(), session, items, allowed)
@@ -89,14 +89,14 @@ def add_items(address: Address, items: list[Item], allowed: Collection[str] = ()
 
 
 def retrieve_item(address: Address, item_id: str) -> Item:
-    user, session = _find(address)
+    user, session = find(address)
     row = _find_item(user.as_owner(), session, item_id)
     item = with_source(stored.item(user.as_owner(), row), row.source)
     return direct_callers.shown(address.identity, session.agent, item)
 
 
 def delete_item(address: Address, item_id: str) -> Conversation:
-    user, session = _find(address, lock=True)
+    user, session = find(address, lock=True)
     owner, row = user.as_owner(), _find_item(user.as_owner(), session, item_id)
     deleting.item(user, Turn.objects.of(owner).only("session_id", "response_id").get(id=row.turn_id), row)
     return as_object(owner, session)
@@ -155,7 +155,7 @@ def _append(
     return fresh or items
 
 
-def _find(address: Address, *, lock: bool = False) -> tuple[EndUser, Session]:
+def find(address: Address, *, lock: bool = False) -> tuple[EndUser, Session]:
     user = callers.existing(address.identity, lock=lock)
     valid = CONVERSATION_ID.fullmatch(address.key)
     found = sessions.conversations(user.as_owner(), address.key, address.agent) if user and valid else []

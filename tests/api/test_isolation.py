@@ -87,6 +87,16 @@ TABLE = [
         for method in ("GET", "DELETE")
         for path in ("/conversations/{conversation}/items/{item}", "/conversations/shared/items/{item}")
     ),
+    ("conversations/<conversation_id>/turns", "GET", "/conversations/{conversation}/turns", None, NOT_FOUND),
+    *(
+        ("conversations/<conversation_id>/turns/<turn_id>/undo", "POST", path, None, NOT_FOUND)
+        for path in (
+            "/conversations/{conversation}/turns/{response}/undo",
+            "/conversations/shared/turns/{response}/undo",
+        )
+    ),
+    ("markdown", "POST", "/markdown", lambda _: {"texts": ["hi"]}, OWN),
+    ("workers/status", "GET", "/workers/status", None, OWN),
     ("approvals/<approval_id>", "GET", "/approvals/{decision[0][approval_request_id]}", None, NOT_FOUND),
     ("files", "GET", "/files", None, OWN),
     ("files", "POST", "/files", None, OWN),
