@@ -1,11 +1,10 @@
 from django.urls import include, path
-from django.views.generic import RedirectView
 
 from agenthost.admin.site import site
 
 urlpatterns = [
-    path("", RedirectView.as_view(url="admin/")),
     path("", include("agenthost.api.urls")),
+    path("", include("agenthost.frontend.urls")),
     path("", include("agenthost.ops.urls")),
     path("", include("agenthost.openapi.urls")),
     path("admin/", site.urls),

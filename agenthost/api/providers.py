@@ -32,6 +32,11 @@ def names() -> list[str]:
     return listed or (["api_key"] if conf().hosted else [])
 
 
+def trusts_typed_names() -> bool:
+    """Whether anyone on this machine may be any user by saying so, as on the chat page."""
+    return not conf().hosted and names() in ([], ["platform"])
+
+
 def choose(request: HttpRequest) -> str:
     """By the kind of credential, whatever the list's order. No other provider is asked after a refusal."""
     listed = names()

@@ -81,7 +81,7 @@ class _Chats(EndUserViewSet):
 
 
 @cache
-def document() -> dict[str, Any]:
+def document(example_agent: str = "your-agent") -> dict[str, Any]:
     patterns = [
         path("v1/responses", _Turns.as_view({"post": "create"})),
         path("v1/chat/completions", _Chats.as_view({"post": "create"})),
@@ -104,4 +104,8 @@ def document() -> dict[str, Any]:
         "SORT_OPERATIONS": False,
     }
     with _patching, patched_settings(settings):
-        return dict(SchemaGenerator(patterns=patterns).get_schema(public=True))
+        described = dict(SchemaGenerator(patterns=patterns).get_schema(public=True))
+    for route in ("/v1/responses", "/v1/chat/completions"):
+        body = described["paths"][route]["post"]["requestBody"]["content"]["application/json"]
+        body["examples"]["Hello"]["value"] = {"model": example_agent, **body["examples"]["Hello"]["value"]}
+    return described

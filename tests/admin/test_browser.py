@@ -28,6 +28,7 @@ def test_an_operator_finds_reveals_holds_exports_and_erases_a_person(api, ours):
             main.get_by_role("button").click()
 
         page.goto("/")
+        page.get_by_role("link", name="Admin").click()
         page.get_by_label("Username").fill("sam")
         page.locator("[name=password]").fill(PASSWORD)
         page.get_by_role("button", name="Log in").click()

@@ -27,6 +27,7 @@ def test_a_first_run_needs_nothing_and_says_what_to_try(fresh, tmp_path):
     [curl] = re.findall("curl .*", server.log)
     assert "Hello alice" in subprocess.check_output(curl, shell=True, text=True)
     assert "Password: " in server.log
+    assert f"Chat   {server.url}/chat\n" in server.log
     assert {
         path.stat().st_mode & 0o077 for path in (tmp_path / "data").glob("*") if "lock" not in path.name
     } == {0}

@@ -63,11 +63,19 @@ def test_the_description_is_valid_openapi(api):
 
 @pytest.mark.e2e
 @pytest.mark.sqlite_only
-def test_the_docs_page_runs_a_turn_with_no_outside_assets(api):
-    agents.recall()
+def test_the_docs_page_runs_its_example_as_the_user_that_it_remembers(api):
+    turns = agents.recall("not-the-default")
+    agents.payer()
 
     with browser_page(api.url) as page:
         page.goto("/docs/")
+        page.get_by_role("button", name="Authorize").click()
+        for scheme, value in (("UserId", "carol"), ("OperatorKey", "a secret")):
+            form = page.locator(".auth-container", has_text=scheme)
+            form.get_by_role("textbox").fill(value)
+            form.get_by_role("button", name="Apply credentials").click()
+        page.reload()
+        assert page.evaluate("Object.values(localStorage)") == ["carol"]
         page.get_by_text("Run a turn").click()
         page.get_by_role("button", name="Try it out").click()
         page.get_by_role("button", name="Execute").click()
@@ -75,6 +83,7 @@ def test_the_docs_page_runs_a_turn_with_no_outside_assets(api):
 
         assert page.locator(".opblock").count() == len(DESCRIBED)
         assert page.locator(".errors-wrapper").count() == 0
+    assert [turn.user_id for turn in turns] == ["carol"]
 
 
 def real_ids(api, key):
@@ -108,6 +117,9 @@ def test_generated_requests_get_no_server_error_and_answers_match_the_descriptio
     ids = real_ids(api, key)
     if path.endswith("/cancel"):
         ids["response_id"] = api.user("carol", key=key).say(model="gated", background=True)["id"]
+    if path.endswith("/undo"):
+        ids["turn_id"] = api.user("carol", key=key).say(model="recall", conversation="undone")["id"]
+        ids["conversation_id"] = "undone"
     if path.endswith("}/feedback"):
         api.user("carol", key=key).http.post(
             f"/responses/{ids['response_id']}/feedback", json={"rating": "up"}

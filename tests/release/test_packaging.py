@@ -9,6 +9,7 @@ import zipfile
 import httpx
 import pytest
 
+from agenthost.frontend.views import ASSETS
 from tests.support.client import text
 from tests.support.processes import ROOT, Process
 from tests.support.servers import free_port
@@ -88,4 +89,5 @@ def test_a_new_environment_serves_a_file_of_agents(built, tmp_path, deployment):
     assets = re.findall(r'"(/static/[^"]+)"', pages)
     assert "/static/agenthost/admin.css" in assets
     assert {httpx.get(server.url + asset).status_code for asset in assets} == {200}
+    assert {httpx.get(f"{server.url}/{path}").status_code for path in ("", "chat", *ASSETS)} == {200}
     assert httpx.get(f"{server.url}/docs/openapi.json").status_code == 200

@@ -289,7 +289,11 @@ def test_the_route_renames_in_its_own_tenant_and_the_page_in_all(api, alice, ope
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize(
     ("old", "new", "problem"),
-    [("a", "a", "same as the old"), ("a", "b c", "up to 64 letters"), ("typo", "b", "Nothing is stored under")],
+    [
+        ("a", "a", "same as the old"),
+        ("a", "b c", "up to 64 letters"),
+        ("typo", "b", "Nothing is stored under"),
+    ],
 )
 def test_a_bad_rename_is_refused(old, new, problem):
     with pytest.raises(CommandError, match=problem):

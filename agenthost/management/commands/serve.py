@@ -9,6 +9,7 @@ from django.core.management import BaseCommand, CommandError
 from django.urls import reverse
 
 from agenthost.agents import registry
+from agenthost.api import providers
 from agenthost.api.local_mode import is_loopback
 from agenthost.governance import roles
 from agenthost.management.base import add_agents_argument, command_actor
@@ -18,6 +19,8 @@ from agenthost.server.startup import is_standalone, prepare_database, use_agents
 from sessions_app import isolation
 from sessions_app.conf import conf
 from sessions_app.database import connection
+from sessions_app.models import DEFAULT_TENANT
+from sessions_app.stores import keys
 
 
 class Command(BaseCommand):
@@ -56,24 +59,24 @@ class Command(BaseCommand):
                 "The database is not migrated. /readiness fails until you run `agenthost migrate`."
             )
         may_serve = migrated and not gate.state().problem
-        self._greet(
-            host, port, _first_admin() if may_serve and is_standalone() and not conf().hosted else None
-        )
+        password = _first_admin() if may_serve and is_standalone() and not conf().hosted else None
+        self._greet(host, port, password, needs_no_credential=may_serve and _needs_no_credential())
         connection.close()
 
-    def _greet(self, host: str, port: int, password: str | None) -> None:
+    def _greet(self, host: str, port: int, password: str | None, *, needs_no_credential: bool) -> None:
         prefix = reverse("agenthost-liveness").removesuffix("/liveness")
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}{prefix}"
         first = registry.default_agent() or next(iter(registry.agents.values()))
         lines = [
             f"agenthost serves {', '.join(registry.agents)}",
+            *([f"  Chat   {url}/chat"] if needs_no_credential else []),
             f"  API    {url}/v1",
             f"  Admin  {url}/admin/",
             f"  Docs   {url}/docs",
         ]
         if password:
             lines += [f"Admin user: admin   Password: {password}   (shown only this once)"]
-        if not conf().hosted:
+        if needs_no_credential:
             body = f'{{"model": "{first.name}", "input": "Hello"}}'
             lines += ["Try:", f"  curl {url}/v1/responses -H 'x-agent-user-id: alice' -d '{body}'"]
         self.stdout.write("\n".join(lines))
@@ -86,6 +89,11 @@ def check_address(host: str, port: int) -> None:
             f"Local mode trusts every caller, so it will not listen on {host}. Set AGENTHOST_MODE=hosted."
         )
     serving.check_port(host, port)
+
+
+def _needs_no_credential() -> bool:
+    """Local mode asks for an API key once there is one."""
+    return providers.trusts_typed_names() and bool(providers.names() or not keys.has_any(DEFAULT_TENANT))
 
 
 def _first_admin() -> str | None:

@@ -1,0 +1,1 @@
+"""The pages for end users: the landing page and the chat."""
