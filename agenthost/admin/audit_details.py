@@ -25,6 +25,8 @@ _LABELS = {
     "bytes_freed": "freed",
     "code": "because",
     "count": "times",
+    "deleted": "rows deleted",
+    "left": "left under the old name",
     "erasure": "receipt",
     "fact": "repeated",
     "at": "first done",
@@ -52,12 +54,12 @@ _VALUES: dict[str, Callable[[Any], str]] = {
     "bytes_freed": filesizeformat,
     "cause": lambda code: DECIDERS.get(code) or in_words(code),
     "code": lambda code: _REFUSALS.get(code) or in_words(code),
+    "deleted": lambda counts: number(sum(counts.values())),  # The receipt has each kind.
+    "left": lambda counts: ", ".join(f"{in_words(kind)}: {n}" for kind, n in counts.items()) or "nothing",
     "format": lambda code: {"csv": "CSV", "jsonl": "JSON Lines"}.get(code, code),
     "key": lambda prefix: f"{prefix}…",
     "scope": lambda code: "person" if code == "user" else code,
 }
-# Counts by kind, and what became of them.
-_COUNTS = {"deleted": "deleted", "left": "left under the old name"}
 
 
 def phrases(details: dict[str, Any]) -> list[tuple[str, str]]:
@@ -66,10 +68,7 @@ def phrases(details: dict[str, Any]) -> list[tuple[str, str]]:
     for key, value in details.items():
         if key == "changes":
             pairs += [(_label(name), f"{_word(old)} → {_word(new)}") for name, (old, new) in value.items()]
-        elif key in _COUNTS:
-            counts = ", ".join(_counted(kind, count) for kind, count in value.items())
-            pairs.append((_COUNTS[key], counts or "nothing"))
-        elif isinstance(value, dict):
+        elif isinstance(value, dict) and key not in _VALUES:
             pairs += phrases(value)
         else:
             pairs.append((_label(key), _VALUES.get(key, _word)(value)))
@@ -82,10 +81,6 @@ def in_words(code: str) -> str:
 
 def _label(key: str) -> str:
     return _LABELS.get(key) or in_words(key)
-
-
-def _counted(kind: str, count: int) -> str:
-    return f"{number(count)} × {in_words(kind)}"
 
 
 def _word(value: Any) -> str:

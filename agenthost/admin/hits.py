@@ -110,7 +110,7 @@ def _files(operator: Operator, term: str, most: int) -> Iterator[Hit]:
 
 
 def _keys(operator: Operator, term: str, most: int) -> Iterator[Hit]:
-    """A whole key is found by its prefix, and no page repeats it."""
+    """A whole key is found by its prefix, which is all that the list then shows."""
     prefix = term[: keys.PREFIX_LENGTH]
     for key in operator.within(ApiKey.objects.filter(prefix=prefix)).select_related("tenant"):
         yield Hit("Key", str(key), key.tenant.name, links.url(ApiKey, q=prefix))

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 import agenthost
 from agenthost.api import account_deletion
-from agenthost.governance import accounts, erasure, holds
+from agenthost.governance import accounts, erasure, holds, policy
 from agenthost.models import DeletedAccount, Erasure
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import across_users
@@ -210,3 +210,15 @@ def test_a_restore_does_not_undo_an_erasure_that_waits_for_a_hold(api, ann):
     assert [user.erasing for user in rows(EndUser)] == [True]
     holds.release(owner, **BY)
     assert stored() == set()
+
+
+@pytest.mark.parametrize("erased_before", [False, True])
+def test_a_suspension_ends_with_its_account_whose_id_may_be_given_again(api, ann, erased_before):
+    talk(pk := ann.pk)
+    policy.suspend_user(owner := owner_of(str(pk)), True, **BY)
+    if erased_before:
+        erasure.erase_user(owner, **BY)
+
+    ann.delete()
+
+    assert talk(User.objects.create_user("heir", pk=pk).pk).status == "completed"

@@ -197,6 +197,6 @@ def test_audit_entries_are_in_words(admin):
 
     page = words(admin.get(path_of("audit"))).partition("Reason")[2]
 
-    for said in ("an API key was missing", "1,200 × stored file", "placed a legal hold", "freed 2.0 KB"):
+    for said in ("an API key was missing", "rows deleted 1,201", "placed a legal hold", "freed 2.0 KB"):
         assert said in page
     assert not re.search(r"[_{\[]|\w\.[a-z]|\dT\d|0{72}", page)
