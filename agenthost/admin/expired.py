@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any
 
-from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.csrf import csrf_exempt
@@ -51,8 +50,6 @@ def _explaining(view: Callable[..., Any]) -> Callable[..., Any]:
             why = why or _EXPIRED
         if not why:
             return view(request, **ids)
-        if _repeats_login(request):
-            return redirect(LoginView(request=request).get_redirect_url() or f"{links.NAMESPACE}:index")
         request.method = "GET"  # So that no view can act.
         pages.show_again(request, submissions.typed(request) if own else {}, why)
         response = view(request, **ids)
@@ -63,13 +60,6 @@ def _explaining(view: Callable[..., Any]) -> Callable[..., Any]:
         return response
 
     return checked
-
-
-def _repeats_login(request: Any) -> bool:
-    """The first sending has logged them in, and so has changed the CSRF token."""
-    return request.resolver_match.url_name == "login" and (
-        request.user.is_authenticated and request.user.get_username() == request.POST.get("username")
-    )
 
 
 def _csrf_failure(request: HttpRequest) -> str:

@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
-from django.utils.crypto import constant_time_compare, salted_hmac
+from django.utils.crypto import salted_hmac
 
 from agenthost.admin import links, pages, tickets
 from agenthost.admin.access import AdminRequest
@@ -33,9 +32,8 @@ def once(request: AdminRequest, view: Callable[[], HttpResponseBase]) -> HttpRes
         return _show(request, outcome or submissions.FORGOTTEN, view)
     if request.method != "POST" or tickets.FIELD not in request.POST:
         return view()
-    secret, login = _secret(request, account, _name(request)), request.session.session_key
+    secret = _secret(request, account, _name(request))
     if outcome := _claim_or_wait(secret):
-        _follow_login(request, outcome)
         return _lead_to(request, outcome)
     try:
         response = view()
@@ -43,8 +41,6 @@ def once(request: AdminRequest, view: Callable[[], HttpResponseBase]) -> HttpRes
         # Now, since a browser drops the first of two clicks, and Django may then skip its middleware.
         if request.session.modified:
             request.session.save()
-        if outcome and request.session.session_key != login:
-            outcome["login"] = [login, request.session.session_key]
     finally:
         if outcome:
             submissions.finish(secret, outcome)
@@ -56,10 +52,8 @@ def once(request: AdminRequest, view: Callable[[], HttpResponseBase]) -> HttpRes
 def without_login(request: HttpRequest, ticket: tickets.Ticket) -> HttpResponse:
     """After logging in, the ticket's account finds this form filled in, or what came of it."""
     secret = _secret(request, ticket.account, _name(request))
-    if (outcome := _claim_or_wait(secret)) is None:
+    if submissions.claim(secret):
         submissions.finish(secret, {"kind": "unsent", "typed": typed(request)})
-    elif _follow_login(request, outcome):
-        return _lead_to(request, outcome)
     messages.warning(request, "Your login has expired. Log in to go on with what you typed.")
     return redirect_to_login(_address(request), f"{links.NAMESPACE}:login")
 
@@ -79,18 +73,6 @@ def _claim_or_wait(secret: str) -> Outcome | None:
             return outcome
         time.sleep(0.05)
     return None
-
-
-def _follow_login(request: HttpRequest, outcome: Outcome) -> bool:
-    """A new password gives the login a new cookie, which the browser drops with its first click."""
-    old, new = outcome.get("login", ("", ""))
-    if not (
-        old and new and constant_time_compare(old, request.COOKIES.get(settings.SESSION_COOKIE_NAME, ""))
-    ):
-        return False
-    request.session = type(request.session)(new)
-    request.session.modified = True
-    return True
 
 
 def _outcome(request: HttpRequest, response: Any) -> Outcome | None:

@@ -1,4 +1,4 @@
-"""Each form of the admin is sent twice, and then from a page that was opened before. A new one needs a row."""
+"""Each form of the admin is sent twice, and then from an older page. A new form needs a row here."""
 
 import re
 from collections.abc import Callable

@@ -149,25 +149,6 @@ def test_an_expired_login_or_logout_says_so(strict):
     assert stranger.get("/admin/").status_code == 302
 
 
-def test_a_login_that_is_sent_twice_ends_logged_in():
-    grant_of("root", "administrator")
-    send = open_form(visitor(enforce_csrf_checks=True), "/admin/login/?next=/admin/keys/")
-    for _ in range(2):
-        assert send(username="root", password=PASSWORD).redirect_chain == [("/admin/keys/", 302)]
-
-
-def test_a_double_click_on_a_new_password_keeps_the_login_although_the_first_cookie_is_lost(admin):
-    send, cookie = open_form(admin, path_of("password_change")), admin.cookies["sessionid"].value
-    new = "another long password"
-    for _ in range(2):
-        admin.cookies["sessionid"] = cookie
-        page = send(old_password=PASSWORD, new_password1=new, new_password2=new)
-        assert "Your password is changed" in words(page)
-    admin.cookies["sessionid"] = "someone else's"
-    page = send(old_password=PASSWORD, new_password1=new, new_password2=new)
-    assert page.resolver_match.url_name == "login"
-
-
 def test_pruning_forgets_old_outcomes(admin, new_key):
     open_form(admin, new_key)()
     Submission.objects.update(at=F("at") - submissions.FORM_LIFE - timedelta(days=1))

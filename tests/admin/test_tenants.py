@@ -16,7 +16,7 @@ pytestmark = pytest.mark.sqlite_only
 
 
 @pytest.fixture(autouse=True)
-def agents(api):
+def agents():
     for name in ("support", "refunds"):
         agenthost.agent(name)(lambda turn: "Fine.")
 
@@ -120,11 +120,11 @@ def test_the_operator_api_refuses_a_mistyped_agent_and_suggests_no_hidden_one(ap
     assert "payroll" not in replies[0].text
 
 
-def test_a_command_can_name_an_agent_that_it_cannot_know(alice, monkeypatch):
+def test_a_command_can_name_an_agent_that_it_cannot_know(alice):
     alice.say(model="support")
     command("policy", "set", "--agents", "support,supports,helpdesk")
     command("prices", "set", "support2", "--input", "1", "--output", "2")
-    monkeypatch.setattr(registry, "agents", {})  # As without AGENTHOST_AGENTS.
+    registry.agents.clear()  # As without AGENTHOST_AGENTS.
     command("suspension", "add", "--agent", "refunds")
 
     assert (tenant().suspended_agents, Price.objects.get().agent) == (["refunds"], "support2")
