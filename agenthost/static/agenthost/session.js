@@ -9,3 +9,16 @@ document.addEventListener("click", (event) => {
   const turn = seen.find((one) => one.autofocus) ?? seen.find((one) => box(one).top >= edge) ?? seen[0];
   if (turn) link.search = turn.id.replace("-", "=");
 });
+
+// The focus alone would put a tall turn's middle in view, and not its start.
+document.addEventListener(
+  "focusin",
+  ({ target }) => {
+    if (!target.matches("article[autofocus]")) return;
+    requestAnimationFrame(() => {
+      const { top, bottom } = target.getBoundingClientRect();
+      if (top < parseFloat(getComputedStyle(target).scrollMarginTop) || bottom > innerHeight) target.scrollIntoView();
+    });
+  },
+  { once: true },
+);
