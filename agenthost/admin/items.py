@@ -11,7 +11,6 @@ from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 from django.db.models.functions import Length
 
 from agenthost.admin import altered, cited_files, contents, decisions
-from agenthost.admin.contents import pretty as pretty
 from agenthost.protocol.items import asked_id, is_from_agent, is_pause, pause_answered_by
 from agenthost.protocol.wire import encode
 from agenthost.runtime import stored
