@@ -43,7 +43,8 @@ def test_a_reveal_needs_a_reason_and_is_audited(ours, admin):
     assert f"{SECRET} message" in words(admin.post(path, {"reason": "Ticket 7"}, follow=True))
     [entry] = audited("reveal")
     about = (entry.actor, entry.tenant, entry.subject, entry.details, bytes(entry.reason))
-    assert about == ("operator:root", "ours", ours.user_id, {"session": ours.session_id}, b"Ticket 7")
+    details = {"session": ours.session_id, "agent": "ours-agent"}
+    assert about == ("operator:root", "ours", ours.user_id, details, b"Ticket 7")
 
 
 def test_a_reveal_covers_one_session_for_one_operator_while_they_have_the_role(ours, theirs, admin):
