@@ -3,17 +3,17 @@
 from asyncio import run_coroutine_threadsafe
 from contextvars import Context
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from asgiref.sync import async_to_sync
 from django.core.handlers.asgi import ASGIRequest
 from django.db.models import Count, Min, Q
-from django.template.defaultfilters import pluralize
+from django.template.defaultfilters import floatformat, pluralize
 from django.utils.timesince import timesince
 
 from agenthost.admin import links
 from agenthost.admin.access import AdminRequest
-from agenthost.admin.columns import tone
+from agenthost.admin.columns import moment_text, tone
 from agenthost.admin.scope import Scope
 from agenthost.health import readiness, workers
 from agenthost.runtime import turn_loop
@@ -44,8 +44,9 @@ class Status:
 def statuses(request: AdminRequest, scope: Scope) -> list[Status]:
     """Those that are not well come first."""
     checks = [_of_check(check, request.operator.sees_all) for check in _run_checks(request)]
+    runs = links.url(PruneRun) if request.operator.sees_all else ""
     with across_users():
-        found = [queue(scope), schedule(links.url(PruneRun) * request.operator.sees_all), webhooks(scope)]
+        found = [queue(scope), schedule(runs), webhooks(scope)]
     return sorted([*checks, *found], key=lambda status: status.is_well)
 
 
@@ -63,7 +64,7 @@ def queue(scope: Scope) -> Status:
     since = min(found["since"] for found in waiting.values())
     is_late = clock.now() - since > PATIENCE
     if is_late:
-        lines.append(f"The oldest has waited for {_age(since)}.")
+        lines.append(f"The oldest has waited for {timesince(since, clock.now())}.")
     state = "stalled" if is_late or not workers.survey().alive else "moving"
     return Status("Queue", state, lines, scope.link(links.named("unfinished_turns"), state="queued"))
 
@@ -72,12 +73,12 @@ def schedule(href: str = "") -> Status:
     now, interval = clock.now(), conf().prune_interval_seconds
     runs = PruneRun.objects.filter(started_at__lte=now).order_by("-started_at")
     last, *earlier = list(runs.filter(scheduled=True)[:2]) or [None]
-    lines = [f"Due every {interval:g} seconds."]
+    lines = [f"Due every {floatformat(interval, '-1u')} seconds."]
     advice = "It needs “agenthost serve” with its worker, or “agenthost worker --beat”."
     if last is None:
         return Status("Pruning schedule", "not yet run", [*lines, advice], href)
     seen = last.finished_at or last.active_at or last.started_at
-    lines.insert(0, f"Last ran {_age(seen)} ago.")
+    lines.insert(0, f"Last ran on {moment_text(seen)}.")
     # A run that is under way, or an operator's that has gone well since, may tell more than the last.
     ended = runs.filter(Q(finished_at__isnull=False) | Q(failures__gt=0)).first()
     problems = [("refused", last.refusal)] if last.refusal else []
@@ -122,7 +123,3 @@ def _run_checks(request: AdminRequest) -> list[readiness.Check]:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{pluralize(count)}"
-
-
-def _age(since: datetime) -> str:
-    return timesince(since, clock.now())

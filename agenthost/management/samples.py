@@ -1,5 +1,6 @@
 """The sample traffic behind `demo`. Every turn really runs, and then its dates are moved into the past."""
 
+import asyncio
 import logging
 import random
 from collections.abc import AsyncIterator, Iterator
@@ -58,6 +59,10 @@ _DATES = {
 
 @agenthost.agent("support")
 async def support(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
+    usage = agenthost.Usage(180 + 60 * len(turn.history), 20 + len(turn.text))
+    with turn.model_call("sample-model", instructions="You help the customers of a shop.") as call:
+        await asyncio.sleep(0.01)
+        call.end(usage)
     if "invoice" in turn.text:
         raise TimeoutError("The billing service did not answer.")
     if "pump" in turn.text:
@@ -72,7 +77,7 @@ async def support(turn: agenthost.Turn) -> AsyncIterator[agenthost.Output]:
         yield f"Your {goods} has shipped, and arrives on Thursday."
     else:
         yield "Yes. I have noted that for the courier."
-    yield agenthost.Usage(180 + 60 * len(turn.history), 20 + len(turn.text))
+    yield usage
 
 
 def run(*, actor: str) -> Iterator[int]:

@@ -14,15 +14,19 @@ function label(table) {
 
 function fit(table) {
   const card = table.parentElement;
+  // A layout that is only tried must not shorten the page, which would scroll it.
+  card.style.minHeight = `${card.offsetHeight}px`;
   for (const layout of LAYOUTS) {
     table.dataset.layout = layout;
-    if (card.scrollWidth <= card.clientWidth) return;
+    if (card.scrollWidth <= card.clientWidth) break;
   }
+  card.style.minHeight = "";
 }
 
 document.addEventListener("DOMContentLoaded", () => {
   for (const table of document.querySelectorAll(".ah-table")) {
     label(table);
+    fit(table);
     // In the next frame, since an observer may not resize what it observes. A font that loads resizes it too.
     const observer = new ResizeObserver(() => requestAnimationFrame(() => fit(table)));
     observer.observe(table);
