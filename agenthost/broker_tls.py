@@ -1,4 +1,4 @@
-"""Makes a broker behind TLS prove who it is."""
+"""The connection to the broker, which makes one behind TLS prove who it is."""
 
 import ssl
 from typing import Any
@@ -30,6 +30,15 @@ class _VerifyingConnection(Connection):
         elif transport == "amqps" or (given and transport in ("amqp", "pyamqp")):
             params["ssl"] = _amqp_tls(options, params["hostname"] or "localhost")
         super()._init_params(*args, **params)  # type: ignore[no-untyped-call]
+
+    def collect(self, socket_timeout: float | None = None) -> None:
+        """Kombu keeps a channel that a dead Redis did not let it close, and `close` then ends the worker."""
+        try:
+            super().collect(socket_timeout)  # type: ignore[no-untyped-call]
+        finally:
+            channel, self._default_channel = self._default_channel, None
+            if channel is not None:
+                channel.do_restore = False  # At exit, too, it could no longer hand its messages back.
 
 
 class VerifyingAMQP(AMQP):  # type: ignore[misc]

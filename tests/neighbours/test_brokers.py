@@ -1,11 +1,14 @@
-"""RabbitMQ restarts, and runs out of memory."""
+"""Redis dies. RabbitMQ restarts, and runs out of memory."""
 
 import signal
+from contextlib import suppress
 
+import kombu
 import psutil
 import pytest
 from django.utils import timezone
 
+from agenthost.celery import app
 from checkpoints_app.models import PruneRun
 from tests.support.servers import RabbitMQ, wait_until
 
@@ -15,6 +18,23 @@ pytestmark = [pytest.mark.e2e, pytest.mark.sqlite_only]
 def pruning_runs():
     since = timezone.now()
     wait_until(PruneRun.objects.filter(started_at__gt=since).exists, 120, "pruning")
+
+
+def test_a_worker_can_drop_its_connection_when_redis_dies_before_it_has_acknowledged_a_message(redis):
+    connection, queue, received = app.connection_for_read(redis.url), kombu.Queue("tasks"), []
+    connection.Consumer([queue], on_message=received.append).consume()
+    # A worker has a second channel, for control messages.
+    connection.Consumer([kombu.Queue("control")], channel=connection.channel()).consume()
+    connection.Producer().publish({}, routing_key="tasks")
+    connection.drain_events(timeout=60)
+    with suppress(TimeoutError):  # It is now waiting for the next message.
+        connection.drain_events(timeout=0.01)
+    redis.stop()
+
+    # What Celery does before it connects again. An error here ends the worker.
+    connection.collect()
+    connection.close()
+    assert [message.acknowledged for message in received] == [False]
 
 
 # One story, since each start of RabbitMQ takes many seconds.
