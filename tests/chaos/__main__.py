@@ -82,7 +82,7 @@ def run(site, record, given):
         try:
             for number, fault in enumerate(faults[: given.faults], 1):
                 site.before_fault(number, given.faults)
-                time.sleep(chance.uniform(0.3, 1))
+                time.sleep(chance.uniform(*site.pause))
                 wait_until(lambda number=number: has_had(given.turns * number / given.faults), 300, "traffic")
                 victim, seconds = chance.choice(list(site.running)), time.monotonic() - started
                 what = f"{fault} ({victim})" if fault in ("kill", "freeze", "redeploy") else fault

@@ -29,7 +29,7 @@ async def subject(turn):
         done = await turn.checkpoints.latest() if turn.resumed else 0
         for step in range(done, 2):
             yield agenthost.Reasoning(f"Step {step}. ")
-            await asyncio.sleep(0.08)
+            await asyncio.sleep(float(os.environ["CHAOS_STEP_SECONDS"]))
             await turn.checkpoints.save(step + 1)
     heard = [text_of(item) for item in turn.history if is_user_message(item)]
     yield json.dumps({"user": turn.user_id, "heard": heard, "state": turn.state.get("heard", [])})

@@ -73,7 +73,7 @@ class Client(Connections):
     def follow(self, answer):
         """Poll, or resume the stream, until the turn has ended. `answer` then holds how."""
         path, frames = f"/responses/{answer.id}", answer.frames
-        for _ in () if answer.response or answer.text else tries(0.15):
+        for _ in () if answer.response or answer.text else tries(0.2):
             if frames:
                 after = {"stream": "true", "starting_after": frames[-1]["sequence_number"]}
                 latest = self.read_response("GET", path, Answer(frames=frames), params=after)

@@ -1,4 +1,4 @@
-"""Reads what is stored once the faults are over: turns through the API, and the rest from the tables."""
+"""Reads what is stored once the faults are over: turns as their users would, and the rest from the tables."""
 
 import random
 import re
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import httpx
 
+from tests.chaos import retrieving
 from tests.chaos.client import tries
 from tests.chaos.record import Ending, digest
 from tests.support.client import Caller, events
@@ -79,19 +80,27 @@ def read_turns(site, record):
                 break
         return reply if reply.is_success else None
 
-    def read(number, seen):
+    def read(seen):
         path = f"/responses/{seen.id}"
-        if reply := get(seen.user, path):
+        if seen.id not in in_bulk and (reply := get(seen.user, path)):
             found.endings[seen.id] = Ending.of(reply.json())
         if seen.stream and (reply := get(seen.user, f"{path}?stream=true")):
             found.streams[seen.id] = digest(list(events(reply.text.split("\n"))))
-        if number % 10 == 0 and get("u1" if seen.user == "u0" else "u0", path):
+        if seen.id in sample and get("u1" if seen.user == "u0" else "u0", path):
             found.shown_to_outsider.append(seen.id)
-        if number % 10_000 == 0:
-            print(f"Read back {number} of {len(record.turns)} turns.", flush=True)
 
+    sample = set(list(record.turns)[::10])
+    in_bulk = {one: seen for one, seen in record.turns.items() if site.reads_in_bulk and one not in sample}
+    print(f"Reading back {len(record.turns) - len(in_bulk)} turns through the API.", flush=True)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(read, range(1, len(record.turns) + 1), record.turns.values()))
+        list(pool.map(read, record.turns.values()))
+    if in_bulk:
+        environment = site.deployment.env | {"DATABASE_URL": site.postgres.url("chaos")}
+        endings = zip(in_bulk, retrieving.endings(environment, in_bulk.values()), strict=True)
+        for number, (turn_id, ending) in enumerate(endings):
+            found.endings |= {turn_id: ending} if ending else {}
+            if number % 10_000 == 0:
+                print(f"Reading back the others: {number} of {len(in_bulk)}.", flush=True)
     for process in site.deployment.processes:
         if crash := _CRASH.search(log := process.log):
             found.crashes[process.log_path.name] = log[crash.start() : crash.start() + 6000]

@@ -26,8 +26,11 @@ class ProductionSite(Site):
     )
     users, clients_retry = 24, True
     styles = {Chain(): 25, Conversation(): 15, Replay(): 10, Chat(): 25, WebSocket(): 25}
-    topics = {"hi": 80, "ship": 10, "pay": 6, "refund": 4}
-    visits, quick_turns = 0.06, 0.85
+    # A background turn or an approval costs as much as five plain turns. They are few, so that a long run
+    # is not too long, and their steps are slow, so that a fault still meets some.
+    topics = {"hi": 90, "ship": 6, "pay": 2, "refund": 2}
+    visits, background_turns, quick_turns = 0.04, 0.13, 0.96
+    pause, reads_in_bulk = (0.1, 0.5), True
 
     def start_servers(self):
         self.postgres = Postgres(durable=True)
@@ -53,6 +56,7 @@ class ProductionSite(Site):
             "AGENTHOST_WEBHOOK_PRIVATE_HOSTS": self.receiver.address,
             "AGENTHOST_WEBHOOK_SECONDS": "5",
             "AGENTHOST_PRUNE_INTERVAL_SECONDS": "15",
+            "CHAOS_STEP_SECONDS": "0.3",
             # Longer than any client here goes on trying.
             "AGENTHOST_RETRY_SECONDS": "600",
         }

@@ -22,8 +22,13 @@ class Site(ExitStack):
     users, clients_retry = 12, False
     # Weights.
     styles, topics = {Chain(): 7, Conversation(): 3}, {"hi": 2, "pay": 1}
-    # The shares of sessions whose user is erased, and of foreground turns that save no checkpoint.
-    visits, quick_turns = 0, 0
+    # Shares: of sessions, those whose user is erased. Of the turns that could be in the background, those
+    # that are. Of the others, those that save no checkpoint.
+    visits, background_turns, quick_turns = 0, 0.45, 0
+    # The least and the most seconds between two faults.
+    pause = (0.3, 1)
+    # Whether the checker reads most turns back without the API, which pays only in a long run.
+    reads_in_bulk = False
 
     def __init__(self, folder, record, lease, break_fencing):
         super().__init__()
@@ -43,6 +48,7 @@ class Site(ExitStack):
             "AGENTHOST_EVENT_SECONDS": "86400",
             "AGENTHOST_PRUNE_GRACE_SECONDS": "1",
             "AGENTHOST_PRUNE_INTERVAL_SECONDS": "5",
+            "CHAOS_STEP_SECONDS": "0.08",
             "CHAOS_EFFECTS": str(self.effects),
             "CHAOS_BREAK_FENCING": "1" * break_fencing,
         }

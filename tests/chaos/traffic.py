@@ -132,8 +132,10 @@ class User:
     def delivery(self, style):
         if style.transport == "websocket":
             return {}
-        background = {"background": self.chance.random() < 0.45} if style.has_background else {}
-        return {"stream": self.chance.random() < 0.5, **background}
+        how = {"stream": self.chance.random() < 0.5}
+        if style.has_background:
+            how["background"] = self.chance.random() < self.site.background_turns
+        return how
 
     def pick(self, weights):
         return self.chance.choices(list(weights), list(weights.values()))[0]

@@ -256,7 +256,7 @@ class RabbitMQ:
             assert server.poll() is None, (self.folder / "output").read_text()
             return listening(self.port)
 
-        wait_until(is_up, 120, "RabbitMQ")
+        wait_until(is_up, 300, "RabbitMQ")
 
     def stop(self):
         """In good order, so that it closes its clients' connections itself."""
