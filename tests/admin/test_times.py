@@ -49,7 +49,7 @@ def test_no_page_shows_a_time_without_its_zone_or_a_raw_value(ours, admin, tokyo
 def test_times_and_periods_are_in_utc_whatever_the_projects_zone(admin, tokyo, settings, use_tz):
     settings.USE_TZ = use_tz
     late = datetime(2026, 3, 1, 23, 30, tzinfo=UTC)  # The next morning in Tokyo.
-    PruneRun.objects.create(scheduled=True, started_at=late if use_tz else datetime(2026, 3, 2, 8, 30))
+    PruneRun.objects.create(scheduled=False, started_at=late if use_tz else datetime(2026, 3, 2, 8, 30))
 
     def shown(**query):
         return "1 Mar 2026, 23:30 UTC" in words(admin.get(path_of("pruning", **query)))
