@@ -37,7 +37,7 @@ def form_for(request: AdminRequest, form_class: Callable[..., Form]) -> Form:
     form = form_class(data=request.POST if request.method == "POST" else None)
     if typed := getattr(request, "typed", None):
         for name, field in form.fields.items():
-            form.initial[name] = field.widget.value_from_datadict(typed, {}, name)  # type: ignore[index]
+            form.initial[name] = field.widget.value_from_datadict(typed, {}, name)
     return form
 
 
