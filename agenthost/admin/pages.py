@@ -10,8 +10,9 @@ from django.db.models import Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
 
-from agenthost.admin import links, names, tickets
+from agenthost.admin import audit_entries, links, names, tickets
 from agenthost.admin.access import AdminRequest
+from agenthost.admin.columns import moment_text
 from agenthost.admin.forms import EraseForm
 from agenthost.governance.errors import Refused
 from agenthost.models import Erasure
@@ -95,12 +96,12 @@ def add_refusal(form: forms.Form, refusal: Refused) -> None:
 def _refuse_if_stale(request: AdminRequest, stale_after: StaleAfter, values: dict[str, Any]) -> None:
     which = stale_after(values) if callable(stale_after) else stale_after
     if which and (entry := tickets.entries_since(request, which).first()):
-        raise Refused(
-            409,
-            "stale_form",
-            f"Nothing was done, because this has changed since you opened the page: see audit entry "
-            f"{entry.id}, by {entry.actor}. If you still want to, send the form again.",
+        message = (
+            "Nothing was done, because this has changed since you opened the page. The audit log says: "
+            f"“{audit_entries.label(entry.action)}”, by {entry.actor}, {moment_text(entry.at)}. "
+            "If you still want to, send the form again."
         )
+        raise Refused(409, "stale_form", message)
 
 
 def confirm_erasure(
