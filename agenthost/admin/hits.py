@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from django.db.models import OuterRef, Q, Subquery
 
@@ -151,10 +152,9 @@ def _items(operator: Operator, term: str, most: int) -> Iterator[Hit]:
         return
     # A replayed history repeats an id, and the first is the original.
     theirs = Item.objects.filter(end_user=OuterRef("id"), public_id=term).order_by("id").values("turn_id")
-    users = operator.within(EndUser.objects.annotate(turn=Subquery(theirs[:1]))).filter(turn__isnull=False)
-    yield from _in_turns(
-        operator, "Item", term, Q(id__in=list(users.values_list("turn", flat=True)[:most])), most
-    )
+    users: Any = operator.within(EndUser.objects.annotate(turn=Subquery(theirs[:1])))
+    turn_ids = list(users.filter(turn__isnull=False).values_list("turn", flat=True)[:most])
+    yield from _in_turns(operator, "Item", term, Q(id__in=turn_ids), most)
 
 
 def _in_turns(operator: Operator, kind: str, term: str, which: Q, most: int) -> Iterator[Hit]:

@@ -91,8 +91,8 @@ def _members(user: EndUser, records: export_records.Records) -> Iterator[Member]
         yield "spent-keys.json", _json(spent)
     if (sent := webhooks.deliveries(end_user=user)).exists():
         yield "deliveries.jsonl", (encode(webhooks.describe_delivery(row)) + b"\n" for row in sent.iterator())
-    entries = AuditEntry.objects.filter(subject=owner.id)
-    yield "audit.jsonl", audit_log.json_lines(entries, export_records.audit_entry)
+    audited = AuditEntry.objects.filter(subject=owner.id)
+    yield "audit.jsonl", audit_log.json_lines(audited, export_records.audit_entry)
     if records.unreadable:
         yield (
             "UNREADABLE.txt",
