@@ -38,7 +38,7 @@ export class Account {
 
   close() {
     this.isClosed = true;
-    this.open?.leave();
+    this.open?.stream.leave();
     sessionStorage.removeItem(STORED);
   }
 
@@ -77,7 +77,7 @@ export class Account {
     // One that is left goes on with what it was sending.
     if (!this.#conversations.has(made.key)) this.#conversations.set(made.key, made);
     const wanted = this.#conversations.get(made.key);
-    if (wanted !== this.open) this.open?.leave();
+    if (wanted !== this.open) this.open?.stream.leave();
     this.open = wanted;
     this.open.notice = "";
   }

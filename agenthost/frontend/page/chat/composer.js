@@ -22,7 +22,7 @@ export function connectComposer(current) {
     ui.message.focus();
     submit(current());
   };
-  ui.stop.onclick = (event) => event.detail > 1 || current().act(() => current().open.stop());
+  ui.stop.onclick = (event) => event.detail > 1 || current().act(() => current().open.stream.stop());
   ui.attach.onclick = () => ui.picker.click();
   ui.picker.onchange = () => {
     attach([...ui.picker.files], current());

@@ -1,6 +1,6 @@
 // One chat, as the host has recorded it. What the user has said and the host has not confirmed is kept apart.
 import { Listing } from "./listing.js";
-import { eventsOf, preview } from "./stream.js";
+import { Stream } from "./stream.js";
 
 const TURNS_AT_ONCE = 50;
 // The answers stay chosen, and are sent again once something has changed.
@@ -20,8 +20,7 @@ const newId = () => crypto.randomUUID().replaceAll("-", "");
 export class Conversation {
   // The user's answers to pauses, by the pause's id, until the host has them.
   choices = new Map();
-  // The output so far of running turns, by their id.
-  live = new Map();
+  stream = new Stream(this);
   // A request that the host may not have yet. It outlasts a reload, and its key makes sending it again safe.
   outbox = null;
   // Why the outbox could not be sent.
@@ -29,7 +28,6 @@ export class Conversation {
   notice = "";
   #sending = false;
   #undoing = false;
-  #stream = null;
   #sentIds = new Set();
   #refusedIn = "";
 
@@ -81,12 +79,12 @@ export class Conversation {
   }
 
   get canStop() {
-    return Boolean(this.running && (this.running.background || this.#stream));
+    return Boolean(this.running && (this.running.background || this.stream.isOpen));
   }
 
   // Whether the record may change with no word to this page.
   get isUnsettled() {
-    if (this.#stream && this.running?.status === "in_progress") return false;
+    if (this.stream.isOpen && this.running?.status === "in_progress") return false;
     return this.isBusy || this.#pauses.some((pause) => pause.status === "pending" || pause.awaits_turn);
   }
 
@@ -112,12 +110,12 @@ export class Conversation {
       if (waited.has(pause.id) && pause.status !== "pending") this.#noteClosed(pause);
     for (const id of this.choices.keys())
       if (!this.pending.some((pause) => pause.id === id)) this.choices.delete(id);
-    for (const turn of this.turns) if (!isRunning(turn)) this.live.delete(turn.id);
+    for (const turn of this.turns) if (!isRunning(turn)) this.stream.outputs.delete(turn.id);
     // An answer's request is sent again while its turn runs, since with no worker that keeps the turn alive.
     const { receipt, running } = this;
     if (receipt && !this.#sending && (this.outbox.input[0].type === "message" || receipt !== running))
       this.discard();
-    if (running?.background && !this.#stream && this.account.open === this) this.#follow(running);
+    if (running?.background && this.account.open === this) this.stream.follow(running);
     if (this.outbox && !this.failure) this.deliver(); // It was left by a reload.
     this.#sendChoices();
     this.account.changed();
@@ -210,49 +208,7 @@ export class Conversation {
       headers: { "idempotency-key": key },
       signal: stopper.signal,
     });
-    if (stream) this.#read(reply, stopper);
-  }
-
-  #follow(turn) {
-    const stopper = new AbortController();
-    this.#read(this.host.request(`/responses/${turn.id}?stream=true`, { signal: stopper.signal }), stopper);
-  }
-
-  // A stream only previews a turn. However it ends, the record says what happened.
-  async #read(reply, stopper) {
-    this.#stream = stopper;
-    const output = [];
-    let hasEnded = false;
-    try {
-      for await (const event of eventsOf(await reply)) {
-        const turn = this.running;
-        if (event.type === "response.created") this.live.set(event.response.id, output);
-        if (event.type === "response.in_progress" && turn?.id === event.response.id)
-          turn.status = "in_progress";
-        preview(output, event);
-        this.account.changed();
-      }
-      hasEnded = true;
-    } catch {
-      // The next look at the record follows it again.
-    }
-    if (this.#stream === stopper) this.#stream = null;
-    if (hasEnded || stopper.signal.aborted) await this.account.refresh(this);
-  }
-
-  // Closing any other stream would cancel its turn.
-  leave() {
-    if (this.running?.background) this.#stream?.abort();
-  }
-
-  async stop() {
-    const { running } = this;
-    if (!running?.background) return this.#stream?.abort();
-    // It may have ended meanwhile.
-    await this.host
-      .post(`/responses/${running.id}/cancel`)
-      .catch((error) => error.code === "not_cancellable" || Promise.reject(error));
-    await this.account.refresh(this);
+    if (stream) this.stream.read(reply, stopper);
   }
 
   // Sends a message in the place of a turn, and of all after it.

@@ -6,7 +6,8 @@ import { drawItem, drawSaid, filesOf, note, repliesIn, textOf } from "./items.js
 // The one form that is open in the log, such as "edit resp_…".
 let openForm = "";
 
-export const outputOf = (turn, open) => (isRunning(turn) ? (open.live.get(turn.id) ?? []) : turn.output);
+export const outputOf = (turn, open) =>
+  isRunning(turn) ? (open.stream.outputs.get(turn.id) ?? []) : turn.output;
 
 export function drawLog(view) {
   const { open, act } = view;
