@@ -80,6 +80,15 @@ class Reservation:
         if not self._grant():
             raise NoRoom
 
+    def give_back(self, size: int) -> None:
+        """For bytes that it turned out not to load. They no longer count against the user's rate."""
+        with _lock:
+            size = min(size, self._granted)
+            self._granted, self.needed = self._granted - size, max(self.needed - size, 0)
+            _lower(_bytes, self.user, size)
+            if self.user in _paid_at:
+                _paid_at[self.user] -= size / conf().user_bytes_per_second
+
     async def reserve(self, size: int = 0) -> None:
         """Wait briefly until `size` more bytes, and all that is needed already, are free."""
         self.needed += size
@@ -135,6 +144,11 @@ def need(size: int) -> None:
     """Count these bytes against whoever this transaction is for, or raise NoRoom."""
     if reservation := current.get():
         reservation.need(size)
+
+
+def give_back(size: int) -> None:
+    if size and (reservation := current.get()):
+        reservation.give_back(size)
 
 
 def rest_after(cpu_seconds: float) -> float:

@@ -69,6 +69,7 @@ class Conf:
     max_body_bytes: int = 64 * 2**20
     max_body_values: int = 250_000
     max_history_bytes: int = 256 * 2**20
+    history_cache_bytes: int = 128 * 2**20
     max_output_bytes: int = 32 * 2**20
     max_state_bytes: int = 16 * 2**20
     max_checkpoint_bytes: int = 128 * 2**20

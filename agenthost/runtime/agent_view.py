@@ -5,10 +5,10 @@ from functools import partial
 from agenthost.agents.history import newest
 from agenthost.agents.registry import Agent
 from agenthost.agents.turn import Caller, Turn
-from agenthost.protocol.items import Item
+from agenthost.protocol.items import Item, answered_id
 from agenthost.protocol.request import options_in
 from agenthost.protocol.tools import functions_in
-from agenthost.protocol.transcripts import without_preamble
+from agenthost.protocol.transcripts import is_system, without_preamble
 from agenthost.runtime import (
     direct_callers,
     input_files,
@@ -16,6 +16,7 @@ from agenthost.runtime import (
     stored,
 )
 from agenthost.runtime.admission import Admitted
+from agenthost.runtime.history import History
 from agenthost.runtime.translation import Translation
 from agenthost.runtime.turn_actions import TurnActions
 from agenthost.runtime.turn_stores import TurnCheckpoints, TurnMemory
@@ -48,7 +49,8 @@ def build(
         missed_notes=rewind.notes if rewind else None,
         _load_history=partial(
             _history,
-            [*admitted.history, *admitted.host_items],
+            admitted.history,
+            admitted.host_items,
             admitted.input,
             agent.history_limit,
             admitted.hides_preamble,
@@ -76,13 +78,23 @@ def build(
 
 
 def _history(
-    bodies: list[bytes],
+    history: History,
+    host_items: list[bytes],
     upcoming: list[Item],
     limit: int | None,
     hides_preamble: bool,
     files: input_files.Contents | None,
 ) -> list[Item]:
-    items = stored.decode_items(bodies)
-    items = without_preamble(items) if hides_preamble else items
+    items = None if limit is None else _needed_for(limit, history, stored.decode_items(host_items), upcoming)
+    # Only the whole history shows whether a system message is part of its preamble.
+    if items is None or (hides_preamble and any(map(is_system, items))):
+        items = stored.decode_items([*history, *host_items])
+        items = without_preamble(items) if hides_preamble else items
     items = items if limit is None else newest(items, limit, upcoming)
     return items if files is None else input_files.inlined(items, files)
+
+
+def _needed_for(limit: int, history: History, host_items: list[Item], upcoming: list[Item]) -> list[Item]:
+    """All that `newest` looks at: the last items, and the earlier calls that those or `upcoming` answer."""
+    last = history.newest(limit) + host_items
+    return history.asking(map(answered_id, last + upcoming), before_newest=limit) + last

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from agenthost.agents.turn import Identity
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.items import Item, is_from_agent, parts_of, with_parts
-from agenthost.runtime import file_store, inputs, stored, threads
+from agenthost.runtime import file_store, inputs, threads
 from agenthost.runtime.history import History
 from sessions_app import budget, db
 from sessions_app.conf import conf
@@ -16,7 +16,6 @@ from sessions_app.scopes import Owner
 from sessions_app.stores import files
 
 DELETED = "[This file has been deleted.]"
-_MARK = b'"file_id":"file-'
 # Each costs every later turn of its branch some reads.
 MAX_FILES = 1000
 
@@ -41,13 +40,8 @@ def ids_in(items: Iterable[Item]) -> list[str]:
     return [file_id for item in items for part in parts_of(item) if (file_id := id_in(part))]
 
 
-def ids_in_history(bodies: Iterable[bytes]) -> list[str]:
-    naming = [body for body in bodies if _MARK in body]
-    return ids_in(stored.decode_items(naming)) if naming else []
-
-
 def may_name_files(history: History) -> bool:
-    return history.bodies is None or any(_MARK in body for body in history.bodies)
+    return not history.is_read or bool(history.naming_files())
 
 
 def check(
@@ -84,9 +78,9 @@ def check(
 def reserve(owner: Owner, history: History, items: Sequence[Item], *, admitted: bool = False) -> int | None:
     """Count a turn's files against the budget. Returns their bytes, or None if it is known to have none."""
     named = ids_in(items)
-    if not named and history.bodies is None:
+    if not named and not history.is_read:
         return 0  # A large history is read once the turn runs.
-    if not (named := named + ids_in_history(history)):
+    if not (named := named + ids_in(history.naming_files())):
         return None
     rows = _rows(owner, named)
     sizes = [_encoded(rows[one].size) for one in named if one in rows]
@@ -101,7 +95,7 @@ async def load(owner: Owner, history: History, items: list[Item], reserved: int)
 
     def read_history() -> list[str]:
         history.read()
-        return ids_in_history(history)
+        return ids_in(history.naming_files())
 
     if not (named := await db.read(read_history) + ids_in(items)):
         return None

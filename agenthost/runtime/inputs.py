@@ -4,7 +4,7 @@ from django.db.models import Max, Sum
 
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.protocol.ids import new_id
-from agenthost.protocol.items import Item, is_from_agent, is_user_message, pause_answered_by
+from agenthost.protocol.items import Item, is_from_agent, pause_answered_by
 from agenthost.runtime import stored
 from agenthost.runtime.history import History
 from sessions_app import budget
@@ -50,10 +50,8 @@ def resolve_references(owner: Owner, items: list[Item], param: str, *, as_sent: 
 
 def new_to(history: History, items: list[Item], *, as_sent: list[Item]) -> list[Item]:
     """`items` without those that `history` has, and with no id twice, so that paging can name each."""
-    if len(as_sent) == 1 and is_user_message(as_sent[0]) and not history.may_hold(as_sent[0]["id"]):
-        return items
     referenced = {item["id"] for item in as_sent if item["type"] == "item_reference"}
-    known = {item["id"] for item in stored.decode_items(history)}
+    known = history.ids_among({item["id"] for item in items})
     taken, fresh = set(known), []
     for item in items:
         if item["id"] in known and (item["id"] in referenced or is_from_agent(item)):
@@ -70,9 +68,8 @@ def check_outputs_have_calls(
     outputs = [item for item in outputs if questions_too or not pause_answered_by(item)]
     if not outputs:
         return
-    calls = {
-        item["call_id"] for item in stored.decode_items(history) + items if item["type"] == "function_call"
-    }
+    earlier = history.asking(output["call_id"] for output in outputs)
+    calls = {item["call_id"] for item in earlier + items if item["type"] == "function_call"}
     for output in outputs:
         if output["call_id"] not in calls:
             raise invalid(param, f"has an output for the call {output['call_id']!r}, which was never made")

@@ -88,6 +88,7 @@ class Run:
         try:
             with telemetry.observing(self.row, self.owner.user_id, self.admitted.trace) as observation:
                 await self._run_agent(observation)
+                self.admitted.history.give_back_unused()
                 observation.response = response = await self._ended().commit()
                 observation.usage = self._translation.usage
             self._remember(response)

@@ -24,6 +24,7 @@ from agenthost.runtime import (
     event_loop,
     expiry,
     failures,
+    history_cache,
     leases,
     queue,
     retries,
@@ -83,7 +84,7 @@ class Supervisor:
         event_loop.protect(self._loop)
         self.gate = Gate()
         self._upkeep = [_detached(job()) for job in (self.gate.run, self._watch, self._reap, self._note_time)]
-        self._upkeep.append(_detached(expiry.keep_expiring(self.gate)))
+        self._upkeep += map(_detached, (expiry.keep_expiring(self.gate), history_cache.keep_sweeping()))
 
     async def start(
         self, identity: Identity, agent: Agent, request: ResponseRequest, trace: dict[str, str]
@@ -195,6 +196,8 @@ class Supervisor:
                 started.set_exception(error)
             return
         run = None if request.background else Run(admitted, agent, stream=request.stream)
+        if run is None:
+            admitted.history.give_back_unused()
         if not started.cancelled():
             started.set_result(run or admitted)
         elif run:

@@ -277,7 +277,7 @@ class Item(UserData):
 
 
 def item_place(turn_id: int, source: str, public_id: str) -> str:
-    """sql.history spells this too."""
+    """sql/branches.py spells this too."""
     return f"item/{turn_id}/{source}/{public_id}"
 
 

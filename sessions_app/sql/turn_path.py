@@ -1,6 +1,6 @@
 """The statements that every turn runs. With the ORM in their place a turn takes 11.4 ms, and not 4.2."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime
 from functools import cache
 from typing import Any
@@ -13,7 +13,7 @@ from sessions_app.database import connection
 from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn, TurnSteps, UserUsage
 from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner
-from sessions_app.sql import rows
+from sessions_app.sql import branches, rows
 
 _UNREVOKED_KEYS = (
     "sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
@@ -102,41 +102,8 @@ def insert_steps(row: TurnSteps, session_id: int) -> bool:
 def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) -> RawSQL:
     """A subquery for the ids of the turns whose items a child of `tip_id` inherits."""
     return RawSQL(
-        f"{_branch()} SELECT id FROM branch WHERE kept UNION SELECT %s", [tip_id, owner.id, also or 0]
+        f"{branches.walk()} SELECT id FROM branch WHERE kept UNION SELECT %s", [tip_id, owner.id, also or 0]
     )
-
-
-def history(owner: Owner, tip_id: int) -> tuple[bytes, Iterable[tuple[bytes, int]]]:
-    """A branch's stored items, joined, with the place and length of each.
-
-    The drivers give up the GIL for each row, so this is one row.
-    """
-    columns = (
-        "encrypted_body AS body,"
-        " 'item/' || turn_id || '/' || source || '/' || public_id || ' ' || length(encrypted_body) AS about"
-    )
-    if is_postgresql():
-        joined = (
-            "SELECT string_agg(body, ''), string_agg(about, ' ') FROM (SELECT i.* FROM branch,"
-            f" LATERAL (SELECT id, {columns} FROM sessions_app_item"
-            " WHERE turn_id = branch.id AND NOT deleted OFFSET 0) i WHERE kept ORDER BY i.id) ordered"
-        )
-    else:  # SQLite joins in the order written, and keeps the order of a subquery that feeds an aggregate.
-        # Only the ids are sorted, since a sort of long bodies spills to a temporary file.
-        ids = "SELECT i.id FROM branch CROSS JOIN sessions_app_item i WHERE kept AND turn_id = branch.id"
-        joined = (
-            "SELECT CAST(group_concat(body, '') AS BLOB), group_concat(about, ' ') FROM"
-            f" (SELECT {columns} FROM sessions_app_item WHERE id IN ({ids}) AND NOT deleted ORDER BY id)"
-        )
-    [(bodies, about)] = fetch(f"{_branch()} {joined}", tip_id, owner.id, binary=True)
-    words = (about or "").encode().split()
-    return bodies or b"", zip(words[::2], map(int, words[1::2]), strict=True)
-
-
-def history_bytes(owner: Owner, tip_id: int) -> int:
-    size = "SELECT sum(size) FROM sessions_app_item WHERE turn_id = branch.id AND NOT deleted"
-    [(total,)] = fetch(f"{_branch()} SELECT sum(({size})) FROM branch WHERE kept", tip_id, owner.id)
-    return int(total or 0)
 
 
 def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes, int]]) -> None:
@@ -231,17 +198,4 @@ def _line_start() -> str:
     return (
         f"(SELECT CASE WHEN t.id = {this}.parent_id THEN COALESCE(t.line_start, t.id) END"
         f" FROM sessions_app_turn t WHERE {before} LIMIT 1)"
-    )
-
-
-def _branch() -> str:
-    """The table `branch`: a turn and its ancestors, given its id and its end user's."""
-    # Unfenced, PostgreSQL may scan all of the user's turns at each step.
-    fenced = "LATERAL (SELECT * FROM sessions_app_turn WHERE id = branch.parent_id OFFSET 0)"
-    return (
-        "WITH RECURSIVE branch(id, parent_id, kept, end_user_id) AS ("
-        " SELECT id, parent_id, kept, end_user_id FROM sessions_app_turn WHERE id = %s AND end_user_id = %s"
-        " UNION ALL SELECT t.id, t.parent_id, t.kept, t.end_user_id"
-        f" FROM branch, {fenced if is_postgresql() else 'sessions_app_turn'} t"
-        " WHERE t.id = branch.parent_id AND t.end_user_id = branch.end_user_id)"
     )

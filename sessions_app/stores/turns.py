@@ -11,7 +11,7 @@ from sessions_app import budget, clock, codec
 from sessions_app.conf import conf
 from sessions_app.models import Item, Session, Turn, item_place
 from sessions_app.scopes import Owner, enter
-from sessions_app.sql import pages, turn_path
+from sessions_app.sql import branches, pages, turn_path
 from sessions_app.sql.rows import insert as insert_row
 from sessions_app.sql.rows import unsaved
 from sessions_app.stores import sessions
@@ -157,7 +157,7 @@ def history_bytes(owner: Owner, tip: Turn | None) -> int:
     if tip is None:
         return 0
     return (
-        turn_path.history_bytes(owner, tip.id)
+        branches.history_bytes(owner, tip.id)
         if tip.history_bytes is None or tip.stale_since
         else tip.history_bytes
     )
@@ -165,4 +165,9 @@ def history_bytes(owner: Owner, tip: Turn | None) -> int:
 
 def history(owner: Owner, tip_id: int | None) -> list[bytes]:
     """The items that a child of this turn inherits, as JSON."""
-    return codec.decode_joined(owner, *turn_path.history(owner, tip_id)) if tip_id else []
+    return codec.decode_joined(owner, *branches.history(owner, tip_id)) if tip_id else []
+
+
+def history_since(owner: Owner, tip_id: int, ancestor: branches.Ending) -> list[bytes] | None:
+    found = branches.history_since(owner, tip_id, ancestor)
+    return None if found is None else codec.decode_joined(owner, *found)

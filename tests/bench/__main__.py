@@ -10,6 +10,8 @@ BENCHMARKS = (
     "streams",
     "neighbours",
     "scale",
+    "long_sessions",
+    "replays",
     "checkpoints",
     "langgraph_disk",
     "workflows",

@@ -41,11 +41,11 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self):
         self.done.set_result(None)
 
-    async def turn(self, earlier_messages, **fields):
-        """Stream a turn. Returns its id and the seconds to its first text."""
-        sent = msgspec.json.encode({"model": "scripted", "input": "Tell me more.", "stream": True, **fields})
+    async def send(self, path, fields):
+        """Returns when it was sent, once the whole answer is in `body`."""
+        sent = msgspec.json.encode(fields)
         head = (
-            f"POST {self.side.path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
+            f"POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
             f"authorization: Bearer {self.side.key}\r\nx-agent-user-id: {self.user}\r\n"
             f"content-length: {len(sent)}\r\n\r\n"
         )
@@ -53,6 +53,19 @@ class Connection(asyncio.Protocol):
         self.done, started = asyncio.get_running_loop().create_future(), time.perf_counter()
         self.transport.write(head.encode() + sent)
         await self.done
+        return started
+
+    async def post(self, path=None, **fields):
+        """Returns the answer and its seconds."""
+        started = await self.send(path or self.side.path, fields)
+        seconds = time.perf_counter() - started
+        assert self.parser.get_status_code() == 200, self.body[-1000:]
+        return msgspec.json.decode(self.body), seconds
+
+    async def turn(self, earlier_messages, **fields):
+        """Stream a turn. Returns its id and the seconds to its first text."""
+        fields = {"model": "scripted", "input": "Tell me more.", "stream": True, **fields}
+        started = await self.send(self.side.path, fields)
         _, completed, rest = self.body.rpartition(b"event: response.completed")
         assert completed, self.body[-1000:]
         response = msgspec.json.decode(rest.partition(b"data: ")[2].partition(b"\n")[0])["response"]
