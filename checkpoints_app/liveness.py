@@ -1,5 +1,6 @@
 """Which of a session's checkpoints can still be reached, and why."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +15,10 @@ ENDS_A_TURN = "A stored turn ends on it"
 RUNNING = "A running turn needs it"
 BASE = "A kept checkpoint is stored as a difference from it"
 HELD = "Its user is under legal hold"
+_TURN_COLUMNS = (
+    *("parent_id", "checkpoint", "state_checkpoint", "lease_expires_at"),
+    *("deleted_at", "expired", "kept", "ran"),
+)
 
 
 class Entry(NamedTuple):
@@ -49,18 +54,36 @@ def survey(
     rows = (Checkpoint.objects.of(owner) if among is None else Checkpoint.objects.all()).order_by("position")
     rows = rows.filter(session_id=session.id) if among is None else rows.filter(turn_id__in=among)
     entries = [Entry(*row) for row in rows.values_list(*Entry._fields)]
-    columns = (
-        "parent_id",
-        "checkpoint",
-        "state_checkpoint",
-        "lease_expires_at",
-        "deleted_at",
-        "expired",
-        "kept",
-        "ran",
-    )
-    stored = Turn.objects.of(owner).filter(stored=True).only(*columns).order_by("id")
+    stored = Turn.objects.of(owner).filter(stored=True).only(*_TURN_COLUMNS).order_by("id")
     turns = list(stored.filter(session_id=session.id) if among is None else stored.filter(id__in=among))
+    return _judged(owner, session, entries, turns, held, resumable_turns)
+
+
+def surveys(sessions: Collection[Session]) -> dict[Session, Survey]:
+    """Of several users' sessions, each loaded with its user and tenant. Needs `across_users()`."""
+    entries, turns, ids = defaultdict(list), defaultdict(list), [session.id for session in sessions]
+    rows = Checkpoint.objects.filter(session_id__in=ids).order_by("session_id", "position")
+    for row in rows.values_list("session_id", *Entry._fields):
+        entries[row[0]].append(Entry._make(row[1:]))
+    stored = Turn.objects.filter(session_id__in=ids, stored=True).only("session_id", *_TURN_COLUMNS)
+    for turn in stored.order_by("session_id", "id"):
+        turns[turn.session_id].append(turn)
+    found = {}
+    for session in sessions:
+        user = session.end_user
+        policy = (user.held_since is not None, user.tenant.resumable_turns)
+        found[session] = _judged(user.as_owner(), session, entries[session.id], turns[session.id], *policy)
+    return found
+
+
+def _judged(
+    owner: Owner,
+    session: Session,
+    entries: list[Entry],
+    turns: list[Turn],
+    held: bool,
+    resumable_turns: int | None,
+) -> Survey:
     expiring = (
         _beyond_policy(owner, session, turns, resumable_turns) if resumable_turns and not held else set()
     )

@@ -92,8 +92,16 @@ def purge_sessions(run: PruneRun, ids: list[int]) -> None:
 
 
 def prune_checkpoints(run: PruneRun, ids: list[int]) -> None:
-    cutoff = pruning.grace_cutoff()
-    for owner, session_id in _with_owners(ids):
+    cutoff, left = pruning.grace_cutoff(), set(ids)
+    # A flushed transaction for each small session would cost far more than its checkpoints do.
+    for group in () if run.is_dry else pruning.small_groups(ids):
+        with across_users(write=True):
+            steps, done = pruning.prune_together(group, cutoff)
+            for tenant_id, step in steps.items():
+                run.removed(tenant_id, Kind.CHECKPOINTS, step.checkpoints, step.size)
+        if left := left - done:
+            deletion.pause_between_batches()
+    for owner, session_id in _with_owners(list(left)) if left else ():
         while True:
             with transaction_of(owner):
                 step = pruning.prune_step(owner, session_id, cutoff, dry_run=run.is_dry)

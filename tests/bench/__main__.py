@@ -13,6 +13,7 @@ BENCHMARKS = (
     "long_sessions",
     "replays",
     "checkpoints",
+    "pruning",
     "langgraph_disk",
     "workflows",
     "encryption",
