@@ -10,7 +10,8 @@ from agenthost.protocol.errors import ApiError, invalid
 _NAMES = {str: "a string", bool: "true or false", int: "an integer", list: "a list", dict: "an object"}
 
 
-@dataclass(frozen=True)
+# Not frozen, which would double the cost of making one. A replay makes one for each message.
+@dataclass(slots=True)
 class Fields:
     """A JSON object and the path that leads to it. A null counts as absent."""
 

@@ -17,6 +17,12 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(16)}"
 
 
+def new_ids(prefix: str, count: int) -> list[str]:
+    """With one call to the system, since each gives up the GIL."""
+    digits = secrets.token_hex(16 * count)
+    return [f"{prefix}_{digits[at : at + 32]}" for at in range(0, len(digits), 32)]
+
+
 def new_partition() -> str:
     return secrets.token_hex(9)
 

@@ -24,7 +24,7 @@ def text_of(item: Item) -> str:
     content = item["output"] if item["type"] == "function_call_output" else item["content"]
     if isinstance(content, str):
         return content
-    return "\n".join(part["text"] for part in content if "text" in part)
+    return "\n".join([part["text"] for part in content if "text" in part])
 
 
 def parts_of(item: Item) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ from agenthost.protocol.errors import invalid, unsupported
 from agenthost.protocol.fields import Fields, present
 from agenthost.protocol.file_links import without_links
 from agenthost.protocol.foreign_items import Remaining, is_foreign
-from agenthost.protocol.ids import ITEM_ID, new_id
+from agenthost.protocol.ids import ITEM_ID, new_id, new_ids
 from agenthost.protocol.items import Item
 from agenthost.protocol.wire import json_text
 
@@ -22,8 +22,9 @@ def parse_items(body: Fields, key: str, most: int = MAX_ITEMS) -> list[Item]:
     sent = body.children(key, most)
     if sent and sent[-1].values.get("type") == "compaction_trigger":  # Anywhere else it is only history.
         raise unsupported(sent[-1].path, "asks for compaction, which only POST /v1/responses/compact does")
-    indexes = [index for index, fields in enumerate(sent) if not is_foreign(fields.values)]
-    items = [_item(sent[index]) for index in indexes]
+    indexes = [at for at, one in enumerate(sent) if "type" not in one.values or not is_foreign(one.values)]
+    spare_ids = new_ids("msg", len(sent))
+    items = [_plain_message(sent[at].values, spare_ids[at]) or _item(sent[at]) for at in indexes]
     return items if len(items) == len(sent) else Remaining(items, indexes)
 
 
@@ -39,6 +40,17 @@ def attachments(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def tool_error(message: str) -> dict[str, Any]:
     """The `error` of an `mcp_call`."""
     return {"type": "mcp_tool_execution_error", "content": [{"type": "text", "text": message}]}
+
+
+def _plain_message(values: dict[str, Any], spare_id: str) -> Item | None:
+    """What `_item` gives for a role and a text alone, in a quarter of its time. A replay has hundreds."""
+    role, text, linked_id = values.get("role"), values.get("content"), None
+    if len(values) != 2 or type(text) is not str or role not in ROLES:
+        return None
+    if role == "assistant":
+        text, linked_id = without_links(text)
+    item_id, content = linked_id or spare_id, [_text_part(text, role)]
+    return {"type": "message", "id": item_id, "role": role, "status": "completed", "content": content}
 
 
 def _item(fields: Fields) -> Item:
@@ -92,9 +104,13 @@ def _part(part: Fields, role: str) -> dict[str, Any]:
         audio.require("format", str)
         sound = {"data": audio.require("data", str), "format": audio.choice("format", ("mp3", "wav"))}
         return {"type": kind, kind: sound}
+    return _text_part(part.require("text", str), role)
+
+
+def _text_part(text: str, role: str) -> dict[str, Any]:
     if role == "assistant":
-        return {"type": "output_text", "text": part.require("text", str), "annotations": [], "logprobs": []}
-    return {"type": "input_text", "text": part.require("text", str)}
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    return {"type": "input_text", "text": text}
 
 
 def _source(part: Fields, *keys: str) -> dict[str, str]:

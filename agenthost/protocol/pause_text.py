@@ -68,7 +68,9 @@ def render(pauses: Sequence[Item], shown: AsText, *, follows_closing: bool) -> s
 
 
 def signature_of(text: str) -> Signature | None:
-    found = _SIGNATURE.fullmatch(text := text.rstrip(), max(text.rfind("`", 0, -1), 0))
+    if not (text := text.rstrip()).endswith("`"):
+        return None
+    found = _SIGNATURE.fullmatch(text, max(text.rfind("`", 0, -1), 0))
     return Signature(list(dict.fromkeys(found[1].split())), found[2], bool(found[3])) if found else None
 
 
@@ -81,7 +83,7 @@ def before(text: str, pauses: Sequence[Item], shown: AsText, *, follows_closing:
 
 
 def asks_for_consent(text: str) -> bool:
-    return bool(_CONSENT_AT_END.match(text, max(text.rfind(_CONSENT), 0)))
+    return _CONSENT in text and bool(_CONSENT_AT_END.match(text, text.rfind(_CONSENT)))
 
 
 def held_note(pause_id: str) -> str:

@@ -40,7 +40,7 @@ class Transcript:
     def visible(self) -> str:
         if not self._reply:
             return self._link
-        parts = b"".join(b"%d%b" % (kind, self._reply[kind].digest()) for kind in sorted(self._reply))
+        parts = b"".join([b"%d%b" % (kind, self._reply[kind].digest()) for kind in sorted(self._reply)])
         return self._keyed(b"%b reply %b" % (self._link.encode(), parts))
 
     def after(self, items: Iterable[Item]) -> "Transcript":
@@ -76,8 +76,10 @@ class Transcript:
                 self._hide(item | {"id": None})
 
     def _add_to_reply(self, kind: int, data: bytes) -> None:
-        if data:
-            self._reply.setdefault(kind, hashlib.sha256()).update(data)
+        if data and kind in self._reply:
+            self._reply[kind].update(data)
+        elif data:
+            self._reply[kind] = hashlib.sha256(data)
 
     def _hide(self, item: Item) -> None:
         self.hidden = self._keyed(b"%b hidden %b" % (self.hidden.encode(), encode(sorted(item.items()))))
@@ -110,12 +112,12 @@ def _said(item: Item) -> tuple[bytes, list[Any]]:
 
     The text has no white space, since each client joins messages in its own way.
     """
-    first, *rest = "".join(part.get("text") or part.get("refusal", "") for part in item["content"]).split(
-        "<think>"
-    )
-    pieces = [piece.rpartition("</think>") for piece in rest]
-    text = first + "".join(after for _, _, after in pieces)
-    return text.encode().translate(None, b" \t\r\n"), [thought for thought, _, _ in pieces]
+    text, thoughts = "".join([part.get("text") or part.get("refusal", "") for part in item["content"]]), []
+    if "<think>" in text:
+        first, *rest = text.split("<think>")
+        pieces = [piece.rpartition("</think>") for piece in rest]
+        text, thoughts = first + "".join(one[2] for one in pieces), [one[0] for one in pieces]
+    return text.encode().translate(None, b" \t\r\n"), thoughts
 
 
 def _entry(item: Item) -> bytes:
@@ -123,7 +125,8 @@ def _entry(item: Item) -> bytes:
     parts = item.get("content") or item.get("output")
     files = [part for part in parts if "text" not in part] if isinstance(parts, list) else []
     sender = "user" if pause_answered_by(item) else item.get("role") or ["call", item["call_id"]]
-    return encode([sender, text_of(item).strip(), [[part.get(key) for key in _SOURCES] for part in files]])
+    sources = files and [[part.get(key) for key in _SOURCES] for part in files]
+    return encode([sender, text_of(item).strip(), sources])
 
 
 def _canonical(arguments: str) -> str:

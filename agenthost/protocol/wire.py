@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +15,7 @@ from agenthost.protocol.errors import ApiError, invalid
 MAX_DEPTH = 64
 _MAYBE_NO_STRING_KEY = re.compile(r'"(-?[0-9][0-9.e+-]*|true|false|null)":')
 _COUNTED_AT_ONCE = 2**16
+_CHECKED_AT_ONCE = 2**20
 # JSON for a value whose strings are well formed. The hook is for subclasses of str, as LangChain's texts are.
 encode: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=str.__str__).encode
 
@@ -85,6 +87,8 @@ def parse_body(body: bytes | bytearray, most_values: float = math.inf) -> dict[s
         raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.", param="body") from None
     if not isinstance(parsed, dict):
         raise invalid("body", "must be a JSON object")
+    if len(body) <= _CHECKED_AT_ONCE and _is_clean(parsed):
+        return parsed
     names = {well_formed(key): value for key, value in parsed.items()}
     return {name: _cleaned(value, name[:64], MAX_DEPTH - 1) for name, value in names.items()}
 
@@ -104,6 +108,21 @@ def _has_more_values(text: str, most: float) -> bool:
         in_string ^= len(parts) % 2 == 0
         if count > most:
             return True
+    return False
+
+
+def _is_clean(parsed: dict[str, Any]) -> bool:
+    """True if `_cleaned` would change and refuse nothing. This takes a sixth of its time."""
+    level: list[Any] = [parsed]
+    for _ in range(MAX_DEPTH):
+        members = (one.values() if type(one) is dict else one for one in level)
+        values = [value for some in members for value in some if type(value) is not str]
+        if not all(math.isfinite(value) for value in values if type(value) is float):
+            return False
+        if not (level := [value for value in values if type(value) in (dict, list)]):
+            with suppress(ValueError):  # For half of a surrogate pair.
+                return bool(encode(parsed))
+            break
     return False
 
 

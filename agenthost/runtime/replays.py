@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from types import MethodType
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ from checkpoints_app.deltas import Payload
 from sessions_app import codec
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import approvals, lookalikes, sessions, turns
+from sessions_app.sql import replay_path
+from sessions_app.stores import approvals, sessions, turns
 
 _COMPARED_BYTES = 64 * 2**10
 
@@ -123,30 +125,33 @@ def state_digest(owner: Owner, turn: Turn, state: bytes, checkpoint: Payload | N
 
 def find(owner: Owner, start: Transcript, items: list[Item], clues: Clues, *, up_to: int) -> Match | None:
     """The turn at which the longest run of `items` ended, of at most `up_to` items."""
-    ends, transcript, item_ids = [], start.after(()), []
-    for length, item in enumerate(items[:up_to], 1):
-        transcript.add(item)
-        if is_from_agent(item):
-            item_ids.append(item["id"])
-            if length == len(items) or not is_from_agent(items[length]):
-                ends.append(_End(length, transcript.visible, item_ids))
-                item_ids = []
-    # The last one nearly always matches, and then no other row is read.
-    found = _longest(owner, ends[-1:], clues) if ends else None
-    return found or (_longest(owner, ends, clues) if len(ends) > 1 else None)
+    from_agent = [*map(is_from_agent, items), False]
+    lengths = [at for at in range(1, up_to + 1) if from_agent[at - 1] and not from_agent[at]]
+
+    def ends_at(wanted: list[int]) -> list[_End]:
+        ends, transcript, done = [], start, 0
+        for length in wanted:
+            transcript, done = transcript.after(items[done:length]), length
+            reply = takewhile(from_agent.__getitem__, reversed(range(length)))
+            ends.append(_End(length, transcript.visible, [items[at]["id"] for at in reply]))
+        return ends
+
+    # The last one nearly always matches, and then no other digest is made and no other row is read.
+    found = _longest(owner, ends_at(lengths[-1:]), clues) if lengths else None
+    return found or (_longest(owner, ends_at(lengths), clues) if len(lengths) > 1 else None)
 
 
 def _longest(owner: Owner, ends: list[_End], clues: Clues) -> Match | None:
     makers = defaultdict(list)
-    for maker in lookalikes.makers(owner, clues.agent, [one for end in ends for one in end.item_ids]):
+    for maker in replay_path.makers(owner, clues.agent, [one for end in ends for one in end.item_ids]):
         makers[maker.item_id].append(maker)
     unnamed = [end.digest for end in ends if makers.keys().isdisjoint(end.item_ids)]
     alike = {}
     if unnamed and clues.chat_digest:
-        alike = lookalikes.by_digest(owner, clues.agent, unnamed, chat_digest=clues.chat_digest)
+        alike = replay_path.by_digest(owner, clues.agent, unnamed, chat_digest=clues.chat_digest)
     elif unnamed and clues.by_text_alone:
         same = {"chat_digest": None, "instructions_digest": clues.instructions_digest}
-        alike = lookalikes.by_digest(owner, clues.agent, unnamed, **same)
+        alike = replay_path.by_digest(owner, clues.agent, unnamed, **same)
 
     for end in reversed(ends):
         if named := [maker for one in end.item_ids for maker in makers.get(one, ())]:

@@ -34,18 +34,18 @@ def restored(
     owner: Owner, agent: str, items: list[Item], chat_digest: str | None, *, together: bool
 ) -> list[Item]:
     """`items`, with the pauses themselves in place of the host's text for them."""
-    signatures = {
-        index: signature
-        for index, item in enumerate(items)
-        if item.get("role") == "assistant" and (signature := pause_text.signature_of(text_of(item)))
-    }
+    said = {index: text_of(item) for index, item in enumerate(items) if item.get("role") == "assistant"}
+    signatures = {index: found for index, text in said.items() if (found := pause_text.signature_of(text))}
+    consents = {index for index, text in said.items() if pause_text.asks_for_consent(text)}
+    referenced = _referenced(owner, agent, items)
+    if not (signatures or consents or referenced):
+        return items
     rows = _own(owner, agent, [one for signature in signatures.values() for one in signature.ids])
     # A client may add documents to the message that it sends, and replay it without them.
     its_turns = Turn.objects.of(owner).filter(id__in={row.turn_id for row in rows.values()})
     in_chat = set(
         its_turns.filter(chat_digest=chat_digest).values_list("id", flat=True) if chat_digest else ()
     )
-    referenced = _referenced(owner, agent, items)
     result: list[Item] = []
     answered, tag = None, ""
     for index, item in enumerate(items):
@@ -61,7 +61,7 @@ def restored(
                 signature.tag == tag or named[0].turn_id in in_chat
             )
             result += _split(owner, item, named, signature, together=together) if is_hosts else [item]
-        elif item.get("role") != "assistant" or not pause_text.asks_for_consent(text_of(item)):
+        elif index not in consents:
             result.append(item)
     if len(result) > 2 * MAX_ITEMS:
         raise invalid("input", f"stands for more than {2 * MAX_ITEMS} items")
@@ -76,7 +76,10 @@ def decided(
     `parent` is the turn that the request or its compaction item names, whose text is not repeated.
     """
     named = of_parent = list((parent and parent.open_approvals) or ())
-    rows = _own(owner, agent, named + [asked_id(item) or "" for item in items if is_pause(item)])
+    asked = [asked_id(item) or "" for item in items if item["type"] != "message" and is_pause(item)]
+    if not (named or asked):
+        return items
+    rows = _own(owner, agent, named + asked)
     if any(row.needs_reviewer for row in rows.values()):
         items = [item for item in items if not pause_errors.is_refusal(item)]
     groups = [(from_agent, list(group)) for from_agent, group in groupby(items, is_from_agent)]

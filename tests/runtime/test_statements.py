@@ -9,6 +9,7 @@ from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import across_users
 from sessions_app.sql import turn_path
 from tests.neighbours.costs import stop_upkeep
+from tests.support import chat
 from tests.support.database import new_key, rows
 
 # Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read,
@@ -47,6 +48,18 @@ def test_the_statements_per_turn_do_not_grow_with_the_history(api, count, by):
         responses.append(caller.say(after=responses[-1]) if by == "chain" else caller.say(conversation="c"))
 
     assert {count(turn) for _ in range(40)} == {PER_TURN[connection.vendor] + (by == "conversation")}
+
+
+def test_a_replayed_chat_takes_two_statements_more(api, count):
+    agenthost.register("plain", lambda turn: str(len(turn.history)), default=True)
+    caller, messages = api.user("alice", key=new_key()), []
+
+    def turn():
+        messages.append(chat.user("More."))
+        messages.append(chat.reply_to(caller, messages))
+
+    turn()
+    assert {count(turn) for _ in range(10)} == {PER_TURN[connection.vendor] + 2}
 
 
 def test_the_statements_per_checkpoint_do_not_grow_with_the_session(alice, count):

@@ -10,6 +10,8 @@ from agenthost.protocol.ids import ITEM_ID
 from agenthost.protocol.items import Item
 from agenthost.protocol.parse_items import IMAGE_DETAILS, MAX_ITEMS, MAX_PARTS, ROLES
 
+_BESIDES_TEXT = ("tool_calls", "refusal", "function_call", "audio")
+
 
 def items_of(body: Fields) -> list[tuple[str, Item]]:
     """Each item, after the parameter that it comes from."""
@@ -19,6 +21,9 @@ def items_of(body: Fields) -> list[tuple[str, Item]]:
     # Only another provider makes these, so they are skipped with their outputs.
     custom_calls: set[str] = set()
     for message in body.children("messages", MAX_ITEMS):
+        if plain := _plain(message.values):
+            found.append((message.path, plain))
+            continue
         if message.require("role", str) == "function":
             raise unsupported(message.name("role"), "is the deprecated 'function'. Send a 'tool' message")
         role = message.choice("role", (*ROLES, "tool"))
@@ -30,6 +35,18 @@ def items_of(body: Fields) -> list[tuple[str, Item]]:
             output = {"type": "function_call_output", "call_id": call_id, "output": _content(message)}
             found.append((message.path, output))
     return found
+
+
+def _plain(values: dict[str, Any]) -> Item | None:
+    """A message that is only text, as nearly all of a replay's are. It needs none of the other checks."""
+    role, text = values.get("role"), values.get("content")
+    if type(text) is not str or role not in ROLES:
+        return None
+    if role != "assistant":
+        return {"role": role, "content": text}
+    if len(values) > 2 and any(values.get(key) is not None for key in _BESIDES_TEXT):
+        return None
+    return {"role": role, "content": without_withdrawn(text)}
 
 
 def _assistant(message: Fields, custom_calls: set[str]) -> Iterator[tuple[str, Item]]:
