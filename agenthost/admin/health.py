@@ -72,11 +72,12 @@ def queue(scope: Scope) -> Status:
 def schedule(href: str = "") -> Status:
     now, interval = clock.now(), conf().prune_interval_seconds
     runs = PruneRun.objects.filter(started_at__lte=now).order_by("-started_at")
-    last, *earlier = list(runs.filter(scheduled=True)[:2]) or [None]
+    newest = list(runs.filter(scheduled=True)[:2])
     lines = [f"Due every {floatformat(interval, '-1u')} seconds."]
     advice = "It needs “agenthost serve” with its worker, or “agenthost worker --beat”."
-    if last is None:
+    if not newest:
         return Status("Pruning schedule", "not yet run", [*lines, advice], href)
+    last, *earlier = newest
     seen = last.finished_at or last.active_at or last.started_at
     lines.insert(0, f"Last ran on {moment_text(seen)}.")
     # A run that is under way, or an operator's that has gone well since, may tell more than the last.
@@ -84,7 +85,7 @@ def schedule(href: str = "") -> Status:
     problems = [("refused", last.refusal)] if last.refusal else []
     if ended and ended.failures:
         problems.append(("failing", f"{ended.failures} of the last run's batches failed. The log says why."))
-    if not last.finished_at and any(run and not run.finished_at and run.batches_left for run in earlier):
+    if not last.finished_at and any(not run.finished_at and run.batches_left for run in earlier):
         problems.append(("failing", "The run before this one never finished."))
     # One missed run is allowed, since a restart starts the interval again.
     if now - seen > timedelta(seconds=2 * interval + 60) or not workers.survey().alive:

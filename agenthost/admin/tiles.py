@@ -76,7 +76,7 @@ def _usage_link(scope: Scope) -> str:
     tenant, *others = list(scope.of(Tenant.objects.all(), "id")[:2]) or [None]
     if others or tenant is None:
         return "#agents"
-    days = {"from": scope.days[0], "to": scope.days[-1]}
+    days: dict[str, Any] = {"from": scope.days[0], "to": scope.days[-1]}
     return links.url(UserUsage, tenant=tenant.id, by="agent", **days)
 
 
