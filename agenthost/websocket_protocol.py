@@ -79,6 +79,12 @@ class Protocol(WebSocketsSansIOProtocol):
         super().resume_writing()
         self._clear_stalled()
 
+    def shutdown(self) -> None:
+        if self.handshake_complete or self.close_sent:
+            super().shutdown()
+        else:  # uvicorn would answer 500. The client now sees what it would a moment later: a closed port.
+            self.transport.close()
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._clear_stalled()
         super().connection_lost(exc)
