@@ -7,8 +7,12 @@ from pathlib import Path
 
 import agenthost
 from agenthost.protocol.items import is_user_message, text_of
+from agenthost.runtime import history
 from sessions_app.sql import turn_path
 
+if os.environ.get("CHAOS_CACHE_EVERY_HISTORY"):  # These chats are too short to be cached otherwise.
+    assert history.CACHED_FROM_BYTES
+    history.CACHED_FROM_BYTES = 0
 if os.environ.get("CHAOS_BREAK_FENCING"):
     assert turn_path.is_leased
     turn_path.is_leased = lambda owner, turn: True

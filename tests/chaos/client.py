@@ -9,7 +9,7 @@ from contextlib import suppress
 import httpx
 
 from tests.chaos.record import Ending, SeenTurn, digest
-from tests.chaos.transports import Answer, Connections
+from tests.chaos.transports import Answer, Connections, parsed
 
 PATIENCE_SECONDS = 240
 # Set when the run has failed, and its site may never answer again.
@@ -103,11 +103,11 @@ class Client(Connections):
         for _ in tries():
             with suppress(httpx.TransportError):
                 reply = (http := self.http).request(method, http.base_url.join(path), params=query)
-                answer = Answer(is_final=True)
+                answer, body = Answer(is_final=True), parsed(reply.content)
                 if not reply.is_success:
-                    answer.take_error(reply.status_code, reply.json()["error"])
-                self.note(answer, expect, method=method, path=path, query=query, reply=reply.json())
+                    answer.take_error(reply.status_code, body["error"])
+                self.note(answer, expect, method=method, path=path, query=query, reply=body)
                 if answer.is_final:
-                    return reply.json() if reply.is_success else None
+                    return body if reply.is_success else None
         self.record.unanswered.append(f"{method} {path}")
         return None

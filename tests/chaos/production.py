@@ -56,6 +56,7 @@ class ProductionSite(Site):
             "AGENTHOST_WEBHOOK_PRIVATE_HOSTS": self.receiver.address,
             "AGENTHOST_WEBHOOK_SECONDS": "5",
             "AGENTHOST_PRUNE_INTERVAL_SECONDS": "15",
+            "CHAOS_CACHE_EVERY_HISTORY": "1",
             "CHAOS_STEP_SECONDS": "0.3",
             # Longer than any client here goes on trying.
             "AGENTHOST_RETRY_SECONDS": "600",

@@ -49,6 +49,14 @@ class Answer:
             self.refusal, self.is_final = (status, error["code"]), status not in (429, 503)
 
 
+def parsed(body):
+    """A body that is not JSON becomes an error whose code no check expects."""
+    try:
+        return json.loads(body)
+    except ValueError:
+        return {"error": {"code": f"not JSON: {bytes(body[:80])}"}}
+
+
 class Connections(ExitStack):
     """One caller's, to both instances."""
 
@@ -70,7 +78,7 @@ class Connections(ExitStack):
         answer = answer or Answer()
         with suppress(httpx.TransportError), self.http.stream(method, path, **options) as reply:
             if reply.status_code != 200:
-                answer.take_error(reply.status_code, json.loads(reply.read())["error"])
+                answer.take_error(reply.status_code, parsed(reply.read())["error"])
             elif "event-stream" in reply.headers["content-type"]:
                 for event in events(reply.iter_lines()):
                     answer.take_event(event)
@@ -82,8 +90,8 @@ class Connections(ExitStack):
         answer, text = Answer(), ""
         request = self.http.stream("POST", "/chat/completions", json=body, **options)
         with suppress(httpx.TransportError), request as reply:
-            is_stream = "event-stream" in reply.headers["content-type"]
-            for chunk in events(reply.iter_lines()) if is_stream else [json.loads(reply.read())]:
+            is_stream = "event-stream" in reply.headers.get("content-type", "")
+            for chunk in events(reply.iter_lines()) if is_stream else [parsed(reply.read())]:
                 if "error" in chunk:
                     if not is_stream or "response_id" in chunk["error"]:
                         answer.take_error(reply.status_code, chunk["error"])
@@ -109,7 +117,7 @@ class Connections(ExitStack):
                 on_failure.pop_all()
                 self.idle_sockets.append(socket)
         except InvalidStatus as refused:
-            answer.take_error(refused.response.status_code, json.loads(refused.response.body)["error"])
+            answer.take_error(refused.response.status_code, parsed(refused.response.body)["error"])
         except (WebSocketException, OSError):
             pass
         return answer
