@@ -84,8 +84,7 @@ def admin_pictures(page, server):
 
 
 def chat_pictures(page):
-    def say(agent, text, reply):
-        page.get_by_label("Agent").select_option(agent)
+    def say(text, reply):
         page.get_by_label("Message").fill(text)
         page.get_by_role("button", name="Send").click()
         expect(page.get_by_role("log")).to_contain_text(reply)
@@ -94,13 +93,15 @@ def chat_pictures(page):
     page.goto("/chat")
     page.get_by_label("Signed in as").fill("alice")
     page.get_by_label("Signed in as").press("Enter")
-    say("support", "Where is my kettle?", "has shipped")
+    page.get_by_label("Agent").select_option("support")
+    say("Where is my kettle?", "has shipped")
     page.get_by_role("button", name="New chat").click()
-    say("refunds", "The kettle arrived dented. Please refund 40.", "needs your approval")
+    page.get_by_label("Agent").select_option("refunds")
+    say("The kettle arrived dented. Please refund 40.", "needs your approval")
     page.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("log")).to_contain_text("was paid")
     expect(page.get_by_role("button", name="Stop")).to_be_hidden()
-    say("refunds", "Refund the 12 for delivery too.", "refund of 12")
+    say("Refund the 12 for delivery too.", "refund of 12")
     yield "chat"
 
 

@@ -36,9 +36,10 @@ def with_failed_tool() -> QuerySet[Any]:
     """The first call of each turn that failed, or that ended with no outcome, as after a time-out."""
     with across_users():
         calls: Any = actions.with_state(Action.objects.filter(NOT_COMPLETED), Turn.objects.all())
-    failed: QuerySet[Any] = calls.exclude(state=actions.RUNNING)
+    failed = calls.exclude(state=actions.RUNNING)
     earlier = failed.filter(turn_id=OuterRef("turn_id"), id__lt=OuterRef("id"))
-    return failed.filter(~Exists(earlier)).alias(at=F("started_at")).order_by("-started_at", "-id")
+    first: QuerySet[Any] = failed.filter(~Exists(earlier)).alias(at=F("started_at"))
+    return first.order_by("-started_at", "-id")
 
 
 def narrowed(

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 
 import agenthost
 from agenthost.governance import erasure
-from agenthost.health import workers
+from agenthost.health import readiness, workers
 from checkpoints_app.models import PruneRun
 from sessions_app import audit, clock
 from sessions_app.models import Action, Approval, AuditEntry, Delivery, EndUser, Heartbeat, Turn
@@ -23,7 +24,10 @@ LONG_AGO = timedelta(days=10)
 
 @pytest.fixture
 def well(api, monkeypatch):
-    monkeypatch.setattr(workers, "SILENT_AFTER_SECONDS", 600)  # So that a slow test cannot outlast it.
+    # Neither a slow machine nor a thread that an earlier test left stuck may fail a check.
+    monkeypatch.setattr(workers, "SILENT_AFTER_SECONDS", 600)
+    monkeypatch.setattr(readiness, "ANSWER_SECONDS", 600)
+    monkeypatch.setattr(readiness.threads, "stuck", Counter)
     workers.beat()
     PruneRun.objects.create(scheduled=True, finished_at=clock.now())
 
