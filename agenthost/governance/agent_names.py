@@ -47,7 +47,10 @@ def open_to_all() -> set[str]:
 
 def _nearest(name: str, known: Iterable[str]) -> str | None:
     by_lower = {one.lower(): one for one in known}
-    return next((by_lower[one] for one in get_close_matches(name.lower(), by_lower, 1, cutoff=0.8)), None)
+    # In a short name, two swapped letters fall below the cutoff.
+    swapped = sorted(one for one in by_lower if sorted(one) == sorted(name.lower()))
+    close = get_close_matches(name.lower(), by_lower, 1, cutoff=0.8) or swapped
+    return by_lower[close[0]] if close else None
 
 
 def _visible(tenant: Tenant) -> set[str]:

@@ -132,6 +132,14 @@ def test_a_command_can_name_an_agent_that_it_cannot_know(alice):
         command("suspension", "add", "--agent", "suport")
 
 
+def test_two_swapped_letters_in_a_short_name_are_a_misspelling(alice):
+    agenthost.agent("desk")(lambda turn: "Fine.")
+    alice.say(model="desk")
+    registry.agents.clear()
+    with pytest.raises(CommandError, match="Did you mean “desk”"):
+        command("suspension", "add", "--agent", "deks")
+
+
 def test_a_refusal_calls_a_field_by_its_label(admin):
     send = open_form(admin, path_of("price_set"))
     assert "Input price must be a decimal" in words(send(agent="support", input="1,5", output="2"), 400)
