@@ -35,8 +35,10 @@ class GrantForm(ThemedForm):
         names = set(self.cleaned_data["tenants"].replace(",", " ").split())
         if names == {"*"}:
             return [None]
+        if not names or "*" in names:
+            raise forms.ValidationError("Give either the names of tenants, or only *.")
         found: list[Tenant | None] = list(Tenant.objects.filter(name__in=names).order_by("name"))
-        if not names or len(found) < len(names):
+        if len(found) < len(names):
             unknown = ", ".join(sorted(names - {str(tenant) for tenant in found}))
             raise forms.ValidationError(f"There is no tenant called “{unknown}”.")
         return found

@@ -99,6 +99,11 @@ def test_a_name_in_another_case_makes_no_second_account(admin):
     assert "There is an account called sam" in words(grant(admin, "Sam", "viewer", "*"), 400)
 
 
+def test_a_grant_is_for_named_tenants_or_for_all(admin):
+    for tenants in (",", "*, default"):
+        assert "either the names of tenants, or only *" in words(grant(admin, "sam", "viewer", tenants))
+
+
 def test_an_administrator_cannot_revoke_lower_or_delete_themselves(admin):
     grant_of("ann", "administrator")
     own = revoke_page(Grant.objects.get(account=account("root")))
