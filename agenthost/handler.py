@@ -10,7 +10,7 @@ from django.core.handlers.asgi import ASGIHandler
 from agenthost.api import bodies, websocket
 from agenthost.api.bodies import Receive
 from agenthost.api.handler import ApiHandler, Send, readable
-from agenthost.api.rendering import error_response
+from agenthost.api.rendering import error_page, error_response
 from agenthost.protocol.errors import ApiError
 from agenthost.runtime import turn_loop
 from agenthost.server.lifespan import lifespan
@@ -47,7 +47,8 @@ def with_agenthost(django_application: Application, prefix: str = "") -> Applica
             try:
                 body = await bodies.read(scope, receive, conf().max_form_bytes)
             except ApiError as error:
-                await api.send_response(error_response(error), send)
+                render = error_page if scope["path"].startswith(f"{prefix}/admin/") else error_response
+                await api.send_response(render(error), send)
             else:
                 await django_application(readable(scope), _replaying(body, receive), send)
         elif scope["type"] == "websocket" and scope["path"] in websocket_paths:

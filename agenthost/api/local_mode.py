@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.http.request import split_domain_port
 from django.utils.deprecation import MiddlewareMixin
 
-from agenthost.api.rendering import error_response
+from agenthost.api.rendering import error_page, error_response
 from agenthost.protocol.errors import ApiError
 from sessions_app.conf import conf
 
@@ -55,5 +55,6 @@ class LocalOnlyMiddleware(MiddlewareMixin):
         try:
             check(request)
         except ApiError as error:
-            return error_response(error)
+            wants_page = "text/html" in request.headers.get("accept", "")
+            return error_page(error) if wants_page else error_response(error)
         return None

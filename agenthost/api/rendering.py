@@ -38,6 +38,14 @@ def error_response(error: ApiError) -> HttpResponse:
     return response
 
 
+def error_page(error: ApiError) -> HttpResponse:
+    """For a person at a browser, who is refused before any template can be rendered."""
+    response = error_response(error)
+    response.content = f"Nothing was done. {error.message}".encode()
+    response["content-type"], response["content-length"] = "text/plain; charset=utf-8", len(response.content)
+    return response
+
+
 class EventStream(StreamingHttpResponse):
     def __init__(self, batches: Batches, encoder: Encoder = sse.stream) -> None:
         self.chunks = encoder(batches)
