@@ -2,10 +2,13 @@
 
 import base64
 import json
+from contextlib import suppress
 from datetime import timedelta
+from hashlib import sha256
 from typing import Any
 
-from cryptography.fernet import Fernet
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from django.conf import settings
 from django.db.models import QuerySet
 from django.utils.crypto import salted_hmac
 
@@ -23,7 +26,7 @@ FORGOTTEN: Outcome = {"kind": "forgotten"}
 
 def claim(secret: str) -> bool:
     """True for one caller only, who must then `finish` or `release` it."""
-    return Submission.objects.get_or_create(id=_derived("id", secret).hex())[1]
+    return Submission.objects.get_or_create(id=_id(secret))[1]
 
 
 def finish(secret: str, outcome: Outcome) -> None:
@@ -42,7 +45,9 @@ def outcome_of(secret: str) -> Outcome | None:
         return FORGOTTEN
     if row.outcome is None:
         return RUNNING
-    return json.loads(_cipher(secret).decrypt(bytes(row.outcome))) if row.outcome else FORGOTTEN
+    with suppress(InvalidToken):  # It was emptied, or this instance lacks the SECRET_KEY that encrypted it.
+        return dict(json.loads(_cipher(secret).decrypt(bytes(row.outcome))))
+    return FORGOTTEN
 
 
 def forget_old() -> None:
@@ -53,12 +58,16 @@ def forget_old() -> None:
 
 
 def _row(secret: str) -> QuerySet[Submission]:
-    return Submission.objects.filter(id=_derived("id", secret).hex())
+    return Submission.objects.filter(id=_id(secret))
 
 
-def _cipher(secret: str) -> Fernet:
-    return Fernet(base64.urlsafe_b64encode(_derived("key", secret)))
+def _id(secret: str) -> str:
+    return sha256(secret.encode()).hexdigest()
 
 
-def _derived(purpose: str, secret: str) -> bytes:
-    return salted_hmac(f"agenthost.submission.{purpose}", secret, algorithm="sha256").digest()
+def _cipher(secret: str) -> MultiFernet:
+    keys = (
+        salted_hmac("agenthost.submission", secret, one, algorithm="sha256").digest()
+        for one in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+    )
+    return MultiFernet(Fernet(base64.urlsafe_b64encode(key)) for key in keys)

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import httpx
 import pytest
 from django.db import connections
 from django.db.models import F
@@ -113,20 +114,62 @@ def test_an_expired_form_says_so_and_keeps_what_was_typed(strict, new_key):
     assert list(ApiKey.objects.values_list("label", "operator")) == [("web", True)]
 
 
+def log_in_on(login):
+    assert "Your login has expired" in words(login)
+    filled = fields_of(login) | {"username": "root", "password": PASSWORD}
+    return login.client.post("/admin/login/", filled, follow=True)
+
+
 def test_a_form_outlasts_the_login(strict, new_key):
     send = open_form(strict, new_key)
     del strict.cookies["sessionid"]
 
     login = send(label="typed label")
-    assert "Your login has expired" in words(login)
     assert b"typed label" not in everything_stored()
-    filled = fields_of(login) | {"username": "root", "password": PASSWORD}
-    page = strict.post("/admin/login/", filled, follow=True)
+    page = log_in_on(login)
 
     assert "Your login had expired, so nothing was done" in words(page)
     assert not ApiKey.objects.exists()
-    assert secret_on(strict.post(page.redirect_chain[-1][0], fields_of(page), follow=True))
+    assert secret_on(strict.post(address := page.redirect_chain[-1][0], fields_of(page), follow=True))
     assert ApiKey.objects.get().label == "typed label"
+    assert "nothing was done" not in words(strict.get(address))  # The browser's Back.
+
+
+def test_a_late_login_leads_to_the_empty_form(strict, new_key):
+    send = open_form(strict, new_key)
+    del strict.cookies["sessionid"]
+    login = send(label="web")
+    Submission.objects.update(at=F("at") - timedelta(minutes=submissions.OUTCOME_MINUTES + 1))
+
+    page = log_in_on(login)
+
+    assert "Your login had expired, so nothing was done" in words(page)
+    assert fields_of(page)["label"] == ""
+
+
+def test_a_form_that_was_carried_out_is_not_called_unsent_after_a_login(strict, new_key):
+    send = open_form(strict, new_key)
+    key = secret_on(send())
+    del strict.cookies["sessionid"]
+    assert secret_on(log_in_on(send())) == key
+
+
+def test_a_form_acts_once_while_the_secret_is_rotated(admin, new_key, settings):
+    send = open_form(admin, new_key)
+    key = secret_on(send())
+    settings.SECRET_KEY_FALLBACKS, settings.SECRET_KEY = [settings.SECRET_KEY], "another secret " * 4
+    assert (secret_on(send()), ApiKey.objects.count()) == (key, 1)
+
+
+@pytest.mark.sqlite_only
+def test_what_is_refused_before_it_reaches_the_admin_is_not_told_in_json(api, settings):
+    settings.AGENTHOST_MAX_FORM_BYTES = 100
+    with httpx.Client(base_url=api.url, headers={"accept": "text/html"}, trust_env=False, timeout=60) as http:
+        large = http.post("/admin/login/", data={"username": "x" * 100})
+        forwarded = http.get("/admin/", headers={"via": "a proxy"})
+    assert (large.status_code, forwarded.status_code) == (413, 403)
+    assert large.text.startswith("Nothing was done. The body is larger")
+    assert forwarded.text.startswith("Nothing was done. Local mode")
 
 
 def test_values_that_came_from_no_page_of_the_operators_are_not_offered(strict, new_key):
@@ -158,8 +201,16 @@ def test_pruning_forgets_old_outcomes(admin, new_key):
 
 @pytest.mark.e2e
 @pytest.mark.sqlite_only
-def test_a_browser_shows_the_one_key_after_a_double_click_and_a_reload(api, admin, new_key):
+def test_in_a_browser_a_double_click_logs_in_once_and_shows_the_one_key(api, admin, new_key):
     with browser_page(api.url) as page:
+        page.goto("/admin/login/")
+        page.get_by_label("Username").fill("root")
+        page.get_by_label("Password").fill("wrong")
+        # Counted here, since a browser may merge two quick submissions into one.
+        page.evaluate("sent = 0; addEventListener('submit', (event) => (sent++, event.preventDefault()))")
+        page.get_by_role("button", name="Log in").dblclick()
+        assert page.evaluate("sent") == 1
+
         page.context.add_cookies(
             [{"name": "sessionid", "value": admin.cookies["sessionid"].value, "url": api.url}]
         )
