@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpResponse
 from django.http.response import HttpResponseBase
@@ -22,7 +23,7 @@ from agenthost.admin.theme import PRIMARY, ThemedForm, action
 from agenthost.governance import erasure, policy
 from sessions_app.models import EndUser, Tenant
 from sessions_app.scopes import across_users
-from sessions_app.stores import keys
+from sessions_app.stores import kept_suspensions, keys
 
 LATEST = 8
 _ABOUT = "A tenant is one application or organisation, with its own keys, end users and policy."
@@ -77,7 +78,11 @@ class TenantAdmin(ScopedAdmin):
     @action(description="New tenant", url_path="new", permissions=["administer"], variant=PRIMARY)
     def create(self, request: AdminRequest) -> HttpResponseBase:
         def act(name: str) -> HttpResponse:
-            return redirect(links.url(policy.add_tenant(name, actor=request.operator.actor)))
+            tenant = policy.add_tenant(name, actor=request.operator.actor)
+            if kept_suspensions.of(name).exists():
+                said = "An erased tenant of this name was suspended. Requests in its name are served again."
+                messages.warning(request, said)
+            return redirect(links.url(tenant))
 
         return pages.confirm(request, TenantForm, act, self, "New tenant", _ABOUT, button="Create tenant")
 

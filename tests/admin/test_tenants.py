@@ -5,7 +5,7 @@ from django.core.management import CommandError
 
 import agenthost
 from agenthost.agents import registry
-from agenthost.governance import policy
+from agenthost.governance import erasure, policy
 from sessions_app.models import Price, Tenant
 from tests.governance.people import BY, command, tenant
 from tests.support.admin import audited, path_of, words
@@ -159,3 +159,10 @@ def test_a_new_tenant_needs_a_name_of_its_own_but_old_twins_still_work(admin):
     Tenant.objects.create(name="DEFAULT")
     command("keys", "create", "--tenant", "DEFAULT")
     assert tenant("DEFAULT").keys.count() == 1
+
+
+def test_making_an_erased_tenant_again_says_that_its_suspension_ends(admin):
+    assert "served again" not in words(open_form(admin, path_of("tenant_create"))(name="acme"))
+    policy.suspend_tenant(tenant("acme"), True, **BY)
+    erasure.erase_tenant(tenant("acme"), **BY)
+    assert "served again" in words(open_form(admin, path_of("tenant_create"))(name="acme"))
