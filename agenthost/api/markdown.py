@@ -1,5 +1,7 @@
 """The route /markdown, so that a page needs no library of its own to show a reply."""
 
+import re
+import time
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -20,8 +22,12 @@ from agenthost.protocol.errors import invalid
 from sessions_app import budget
 
 MAX_TEXTS, MAX_CHARACTERS = 200, 100_000
-# Rendering holds the GIL, so a character counts as this many of the user's bytes in a second.
-BYTES_PER_CHARACTER = 128
+# Some texts cost thirty times as much as prose, so the work is counted, in steps of the parser.
+MAX_STEPS, STEPS_PER_CHARACTER, STEP_SECONDS = 20_000, 8, 10e-6
+# For steps that take far longer than that.
+MAX_SECONDS = 0.5
+# Rendering holds the GIL. At the default rate of a user's bytes, this gives them a tenth of the time.
+BYTES_PER_STEP = 2048
 _NEW_TAB = {"target": "_blank", "rel": "noopener noreferrer"}
 
 
@@ -52,27 +58,67 @@ class _Markdown(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return url.lower().startswith(("https://", "http://", "mailto:"))
 
+    def normalizeLink(self, url: str) -> str:
+        """Left to the browser, since it is slow."""
+        return url
+
+    normalizeLinkText = normalizeLink
+
+
+class _OutOfSteps(Exception):
+    pass
+
+
+class Steps:
+    """The work that is left to one request."""
+
+    def __init__(self, allowed: int) -> None:
+        self.allowed = self._left = allowed
+        self._started = time.thread_time()
+
+    def take(self, count: int) -> None:
+        if count > self._left or time.thread_time() - self._started > MAX_SECONDS:
+            raise _OutOfSteps
+        self._left -= count
+
+    def unused(self) -> int:
+        by_the_clock = self.allowed - int((time.thread_time() - self._started) / STEP_SECONDS)
+        return max(min(self._left, by_the_clock), 0)
+
+
+def _count_step(state: Any, *_: Any) -> bool:
+    """A rule that is tried before all others, and never matches."""
+    state.env["steps"].take(1)
+    return False
+
 
 @cache
-def _parser(*without: str) -> MarkdownIt:
+def _parser() -> MarkdownIt:
     """The preset escapes HTML. Entities stay as written too. A reference repeats its URL at each use."""
     parser = _Markdown("js-default", {"breaks": True, "maxNesting": 20}, renderer_cls=_Renderer)
-    parser.disable(["entity", "reference", *without])
-    parser.render("*a*")  # Its rules are compiled at first use, which two threads must not do at once.
+    parser.disable(["entity", "reference"])
+    parser.block.ruler.before("table", "count", _count_step)
+    parser.inline.ruler.before("text", "count", _count_step)
+    # Its rules are compiled at first use, which two threads must not do at once.
+    parser.render("*a*", {"steps": Steps(MAX_STEPS)})
     return parser
 
 
-def render(text: str) -> str:
-    """In a time that is in proportion to the text. Ordinary ones are far from both bounds."""
-    lines = text.splitlines()
-    without = []
-    # A table fills its short rows with cells, so a small text could ask for millions.
-    if len(lines) * max((line.count("|") for line in lines), default=0) > 2 * len(text):
-        without += ["table"]
-    # Each bracket starts a search for its link, and those searches nest.
-    if text.count("[") > 5 + len(text) // 16:
-        without += ["link", "image"]
-    return str(_parser(*without).render(text))
+def _bulk_steps(text: str) -> int:
+    """What single rules do in bulk: lines, runs of marks, and the cells that fill a table's short rows."""
+    steps = sum(map(text.count, "\r\n*_~[>"))
+    for block in text.split("\n\n"):
+        lines = re.split("[\r\n]", block)
+        steps += 2 * len(lines) * max(line.count("|") for line in lines)
+    return steps
+
+
+def render(text: str, steps: Steps) -> str | None:
+    try:
+        steps.take(_bulk_steps(text))
+        return str(_parser().render(text, {"steps": steps}))
+    except _OutOfSteps:
+        return None
 
 
 class TextsSerializer(Serializer):
@@ -89,7 +135,10 @@ class TextsSerializer(Serializer):
 
 class RenderedSerializer(Serializer):
     object = Constant("markdown")
-    html = ListField(child=CharField(allow_blank=True), help_text="One for each text.")
+    html = ListField(
+        child=CharField(allow_blank=True, allow_null=True),
+        help_text="One for each text. Null if it has too much markup for one request.",
+    )
 
 
 class MarkdownViewSet(EndUserViewSet):
@@ -104,5 +153,8 @@ class MarkdownViewSet(EndUserViewSet):
         given = TextsSerializer(data=request.data)
         given.is_valid(raise_exception=True)
         texts = given.validated_data["texts"]
-        read(budget.need, BYTES_PER_CHARACTER * sum(map(len, texts)))
-        return self.answer({"html": [render(text) for text in texts]})
+        steps = Steps(min(STEPS_PER_CHARACTER * sum(map(len, texts)), MAX_STEPS))
+        read(budget.need, BYTES_PER_STEP * steps.allowed)
+        html = [render(text, steps) for text in texts]
+        budget.give_back(BYTES_PER_STEP * steps.unused())
+        return self.answer({"html": html})

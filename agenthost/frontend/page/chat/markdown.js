@@ -2,6 +2,8 @@
 
 const MAX_TEXTS = 200;
 const MAX_CHARACTERS = 100_000;
+// The texts of a request share a limit on work, and one that it leaves out comes back as null.
+const BATCH_CHARACTERS = 10_000;
 
 export class Markdown {
   #html = new Map();
@@ -15,7 +17,7 @@ export class Markdown {
   htmlOf(text) {
     if (this.#html.has(text) || this.#hasFailed || text.length > MAX_CHARACTERS) return this.#html.get(text);
     const starts = [...this.#html.keys()].filter((known) => text.startsWith(known));
-    return this.#html.get(starts.sort((one, other) => one.length - other.length).at(-1)) ?? "";
+    return starts.length ? this.#html.get(starts.sort((one, other) => other.length - one.length)[0]) : "";
   }
 
   missing(texts) {
@@ -38,8 +40,8 @@ export class Markdown {
   async #render(left) {
     while (left.length) {
       let size = 0;
-      const over = left.findIndex((text, at) => (size += text.length) > MAX_CHARACTERS || at === MAX_TEXTS);
-      const texts = left.splice(0, over < 0 ? left.length : over);
+      const over = left.findIndex((text, at) => (size += text.length) > BATCH_CHARACTERS || at === MAX_TEXTS);
+      const texts = left.splice(0, over < 0 ? left.length : over || 1);
       const reply = await this.host.post("/markdown", { texts }, { signal: AbortSignal.timeout(20_000) });
       (await reply.json()).html.forEach((html, at) => this.#html.set(texts[at], html));
     }
