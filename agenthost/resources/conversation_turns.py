@@ -24,7 +24,18 @@ Source = stored.Source
 
 
 def list_turns(address: Address, page: Page) -> Listed:
+    """A read has no snapshot, so it is repeated if a turn began meanwhile.
+
+    An approval would otherwise show as decided, without the turn that decided it.
+    """
     user, session = conversations.find(address)
+    ids = Turn.objects.of(user.as_owner()).filter(session_id=session.id).values_list("id", flat=True)
+    newest = ids.order_by("id").last()
+    listed = _read_page(address, user, session, page)
+    return listed if ids.order_by("id").last() == newest else _read_page(address, user, session, page)
+
+
+def _read_page(address: Address, user: EndUser, session: Session, page: Page) -> Listed:
     owner = user.as_owner()
     rows = _own_turns(owner, session)
     if page.after:
@@ -88,7 +99,9 @@ def _last_fixed_id(owner: Owner, session: Session, since: int) -> int:
     acted_on = Approval.objects.of(owner).filter(
         Q(status=Approval.Status.APPROVED) | Q(continued_by_host=True), session_id=session.id
     )
-    fixed = later.filter(Q(ran=False) | Q(id__in=acted_on.values("decided_by_id")))
+    # The turn that asked counts too, since the one that acted may be on another branch.
+    asked_or_acted = Q(id__in=acted_on.values("turn_id")) | Q(id__in=acted_on.values("decided_by_id"))
+    fixed = later.filter(Q(ran=False) | asked_or_acted)
     return int(fixed.aggregate(last=Max("id", default=0))["last"])
 
 
