@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
 from agenthost.api import serializers
-from agenthost.api.queries import AgentQuery
+from agenthost.api.queries import AgentQuery, DeletionQuery
 from agenthost.api.schema import operation
 from agenthost.api.serializers import (
     ConversationSerializer,
@@ -90,10 +90,11 @@ class ConversationViewSet(InConversation):
             write(conversations.update, self.address, **self.body(serializers.NewMetadataSerializer))
         )
 
-    @operation("deleteConversation", [AgentQuery], responses={200: DeletedSerializer})
+    @operation("deleteConversation", [DeletionQuery], responses={200: DeletedSerializer})
     def destroy(self, request: Request, conversation_id: str) -> Response:
         """Delete a conversation with its turns, state and checkpoints."""
-        purging.finish(write(conversations.delete, self.address))
+        uploads = DeletionQuery.of(request)["uploads"]
+        purging.finish(write(conversations.delete, self.address, uploads=uploads))
         return Response(DeletedSerializer({"id": conversation_id, "object": "conversation.deleted"}).data)
 
 

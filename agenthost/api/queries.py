@@ -71,6 +71,10 @@ class AgentQuery(Query):
     agent = Name("Only this agent's. Needed when two agents have a conversation with one id.")
 
 
+class DeletionQuery(AgentQuery):
+    uploads = Flag(default=False, help_text="Also delete the uploaded files that only this one has had.")
+
+
 class StreamQuery(Query):
     stream = Flag(default=False, help_text="For a background response: its events, ending in `[DONE]`.")
     starting_after = Integer(-1, 2**31 - 1, default=-1, help_text="The last `sequence_number` seen.")

@@ -65,10 +65,14 @@ def update(address: Address, metadata: dict[str, str]) -> Conversation:
     return as_object(user.as_owner(), session)
 
 
-def delete(address: Address) -> tuple[Owner, int]:
+def delete(address: Address, *, uploads: bool = False) -> tuple[Owner, int]:
     """Hide a conversation, and return the session that is now to be purged."""
     user, session = find(address, lock=True)
-    return user.as_owner(), deleting.session(user, session).id
+    own_uploads = file_uses.uploads_only_in(user.as_owner(), session.id) if uploads else []
+    deleting.session(user, session)
+    for file_id in own_uploads:
+        deleting.file(user, file_id)
+    return user.as_owner(), session.id
 
 
 def list_items(address: Address, page: Page) -> Listed:

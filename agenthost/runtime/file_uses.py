@@ -21,6 +21,16 @@ def record(owner: Owner, turn: Turn, file_ids: Collection[str]) -> None:
     FileUse.objects.of(owner).bulk_create(uses, ignore_conflicts=True)
 
 
+def uploads_only_in(owner: Owner, session_id: int) -> list[str]:
+    """The uploaded files that this session has had, and no other that the user can see."""
+    uses = FileUse.objects.of(owner)
+    here = uses.filter(session_id=session_id).values("file_id")
+    others = sessions.visible(owner).exclude(id=session_id).values("id")
+    shared = uses.filter(file_id__in=here, session_id__in=others).values("file_id")
+    uploads = files.visible(owner).filter(public_id__in=here, session_id=None)
+    return list(uploads.exclude(public_id__in=shared).values_list("public_id", flat=True))
+
+
 def hide_expired(user: EndUser, session_id: int) -> bool:
     """For the files that a session has had, ahead of the next prune. True if that has set it back."""
     owner = user.as_owner()

@@ -1,12 +1,19 @@
 """A conversation's turns, undoing them, and the other routes that the chat page needs."""
 
 import json
+from contextvars import copy_context
+from unittest.mock import ANY
 
 import httpx
 import pytest
 
-from agenthost.api.markdown import render
-from sessions_app.models import Approval
+from agenthost import Identity
+from agenthost.api import markdown
+from agenthost.resources import conversation_turns
+from agenthost.resources.conversations import Address
+from agenthost.resources.paging import Page
+from sessions_app.models import Approval, EndUser
+from tests.governance.people import command, exported
 from tests.support import agents
 from tests.support.client import decide, ok, refusal, text
 from tests.support.database import rows
@@ -111,14 +118,91 @@ def test_a_replayed_chat_lists_its_newest_branch_and_can_be_undone(alice):
     assert said(turns(alice, key)) == ["a", "d"]
 
 
+def test_an_approval_that_was_used_on_a_branch_cannot_be_undone(alice):
+    seen = agents.payer()
+    asked = alice.say("5", model="payer", conversation="c")
+    alice.say(decide(asked), after=asked)
+
+    assert refusal(undo(alice, asked)) == (400, "cannot_undo")
+    assert seen.paid == [5]
+
+
+def test_undoing_a_denial_does_not_open_its_approval_again(alice):
+    seen = agents.payer()
+    asked = alice.say("5", model="payer", conversation="c")
+    ok(undo(alice, alice.say("6", conversation="c")))
+
+    assert alice.post(decide(asked), conversation="c").status_code == 400
+    assert seen.paid == []
+
+
+def test_an_undone_turn_stays_in_a_held_users_export(alice):
+    agents.recall()
+    turn = alice.say("some evidence", conversation="c")
+    command("hold", "add", "--user", "alice", "--reason", "A lawsuit")
+    ok(undo(alice, turn))
+    command("prune")
+
+    assert "some evidence" in str(exported(rows(EndUser)[0].as_owner()))
+
+
 @pytest.mark.sqlite_only
-def test_markdown_has_limits_and_a_small_text_cannot_make_much_html(alice):
+def test_a_decision_made_during_a_listing_comes_with_its_turn(alice, monkeypatch):
+    agents.payer()
+    undecided, described = [alice.say("5", model="payer", conversation="c")], conversation_turns._described
+
+    def after_a_decision(*arguments):
+        if undecided:
+            alice.say(decide(undecided.pop()), conversation="c")
+        return described(*arguments)
+
+    monkeypatch.setattr(conversation_turns, "_described", after_a_decision)
+    address = Address(Identity(user_id="alice"), "c", None)
+    decided, asked = copy_context().run(conversation_turns.list_turns, address, Page()).rows
+    assert asked["pauses"][0]["next_response_id"] == decided["id"]
+
+
+def test_a_conversation_is_deleted_with_its_own_uploads_only_on_request(alice):
+    agents.recall()
+    ids = {
+        name: ok(alice.http.post("/files", files={"file": (name, b"hi")}, data={"purpose": "user_data"}))[
+            "id"
+        ]
+        for name in ("undone", "own", "shared", "kept", "unused")
+    }
+    for key, name in (("c", "own"), ("c", "shared"), ("d", "shared"), ("e", "kept"), ("c", "undone")):
+        message = {"role": "user", "content": [{"type": "input_file", "file_id": ids[name]}]}
+        last = alice.say([message], conversation=key)
+    ok(undo(alice, last))
+
+    ok(alice.http.delete("/conversations/c?uploads=true"))
+    ok(alice.http.delete("/conversations/e"))
+    assert {file["filename"] for file in alice.get("/files")["data"]} == {"shared", "kept", "unused"}
+
+
+@pytest.mark.sqlite_only
+def test_markdown_has_limits_and_leaves_out_a_text_that_costs_too_much(alice, monkeypatch):
+    monkeypatch.setattr(markdown, "MAX_SECONDS", 600)
     for body in ({}, {"texts": [1]}, {"texts": ["a" * 100_001]}):
         assert refusal(alice.http.post("/markdown", json=body)) == (400, "invalid_value")
     table = "|a" * 200 + "\n" + "|-" * 200 + "\n" + "x\n" * 200
     references = f"[a]: https://example.com/{'x' * 1000}\n\n" + "[a] " * 200
-    assert all(len(render(one)) < 5 * len(one) for one in (table, references))
-    assert "<a" not in render("[" * 100 + "[a](https://example.com)")
+    texts = [table, "*" * 30_000, references, "*a*", "a:" * 30_000]
+
+    html = ok(alice.http.post("/markdown", json={"texts": texts}))["html"]
+    assert html == [None, None, ANY, "<p><em>a</em></p>\n", None]
+    assert "<a" not in html[2]
+
+
+@pytest.mark.sqlite_only
+def test_rendering_counts_against_its_users_share_and_no_others(alice, bob, settings):
+    settings.AGENTHOST_USER_BYTES_PER_SECOND, settings.AGENTHOST_ROOM_SECONDS = 100, 0.01
+    body = {"texts": ["*a* " * 500]}
+    assert [user.http.post("/markdown", json=body).status_code for user in (alice, alice, bob)] == [
+        200,
+        429,
+        200,
+    ]
 
 
 @pytest.mark.sqlite_only

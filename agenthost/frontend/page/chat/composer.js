@@ -7,6 +7,8 @@ import { answerTo } from "./pauses.js";
 // Files on their way to the host, and a draft that was sent too early. Each names its account.
 const uploads = new Set();
 let waiting = null;
+// Uploads that no message has named yet, so that deleting one takes it out of no chat.
+const unsent = new WeakSet();
 
 export function connectComposer(current) {
   ui.message.onkeydown = submitOnEnter;
@@ -58,6 +60,7 @@ function attach(files, { account, act }) {
     act(async () => {
       try {
         const part = partFor(await account.host.upload(file));
+        unsent.add(part);
         account.stored.draft.files.push(part);
         account.save();
       } catch (error) {
@@ -86,6 +89,7 @@ function submit(view) {
     if (waiting) return;
     if (open.question && !text.trim()) throw new Error("Answer the question first. The files stay attached.");
     setDraft(account, "", open.question ? files : []);
+    if (!open.question) for (const part of files) unsent.delete(part);
     if (open.question) open.choose(answerTo(open.question, text));
     else open.say([...(text.trim() ? [{ type: "input_text", text }] : []), ...files]);
     ui.scroller.scrollTop = 0;
@@ -108,7 +112,11 @@ export function drawComposer(view) {
   const { files } = account.stored.draft;
   const chip = (part) => {
     const name = account.files.about(part.file_id).filename ?? part.filename ?? "Image";
-    const remove = () => void (account.stored.draft.files = files.filter((one) => one !== part));
+    const remove = async () => {
+      account.stored.draft.files = account.stored.draft.files.filter((one) => one !== part);
+      account.save();
+      if (unsent.has(part)) await account.host.delete(`/files/${part.file_id}`);
+    };
     return h(
       "li",
       { key: part.file_id, className: "file" },

@@ -243,7 +243,7 @@ export class Conversation {
 
   async delete() {
     await this.host
-      .delete(`${this.#path}?${new URLSearchParams({ agent: this.agent })}`)
+      .delete(`${this.#path}?${new URLSearchParams({ agent: this.agent, uploads: true })}`)
       .catch((error) => error.status === 404 || Promise.reject(error));
     this.discard();
   }
