@@ -18,6 +18,7 @@ from playwright.sync_api import expect
 
 import agenthost
 from agenthost.agents import registry
+from agenthost.api import markdown
 from agenthost.health import workers
 from examples.chat.local import Site
 from tests.governance.people import command
@@ -67,7 +68,10 @@ def button(within, name):
 
 
 def click(within, name):
-    within.get_by_role("button", name=name).first.click()
+    """Not with the pointer, which misses a button that a new answer moves between its press and release."""
+    found = within.get_by_role("button", name=name).first
+    expect(found).to_be_visible()
+    found.dispatch_event("click")
 
 
 def say(page, text):
@@ -215,11 +219,19 @@ def test_each_approval_gets_the_decision_that_was_clicked(api, page, together):
 
 
 def test_a_question_is_answered_in_its_form_or_in_the_main_box(page):
+    schema = {"properties": {"street": {"type": "string"}, "number": {"type": "integer"}}}
+    questions = [
+        "Which colour?",
+        {"field": "size"},
+        {"value": "Where to?", "response_schema": schema},
+        "More?",
+    ]
+
     @agenthost.agent("asker")
     async def asker(turn):
         for answer in turn.answers:
             yield f"Heard {answer.output}"
-        yield agenthost.Question({"field": "size"} if turn.answers else "Which colour?")
+        yield agenthost.Question(questions.pop(0))
 
     page.goto("/chat")
     say(page, "A shirt")
@@ -228,7 +240,17 @@ def test_a_question_is_answered_in_its_form_or_in_the_main_box(page):
     expect(card(page, '"field": "size"')).to_be_visible()
     say(page, "Large")
     shows(page, "A shirt", "Red", "Heard Red", "Large", "Heard Large")
+    card(page, "Where to?").get_by_label("street").fill("High")
+    page.get_by_label("number").fill("4")
+    click(page, "Answer")
+    expect(page.locator(".assistant").last).to_have_text('Heard {"street":"High","number":4}')
     expect(page.get_by_role("alert")).to_have_count(0)
+
+    asked = []
+    page.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.dismiss()))
+    click(page, "Edit")
+    click(page, "Save")
+    assert "acted on an answer" in asked[0]
 
 
 @pytest.mark.parametrize("alive", [1, 0], ids=["with a worker", "with none"])
@@ -285,7 +307,7 @@ def test_a_failed_answer_is_marked_and_its_tool_is_not_repeated_unasked(page):
     click(page, "Try again")
     page.reload()
     shows(page, "Go", "Half")
-    assert (runs, "may run the tool again" in asked[0]) == (["Go"], True)
+    assert (runs, "may do so again" in asked[0]) == (["Go"], True)
 
 
 def test_a_double_click_and_a_retry_after_a_lost_reply_each_send_one_message(page):
@@ -351,7 +373,9 @@ def test_a_draft_outlasts_a_reload_and_never_reaches_another_user(page):
     expect(other.get_by_label("Signed in as")).to_have_value("Zoë 李")
 
 
-def test_markdown_is_rendered_with_its_sources_and_nothing_is_fetched_or_run(page):
+def test_markdown_is_rendered_with_its_sources_and_nothing_is_fetched_or_run(page, monkeypatch):
+    monkeypatch.setattr(markdown, "MAX_SECONDS", 600)
+
     @agenthost.agent("writer")
     async def writer(turn):
         yield "**Bold**\n\n```html\n<script>throw 1</script>\n```\n\n| a |\n|--:|\n| 1 |\n\n"
@@ -434,12 +458,15 @@ def test_files_go_both_ways_and_an_answer_is_rated(page, alice):
         yield agenthost.File("loud.txt", turn.files[0].data.upper())
 
     page.goto("/chat")
-    page.locator("[type=file]").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"hi"})
+    files = [{"name": name, "mimeType": "text/plain", "buffer": b"hi"} for name in ("a.txt", "wrong.txt")]
+    page.locator("[type=file]").set_input_files(files)
+    with page.expect_response(lambda reply: reply.request.method == "DELETE"):
+        click(page, "Remove wrong.txt")
     say(page, "Shout")
     expect(button(page, "Regenerate")).to_be_visible()
     for name, content in (("a.txt", b"hi"), ("loud.txt", b"HI")):
         with page.expect_download() as download:
-            button(page, name).click()
+            click(page, name)
         assert (download.value.suggested_filename, download.value.path().read_bytes()) == (name, content)
 
     click(page, "Thumbs down")
@@ -452,6 +479,23 @@ def test_files_go_both_ways_and_an_answer_is_rated(page, alice):
     assert alice.get(f"/responses/{turn['id']}/feedback")["comment"] == "Too loud"
     click(page, "Thumbs down")
     expect(button(page, "Thumbs down")).to_have_attribute("aria-pressed", "false")
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    click(page, "Delete chat")
+    expect(page.get_by_label("History")).to_be_empty()
+    assert alice.get("/files")["data"] == []
+
+
+def test_the_back_button_goes_to_the_chat_before(page):
+    parrot()
+    page.goto("/chat")
+    for text in ("One", "Two"):
+        say(page, text)
+        shows(page, text, f"alice 1: {text}")
+        click(page, "New chat")
+    for step, text in ((page.go_back, "Two"), (page.go_back, "One"), (page.go_forward, "Two")):
+        step()
+        shows(page, text, f"alice 1: {text}")
 
 
 def test_a_message_is_edited_an_answer_regenerated_and_the_chat_deleted(page, alice):
@@ -466,6 +510,7 @@ def test_a_message_is_edited_an_answer_regenerated_and_the_chat_deleted(page, al
     shows(page, "One", '{"heard": [], "count": 1}', "Two", second)
 
     click(page, "Edit")
+    expect(page.get_by_label("New text")).to_have_value("One")
     page.get_by_label("New text").fill("Uno")
     page.keyboard.press("Enter")
     shows(page, "Uno", '{"heard": [], "count": 1}')

@@ -95,8 +95,13 @@ async function renderReplies() {
 function rememberOpen({ id, agent, isNew }) {
   account.stored.open = { id, agent, isNew };
   account.save();
-  const hash = isNew ? "" : `#${agent}/${id}`;
-  if (location.hash !== hash) history.replaceState(null, "", location.pathname + location.search + hash);
+  // Each chat is a step for the Back button. An empty one gives way to what comes of it.
+  const before = history.state;
+  const isSame = before?.id === id && before.agent === agent;
+  if (isSame && before.isNew === isNew) return;
+  const url = location.pathname + location.search + (isNew ? "" : `#${agent}/${id}`);
+  const isStep = before && !isSame && !(before.isNew && isNew);
+  history[isStep ? "pushState" : "replaceState"]({ id, agent, isNew }, "", url);
 }
 
 function chatInUrl() {
@@ -133,7 +138,7 @@ async function watch() {
 connectComposer(current);
 connectSidebar(current);
 ui.agent.onchange = () => act(() => account.showNew(ui.agent.value));
-ui.delete.onclick = () => confirm("Delete this chat for good?") && act(() => account.deleteOpen());
+ui.delete.onclick = () => confirm("Delete this chat and its files for good?") && act(() => account.deleteOpen());
 ui.user.onchange = () => {
   const name = ui.user.value.trim();
   if (!name || name === account.host.user) return void (ui.user.value = account.host.user);
@@ -141,8 +146,8 @@ ui.user.onchange = () => {
   signIn(name);
 };
 addEventListener("focus", () => account.refresh(null, linked));
-addEventListener("hashchange", () => {
-  linked = chatInUrl();
+addEventListener("popstate", () => {
+  linked = history.state ?? chatInUrl();
   if (linked && account.open) act(() => (account.show(linked), account.refresh()));
 });
 linked = chatInUrl();

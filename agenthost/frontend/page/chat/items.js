@@ -21,7 +21,7 @@ export const repliesIn = (items) =>
   items.filter((item) => item?.role === "assistant").map((item) => textOf(item.content));
 
 export const note = (...children) => h("p", { className: "note" }, children);
-const folded = (title, ...children) => h("details", { className: "note" }, h("summary", {}, title), children);
+export const folded = (title, ...children) => h("details", { className: "note" }, h("summary", {}, title), children);
 
 // Arguments as they were sent, with only white space added. Parsing them would round a large number.
 export function drawArguments(json) {
@@ -35,11 +35,17 @@ export function drawArguments(json) {
   return json !== "{}" && h("pre", {}, spaced);
 }
 
-export function drawQuestion(item) {
+// LangGraph sends the schema of the answer along with what it asks.
+export function questionIn(item) {
   const { request } = JSON.parse(item.arguments);
-  return typeof request === "string"
-    ? h("p", { className: "question", dir: "auto" }, request)
-    : drawArguments(JSON.stringify(request ?? null));
+  return request?.response_schema ? request : { value: request };
+}
+
+export function drawQuestion(item) {
+  const { value } = questionIn(item);
+  return typeof value === "string"
+    ? h("p", { className: "question", dir: "auto" }, value)
+    : drawArguments(JSON.stringify(value ?? null));
 }
 
 export function drawItem(item, pauses, view) {
@@ -127,7 +133,7 @@ function drawReply(item, view) {
   return h(
     "div",
     { className: "reply" },
-    html === undefined
+    html == null
       ? h("div", { className: `${kind} plain` }, text)
       : html && h("div", { key: "html", className: kind, innerHTML: html }),
     sources.length > 0 && h("ol", { className: "sources", ariaLabel: "Sources" }, sources.map(drawSource)),

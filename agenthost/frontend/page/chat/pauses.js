@@ -1,7 +1,7 @@
 // A card for each approval or question that is open.
 import { answeredId } from "./conversation.js";
 import { button, h, textForm } from "./dom.js";
-import { drawArguments, drawQuestion } from "./items.js";
+import { drawArguments, drawQuestion, folded, questionIn } from "./items.js";
 
 const decision = ({ id }, approve) => ({ type: "mcp_approval_response", approval_request_id: id, approve });
 export const answerTo = ({ id }, output) => ({ type: "function_call_output", call_id: id, output });
@@ -13,15 +13,8 @@ export function drawPauses({ open, act }) {
 
   function controlsOf(pause) {
     if (open.choices.has(pause.id)) return drawChoice(pause, open, act);
-    if (pause.item.type === "function_call") {
-      const field = { ariaLabel: "Answer", required: true };
-      return textForm(
-        { className: "row" },
-        field,
-        (text) => choose(answerTo(pause, text)),
-        h("button", { className: "primary" }, "Answer"),
-      );
-    }
+    if (pause.item.type === "function_call")
+      return drawAnswerForm(questionIn(pause.item).response_schema, (text) => choose(answerTo(pause, text)));
     // Some agents take no withdrawal by itself, and it cannot wait, since a reviewer may say yes meanwhile.
     const withdraw = () => choose(...reviewed.map((one) => decision(one, false)));
     const buttons = pause.needs_reviewer
@@ -36,6 +29,36 @@ export function drawPauses({ open, act }) {
   return pauses.map((pause) =>
     h("div", { key: pause.id, className: "card" }, drawRequest(pause), controlsOf(pause)),
   );
+}
+
+const INPUT_TYPES = { string: "text", integer: "number", number: "number", boolean: "checkbox" };
+
+// An object of simple values gets a field for each. Any other answer is typed as text.
+function drawAnswerForm(schema, answer) {
+  const submit = h("button", { className: "primary" }, "Answer");
+  const fields = Object.entries(schema?.properties ?? {});
+  if (!fields.length || !fields.every(([, { type }]) => INPUT_TYPES[type])) {
+    const needsJson = schema && schema.type !== "string";
+    return [
+      needsJson && folded("The answer has to be JSON of this form", drawArguments(JSON.stringify(schema))),
+      textForm({ className: "row" }, { ariaLabel: "Answer", required: true }, answer, submit),
+    ];
+  }
+  const drawField = ([name, { type, title, enum: choices, default: usual }]) => {
+    const required = type !== "boolean" && Boolean(schema.required?.includes(name));
+    const step = type === "number" ? "any" : "1";
+    const input = { type: INPUT_TYPES[type], required, step, defaultChecked: usual === true };
+    const label = `${title ?? name}${choices ? ` (${choices.join(", ")})` : ""}`;
+    return h("label", { className: "row" }, label, h("input", input));
+  };
+  const valueOf = ({ type, checked, value }) =>
+    type === "checkbox" ? checked : value === "" ? undefined : type === "number" ? Number(value) : value;
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const values = fields.map(([name], at) => [name, valueOf(event.target[at])]);
+    answer(JSON.stringify(Object.fromEntries(values)));
+  };
+  return h("form", { className: "fields", onsubmit }, fields.map(drawField), submit);
 }
 
 function drawRequest({ item, needs_reviewer }) {

@@ -118,8 +118,11 @@ function drawActions(turn, canRepeat, { open, act }) {
 
 async function replace(open, turn, content) {
   const replaced = open.turns.slice(open.turns.findIndex((one) => one.id === turn.id));
-  const warning = "The agent has run a tool here. That is not undone, and it may run the tool again. Go on?";
-  if (replaced.some((one) => one.has_effects) && !confirm(warning)) return;
+  // A workflow acts on an answer in steps that are not recorded as tools.
+  const hasActed = (one) => one.has_effects || one.pauses.some((pause) => pause.status === "answered");
+  const warning =
+    "The agent has run a tool or acted on an answer. That is not undone, and it may do so again. Go on?";
+  if (replaced.some(hasActed) && !confirm(warning)) return;
   await open.replace(turn, content);
   openForm = "";
 }
@@ -138,7 +141,7 @@ function drawEditor(turn, isLast, { open, act }) {
   const cancel = () => act(() => showForm(""));
   return textForm(
     { className: "card", onkeydown: (event) => event.key === "Escape" && !event.isComposing && cancel() },
-    { ariaLabel: "New text", defaultValue: textOf(content), required: !files.length },
+    { ariaLabel: "New text", value: textOf(content), required: !files.length },
     save,
     h("small", {}, isLast ? "" : "This also replaces all that follows."),
     button("Cancel", cancel),
@@ -152,7 +155,7 @@ function drawComment(turn, { open, act }) {
   const save = (text) => act(() => open.rate(turn, rating, text).then(() => showForm("")));
   return textForm(
     { className: "card" },
-    { ariaLabel: "Comment", placeholder: "Add a comment, if you like", defaultValue: comment ?? "" },
+    { ariaLabel: "Comment", placeholder: "Add a comment, if you like", value: comment ?? "" },
     save,
     h("small", {}, "Your rating is saved."),
     button("Skip", () => act(() => showForm(""))),
