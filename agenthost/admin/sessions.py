@@ -63,7 +63,7 @@ class UserFilter(Filter):
 
 class SessionAgentFilter(AgentFilter):
     def condition(self) -> Q:
-        # The second is the condition of that column's partial indexes.
+        # The second is the condition of that column's partial index.
         return Q(agent=self.value()) & ~Q(agent="") if self.value() else Q()
 
 

@@ -16,13 +16,8 @@ class Migration(migrations.Migration):
             "turn", models.Index(fields=["session"], condition=FAILED, name="turn_failed_by_session")
         ),
         migrations.AddIndex("session", models.Index(fields=["active_at"], name="session_by_time")),
-        *(
-            migrations.AddIndex(
-                "session", models.Index(fields=[*fields, "active_at"], condition=ASSIGNED, name=name)
-            )
-            for name, fields in {
-                "session_by_agent": ["agent"],
-                "session_by_tenant_agent": ["tenant", "agent"],
-            }.items()
+        migrations.AddIndex(
+            "session",
+            models.Index(fields=["agent", "active_at"], condition=ASSIGNED, name="session_by_agent"),
         ),
     ]

@@ -65,13 +65,8 @@ class Session(UserData):
             models.Index(fields=["end_user", "kind", "active_at"], name="session_by_user_activity"),
             models.Index(fields=["tenant", "active_at"], name="session_by_activity"),
             models.Index(fields=["active_at"], name="session_by_time"),
-            # Only a query that repeats the condition gets these. SQLite would prefer them to a user's index.
+            # Only a query that repeats the condition gets this one. SQLite would prefer it to a user's.
             models.Index(fields=["agent", "active_at"], condition=~Q(agent=""), name="session_by_agent"),
-            models.Index(
-                fields=["tenant", "agent", "active_at"],
-                condition=~Q(agent=""),
-                name="session_by_tenant_agent",
-            ),
             models.Index(
                 fields=["changed_at"], condition=Q(changed_at__isnull=False), name="session_changed"
             ),
