@@ -26,7 +26,8 @@ from sessions_app.models import (
 )
 from sessions_app.stores import kept_suspensions, keys
 
-_ITEM_ID = re.compile(r"[a-z]{2,8}_[\w-]{16,}")
+# A client chooses its items' ids. Those of other things that are often looked for in vain are left out.
+_ITEM_ID = re.compile(r"(?!(resp|conv|hold|era|ahk)_)[a-z]{2,8}_[\w-]{16,}")
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,18 @@ class Hit:
 
 
 def whole_ids(operator: Operator, term: str, most: int) -> list[Hit]:
-    found = [hit for find in _FINDERS for hit in find(operator, term, most)]
-    return found or list(_items(operator, term, most))
+    return [hit for find in _FINDERS for hit in find(operator, term, most)]
+
+
+def items(operator: Operator, term: str, most: int) -> list[Hit]:
+    """The last resort. It asks each user's part of an index, since one of its own would slow every turn."""
+    if not _ITEM_ID.fullmatch(term):
+        return []
+    # A replayed history repeats an id, and the first is the original.
+    theirs = Item.objects.filter(end_user=OuterRef("id"), public_id=term).order_by("id").values("turn_id")
+    users: Any = operator.within(EndUser.objects.annotate(turn=Subquery(theirs[:1])))
+    turn_ids = list(users.filter(turn__isnull=False).values_list("turn", flat=True)[:most])
+    return list(_in_turns(operator, "Item", term, Q(id__in=turn_ids), most))
 
 
 def people(operator: Operator, term: str, most: int) -> list[Hit]:
@@ -144,17 +155,6 @@ def _holds(operator: Operator, term: str, most: int) -> Iterator[Hit]:
         user = EndUser.objects.filter(id=entry.subject).first()
         link = links.url(user) if user else links.url(type(entry), subject=entry.subject)
         yield Hit("Legal hold", term, entry.tenant, link)
-
-
-def _items(operator: Operator, term: str, most: int) -> Iterator[Hit]:
-    """Asks each user's part of their index, since an index of its own would slow every turn."""
-    if not _ITEM_ID.fullmatch(term):
-        return
-    # A replayed history repeats an id, and the first is the original.
-    theirs = Item.objects.filter(end_user=OuterRef("id"), public_id=term).order_by("id").values("turn_id")
-    users: Any = operator.within(EndUser.objects.annotate(turn=Subquery(theirs[:1])))
-    turn_ids = list(users.filter(turn__isnull=False).values_list("turn", flat=True)[:most])
-    yield from _in_turns(operator, "Item", term, Q(id__in=turn_ids), most)
 
 
 def _in_turns(operator: Operator, kind: str, term: str, which: Q, most: int) -> Iterator[Hit]:

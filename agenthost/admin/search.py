@@ -36,7 +36,9 @@ def _hits(operator: Operator, text: str, most: int) -> list[hits.Hit]:
     for term in readings:
         if found := hits.whole_ids(operator, term, most) + hits.people(operator, term, most):
             return found[:most]
-    for term in pasted.parts(readings[-1]) if readings else ():
-        if found := hits.whole_ids(operator, term, most):
-            return found[:most]
+    parts = pasted.parts(readings[-1]) if readings else []
+    for finder, terms in ((hits.whole_ids, parts), (hits.items, readings + parts)):
+        for term in terms:
+            if found := finder(operator, term, most):
+                return found[:most]
     return []

@@ -87,6 +87,15 @@ def test_search_finds_every_id_that_the_host_gives_out_however_it_is_pasted(ours
     assert len(admin.get(path_of("sessions", q=" 'ours-talk', ")).context["cl"].result_list) == 1
 
 
+@pytest.mark.sqlite_only
+def test_items_are_searched_only_for_an_id_that_nothing_else_can_have(admin):
+    user = person(f"user_{'a' * 27}")
+    for term, asks in {user.user_id: False, f"resp_{'0' * 50}": False, f"msg_{'0' * 32}": True}.items():
+        with CaptureQueriesContext(connection) as captured:
+            admin.get(path_of("search", s=term))
+        assert any("sessions_app_item" in query["sql"] for query in captured) == asks, term
+
+
 def test_each_hold_is_shown_and_released_by_itself(admin):
     ids = {"user_id": (user := person()).id}
     place_one, place_two = (open_form(admin, path_of("user_hold", ids)) for _ in range(2))
@@ -171,7 +180,7 @@ def test_an_index_serves_each_filter_of_the_audit_log_and_each_search(tenant):
     client = operator("sam", "viewer", tenant)
     paths = [path_of("audit", **query) for query in ({"actor": "key:1"}, {"agent": "a"}, {"days": 7})]
     with CaptureQueriesContext(connection) as captured:
-        for path in [*paths, path_of("search", s=f"hold_{'0' * 32}")]:
+        for path in [*paths, *(path_of("search", s=f"{kind}_{'0' * 32}") for kind in ("hold", "msg"))]:
             assert client.get(path).status_code == 200
 
     for sql in (query["sql"] for query in captured if re.search(r"LIMIT (50|51|1001)\b", query["sql"])):
