@@ -38,12 +38,12 @@ class IndexedChangeList(ChangeList):
 
     def get_queryset(self, request: Any, exclude_parameters: Any = None) -> Any:
         rows = self.apply_select_related(super().get_queryset(request, exclude_parameters))
-        return rows.defer(*self.model_admin.list_defer)
+        self.problem = next(filter(None, (spec.fault() for spec in self.filter_specs)), "")
+        return rows.none() if self.problem else rows.defer(*self.model_admin.list_defer)
 
     def get_results(self, request: Any) -> None:
         super().get_results(request)
         self.page = self.paginator.page(self.page_num)
-        self.problem = next((spec.problem for spec in self.filter_specs if spec.problem), "")
         self.result_list = list(self.result_list)
         names.show(self.result_list)
         self.model_admin.prepare_rows(request, self.result_list)

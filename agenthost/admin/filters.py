@@ -42,11 +42,15 @@ class Filter(SimpleListFilter):
     row: Any = None
     # What it reads from the query string, besides `parameter_name`.
     other_parameters: tuple[str, ...] = ()
-    # What is wrong with its value. The list shows this in place of rows.
-    problem = ""
 
     def lookups(self, request: Any, model_admin: Any) -> list[tuple[str, str]]:
         return [(value, label) for value, (label, _) in self.options.items()]
+
+    def fault(self) -> str:
+        """What is wrong with its value. The list shows this in place of rows."""
+        if not self.value() or self.value() in dict(self.lookup_choices):
+            return ""
+        return f"The filter “{self.title}” has no choice “{self.value()}”."
 
     def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
         condition = self.condition()
@@ -99,6 +103,7 @@ class TimeFilter(Filter):
 
     def __init__(self, request: Any, params: Any, model: Any, model_admin: Any) -> None:
         super().__init__(request, params, model, model_admin)
+        self.problem = ""
         self.typed = {name: params.pop(name, [""])[-1].strip() for name in self.other_parameters}
         self.has_range = any(self.typed.values())
         # The list's other choices, which the form of dates sends again.
@@ -130,8 +135,8 @@ class TimeFilter(Filter):
         if self.has_range:
             yield {"selected": True, "query_string": changelist.get_query_string(), "display": "These days"}
 
-    def queryset(self, request: Any, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        return queryset.none() if self.problem else super().queryset(request, queryset)
+    def fault(self) -> str:
+        return self.problem
 
     def condition(self) -> Q:
         since = clock.start_of(self.first) if self.first else None

@@ -152,6 +152,14 @@ def test_a_lookup_or_an_order_that_a_list_does_not_offer_is_ignored(people, log_
     assert listed(name, **typed, o="99.x", all="", e=1, _popup=1) == listed(name)
 
 
+def test_a_choice_that_a_filter_does_not_offer_lists_and_exports_nothing(people, log_in, client, listed):
+    log_in("administrator")
+    for name, field in (("sessions", "status"), ("audit", "action"), ("keys", "state")):
+        assert listed(name, **{field: "faild"}) == []
+        assert "has no choice “faild”" in words(client.get(path_of(name, **{field: "faild"})))
+    assert client.post(path_of("audit_export", action="faild"), {"format": "csv"}).status_code == 400
+
+
 def test_filters_keep_what_they_name(people, log_in, listed):
     log_in("administrator")
     ann, bob, eve = people.ann, people.bob, people.eve
