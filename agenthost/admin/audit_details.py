@@ -32,6 +32,7 @@ _LABELS = {
     "at": "first done",
     "file": "file no.",
     "first": "from entry",
+    "hold": "id",
     "last": "to entry",
     "input": "per million input tokens",
     "output": "per million output tokens",

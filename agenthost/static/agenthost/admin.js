@@ -1,6 +1,6 @@
 // Fits each table into its card, so that no column is cut off or has to be scrolled to.
 // Only the browser knows how wide a table's content is, so CSS alone cannot choose among these.
-const LAYOUTS = ["roomy", "tight", "stacked"];
+const LAYOUTS = ["roomy", "snug", "tight", "stacked"];
 
 function label(table) {
   const titles = [...(table.tHead?.rows[0].cells ?? [])].map((cell) => cell.textContent.trim());
