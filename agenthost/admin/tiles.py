@@ -1,4 +1,4 @@
-"""The dashboard's tiles. Each counts the rows of the list that it opens."""
+"""The tiles of the dashboard and of a tenant's page. Each counts the rows of the list that it opens."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from agenthost.admin.paging import COUNT_CAP, CappedPaginator
 from agenthost.admin.ratings import Rate
 from agenthost.admin.scope import Scope
 from agenthost.governance import answers
-from sessions_app.models import Approval, AuditEntry, Feedback, Tenant, Turn, UserUsage
+from sessions_app.models import Approval, AuditEntry, EndUser, Feedback, Tenant, Turn, UserUsage
 from sessions_app.scopes import across_users
 
 
@@ -26,18 +26,11 @@ class Tile(NamedTuple):
 @across_users()
 def of_period(scope: Scope, used: Mapping[str, int], rate: Rate) -> list[Tile]:
     """`used` has the period's sums of DailyUsage."""
-    failed = CappedPaginator(scope.of(turns.failed()).filter(created_at__gte=scope.since).order_by("pk"))
-    gone = used["failures"] - failed.count if failed.count <= COUNT_CAP else 0
     denials = audit_entries.visible(scope.operator).filter(action="approval.denied", at__gte=scope.since)
     usage = _usage_link(scope)
     return [
         Tile("Turns", number(used["turns"]), usage),
-        Tile(
-            "Failed turns",
-            failed.total,
-            scope.period_link(links.url(Turn)),
-            f"and {gone:,} no longer stored" if gone > 0 else "",
-        ),
+        _failed("Failed turns", scope, used["failures"]),
         Tile(
             "Turns with a failed tool",
             _total(scope.of(answers.with_failed_tool()).filter(started_at__gte=scope.since)),
@@ -69,6 +62,26 @@ def of_now(request: AdminRequest, scope: Scope) -> list[Tile]:
         ),
         Tile("Waiting approvals", _total(waiting), scope.link(links.url(Approval))),
     ]
+
+
+@across_users()
+def of_tenant(scope: Scope, used: Mapping[str, int]) -> list[Tile]:
+    """For a tenant's own page. `used` is a row of `dashboard.summed`, or empty."""
+    period, usage = f"in {len(scope.days)} days", _usage_link(scope)
+    return [
+        Tile("End users", _total(scope.of(EndUser.objects.all())), scope.link(links.url(EndUser))),
+        Tile(f"Turns {period}", number(used.get("all_turns")), usage),
+        _failed(f"Failed {period}", scope, used.get("all_failures", 0)),
+        Tile(f"Tokens {period}", number(used.get("all_tokens")), usage),
+    ]
+
+
+def _failed(label: str, scope: Scope, counted: int) -> Tile:
+    """`counted` is from the usage, which outlasts the turns."""
+    failed = CappedPaginator(scope.of(turns.failed()).filter(created_at__gte=scope.since).order_by("pk"))
+    gone = counted - failed.count if failed.count <= COUNT_CAP else 0
+    note = f"and {gone:,} no longer stored" if gone > 0 else ""
+    return Tile(label, failed.total, scope.period_link(links.url(Turn)), note)
 
 
 def _usage_link(scope: Scope) -> str:
