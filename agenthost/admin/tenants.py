@@ -11,17 +11,17 @@ from django.shortcuts import get_object_or_404, redirect
 from django.template.defaultfilters import pluralize
 
 from agenthost import tasks
-from agenthost.admin import dashboard, links, pages, renaming, sessions, webhooks
+from agenthost.admin import dashboard, links, pages, renaming, sessions, tiles, webhooks
 from agenthost.admin.access import AdminRequest, Role
 from agenthost.admin.base import ScopedAdmin
 from agenthost.admin.columns import badge, column, link, moment, number, states
 from agenthost.admin.filters import choice_filter
 from agenthost.admin.forms import KeyForm, TenantForm
-from agenthost.admin.paging import CappedPaginator
 from agenthost.admin.policy import page as policy_page
+from agenthost.admin.scope import Scope
 from agenthost.admin.theme import PRIMARY, ThemedForm, action
 from agenthost.governance import erasure, policy
-from sessions_app.models import EndUser, Tenant
+from sessions_app.models import Tenant
 from sessions_app.scopes import across_users
 from sessions_app.stores import kept_suspensions, keys
 
@@ -67,7 +67,7 @@ class TenantAdmin(ScopedAdmin):
             tenant.name,
             self,
             tenant=tenant,
-            users=CappedPaginator(EndUser.objects.filter(tenant=tenant).order_by("id")).total,
+            tiles=tiles.of_tenant(Scope(request.operator, tenant, dashboard.last_days(30)), tenant.usage),
             sessions=sessions.latest(tenant=tenant)[:LATEST],
             policy={name.replace("_", " ").capitalize(): getattr(tenant, name) for name in policy.FIELDS},
             keys=tenant.keys.order_by("-id")[:LATEST],

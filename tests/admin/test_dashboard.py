@@ -134,6 +134,19 @@ def test_each_tile_opens_a_list_of_that_many(ours, theirs, admin, monkeypatch):
 
 
 @pytest.mark.sqlite_only
+def test_the_tiles_of_a_tenants_page_open_lists_of_the_same_period(ours, theirs, admin):
+    change(Turn, {"created_at": clock.now() - timedelta(days=40)}, status="failed")
+    ours.caller.say("fail", model="ours-agent")
+
+    users, turns, failed, tokens = admin.get(path_of("tenant", ours.ids)).context["tiles"]
+
+    for tile in (users, failed):
+        assert (tile.figure, admin.get(tile.href).context["cl"].result_count) == ("1", 1)
+    assert str(admin.get(turns.href).context["total"]["turns"]) == turns.figure
+    assert tokens.href == turns.href
+
+
+@pytest.mark.sqlite_only
 def test_failed_turns_are_listed_in_words_and_the_tile_tells_of_those_that_are_gone(ours, admin):
     page = words(admin.get(path_of("failures")))
     assert ("The agent raised an exception" in page, "agent_error" in page) == (True, False)
