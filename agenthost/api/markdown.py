@@ -62,7 +62,8 @@ class _Markdown(MarkdownIt):
         """Left to the browser, since it is slow."""
         return url
 
-    normalizeLinkText = normalizeLink
+    def normalizeLinkText(self, link: str) -> str:
+        return link
 
 
 class _OutOfSteps(Exception):
