@@ -26,7 +26,7 @@ CONTENT = [
     b"input_text",
     b"output_text",
     b"response.queued",
-    b'"count"',
+    b'"count":',
     b"padding",
     b'"amount',
     b'["last"',
