@@ -53,7 +53,8 @@ def test_an_index_serves_each_filter_of_sessions(people, log_in, client, tenants
     log_in("viewer", *tenants)
     for agent, days in product(({}, {"agent": "helper"}), ({}, {"days": 7})):
         found = plan(**agent, **days)
-        wanted = ["tenant_id=?"] * len(tenants) + ["agent=?"] * len(agent) + ["active_at>?"] * len(days)
+        # No index has both tenant and agent, since every turn would have to write it.
+        wanted = (["tenant_id=?"] if tenants else ["agent=?"] * len(agent)) + ["active_at>?"] * len(days)
         assert " AND ".join(wanted) in found
         assert "TEMP B-TREE" not in found
     for status, index in {
