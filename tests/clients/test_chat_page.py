@@ -319,7 +319,9 @@ def test_a_double_click_and_a_retry_after_a_lost_reply_each_send_one_message(pag
     gate.open.set()
     expect(button(page, "Regenerate")).to_be_visible()
 
-    # The host gets it, and the page hears nothing more.
+    # The host gets it, and the page hears nothing more, even from a read that was on its way.
+    page.reload(wait_until="networkidle")
+    shows(page, "Once", "before after")
     page.route("**/turns?*", lambda route: route.abort())
     page.route("**/v1/responses", lambda route: (route.fetch(), route.abort()), times=1)
     say(page, "Twice")

@@ -173,10 +173,11 @@ export class Conversation {
     const error = await this.#post().catch((error) => error);
     // After a lost connection or a proxy's error, nobody here knows whether the host has it.
     const isUnknown = error && !(error.status < 500 && error.status !== 429);
-    if (isUnknown) this.failure = error.message;
     await this.account.refresh(this);
-    if (error && !isUnknown) this.#noteRefusal(error, input, situation);
-    else if (!error) this.discard();
+    // Only now, since its Try again does nothing while this call is still sending.
+    if (isUnknown) this.failure = error.message;
+    else if (error) this.#noteRefusal(error, input, situation);
+    else this.discard();
     this.#sending = false;
     // A turn that this read finds ended may have been the one that the next choices waited for.
     if (this.receipt || this.choices.size) await this.account.refresh(this);
@@ -238,6 +239,7 @@ export class Conversation {
     const path = `/responses/${id}/feedback`;
     const reply = await (rating ? this.host.post(path, { rating, comment }) : this.host.delete(path));
     const feedback = rating ? await reply.json() : null;
+    await this.account.refresh(this); // A read that began before the rating is then ignored.
     for (const turn of this.listing.rows) if (turn.id === id) turn.feedback = feedback;
   }
 
