@@ -15,6 +15,8 @@ from tests.support.browser import browser_page
 from tests.support.database import rows
 
 pytestmark = pytest.mark.sqlite_only
+# The page scrolls in the frame after a turn has taken the focus.
+HAS_OPENED = "() => !document.querySelector('[autofocus]:not(:focus)')"
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +109,8 @@ def test_a_reader_keeps_their_place_and_can_unfold_a_long_text_at_any_width(api,
         expect(turn(8)).to_be_in_viewport()
         page.get_by_role("link", name="First").first.click()
         expect(turn(1)).to_be_visible()
+        page.wait_for_function(HAS_OPENED)
+        page.evaluate("new Promise(requestAnimationFrame)")
         turn(3).evaluate("heading => heading.closest('article').scrollIntoView()")
         page.get_by_role("link", name="Reveal content").click()
         page.get_by_label("Reason").fill("Ticket 1")

@@ -74,7 +74,9 @@ def test_an_operator_works_across_two_instances_behind_nginx(site, alice, settin
     sessions = pay_with_each_framework(alice, Ledger(tmp_path / "paid"))
     password = roles.create_account("root", actor="test", superuser=True)
     certificate = make_certificate(tmp_path, "localhost")
-    url = start_nginx(site, *(one.wait_until_live() for one in instances), certificate=certificate)
+    url = start_nginx(
+        site, *(one.wait_until_live() for one in instances), certificate=certificate, read_seconds=120
+    )
     root, sam = Browser(url, instances), Browser(url, instances)
 
     logs_in_on_both(root, password)

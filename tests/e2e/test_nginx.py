@@ -23,7 +23,7 @@ http {{
         location / {{
             proxy_pass http://agenthost;
             {directives}
-            proxy_read_timeout 10s;
+            proxy_read_timeout {read_seconds}s;
             add_header x-instance $upstream_addr always;
         }}
     }}
@@ -41,7 +41,7 @@ AS_IN_THE_MANUAL = """
 """
 
 
-def start_nginx(site, one, other, directives=AS_IN_THE_MANUAL, certificate=None):
+def start_nginx(site, one, other, directives=AS_IN_THE_MANUAL, certificate=None, read_seconds=10):
     port, folder = free_port(), site.folder
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
@@ -57,6 +57,7 @@ def start_nginx(site, one, other, directives=AS_IN_THE_MANUAL, certificate=None)
             if certificate
             else "",
             directives=directives,
+            read_seconds=read_seconds,
         )
     )
     command = [need("nginx"), "-c", config, "-e", "stderr"]

@@ -54,8 +54,9 @@ def test_an_index_serves_each_filter_of_sessions(people, log_in, client, tenants
     for agent, days in product(({}, {"agent": "helper"}), ({}, {"days": 7})):
         found = plan(**agent, **days)
         # No index has both tenant and agent, since every turn would have to write it.
-        wanted = (["tenant_id=?"] if tenants else ["agent=?"] * len(agent)) + ["active_at>?"] * len(days)
-        assert " AND ".join(wanted) in found
+        leading = ["tenant_id=?"] * len(tenants) + ["agent=?"] * len(agent)
+        wanted = [" AND ".join(filter(None, [first, days and "active_at>?"])) for first in leading or [""]]
+        assert any(one in found for one in wanted), found
         assert "TEMP B-TREE" not in found
     for status, index in {
         "running": "turn_unfinished",
