@@ -106,7 +106,6 @@ def chat_pictures(page):
 
 
 def main(folder):
-    expect.set_options(timeout=60_000)
     with demo_host() as server, browser_page(server.url) as page:
         for pictures in (admin_pictures(page, server), chat_pictures(page)):
             for name in pictures:

@@ -13,7 +13,6 @@ from tests.support.database import everything_stored, rows
 @pytest.mark.sqlite_only
 def test_an_operator_finds_reveals_holds_exports_and_erases_a_person(api, ours):
     grant_of("sam", "administrator")
-    expect.set_options(timeout=30_000)
     with browser_page(api.url) as page:
         main, alerts = page.locator("main"), []
         page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))

@@ -29,7 +29,6 @@ def log_in(page, api, client):
         {"name": name, "value": cookie.value, "url": api.url} for name, cookie in client.cookies.items()
     ]
     page.context.add_cookies(cookies)
-    expect.set_options(timeout=30_000)
 
 
 def test_nothing_is_cut_off_on_any_page_even_with_long_names(api):

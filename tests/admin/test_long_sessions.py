@@ -96,7 +96,6 @@ def test_a_reader_keeps_their_place_and_can_unfold_a_long_text_at_any_width(api,
         after = alice.say("\n".join(f"line {line} of {number} {'w' * 90}" for line in range(60)), after=after)
     grant_of("sam", "auditor")
     path = path_of("session", {"session_id": rows(Session)[0].id})
-    expect.set_options(timeout=60_000)
     with browser_page(api.url, viewport={"width": 1280, "height": 400}) as page:
 
         def turn(number):

@@ -36,7 +36,6 @@ CUT = "This answer was cut off."
 def browser():
     # The database is emptied after each test, while Playwright's loop is still in this thread.
     with patch.dict(os.environ, DJANGO_ALLOW_ASYNC_UNSAFE="1"), chromium() as shared:
-        expect.set_options(timeout=60_000)
         yield shared
 
 

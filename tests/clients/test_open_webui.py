@@ -12,7 +12,6 @@ from tests.support.browser import browser_page
 from tests.support.client import ok
 
 pytestmark = [pytest.mark.e2e, pytest.mark.sqlite_only, heavy, pytest.mark.timeout(600)]
-expect.set_options(timeout=30_000)
 OFFLINE = {"OFFLINE_MODE": "true", "ANONYMIZED_TELEMETRY": "false", "ENABLE_OLLAMA_API": "false"}
 PASSWORD = "only-for-these-tests"
 

@@ -21,7 +21,6 @@ EXAMPLE = "examples/reviewed_refunds"
 @pytest.mark.e2e
 @pytest.mark.postgresql_only
 def test_a_refund_is_reviewed_across_a_release_and_paid_once(redis, deployment, tmp_path, settings):
-    expect.set_options(timeout=60_000)
     port, receiver_port = free_port(), free_port()
     settings.AGENTHOST_WEBHOOK_PRIVATE_HOSTS = ["127.0.0.1"]
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.PBKDF2PasswordHasher"]  # As the server has.

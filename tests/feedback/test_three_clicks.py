@@ -27,7 +27,6 @@ def test_from_a_thumbs_down_an_operator_reaches_the_tools_traceback_in_three_cli
         response = rate(alice, alice.say("Where is my order?"), comment=COMMENT)
     assert (response["status"], text(response)) == ("completed", APOLOGY)
     grant_of("sam", "auditor")
-    expect.set_options(timeout=30_000)
 
     with browser_page(api.url) as page:
         main = page.locator("main")

@@ -110,9 +110,9 @@ def test_no_text_in_a_log_record_can_start_a_line_or_move_the_cursor():
 
 
 @pytest.mark.sqlite_only
-def test_a_request_that_an_agents_error_quotes_forges_no_log_line(alice, caplog):
+def test_a_request_that_an_agents_error_quotes_forges_no_log_line(alice, caplog, monkeypatch):
     agenthost.register("strict", lambda turn: getattr(turn, turn.text))
-    caplog.handler.setFormatter(plain_formatter())
+    monkeypatch.setattr(caplog.handler, "formatter", plain_formatter())
     assert alice.say("x\n12:00:00 INFO forged", model="strict")["status"] == "failed"
     quoting = [line for line in caplog.text.splitlines() if "12:00:00 INFO forged" in line]
     assert quoting and all(line.startswith("  ") for line in quoting)

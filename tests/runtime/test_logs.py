@@ -19,14 +19,14 @@ from tests.support.servers import wait_until
 pytestmark = pytest.mark.sqlite_only
 
 
-def test_a_hosted_log_has_no_text_of_an_exception_that_no_task_retrieved(caplog):
+def test_a_hosted_log_has_no_text_of_an_exception_that_no_task_retrieved(caplog, monkeypatch):
     async def fail():
         raise ValueError("what a user said")
 
     async def forget_a_task():
         await asyncio.wait([asyncio.create_task(fail())])
 
-    caplog.handler.setFormatter(JsonFormatter())
+    monkeypatch.setattr(caplog.handler, "formatter", JsonFormatter())  # All tests share the handler.
     asyncio.run(forget_a_task())
     gc.collect()
     assert "ValueError" in [json.loads(line).get("exception") for line in caplog.text.splitlines()]

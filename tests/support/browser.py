@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.servers import need
 
@@ -23,6 +23,7 @@ _OFFLINE = [
 def chromium():
     """Playwright runs an event loop in this thread until the block ends, which the ORM refuses."""
     program = need("chromium")
+    expect.set_options(timeout=60_000)
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=_OFFLINE) as browser,
