@@ -9,11 +9,12 @@ from typing import Any
 
 from django.db.models import Q
 
-from sessions_app import clock, keyring
+from sessions_app import clock, cursors, keyring
 from sessions_app.database import connection, on_commit
 from sessions_app.ledger import outbox
 from sessions_app.models import AuditEntry
 from sessions_app.scopes import atomic, on_shared_thread, transaction_settings
+from sessions_app.sql import rows
 
 SYSTEM = "system"
 END_USER = "end user"
@@ -97,6 +98,14 @@ def _head() -> tuple[int, str]:
 def _append(entry: AuditEntry, previous: int, previous_mac: str) -> None:
     entry.id, entry.at = previous + 1, clock.now()
     entry.mac = keyring.signature(keyring.load(), PLACE, chained_bytes(entry, previous_mac)).hex()
-    entry.save(force_insert=True)
+    _insert(entry)
     if not on_shared_thread.get():
         on_commit(outbox.catch_up, robust=True)
+
+
+def _insert(entry: AuditEntry) -> None:
+    """It leaves out an empty `agent`, since `backup` also appends to 1.0.0's table, which has none."""
+    names = [field.name for field in AuditEntry._meta.fields if field.name != "agent" or entry.agent]
+    values = rows.prepared(AuditEntry, **{name: getattr(entry, name) for name in names})
+    columns, marks = ", ".join(values), ", ".join(["%s"] * len(values))
+    cursors.fetch(f"INSERT INTO {AuditEntry._meta.db_table} ({columns}) VALUES ({marks})", *values.values())

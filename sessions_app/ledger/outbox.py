@@ -156,7 +156,8 @@ def _is_in_chain(entry: Entry | Fact) -> bool:
 
 
 def _as_entries(after_number: int, after_position: int) -> list[Entry]:
-    rows = list(AuditEntry.objects.filter(id__gt=after_number).defer("reason").order_by("id")[:_BATCH])
+    entries = AuditEntry.objects.defer("reason", "agent")
+    rows = list(entries.filter(id__gt=after_number).order_by("id")[:_BATCH])
     keys = keyring.load() if rows else {}
     return [
         Entry(position, row.id, row.mac, _facts(keys, row))

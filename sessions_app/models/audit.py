@@ -67,10 +67,8 @@ class AuditEntry(models.Model):
     def __str__(self) -> str:
         return f"#{self.id} {self.action}"
 
-    def save(self, **options: Any) -> None:
-        if not options.get("force_insert"):
-            raise AppendOnly
-        super().save(**options)
+    def save(self, **options: Any) -> NoReturn:
+        raise AppendOnly
 
     def delete(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise AppendOnly
