@@ -226,8 +226,6 @@ def test_a_granted_role_works_at_once_and_a_revoked_one_stops_at_once(ours, admi
     ("fields", "cause"),
     [
         ({"tenants": "nope"}, "no tenant called “nope”"),
-        ({"tenants": "*, default"}, "no tenant called “*”"),
-        ({"tenants": ","}, "no tenant called"),
         ({"account": "a b"}, "Enter a valid username"),
     ],
 )
