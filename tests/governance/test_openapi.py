@@ -98,6 +98,7 @@ def real_ids(api, key):
         "event_id": delivery.public_id,
         "user_id": "carol",
         "model": "recall",
+        "agent": "recall",
         "conversation_id": "talk",
         "item_id": caller.get("/conversations/talk/items")["first_id"],
         "response_id": caller.say(background=True)["id"],
