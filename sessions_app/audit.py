@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import secrets
-from datetime import UTC
+from datetime import UTC, timedelta
 from typing import Any
 
 from django.db.models import Q
@@ -22,6 +22,8 @@ GAP = "audit.gap"
 PLACE = ("audit",)
 _MAC = re.compile("[0-9a-f]{72}")
 _CHAIN_LOCK = 0x61686175646974  # "ahaudit"
+# Only `demo` sets this, since its entries cannot be moved into the past once they are signed.
+backdating = timedelta()
 
 
 def record(
@@ -96,7 +98,7 @@ def _head() -> tuple[int, str]:
 
 
 def _append(entry: AuditEntry, previous: int, previous_mac: str) -> None:
-    entry.id, entry.at = previous + 1, clock.now()
+    entry.id, entry.at = previous + 1, clock.now() - backdating
     entry.mac = keyring.signature(keyring.load(), PLACE, chained_bytes(entry, previous_mac)).hex()
     _insert(entry)
     if not on_shared_thread.get():

@@ -6,10 +6,8 @@ import random
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from django.db.models import F
-from django.db.models.signals import pre_save
 
 import agenthost
 from agenthost import demo  # noqa: F401  It registers "echo" and "refunds".
@@ -18,12 +16,11 @@ from agenthost.governance import holds, policy, prices, pruning
 from agenthost.resources import feedback
 from agenthost.testing import Host, User
 from checkpoints_app.models import Checkpoint, PruneRun
-from sessions_app import audit, clock, keyring
+from sessions_app import audit, clock
 from sessions_app.models import (
     Action,
     ApiKey,
     Approval,
-    AuditEntry,
     DailyUsage,
     EndUser,
     Feedback,
@@ -113,20 +110,11 @@ def run(*, actor: str) -> Iterator[int]:
 
 @contextmanager
 def _audited_earlier(back: timedelta) -> Iterator[None]:
-    """An audit entry cannot be moved afterwards, so it gets its date and its MAC as it is written."""
-
-    def redate(instance: AuditEntry, **_: Any) -> None:
-        previous = AuditEntry.objects.order_by("-id").values_list("mac", flat=True).first() or ""
-        instance.at -= back
-        instance.mac = keyring.signature(
-            keyring.load(), audit.PLACE, audit.chained_bytes(instance, previous)
-        ).hex()
-
-    pre_save.connect(redate, AuditEntry)
+    audit.backdating = back
     try:
         yield
     finally:
-        pre_save.disconnect(redate, AuditEntry)
+        audit.backdating = timedelta()
 
 
 def _day(host: Host, chance: random.Random, day: int) -> None:
