@@ -94,7 +94,7 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_runtest_setup():
     """Usage and its limits are counted by UTC day, so no test starts just before one ends."""
-    if (left := -time.time() % 86_400) < 45:
+    if (left := -time.time() % 86_400) < 90:
         time.sleep(left + 1)
 
 
