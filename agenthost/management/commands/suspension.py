@@ -1,5 +1,4 @@
 from argparse import ArgumentParser
-from functools import partial
 from typing import Any
 
 from agenthost.governance import erased_users, policy
@@ -25,17 +24,15 @@ class Command(ActionCommand):
     def handle(
         self, *, action: str, tenant: str, user: str | None, agent: str | None, reason: str, **_: Any
     ) -> None:
-        if user is not None and action == "release":
-            changed = erased_users.unsuspend(find_tenant(tenant), user, actor=command_actor(), reason=reason)
-            self.stdout.write(f"The user {user} is {'no longer' if changed else 'not'} suspended.")
-            return
-        if user is not None:
-            who, suspend = f"The user {user}", partial(policy.suspend_user, find_owner(tenant, user))
+        row, adds, by = find_tenant(tenant), action == "add", {"actor": command_actor(), "reason": reason}
+        if user is not None and adds:
+            who, changed = f"The user {user}", policy.suspend_user(find_owner(tenant, user), True, **by)
+        elif user is not None:
+            who, changed = f"The user {user}", erased_users.unsuspend(row, user, **by)
         elif agent is not None:
-            who, suspend = f"The agent {agent}", partial(policy.suspend_agent, find_tenant(tenant), agent)
+            with self.naming_agents(row, [agent]):
+                who, changed = f"The agent {agent}", policy.suspend_agent(row, agent, adds, **by)
         else:
-            who, suspend = f"The tenant {tenant}", partial(policy.suspend_tenant, find_tenant(tenant))
-        with self.naming_agents(find_tenant(tenant), [] if agent is None else [agent]):
-            changed = suspend(action == "add", actor=command_actor(), reason=reason)
-        states = ("already", "now") if action == "add" else ("not", "no longer")
+            who, changed = f"The tenant {tenant}", policy.suspend_tenant(row, adds, **by)
+        states = ("already", "now") if adds else ("not", "no longer")
         self.stdout.write(f"{who} is {states[changed]} suspended.")
