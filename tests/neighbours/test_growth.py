@@ -1,28 +1,24 @@
 """A read costs what it returns. Each test compares the database's work with some data and ten times more."""
 
-from datetime import timedelta
 from functools import partial
 
 import pytest
-from django.core.management.color import no_style
 from django.db import connection
-from django.db.models import Max
 from django.test.utils import CaptureQueriesContext
-from django.utils import timezone
 
 import agenthost
 from agenthost.governance import audit_log, erasure
 from agenthost.resources import paging
 from checkpoints_app.models import Checkpoint
-from sessions_app import audit, codec, cursors, keyring
-from sessions_app.models import Approval, AuditEntry, EndUser, Item, Memory, Session, Tenant, Turn
-from sessions_app.scopes import across_users
+from sessions_app import cursors
+from sessions_app.models import Approval, AuditEntry, Item, Memory, Session, Tenant, Turn
 from tests.adapters.langgraph.graphs import say, sequence, serve
+from tests.neighbours.bulk_rows import add_audit_entries, add_conversations, add_turns, copy, last_id, owners
 from tests.neighbours.costs import meter
 from tests.support.admin import operator, path_of, words
 from tests.support.agents import payer
 from tests.support.client import decide, text
-from tests.support.database import change, content, encrypted_fields, new_key, rows, write_content
+from tests.support.database import change, new_key, rows
 
 # Enough that PostgreSQL prefers an index wherever it has one.
 SOME = 600
@@ -57,73 +53,6 @@ def assert_flat(cost, grow, reads):
         for name, (few, many) in before_and_after(cost, grow, reads).items()
         if many["work"] > few["work"] + SOME or many["statements"] > few["statements"] + 1
     }
-
-
-def last_id(model):
-    with across_users():
-        return model.objects.aggregate(last=Max("id"))["last"]
-
-
-def copy(row, count, **expressions):
-    """Insert copies of a row, and return the last id. Expressions are SQL, in which `n` counts from 1."""
-    model, table, base = type(row), row._meta.db_table, last_id(type(row))
-    columns = {field.column: f'"{field.column}"' for field in model._meta.concrete_fields}
-    values = columns | {"id": f"{base} + n"} | expressions
-    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})"
-    with across_users(write=True), connection.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {table} ({', '.join(columns.values())}) {numbers}"
-            f" SELECT {', '.join(values.values())} FROM numbers, {table} WHERE id = {row.id}"
-        )
-        for reset in connection.ops.sequence_reset_sql(no_style(), [model]):
-            cursor.execute(reset)
-    for field in encrypted_fields(model):
-        if plain := content(row, field):
-            write_content(model, field, lambda _, plain=plain: plain, id__gt=base)
-    return base + count
-
-
-def add_turns(response, count, *, branches=False):
-    """Copies of a response's turn and items: one after another at its session's end, or all its children."""
-    [turn], base = rows(Turn, response_id=response["id"]), last_id(Turn)
-    with across_users():
-        tip = Turn.objects.filter(session_id=turn.session_id).latest("id").id
-    parent = str(turn.id) if branches else f"CASE WHEN n = 1 THEN {tip} ELSE {base} + n - 1 END"
-    response_id = f"'{turn.response_id[:-8]}' || (10000000 + {base} + n)"
-    head = copy(turn, count, parent_id=parent, response_id=response_id)
-    change(Turn, {"line_start": None if branches else turn.id}, id__gt=base)  # As each commit would have.
-    # Ids must rise along a branch, so the two items of each turn are made in one statement.
-    item = rows(Item, turn_id=turn.id)[0]
-    copy(
-        item,
-        2 * count,
-        turn_id=f"{base} + (n + 1) / 2",
-        public_id=f"'msg_' || ({last_id(Item)} + n)",
-        source="CASE WHEN mod(n, 2) = 1 THEN 'client' ELSE 'agent' END",
-    )
-    if turn.moves_head and not branches:
-        change(Session, {"head_id": head}, id=turn.session_id)
-    return f"{turn.response_id[:-8]}{10000000 + head}"
-
-
-def add_conversations(count):
-    [owner], base = owners(), last_id(Session)
-    made = [
-        Session(
-            end_user_id=owner.id,
-            tenant_id=owner.tenant_id,
-            agent="plain",
-            kind="conversation",
-            key=f"c{base + number}",
-            active_at=timezone.now() - timedelta(days=1, seconds=base + number),
-        )
-        for number in range(count)
-    ]
-    for session in made:
-        session.stamp = codec.encode(owner, session.place("stamp"), b"")
-        session.metadata = codec.stored(owner, session, "metadata", b"{}")
-    with across_users(write=True):
-        Session.objects.bulk_create(made)
 
 
 def page(caller, path, size=20, **query):
@@ -360,18 +289,6 @@ def test_the_admins_page_of_a_session_only_counts_the_branches_that_it_does_not_
     assert max(sizes) < 1.2 * min(sizes)
 
 
-def add_audit_entries(owner, count):
-    """As `audit.record` would, in bulk."""
-    keys = keyring.load()
-    previous, made = AuditEntry.objects.order_by("id").last(), []
-    for number in range(previous.id + 1, previous.id + 1 + count):
-        entry = AuditEntry(id=number, at=timezone.now(), action="reveal", actor="test", reason=b"A ticket.")
-        entry.tenant, entry.subject, entry.reason_digest = owner.tenant, owner.id, audit.reason_digest(entry)
-        entry.mac = keyring.signature(keys, audit.PLACE, audit.chained_bytes(entry, previous.mac)).hex()
-        made.append(previous := entry)
-    AuditEntry.objects.bulk_create(made)
-
-
 @pytest.mark.parametrize("erased", ["user", "tenant"])
 def test_verifying_the_audit_log_after_an_erasure_takes_no_query_for_each_entry(api, erased, settings):
     settings.AGENTHOST_BATCH_SIZE = 500
@@ -396,8 +313,3 @@ def test_verifying_the_audit_log_after_an_erasure_takes_no_query_for_each_entry(
     add_audit_entries(stays, 1)
     AuditEntry._base_manager.filter(subject=stays.id).update(reason=b"", reason_salt=b"")
     assert "was altered" in audit_log.verify().problem
-
-
-def owners():
-    with across_users():
-        return [user.as_owner() for user in EndUser.objects.select_related("tenant").order_by("id")]
