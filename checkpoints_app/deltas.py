@@ -19,7 +19,10 @@ MOST_LINKS, MOST_LINKS_OF_BRANCH = 16, 24
 class Payload:
     """A checkpoint in memory, linked to those that it is a difference from."""
 
+    # 0 until it is stored.
     position: int = 0
+    # For storing it: the position of the checkpoint that it follows, if that is not its base.
+    parent: int | None = None
     # Saves since the last one that was stored whole.
     version: int
     codec: str

@@ -2,47 +2,46 @@
 
 from checkpoints_app.deltas import Payload
 from checkpoints_app.models import Checkpoint
-from sessions_app import budget, clock, codec
+from sessions_app import budget, codec
+from sessions_app.cursors import fetch
 from sessions_app.models import Turn
 from sessions_app.scopes import Owner
-from sessions_app.sql import turn_path
-from sessions_app.sql.rows import insert
+from sessions_app.sql import rows, turn_path
 
 # A small difference from a large payload is mostly the headers of its blocks, which compress again.
 _COMPRESS_UP_TO = 2**17
 
 
-def save(owner: Owner, turn: Turn, payload: Payload, parent: Payload | None, label: str = "") -> int:
+def save(owner: Owner, turn: Turn, payload: Payload, label: str = "") -> int:
     """Store a prepared payload, and return its position. Needs the run's lease."""
-    row = Checkpoint(
-        end_user_id=owner.id,
-        session_id=turn.session_id,
-        turn_id=turn.id,
-        position=turn_path.next_checkpoint_position(owner, turn.session_id, clock.now()),
-        parent=parent.position if parent else None,
-        version=payload.version,
-        bases=[base.position for base in payload.bases],
-        codec=payload.codec,
-        size=payload.size,
-    )
+    row = rows.unsaved(Checkpoint)
+    row.end_user_id, row.session_id, row.turn_id = owner.id, turn.session_id, turn.id
+    row.position = turn_path.next_checkpoint_position(owner, turn.session_id, row.created_at)
+    row.bases = [base.position for base in payload.bases]
+    row.parent = payload.parent or (row.bases[-1] if row.bases else None)
+    row.version, row.codec, row.size = payload.version, payload.codec, payload.size
     row.label = codec.stored(owner, row, "label", label.encode())
     again = payload.base is not None and len(payload.stored) <= _COMPRESS_UP_TO
     row.payload = codec.encode(owner, row.place("payload"), payload.stored, compress=again)
     row.stored_size = len(row.payload)
-    insert(row)
+    rows.insert(row)
     return row.position
+
+
+def position_of(owner: Owner, turn: Turn, payload: Payload | None) -> int | None:
+    """Stores it first, if it is not stored yet. Needs the run's lease."""
+    return (payload.position or save(owner, turn, payload)) if payload else None
 
 
 def load(owner: Owner, session_id: int, position: int | None, *, is_branch: bool = False) -> Payload | None:
     """The checkpoint at `position`. Raises Tampered if it or a base is altered, moved or missing."""
     if position is None:
         return None
-    rows = Checkpoint.objects.of(owner).filter(session_id=session_id)
-    wanted = rows.filter(position=position).first()
+    wanted = next(iter(_at(owner, session_id, [position])), None)
     if wanted is None:
         raise codec.Tampered
     budget.need(wanted.size)
-    bases = list(rows.filter(position__in=wanted.bases).order_by("position"))
+    bases = _at(owner, session_id, wanted.bases) if wanted.bases else []
     if len(bases) != len(wanted.bases):
         raise codec.Tampered
     payload = None
@@ -57,6 +56,17 @@ def load(owner: Owner, session_id: int, position: int | None, *, is_branch: bool
             is_branch=is_branch,
         )
     return payload
+
+
+def _at(owner: Owner, session_id: int, positions: list[int]) -> list[Checkpoint]:
+    """In SQL, since the ORM would cost each turn of a framework's agent over 1 ms."""
+    found = fetch(
+        f"SELECT {rows.columns(Checkpoint, 'c')} FROM checkpoints_app_checkpoint c WHERE end_user_id = %s"
+        f" AND session_id = %s AND position IN ({', '.join(['%s'] * len(positions))}) ORDER BY position",
+        *(owner.id, session_id, *positions),
+        binary=True,
+    )
+    return [rows.instance(Checkpoint, one) for one in found]
 
 
 def newest_of(owner: Owner, turn: Turn) -> int | None:

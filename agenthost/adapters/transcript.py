@@ -166,7 +166,7 @@ async def transcribed(
                     call_ids[output.call_id] = shown[-1]["call_id"]
     yield MessageBreak()  # A message counts as output once it has ended.
     snapshot = transcript.snapshot(asks=asks, call_ids=call_ids)
-    await turn.checkpoints.save_bytes(codec, json.dumps(snapshot, separators=(",", ":")).encode())
+    await turn.checkpoints.save_last(codec, json.dumps(snapshot, separators=(",", ":")).encode())
 
 
 def _digest(item: Item) -> str:

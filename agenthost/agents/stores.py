@@ -23,6 +23,10 @@ class Checkpoints(ABC):
     async def latest_bytes(self, codec: str) -> bytes | None:
         """This turn's newest save, else its nearest ancestor's; None if another codec wrote it."""
 
+    async def save_last(self, codec: str, data: bytes) -> None:
+        """For the host's own last step of a run. `data` may wait for the turn's commit."""
+        await self.save_bytes(codec, data)
+
     async def save(self, value: Any, *, label: str = "") -> None:
         """Store a JSON value durably."""
         await self.save_bytes("json", lossless_json(value, "A checkpoint"), label=label)

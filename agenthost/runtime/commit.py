@@ -11,6 +11,7 @@ from agenthost.protocol.response import Failure, Response
 from agenthost.protocol.transcripts import Transcript
 from agenthost.protocol.wire import encode
 from agenthost.runtime import failures, states, stored, telemetry, turn_steps, unstored
+from checkpoints_app import store
 from checkpoints_app.deltas import Payload
 from sessions_app import clock, codec
 from sessions_app.database import on_commit
@@ -33,7 +34,7 @@ class Inheritance:
     """What a turn hands down to its children. A turn that failed has none."""
 
     state: bytes | Payload
-    checkpoint: int | None
+    checkpoint: Payload | None
     waiting: list[str]
     pauses: list[Pause]
     fingerprint: str
@@ -129,7 +130,8 @@ def _end(owner: Owner, turn: Turn, ending: Ending) -> None:
     if inheritance:
         values["history_bytes"] = inheritance.history_bytes + output_bytes
         still_open = inheritance.waiting + [pause.public_id for pause in inheritance.pauses]
-        values |= {"kept": True, "checkpoint": inheritance.checkpoint, "open_approvals": still_open or None}
+        values["checkpoint"] = store.position_of(owner, turn, inheritance.checkpoint)
+        values |= {"kept": True, "open_approvals": still_open or None}
         values |= {"stale_since": None, "notes": inheritance.notes or None}
         values |= states.save(owner, turn, inheritance.state)
         if inheritance.transcript:

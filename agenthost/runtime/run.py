@@ -299,7 +299,7 @@ class Run:
         self._inheritance = commit.Inheritance(
             asker=asker_of(admitted.identity, as_text, admitted.hides_preamble),
             state=await prepared(states.prepare, self.admitted.large_state, state) if is_large else state,
-            checkpoint=self._checkpoints.newest.position if self._checkpoints.newest else None,
+            checkpoint=self._checkpoints.newest,
             waiting=list(self.admitted.pauses.waiting),
             pauses=self._translation.pauses,
             notes=turn.notes,

@@ -53,7 +53,7 @@ def save(owner: Owner, turn: Turn, state: bytes | Payload) -> dict[str, Any]:
     """Returns the values for the turn's row. Needs the run's lease."""
     if isinstance(state, bytes):
         return {"state": codec.stored(owner, turn, "state", state), "state_checkpoint": None}
-    return {"state": b"", "state_checkpoint": state.position or store.save(owner, turn, state, state.base)}
+    return {"state": b"", "state_checkpoint": store.position_of(owner, turn, state)}
 
 
 def _json(owner: Owner, turn: Turn, large: Payload | None) -> bytes:

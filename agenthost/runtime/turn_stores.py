@@ -21,6 +21,8 @@ from sessions_app.stores import memory, turns
 Entry = TypeVar("Entry", bound=tuple[Any, ...])
 # Compressing more than this on the event loop would delay other users' streams.
 _INLINE_BYTES = 32 * 1024
+# Decompressing this much takes less time than starting a thread.
+_INLINE_READ_BYTES = 256 * 1024
 
 
 class TurnCheckpoints(Checkpoints):
@@ -47,9 +49,16 @@ class TurnCheckpoints(Checkpoints):
             raise
 
     async def save_bytes(self, codec: str, data: bytes, *, label: str = "") -> None:
+        await self._save(codec, data, "".join(filter(str.isprintable, label[:100])), at_once=True)
+
+    async def save_last(self, codec: str, data: bytes) -> None:
+        # Before the commit, only another attempt at this turn could read it.
+        await self._save(codec, data, "", at_once=self._turn.attempts_left > 0)
+
+    async def _save(self, codec: str, data: bytes, label: str, *, at_once: bool) -> None:
         try:
             async with self._one_at_a_time:
-                self.newest = await self._store(codec, data, "".join(filter(str.isprintable, label[:100])))
+                self.newest = await self._store(codec, data, label, at_once)
         except Exception as error:
             # Some frameworks swallow this error and carry on, so the run is stopped from outside.
             self._on_failure(error)
@@ -59,20 +68,22 @@ class TurnCheckpoints(Checkpoints):
         newest = self.newest
         if newest is None or newest.codec != codec:
             return None
-        return await threads.for_host(lambda: newest.data) if newest.base else newest.data
+        is_costly = newest.base and sum(one.size for one in (newest, *newest.bases)) > _INLINE_READ_BYTES
+        return await threads.for_host(lambda: newest.data) if is_costly else newest.data
 
-    async def _store(self, codec: str, data: bytes, label: str) -> deltas.Payload:
+    async def _store(self, codec: str, data: bytes, label: str, at_once: bool) -> deltas.Payload:
         if len(data) > conf().max_checkpoint_bytes:
             raise ValueError(f"A checkpoint of {len(data)} bytes is over AGENTHOST_MAX_CHECKPOINT_BYTES.")
         payload = await prepared(deltas.prepare, self.newest, codec, data)
-        if self._turn.stored:
+        payload.parent = self.newest.position if self.newest else None
+        if self._turn.stored and at_once:
             await self._before_save()
-            payload.position = await db.write(self._write, payload, self.newest, label)
+            payload.position = await db.write(self._write, payload, label)
         return payload
 
-    def _write(self, payload: deltas.Payload, parent: deltas.Payload | None, label: str) -> int:
+    def _write(self, payload: deltas.Payload, label: str) -> int:
         turns.check_lease(self._owner, self._turn)
-        return store.save(self._owner, self._turn, payload, parent, label)
+        return store.save(self._owner, self._turn, payload, label)
 
 
 async def prepared(prepare: Callable[..., deltas.Payload], *arguments: Any) -> deltas.Payload:
