@@ -16,11 +16,12 @@ from django.db import InterfaceError, InternalError, OperationalError
 from psycopg import IsolationLevel
 from psycopg.errors import IdleInTransactionSessionTimeout, LockNotAvailable
 
-from sessions_app import budget, isolation, outages, scopes, wal
+from sessions_app import budget, cursors, isolation, outages, scopes, wal
 from sessions_app.conf import conf
-from sessions_app.database import block, connection
+from sessions_app.database import block, connection, current
 from sessions_app.lanes import Blocked, Job, Lane
 from sessions_app.outages import DatabaseUnavailable
+from sessions_app.pipeline import Pipeline
 
 __all__ = [
     "DatabaseUnavailable",
@@ -47,6 +48,7 @@ _starting = threading.Lock()
 # The id of the process that started the threads.
 _started_in: set[int] = set()
 _connected: WeakSet[psycopg.Connection] = WeakSet()
+_thread = threading.local()
 
 
 class Locked(DatabaseUnavailable):
@@ -149,17 +151,21 @@ def _do(job: Job) -> None:
 
 
 def _in_own_transaction(lane: Lane, jobs: list[Job], *, is_retry: bool = False) -> None:
-    [job], was_connected, committing = jobs, connection.connection is not None, False
+    [job], database, pipeline, committing = jobs, current(), getattr(_thread, "pipeline", None), False
+    was_connected = pipeline is not None and pipeline.connection is database.connection
     blocked_since, job.blocked_since = job.blocked_since, None
     scopes.lock_milliseconds.set(LOCK_MILLISECONDS)
     try:
         with _watchdog.watching(job):
-            if not was_connected:
-                _connect()
-            with block() if job.atomic else nullcontext():
+            if not pipeline or not was_connected:
+                pipeline = _thread.pipeline = _connect()
+            with cursors.pipelined(pipeline), block() if job.atomic else nullcontext():
                 if job.on_end:  # The watchdog has not given up on it.
                     _do(job)
                 committing = True
+                if not database.needs_rollback:
+                    with database.wrap_database_errors:
+                        pipeline.commit()
         _watchdog.note_answer()
     except (OperationalError, InterfaceError, InternalError) as error:
         if isinstance(error.__cause__, LockNotAvailable):
@@ -178,7 +184,7 @@ def _in_own_transaction(lane: Lane, jobs: list[Job], *, is_retry: bool = False) 
         raise outages.unavailable(error) from error
 
 
-def _connect() -> None:
+def _connect() -> Pipeline:
     """Checked for each connection, so that no way of starting the host gets round it."""
     try:
         isolation.require()
@@ -194,7 +200,7 @@ def _connect() -> None:
         prepares = cursor.fetchone()[0] == connection.connection.info.backend_pid
     if wanted := str(conf().prepared_statements).lower():
         prepares = wanted not in ("0", "false", "no", "off")
-    connection.connection.prepare_threshold = 5 if prepares else None
+    return Pipeline(connection.connection, prepares=prepares)
 
 
 def _in_shared_commit(lane: Lane, jobs: list[Job]) -> None:

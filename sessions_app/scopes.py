@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import psycopg
 from psycopg import IsolationLevel
@@ -36,20 +37,28 @@ class Owner:
     data_key: bytes = field(repr=False)
 
 
-def set_local(name: str, value: str) -> None:
+def set_local(name: str, value: str, *, with_next: bool = False) -> None:
     """Set what the row-level security policies read, until this transaction ends.
 
     Every lock on user data comes after this, so it also has PostgreSQL end the transaction if its process
     freezes, and reads the clock. Doing all in one statement saves round trips.
+    `with_next` saves another, if the next statement is quick: the clock's reading arrives only with its rows.
     """
     if cursors.is_postgresql():
         statement = f"SELECT {clock.READING}, set_config(%s, %s, true), {transaction_settings()}"
-        clock.note(cursors.fetch(statement, f"agenthost.{name}", value)[0][0])
+        if with_next:
+            cursors.send(statement, f"agenthost.{name}", value, then=_note_clock)
+        else:
+            _note_clock(cursors.fetch(statement, f"agenthost.{name}", value))
 
 
-def enter(owner: Owner) -> None:
+def _note_clock(rows: list[tuple[Any, ...]]) -> None:
+    clock.note(rows[0][0])
+
+
+def enter(owner: Owner, *, with_next: bool = False) -> None:
     """Let the current transaction see this owner's rows, and no others."""
-    set_local("end_user", str(owner.id))
+    set_local("end_user", str(owner.id), with_next=with_next)
 
 
 def transaction_settings() -> str:

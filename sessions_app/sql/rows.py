@@ -1,28 +1,33 @@
-"""Between model instances and written SQL. Every value passes through its field, in both directions."""
+"""Between model instances and written SQL. Values are converted as their fields would, in both directions."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from django.db import models
 from django.db.models.base import ModelState
 
-from sessions_app.cursors import fetch, is_postgresql
+from sessions_app.cursors import fetch, is_postgresql, send
 from sessions_app.database import alias, current
 from sessions_app.models import UserData
 
 Row = TypeVar("Row", bound=models.Model)
 Prepare = Callable[[Any], Any]
+_PLAIN_TYPES = {
+    models.IntegerField: int,
+    models.BooleanField: bool,
+    models.CharField: str,
+    models.TextField: str,
+    models.BinaryField: bytes,
+}
 
 
 def prepared(model: type[models.Model], /, **values: Any) -> dict[str, Any]:
-    """Each value as its column takes it, by the column's name. An unknown name raises FieldDoesNotExist."""
-    result = {}
+    """Each value as its column takes it, by the column's name. An unknown name raises KeyError."""
+    result, preparers = {}, _preparers(model)
     for name, value in values.items():
-        column, prepare, remembered = _preparer(model, name)
-        # Most of a turn's values are None, a flag, an id that it has used before, or empty.
-        repeats = value is None or isinstance(value, int) or (type(value) in (str, bytes) and not value)
-        result[column] = remembered(value) if repeats else prepare(value)
+        column, plain, prepare = preparers[name]
+        result[column] = value if value is None or type(value) is plain else prepare(value)
     return result
 
 
@@ -42,13 +47,19 @@ def insert(row: UserData) -> None:
 
 def insert_if_new(row: UserData, returning: str = "", *parameters: Any) -> list[tuple[Any, ...]]:
     """Does nothing if a unique constraint has its like. The row does not learn its id."""
-    ending = f"ON CONFLICT DO NOTHING RETURNING {returning}" if returning else "ON CONFLICT DO NOTHING"
+    if not returning:
+        send(_insert_into(type(row), "ON CONFLICT DO NOTHING"), *_values(row))
+        return []
+    ending = f"ON CONFLICT DO NOTHING RETURNING {returning}"
     return fetch(_insert_into(type(row), ending), *_values(row), *parameters)
 
 
-def _values(row: UserData) -> Iterable[Any]:
-    model = type(row)
-    return prepared(model, **{name: getattr(row, name) for name in _attribute_names(model)[1:]}).values()
+def _values(row: UserData) -> list[Any]:
+    own = vars(row)
+    return [
+        value if (value := own[name]) is None or type(value) is plain else prepare(value)
+        for name, plain, prepare in _inserted(type(row))
+    ]
 
 
 def one_with(
@@ -66,7 +77,7 @@ def one_with(
         return None
     width = len(_fields(model))
     row = instance(model, found[0][:width])
-    setattr(row, link, instance(linked, found[0][width : width + len(_fields(linked))]))
+    row._state.fields_cache[link] = instance(linked, found[0][width : width + len(_fields(linked))])
     return row
 
 
@@ -88,11 +99,23 @@ def columns(model: type[models.Model], alias: str) -> str:
 
 
 @cache
-def _preparer(model: type[models.Model], name: str) -> tuple[str, Prepare, Prepare]:
-    """A field's column and its conversion, without a cache and with one."""
-    field = _field(model, name)
-    prepare = partial(field.get_db_prep_save, connection=_dialect())
-    return field.column, prepare, lru_cache(typed=True)(prepare)
+def _preparers(model: type[models.Model]) -> dict[str, tuple[str, type | None, Prepare]]:
+    """By each of a field's names: its column, the type that needs no conversion, and the conversion."""
+    return {
+        name: (field.column, _plain_type(field), partial(field.get_db_prep_save, connection=_dialect()))
+        for field in _fields(model)
+        for name in (field.name, field.attname)
+    }
+
+
+@cache
+def _inserted(model: type[models.Model]) -> list[tuple[str, type | None, Prepare]]:
+    return [(name, *_preparers(model)[name][1:]) for name in _attribute_names(model)[1:]]
+
+
+def _plain_type(field: Any) -> type | None:
+    field = field.target_field if field.is_relation else field
+    return next((plain for kind, plain in _PLAIN_TYPES.items() if isinstance(field, kind)), None)
 
 
 @cache

@@ -8,9 +8,9 @@ from typing import Any
 from django.db.models.expressions import RawSQL
 
 from sessions_app import clock
-from sessions_app.cursors import fetch, is_postgresql
+from sessions_app.cursors import fetch, is_postgresql, send
 from sessions_app.database import connection
-from sessions_app.models import DailyUsage, EndUser, Item, Session, Turn, TurnSteps, UserUsage
+from sessions_app.models import DailyUsage, EndUser, Session, Turn, TurnSteps, UserUsage
 from sessions_app.models.usage import COUNTS
 from sessions_app.scopes import Owner
 from sessions_app.sql import branches, rows
@@ -19,6 +19,7 @@ _UNREVOKED_KEYS = (
     "sessions_app_apikey k JOIN sessions_app_tenant t ON t.id = k.tenant_id"
     " WHERE NOT k.operator AND k.revoked_at IS NULL"
 )
+_HELD = "SELECT held_since IS NOT NULL FROM sessions_app_enduser WHERE id = %s AND NOT erasing"
 
 
 def tenant_of_key(digest: str) -> str | None:
@@ -50,10 +51,18 @@ def locked_user(owner: Owner) -> EndUser | None:
 
 def lock_for_writing(owner: Owner) -> bool | None:
     """Lock the owner's row, and return whether a legal hold applies. None once their erasure has begun."""
+    found = fetch(_HELD + (" FOR NO KEY UPDATE" if is_postgresql() else ""), owner.id)
+    return bool(found[0][0]) if found else None
+
+
+def lock_with_lease(owner: Owner, turn: Turn) -> bool | None:
+    """As `lock_for_writing`, and also None if the turn has lost its lease."""
+    if is_postgresql():  # By itself, so that the next statement sees what the lock's last holder wrote.
+        send("SELECT FROM sessions_app_enduser WHERE id = %s FOR NO KEY UPDATE", owner.id)
+    leased = "id = %s AND end_user_id = %s AND lease = %s AND status = 'in_progress'"
     found = fetch(
-        "SELECT held_since IS NOT NULL FROM sessions_app_enduser WHERE id = %s AND NOT erasing"
-        + (" FOR NO KEY UPDATE" if is_postgresql() else ""),
-        owner.id,
+        f"{_HELD} AND EXISTS (SELECT 1 FROM sessions_app_turn WHERE {leased})",
+        *(owner.id, turn.id, owner.id, turn.lease),
     )
     return bool(found[0][0]) if found else None
 
@@ -85,11 +94,6 @@ def latest_request(owner: Owner, retry_digest: str) -> tuple[int, str] | None:
     return (found[0][0], found[0][1]) if found else None
 
 
-def is_leased(owner: Owner, turn: Turn) -> bool:
-    where = "id = %s AND end_user_id = %s AND lease = %s AND status = 'in_progress'"
-    return bool(fetch(f"SELECT 1 FROM sessions_app_turn WHERE {where}", turn.id, owner.id, turn.lease))
-
-
 def insert_steps(row: TurnSteps, session_id: int) -> bool:
     """Returns whether the SharedPrompt that the row names has yet to be stored."""
     if row.prompt is None:
@@ -108,16 +112,13 @@ def kept_ancestors(owner: Owner, tip_id: int | None, also: int | None = None) ->
 
 def insert_items(owner: Owner, turn: Turn, source: str, items: Sequence[tuple[str, bytes, int]]) -> None:
     """Each item is a public id, a stored body and its plain size."""
-    common = rows.prepared(Item, end_user=owner.id, turn=turn.id, source=source, deleted=False)
+    common = (owner.id, turn.id, str(source))
     for start in range(0, len(items), 1000):
-        batch = [
-            common | rows.prepared(Item, public_id=public_id, body=body, size=size)
-            for public_id, body, size in items[start : start + 1000]
-        ]
-        marks = ", ".join([f"({', '.join(['%s'] * len(batch[0]))})"] * len(batch))
-        fetch(
-            f"INSERT INTO sessions_app_item ({', '.join(batch[0])}) VALUES {marks}",
-            *(value for row in batch for value in row.values()),
+        batch = items[start : start + 1000]
+        send(
+            "INSERT INTO sessions_app_item (end_user_id, turn_id, source, public_id, encrypted_body, size,"
+            f" deleted) VALUES {', '.join(['(%s, %s, %s, %s, %s, %s, false)'] * len(batch))}",
+            *[value for item in batch for value in (*common, *item)],
         )
 
 
@@ -126,7 +127,7 @@ def update_turn(owner: Owner, turn: Turn, **values: Any) -> None:
     changes = ", ".join(f'"{column}" = %s' for column in new)
     if "finished_at" in values and turn.parent_id:
         changes += f", line_start = {_line_start()}"
-    fetch(
+    send(
         f"UPDATE sessions_app_turn SET {changes} WHERE id = %s AND end_user_id = %s",
         *new.values(),
         turn.id,
@@ -136,7 +137,7 @@ def update_turn(owner: Owner, turn: Turn, **values: Any) -> None:
 
 def note_turn(owner: Owner, session_id: int, head_id: int | None, now: datetime) -> None:
     """Move a session's activity and head on, and flag it for pruning if it could have anything to prune."""
-    fetch(
+    send(
         "UPDATE sessions_app_session SET active_at = %s, head_id = COALESCE(%s, head_id), changed_at = CASE"
         " WHEN changed_at IS NULL AND (checkpoint_count > 0 OR EXISTS ("
         "   SELECT 1 FROM sessions_app_tenant t WHERE t.id = tenant_id AND t.resumable_turns IS NOT NULL"
@@ -164,16 +165,16 @@ def add_usage(
     total = rows.prepared(DailyUsage, **cell | {"shard": shard, "denials": 0} | counts)
     to_total = _adding(DailyUsage, "tenant_id, day, agent, shard", *total)
     if end_user_id is None:
-        fetch(to_total, *total.values())
+        send(to_total, *total.values())
         return
     share = {name: value for name, value in total.items() if name not in ("shard", "denials")}
     share["end_user_id"] = end_user_id
     to_share = _adding(UserUsage, "end_user_id, day, agent", *share)
     if is_postgresql():
-        fetch(f"WITH share AS ({to_share}) {to_total}", *share.values(), *total.values())
+        send(f"WITH share AS ({to_share}) {to_total}", *share.values(), *total.values())
     else:
-        fetch(to_total, *total.values())
-        fetch(to_share, *share.values())
+        send(to_total, *total.values())
+        send(to_share, *share.values())
 
 
 @cache

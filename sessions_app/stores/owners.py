@@ -18,7 +18,7 @@ def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
 
     `lock` makes an erasure or a hold wait for this transaction, and the reverse.
     """
-    set_local("caller", f"{tenant}/{user_id}")
+    set_local("caller", f"{tenant}/{user_id}", with_next=True)
     return turn_path.user_named(tenant, user_id, lock=lock)
 
 

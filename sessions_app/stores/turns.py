@@ -40,9 +40,8 @@ def check_lease(owner: Owner, turn: Turn) -> bool:
 
     A lease is only ever taken away under the owner's lock, so it stays good until the commit.
     """
-    enter(owner)
-    held = turn_path.lock_for_writing(owner)
-    if held is None or not turn_path.is_leased(owner, turn):
+    enter(owner, with_next=True)
+    if (held := turn_path.lock_with_lease(owner, turn)) is None:
         raise LeaseLost
     return held
 

@@ -14,8 +14,8 @@ if os.environ.get("CHAOS_CACHE_EVERY_HISTORY"):  # These chats are too short to 
     assert history.CACHED_FROM_BYTES
     history.CACHED_FROM_BYTES = 0
 if os.environ.get("CHAOS_BREAK_FENCING"):
-    assert turn_path.is_leased
-    turn_path.is_leased = lambda owner, turn: True
+    assert turn_path.lock_with_lease
+    turn_path.lock_with_lease = lambda owner, turn: turn_path.lock_for_writing(owner)
 
 
 @agenthost.agent("subject", default=True, resumable=True, reviewed=["refund"])

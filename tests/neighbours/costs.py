@@ -24,6 +24,7 @@ def meter(api, monkeypatch):
         if "sessions_app_" not in statement and "checkpoints_app_" not in statement:
             return
         spent["statements"] += 1
+        cursors.flush()
         if statement.startswith(("SELECT", "WITH", "UPDATE")):
             writes = statement.startswith("UPDATE")
             run = connection.connection.execute

@@ -5,6 +5,7 @@ from django.db import connection
 from django.db.backends.utils import CursorWrapper
 
 import agenthost
+from sessions_app import clock
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import across_users
 from sessions_app.sql import turn_path
@@ -14,8 +15,8 @@ from tests.support.database import new_key, rows
 
 # Besides those that begin and end a transaction. PostgreSQL adds the settings that its policies read,
 # and counts the tenant's and the user's usage in one statement.
-PER_TURN = {"sqlite": 13, "postgresql": 14}
-PER_CHECKPOINT = {"sqlite": 4, "postgresql": 5}
+PER_TURN = {"sqlite": 12, "postgresql": 14}
+PER_CHECKPOINT = {"sqlite": 3, "postgresql": 5}
 
 
 @pytest.fixture
@@ -29,7 +30,9 @@ def count(api, monkeypatch):
     def count(work):
         statements.clear()
         work()
-        return len([one for one in statements if not one.startswith(("BEGIN", "SAVEPOINT", "RELEASE"))])
+        # A transaction that stalls for a second reads the clock again.
+        own = [one for one in statements if one != f"SELECT {clock.READING}"]
+        return len([one for one in own if not one.startswith(("BEGIN", "SAVEPOINT", "RELEASE"))])
 
     return count
 
