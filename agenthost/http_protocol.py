@@ -22,7 +22,7 @@ class Protocol(HttpToolsProtocol):
         self._in_request = self._in_head = False
         self._deadline: asyncio.TimerHandle | None = None
         super().connection_made(transport)
-        _shrink(self.flow._is_writable_event)
+        shrink(self.flow._is_writable_event)
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
         )
@@ -62,7 +62,7 @@ class Protocol(HttpToolsProtocol):
             raise OverflowError
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            _shrink(self.cycle.message_event)
+            shrink(self.cycle.message_event)
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
@@ -121,6 +121,6 @@ class Protocol(HttpToolsProtocol):
         self.transport.close()
 
 
-def _shrink(event: Any) -> None:
+def shrink(event: Any) -> None:
     """Give an `asyncio.Event` a list for its waiters. The deques of 10,000 streams take 12 MB."""
     event._waiters = list(event._waiters)

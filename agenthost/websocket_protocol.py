@@ -1,7 +1,7 @@
 """uvicorn's WebSocket protocol, with the limits that it lacks."""
 
 import asyncio
-import copy
+from collections import deque
 from typing import Any
 
 from uvicorn import Config
@@ -11,21 +11,55 @@ from websockets.http11 import Request
 
 from agenthost.api.bodies import PROGRESS_BYTES
 from agenthost.api.websocket_inbox import PROGRESS
+from agenthost.http_protocol import shrink
 from sessions_app.conf import conf
 
 # About what it takes to keep a fragment, even an empty one.
 _FRAGMENT_BYTES = 64
 
 
+class _Queue:
+    """What uvicorn uses of `asyncio.Queue`, whose four deques take 30 MB for 10,000 connections."""
+
+    __slots__ = ("_filled", "_messages")
+
+    def __init__(self) -> None:
+        self._messages: deque[Any] | None = None
+        self._filled = asyncio.Event()
+        shrink(self._filled)
+
+    def empty(self) -> bool:
+        return not self._messages
+
+    def put_nowait(self, message: Any) -> None:
+        self._messages = self._messages or deque()
+        self._messages.append(message)
+        self._filled.set()
+
+    async def get(self) -> Any:
+        while not self._messages:
+            self._messages = None
+            self._filled.clear()
+            await self._filled.wait()
+        return self._messages.popleft()
+
+
 class Protocol(WebSocketsSansIOProtocol):
+    # Some are uvicorn's. With 30 attributes or more in its dictionary, a connection takes 1.3 KB more.
+    __slots__ = (
+        "_fragment_bytes", "_progress", "_reported", "_stalled", "app", "client", "config", "conn", "logger",
+        "loop", "queue", "request", "response", "scope", "server", "transport", "writable",
+    )  # fmt: skip
+
     def __init__(self, config: Config, **others: Any) -> None:
-        config = copy.copy(config)
         config.ws_max_size = conf().max_body_bytes
         # Compression takes memory for each connection, and lets a few bytes stand for a huge message.
         config.ws_per_message_deflate = False
         config.ws_ping_interval = conf().heartbeat_seconds
         config.ws_ping_timeout = conf().stalled_reader_seconds
         super().__init__(config, **others)
+        self.queue = _Queue()  # type: ignore[assignment]
+        shrink(self.writable)
         self._progress = {"wanted": False}
         # Of the message that is arriving: its fragments so far, and what the application has been told.
         self._fragment_bytes = self._reported = 0
@@ -35,6 +69,12 @@ class Protocol(WebSocketsSansIOProtocol):
         super().handle_connect(event)
         if not self.close_sent:
             self.scope["extensions"][PROGRESS] = self._progress  # type: ignore[assignment]
+
+    def start_keepalive(self) -> None:
+        super().start_keepalive()
+        # The handshake is over, and its parsed headers take 5 KB.
+        self.request.headers.clear()
+        self.response.headers.clear()
 
     def data_received(self, data: bytes) -> None:
         if self.handshake_initiated and not self.handshake_complete:

@@ -25,11 +25,18 @@ from sessions_app.conf import conf
 
 # These describe one request. On a connection they would make each turn a retry of the one before.
 _OF_ONE_REQUEST = {delivery.KEY_HEADER.encode(), delivery.RETRY_HEADER.encode()}
+# A connection keeps its headers, to identify each message by, and these would take 1 KB.
+_OF_THE_UPGRADE = {
+    b"connection",
+    b"upgrade",
+    *(b"sec-websocket-" + end for end in (b"key", b"version", b"extensions")),
+}
 _open: Counter[tuple[str, str]] = Counter()
 
 
 async def serve(scope: Any, receive: Receive, send: Send) -> None:
     await receive()
+    scope["headers"] = [header for header in scope["headers"] if header[0] not in _OF_THE_UPGRADE]
     try:
         request: Any = ASGIRequest(_as_http(scope), io.BytesIO())
     except UnicodeDecodeError:
@@ -46,7 +53,7 @@ async def serve(scope: Any, receive: Receive, send: Send) -> None:
     request_ids.set({"request_id": request_id, "call_id": identity.call_id})
     scope.get("extensions", {}).get(PROGRESS, {})["wanted"] = True
     connection = Connection(request.scope, user, receive, send)
-    del request, response
+    del request, response, identity
     _open[user] += 1
     try:
         with suppress(OSError):
@@ -84,7 +91,7 @@ def _no_room(user: tuple[str, str]) -> Exception | None:
 
 
 def _as_http(scope: Any) -> Any:
-    headers = [(name, value) for name, value in scope["headers"] if name not in _OF_ONE_REQUEST]
+    headers = [header for header in scope["headers"] if header[0] not in _OF_ONE_REQUEST]
     scheme = "https" if scope.get("scheme") == "wss" else "http"
     changes = {
         "type": "http",

@@ -9,10 +9,12 @@ from typing import Any
 
 from django.core.handlers.asgi import ASGIRequest
 
+from agenthost.agents.turn import Identity
 from agenthost.api import errors, turns, websocket_turns
 from agenthost.api.bodies import Receive
 from agenthost.api.handler import Send
 from agenthost.api.identity import identify
+from agenthost.api.rendering import error_response
 from agenthost.api.websocket_inbox import Inbox, Message
 from agenthost.protocol import websocket
 from agenthost.protocol.errors import ApiError
@@ -21,6 +23,7 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.connection_memory import ConnectionMemory
+from agenthost.runtime.flag import Flag
 from agenthost.runtime.supervisor import supervisor
 from sessions_app import budget
 from sessions_app.conf import conf
@@ -44,15 +47,20 @@ class Connection:
 
     async def run(self) -> None:
         tasks = [asyncio.create_task(job) for job in (self._inbox.fill(), self._answer_all())]
+        # Not `asyncio.wait`, which takes 1 KB more for each connection.
+        either_ended = Flag()
+        for task in tasks:
+            task.add_done_callback(either_ended.set)
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await either_ended.wait()
+            ended = next(filter(asyncio.Task.done, tasks))
         finally:
             self._memory.close()
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             self._inbox.clear()
-        if isinstance(error := done.pop().exception(), Exception) and not isinstance(error, _Left):
+        if isinstance(error := ended.exception(), Exception) and not isinstance(error, _Left):
             await self._close(error)
 
     async def _answer_all(self) -> None:
@@ -74,32 +82,32 @@ class Connection:
         raise ApiError(400, LIMIT_REACHED, problem)
 
     async def _answer(self, message: Message) -> None:
-        request = self._request()
+        identity = None
         try:
             if message.refusal:
                 raise message.refusal
-            await self._identify(request)
+            request = ASGIRequest(self._scope, io.BytesIO())
+            identity = await self._identify(request)
             async with aclosing(await self._batches(request, message)) as batches:
+                del request  # An open stream must not keep it in memory.
                 async for batch in batches:
                     await self._send_events(batch)
         except Exception as error:
             if isinstance(error, _Left) or _is_final(error):
                 raise
-            await self._send_events([await _refusal(request, error)])
+            await self._send_events([await _refusal(identity, error)])
 
-    def _request(self) -> Any:
-        return ASGIRequest(self._scope, io.BytesIO())
-
-    async def _identify(self, request: Any) -> None:
+    async def _identify(self, request: Any) -> Identity:
         """For each message, since a key may have been revoked or a token have expired."""
         await supervisor().gate.require()
         try:
-            request.agenthost_identity = await identify(request)
-            if key_of(request.agenthost_identity) != self._user:
+            request.agenthost_identity = identity = await identify(request)
+            if key_of(identity) != self._user:
                 raise ApiError(401, "invalid_credentials", "The credentials now name another user.")
         except ApiError as error:
             await refusals.record(error.code)
             raise
+        return identity
 
     async def _batches(self, request: Any, message: Message) -> Batches:
         size, request.read_body = len(message.body), message.read_body
@@ -123,7 +131,7 @@ class Connection:
             raise _Left from error
 
     async def _close(self, error: Exception) -> None:
-        event = await _refusal(self._request(), error)
+        event = await _refusal(None, error)
         reason = event["error"]["code"]
         try:
             await self._send_events([event])
@@ -138,7 +146,7 @@ def _is_final(error: Exception) -> bool:
     return isinstance(error, ApiError) and (error.status == 401 or error.code == "server_draining")
 
 
-async def _refusal(request: Any, error: Exception) -> Event:
-    response = await errors.refusal(request, error)
+async def _refusal(identity: Identity | None, error: Exception) -> Event:
+    response = error_response(await errors.refusal_for(identity, error))
     details = json.loads(response.content)["error"]
     return websocket.refusal_event(response.status_code, details, response.get("retry-after"))

@@ -1,7 +1,6 @@
 """Receives a WebSocket's messages, and counts each against its user as a request with its body."""
 
 import asyncio
-from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -47,7 +46,7 @@ class Message:
 class Inbox:
     def __init__(self, receive: Receive, user: Hashable) -> None:
         self._receive, self._user = receive, user
-        self._waiting: deque[Message] = deque()
+        self._waiting: list[Message] = []
         self._filled = Flag()
 
     async def fill(self) -> None:
@@ -60,7 +59,7 @@ class Inbox:
         while not self._waiting:
             self._filled.clear()
             await self._filled.wait()
-        return self._waiting.popleft()
+        return self._waiting.pop(0)
 
     def clear(self) -> None:
         while self._waiting:

@@ -35,7 +35,7 @@ async def batches(
         if warm_up := await _warm_up_named(memory, previous):
             named.append(warm_up.previous_response_id)
         started = await _start(request, message, size, memory, warm_up)
-        del message, warm_up  # An open stream must not keep them in memory.
+        del request, message, warm_up  # An open stream must not keep them in memory.
         async with aclosing(started):
             async for batch in started:
                 last = batch[-1]["type"] if batch else last

@@ -13,7 +13,8 @@ class Flag:
     def is_set(self) -> bool:
         return self._is_set
 
-    def set(self) -> None:
+    def set(self, _: object = None) -> None:
+        """It can be a future's callback."""
         self._is_set = True
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
