@@ -148,7 +148,8 @@ class _Run:
         turn, transcript, guard = self._turn, self._transcript, WorkflowGuard()
         actions.record_tools(turn)
         session = await sessions.restore(self._adapter.agent, turn)
-        earlier, new = history.load(transcript.past), history.load(transcript.new)
+        past = history.Past(transcript.past)
+        earlier, new = list(past.messages), history.load(transcript.new)
         if transcript.paused:
             batch = batches.Batch.from_json(transcript.paused)
             earlier = [] if transcript.paused["holds_past"] else earlier
@@ -177,7 +178,7 @@ class _Run:
         self._kept = history.tidied(self._kept, spare)
         for output in self._asks(batch, session):
             yield output
-        self._keep(batch, words)
+        self._keep(batch, past, words)
         sessions.keep(session, turn, self._adapter.parts.agents, may_store=self._adapter.may_store)
 
     async def _follow(
@@ -259,11 +260,11 @@ class _Run:
                 shown = [item for item in self._turn.output if item["type"] == "function_call"]
                 batch.client_ids[call.call_id or ""] = shown[-1]["call_id"]
 
-    def _keep(self, batch: batches.Batch, words_before: set[str]) -> None:
+    def _keep(self, batch: batches.Batch, loaded: history.Past, words_before: set[str]) -> None:
         kept, transcript = self._kept, self._transcript
         if not self._is_paused:
             kept = history.without(kept, history.open_calls(kept))
-        dumped, past = history.dump(kept), transcript.past
+        dumped, past = loaded.dump(kept), transcript.past
         if filtered := not words_before <= history.words_in(kept):
             # A reply's parts are one text in its item.
             transcript.note_filter([dumped, ["".join(one.text or "" for one in m.contents) for m in kept]])

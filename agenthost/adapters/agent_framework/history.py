@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 from agent_framework import EXCLUDED_KEY, Content, Message
 
 from agenthost.adapters import Exchange, Step, denial
@@ -27,6 +28,35 @@ def dump(messages: Iterable[Message]) -> list[dict[str, Any]]:
 def load(dumped: Iterable[dict[str, Any]]) -> list[Message]:
     """A run may change its messages in place, so they share nothing with `dumped`."""
     return [Message.from_dict(one) for one in json.loads(json.dumps(dumped))]
+
+
+class Past:
+    """The messages that a run starts from. Few runs change them, and dumping one costs more than checking."""
+
+    def __init__(self, dumped: list[dict[str, Any]]) -> None:
+        self._dumped, self.messages = dumped, load(dumped)
+        self._checksum = _checksum(self.messages)
+
+    def dump(self, messages: list[Message]) -> list[dict[str, Any]]:
+        """As `dump`, for the whole history after the run."""
+        count = len(self._dumped)
+        if self._checksum is not None and self._checksum == _checksum(messages[:count]):
+            return self._dumped + dump(messages[count:])
+        return dump(messages)
+
+
+def _checksum(messages: list[Message]) -> int | None:
+    """Of every value in them, however deep. None if one of those is not plain data."""
+    try:
+        return hash(msgspec.msgpack.encode(messages, enc_hook=_values_of))
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
+
+
+def _values_of(part: object) -> list[Any]:
+    if type(part) not in (Message, Content):
+        raise TypeError
+    return list(vars(part).values())
 
 
 def convert(steps: list[Step]) -> list[dict[str, Any]]:

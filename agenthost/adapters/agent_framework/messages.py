@@ -20,6 +20,8 @@ _SENT = {
 
 def count_new_messages(turn: Turn) -> int:
     """A call from the history counts as input if its result is, since models want the two together."""
+    if all(item["type"] == "message" for item in turn.input):  # It settles no call.
+        return len(steps_in(turn.input))
     earlier, steps = steps_in(turn.history), steps_in(turn.history + turn.input)
     cut = next((index for index, step in enumerate(earlier) if step != steps[index]), len(earlier))
     return sum(2 if isinstance(step, Exchange) else 1 for step in steps[cut:])

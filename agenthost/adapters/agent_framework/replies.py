@@ -101,7 +101,8 @@ class Reply:
             elif content.text and is_spoken:
                 self._add_text(content, content.text, update, added)
             outputs += self._citations.among(added, content) if is_spoken or added else ()
-            self._left_files += files_at_the_service(content)
+            if content.annotations:
+                self._left_files += files_at_the_service(content)
         outputs += self._citations.after(update)
         if update.finish_reason and self._left_files:  # Only now, since a call would end the message.
             outputs += map(output_for, self._left_files)
