@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line
@@ -16,10 +17,13 @@ from agenthost import environment
 
 SETTINGS = "agenthost.settings"
 _CREATING = ("serve", "worker", "beat", "migrate", "demo", "restore")
-_NEEDING_NO_DATABASE = ("help", "version", "--version", "check", "makemigrations", "sqlmigrate")
+_NEEDING_NO_DATABASE = ("help", "check", "makemigrations", "sqlmigrate")
 
 
 def main() -> None:
+    if sys.argv[1:2] in (["version"], ["--version"]):  # Django would give its own.
+        print(metadata.version("agenthost"))
+        return
     settings = os.environ.setdefault("DJANGO_SETTINGS_MODULE", SETTINGS)
     # Imports make many objects and little garbage. Searching them took a quarter of a short command's time.
     gc.set_threshold(20_000)

@@ -74,6 +74,7 @@ def test_a_new_environment_serves_a_file_of_agents(built, tmp_path, deployment):
     assert len(list(home.glob("lib/*/site-packages/*_app/py.typed"))) == 2
     assert list(home.glob("lib/*/site-packages/agenthost/py.typed"))
     env = {name: value for name, value in os.environ.items() if not name.startswith("AGENTHOST_")}
+    assert output(home / "bin/agenthost", "--version", env=env).strip() == built.name.split("-")[1]
 
     (tmp_path / "graph.py").write_text("import langgraph.graph\n")
     command = [home / "bin/agenthost", "serve", "--port", str(port := free_port())]
