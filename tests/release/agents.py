@@ -6,6 +6,7 @@ import agenthost
 from tests.adapters.agent_framework.building import expenses
 from tests.behaviour import kinds
 from tests.behaviour.ledger import Ledger
+from tests.release import plain_agents  # noqa: F401
 from tests.support.agents import recall
 
 for kind in kinds.KINDS:
