@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from agenthost.agents.turn import Identity
-from agenthost.api import accounts, headers, issuers, key_use, providers, sign_in, tokens
+from agenthost.api import accounts, headers, issuers, key_checks, key_use, providers, sign_in, tokens
 from agenthost.protocol.errors import ApiError
 from sessions_app import db
 from sessions_app.conf import conf
@@ -73,7 +73,7 @@ async def _platform(request: HttpRequest) -> Identity:
 
 async def _api_key(request: HttpRequest) -> Identity:
     token = headers.bearer_token(request)
-    tenant = await db.look_up(lambda: keys.tenant_of(token)) if token.startswith(keys.MARK) else None
+    tenant = await key_checks.tenant_of(token) if token.startswith(keys.MARK) else None
     if tenant is None:
         message = "Send an API key that is neither revoked nor expired, as `Authorization: Bearer ahk_...`."
         raise ApiError(401, "invalid_api_key", message)
