@@ -117,24 +117,21 @@ class Pipeline:
         return receivers
 
     def _read(self) -> list[PGresult]:
-        pgconn, results, is_between = self._pgconn, [], True
+        pgconn, results = self._pgconn, list[PGresult]()
         # It reads while it writes, or each side could wait for the other to make room.
         while pgconn.flush():
             self._wait(select.POLLIN | select.POLLOUT)
         while True:
             while pgconn.is_busy():
                 self._wait(select.POLLIN)
-            result = pgconn.get_result()
-            if result is None and is_between:
+            if (result := pgconn.get_result()) is None:
                 raise psycopg.OperationalError("the connection is lost")
-            if is_between := result is None:
-                continue
-            assert result is not None
             if (status := result.status) == ExecStatus.PIPELINE_SYNC:
                 return results
             if status == ExecStatus.FATAL_ERROR:
                 _raise_if_disconnected(result)
             results.append(result)
+            pgconn.get_result()  # The None that ends a statement, for which libpq never waits.
 
     def _wait(self, events: int) -> None:
         ready = select.poll()

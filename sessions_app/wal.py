@@ -7,6 +7,7 @@ off, and these run under the write lock, without which no connection can start t
 
 import sqlite3
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 from sessions_app.database import connection
@@ -21,10 +22,15 @@ def checkpoint_if_due() -> None:
     file = connection.settings_dict["NAME"]
     # If the disk is full or the lock is taken, a later call does it.
     with suppress(OSError, sqlite3.OperationalError):
-        if Path(f"{file}-wal").stat().st_size > WAL_BYTES:
+        if _log_of(file).stat().st_size > WAL_BYTES:
             with (
                 closing(sqlite3.connect(file, timeout=0.05)) as locking,
                 closing(sqlite3.connect(file, timeout=0)) as other,
             ):
                 locking.execute("BEGIN IMMEDIATE")
                 other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+@cache
+def _log_of(file: str) -> Path:
+    return Path(f"{file}-wal")

@@ -1,15 +1,17 @@
 """Between model instances and written SQL. Values are converted as their fields would, in both directions."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import islice
 from typing import Any, TypeVar
 
+import msgspec
 from django.db import models
 from django.db.models.base import ModelState
 
 from sessions_app.cursors import fetch, is_postgresql, send
 from sessions_app.database import alias, current
-from sessions_app.models import UserData
+from sessions_app.models import EndUser, UserData
 
 Row = TypeVar("Row", bound=models.Model)
 Prepare = Callable[[Any], Any]
@@ -39,7 +41,7 @@ def unsaved(model: type[Row]) -> Row:
     return row
 
 
-def insert(row: UserData) -> None:
+def insert(row: UserData | EndUser) -> None:
     """`row.save()` for a new row, without signals."""
     [(row.pk,)] = fetch(_insert_into(type(row), "RETURNING id"), *_values(row))
     row._state.adding, row._state.db = False, alias()
@@ -54,7 +56,7 @@ def insert_if_new(row: UserData, returning: str = "", *parameters: Any) -> list[
     return fetch(_insert_into(type(row), ending), *_values(row), *parameters)
 
 
-def _values(row: UserData) -> list[Any]:
+def _values(row: UserData | EndUser) -> list[Any]:
     own = vars(row)
     return [
         value if (value := own[name]) is None or type(value) is plain else prepare(value)
@@ -68,17 +70,41 @@ def one_with(
     """One row of `model`, called `a` in `where`, with the row that `link` points at, called `b`."""
     linked = _field(model, link).related_model
     found = fetch(
-        f"SELECT {columns(model, 'a')}, {columns(linked, 'b')}{also} FROM {model._meta.db_table} a"
+        f"SELECT {_packed(model, 'a')}, {_packed(linked, 'b')}{also} FROM {model._meta.db_table} a"
         f" JOIN {linked._meta.db_table} b ON b.id = a.{link}_id WHERE {where}"
         + (" FOR NO KEY UPDATE OF a" if lock and is_postgresql() else ""),
         *parameters,
     )
     if not found:
         return None
-    width = len(_fields(model))
-    row = instance(model, found[0][:width])
-    row._state.fields_cache[link] = instance(linked, found[0][width : width + len(_fields(linked))])
+    values = iter(found[0])
+    row = instance(model, _unpacked(model, values))
+    row._state.fields_cache[link] = instance(linked, _unpacked(linked, values))
     return row
+
+
+@cache
+def _packed(model: type[models.Model], alias: str) -> str:
+    """Python's sqlite3 gives up the GIL for each column, so there one array holds all but the bytes."""
+    if is_postgresql():
+        return columns(model, alias)
+    names, binary = columns(model, alias).split(", "), _binary_positions(model)
+    array = ", ".join("NULL" if at in binary else name for at, name in enumerate(names))
+    return ", ".join([f"json_array({array})", *(names[at] for at in binary)])
+
+
+def _unpacked(model: type[models.Model], found: Iterator[Any]) -> Iterable[Any]:
+    if is_postgresql():
+        return islice(found, len(_attribute_names(model)))
+    values: list[Any] = msgspec.json.decode(next(found))
+    for at in _binary_positions(model):
+        values[at] = next(found)
+    return values
+
+
+@cache
+def _binary_positions(model: type[models.Model]) -> list[int]:
+    return [at for at, field in enumerate(_fields(model)) if isinstance(field, models.BinaryField)]
 
 
 def instance(model: type[Row], stored: Iterable[Any]) -> Row:
@@ -95,7 +121,12 @@ def instance(model: type[Row], stored: Iterable[Any]) -> Row:
 
 @cache
 def columns(model: type[models.Model], alias: str) -> str:
-    return ", ".join(f'{alias}."{field.column}"' for field in _fields(model))
+    """JSON comes as text, which its field parses. In a binary result, psycopg would have parsed it first."""
+    cast = "::text" if is_postgresql() else ""
+    return ", ".join(
+        f'{alias}."{field.column}"{cast if isinstance(field, models.JSONField) else ""}'
+        for field in _fields(model)
+    )
 
 
 @cache

@@ -38,6 +38,17 @@ def has_key(tenant: str) -> bool:
     return bool(fetch(f"SELECT 1 FROM {_UNREVOKED_KEYS} AND t.name = %s LIMIT 1", tenant))
 
 
+def tenant_id(name: str) -> int | None:
+    found = fetch("SELECT id FROM sessions_app_tenant WHERE name = %s", name)
+    return found[0][0] if found else None
+
+
+def kept_suspensions(first: str, second: str) -> set[str]:
+    """Those of the two digests that are kept."""
+    found = fetch("SELECT digest FROM sessions_app_keptsuspension WHERE digest IN (%s, %s)", first, second)
+    return {digest for (digest,) in found}
+
+
 def user_named(tenant: str, user_id: str, *, lock: bool) -> EndUser | None:
     """The transaction enters the user that this finds, as with `scopes.enter`."""
     entering = ", set_config('agenthost.end_user', a.id::text, true)" if is_postgresql() else ""

@@ -4,6 +4,7 @@ from django.db.models import QuerySet
 
 from sessions_app import keyring
 from sessions_app.models import KeptSuspension
+from sessions_app.sql import turn_path
 
 
 def of(tenant: str, user_id: str | None = None) -> QuerySet[KeptSuspension]:
@@ -15,11 +16,10 @@ def in_any_tenant(user_id: str) -> QuerySet[KeptSuspension]:
     return KeptSuspension.objects.filter(digest__in=[_digest(keys, tenant, user_id) for tenant in tenants])
 
 
-def covering(tenant: str, user_id: str) -> tuple[bool, bool]:
+def covering(keys: keyring.Keys, tenant: str, user_id: str) -> tuple[bool, bool]:
     """Whether an erased tenant of this name was suspended, and whether an erased user with this id was."""
-    keys = keyring.load()
     whole, own = _digest(keys, tenant, None), _digest(keys, tenant, user_id)
-    found = set(KeptSuspension.objects.filter(digest__in=[whole, own]).values_list("digest", flat=True))
+    found = turn_path.kept_suspensions(whole, own)
     return whole in found, own in found
 
 

@@ -6,7 +6,7 @@ from sessions_app import codec, keyring
 from sessions_app.database import block
 from sessions_app.models import EndUser, Tenant, UserData
 from sessions_app.scopes import Owner, set_local
-from sessions_app.sql import turn_path
+from sessions_app.sql import rows, turn_path
 from sessions_app.stores import kept_suspensions
 
 # What `of_row` reads, for `only()`.
@@ -25,15 +25,15 @@ def find(tenant: str, user_id: str, *, lock: bool = False) -> EndUser | None:
 def find_or_create(tenant: str, user_id: str) -> EndUser:
     """Like `find` with its lock, for a caller who may be new. One who was erased stays suspended."""
     while (user := find(tenant, user_id, lock=True)) is None:
-        tenant_was_suspended, was_suspended = kept_suspensions.covering(tenant, user_id)
+        keys, user = keyring.load(), rows.unsaved(EndUser)
+        tenant_was_suspended, user.suspended = kept_suspensions.covering(keys, tenant, user_id)
+        user.user_id, user.data_key = user_id, codec.new_user_key(keys, tenant, user_id)
         try:
             with block():
-                EndUser(
-                    tenant=Tenant.objects.get_or_create({"suspended": tenant_was_suspended}, name=tenant)[0],
-                    user_id=user_id,
-                    suspended=was_suspended,
-                    data_key=codec.new_user_key(keyring.load(), tenant, user_id),
-                ).save()
+                user.tenant_id = turn_path.tenant_id(tenant) or (
+                    Tenant.objects.get_or_create({"suspended": tenant_was_suspended}, name=tenant)[0].id
+                )
+                rows.insert(user)
         except IntegrityError:
             if find(tenant, user_id) is None:  # Otherwise another request has just made it.
                 raise
