@@ -24,7 +24,7 @@ def save(owner: Owner, turn: Turn, payload: Payload, label: str = "") -> int:
     again = payload.base is not None and len(payload.stored) <= _COMPRESS_UP_TO
     row.payload = codec.encode(owner, row.place("payload"), payload.stored, compress=again)
     row.stored_size = len(row.payload)
-    rows.insert(row)
+    rows.insert_without_id(row)
     return row.position
 
 
@@ -59,9 +59,11 @@ def load(owner: Owner, session_id: int, position: int | None, *, is_branch: bool
 
 
 def _at(owner: Owner, session_id: int, positions: list[int]) -> list[Checkpoint]:
-    """In SQL, since the ORM would cost each turn of a framework's agent over 1 ms."""
+    """In SQL, since every turn of a framework's agent runs it twice."""
+    # Django's field wants JSON as text, and the driver would parse the binary form.
+    columns = rows.columns(Checkpoint, "c").replace('c."bases"', "CAST(c.bases AS text)")
     found = fetch(
-        f"SELECT {rows.columns(Checkpoint, 'c')} FROM checkpoints_app_checkpoint c WHERE end_user_id = %s"
+        f"SELECT {columns} FROM checkpoints_app_checkpoint c WHERE end_user_id = %s"
         f" AND session_id = %s AND position IN ({', '.join(['%s'] * len(positions))}) ORDER BY position",
         *(owner.id, session_id, *positions),
         binary=True,

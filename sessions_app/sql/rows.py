@@ -47,6 +47,11 @@ def insert(row: UserData | EndUser) -> None:
     row._state.adding, row._state.db = False, alias()
 
 
+def insert_without_id(row: UserData) -> None:
+    """As `insert`, but the row does not learn its id, so PostgreSQL needs no round trip for it."""
+    send(_insert_into(type(row), ""), *_values(row))
+
+
 def insert_if_new(row: UserData, returning: str = "", *parameters: Any) -> list[tuple[Any, ...]]:
     """Does nothing if a unique constraint has its like. The row does not learn its id."""
     if not returning:

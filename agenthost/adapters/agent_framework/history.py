@@ -75,8 +75,8 @@ def contents_of(messages: Iterable[Message]) -> Iterator[Content]:
 
 def words_in(messages: Iterable[Message]) -> set[str]:
     """What a filter could take out."""
-    said = (one for one in contents_of(messages) if one.type != "text_reasoning")
-    values = (value for content in said for value in (content.text, content.uri, content.result))
+    said = [one for message in messages for one in message.contents if one.type != "text_reasoning"]
+    values = [value for content in said for value in (content.text, content.uri, content.result)]
     return {value for value in values if isinstance(value, str) and value.strip()}
 
 
