@@ -21,6 +21,8 @@ _MAY_BE_ZERO = (
     "prune_grace_seconds",
     "batch_pause_seconds",
     "event_seconds",
+    "history_cache_bytes",
+    "jwt_clock_skew_seconds",
     "retry_seconds",
     "rewrite_at_once_bytes",
     "rewrite_interval_seconds",
