@@ -20,6 +20,7 @@ USE_I18N = False
 
 INSTALLED_APPS = [
     "agenthost",
+    "agenthost.management.standalone",  # Before the apps whose commands it extends.
     "checkpoints_app",
     "sessions_app",
     "django.contrib.admin.apps.SimpleAdminConfig",

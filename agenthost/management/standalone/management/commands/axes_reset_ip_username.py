@@ -1,0 +1,7 @@
+from axes.management.commands import axes_reset_ip_username
+
+from agenthost.management.standalone.auditing import LiftsLocks
+
+
+class Command(LiftsLocks, axes_reset_ip_username.Command):
+    pass
