@@ -40,9 +40,10 @@ def many_users():
             f"first text after {cuts[49]:.1f} ms (p99 {cuts[98]:.1f})"
         )
     for name, other, least in (
-        (FRAMEWORK_SQLITE, FOUNDRY, 3),
-        (FRAMEWORK_POSTGRESQL, FOUNDRY, 3),
-        (PLAIN_SQLITE, FAST, 1.2),
+        (FRAMEWORK_SQLITE, FOUNDRY, 5),
+        (FRAMEWORK_POSTGRESQL, FOUNDRY, 4.5),
+        (PLAIN_SQLITE, FAST, 1.8),
+        (PLAIN_POSTGRESQL, FAST, 1.2),
     ):
         goal(f"{name}, speed over its peer's", speed[name] / speed[other], least=least)
         for cut, wait in first_text[name].items():
