@@ -12,6 +12,7 @@ from websockets.http11 import Request
 from agenthost.api.bodies import PROGRESS_BYTES
 from agenthost.api.websocket_inbox import PROGRESS
 from agenthost.http_protocol import shrink
+from agenthost.runtime.timers import Timer
 from sessions_app.conf import conf
 
 # About what it takes to keep a fragment, even an empty one.
@@ -21,12 +22,11 @@ _FRAGMENT_BYTES = 64
 class _Queue:
     """What uvicorn uses of `asyncio.Queue`, whose four deques take 30 MB for 10,000 connections."""
 
-    __slots__ = ("_filled", "_messages")
+    __slots__ = ("_messages", "_waiters")
 
     def __init__(self) -> None:
         self._messages: deque[Any] | None = None
-        self._filled = asyncio.Event()
-        shrink(self._filled)
+        self._waiters: list[asyncio.Future[None]] = []
 
     def empty(self) -> bool:
         return not self._messages
@@ -34,13 +34,18 @@ class _Queue:
     def put_nowait(self, message: Any) -> None:
         self._messages = self._messages or deque()
         self._messages.append(message)
-        self._filled.set()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     async def get(self) -> Any:
         while not self._messages:
             self._messages = None
-            self._filled.clear()
-            await self._filled.wait()
+            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            try:
+                await waiter
+            finally:
+                self._waiters.remove(waiter)
         return self._messages.popleft()
 
 
@@ -74,7 +79,10 @@ class Protocol(WebSocketsSansIOProtocol):
         super().start_keepalive()
         # The handshake is over, and its parsed headers take 5 KB.
         self.request.headers.clear()
-        self.response.headers.clear()
+        self.response = None  # type: ignore[assignment]
+
+    def schedule_ping(self) -> None:
+        self.ping_timer = Timer(conf().heartbeat_seconds, self.send_keepalive_ping)  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         if self.handshake_initiated and not self.handshake_complete:

@@ -24,7 +24,7 @@ def values(request: HttpRequest, name: str) -> list[bytes]:
 
 
 def first(request: HttpRequest, name: str) -> str:
-    return next(iter(values(request, name)), b"").decode("latin-1")
+    return sent[0].decode("latin-1") if (sent := values(request, name)) else ""
 
 
 def bearer_token(request: HttpRequest) -> str:
@@ -81,7 +81,7 @@ def call_id(request: HttpRequest) -> str | None:
 def echoable(request: HttpRequest, name: str) -> str:
     """A header's value if it is safe to send back and to log, else ""."""
     sent = first(request, name)
-    return sent if _PRINTABLE.fullmatch(sent) else ""
+    return sent if sent and _PRINTABLE.fullmatch(sent) else ""
 
 
 def _invalid_user(why: str) -> ApiError:

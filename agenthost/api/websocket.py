@@ -1,20 +1,18 @@
 """Accepts a WebSocket at /responses, after the checks that an HTTP request gets, or refuses it."""
 
 import asyncio
-import io
 from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
 
-from agenthost.api import delivery, errors, sign_in
+from agenthost.api import delivery, errors
 from agenthost.api.bodies import Receive
-from agenthost.api.handler import Send, readable
+from agenthost.api.handler import Send
 from agenthost.api.middleware import EnvelopeMiddleware, IdentifiedRequest, IdentityMiddleware
 from agenthost.api.rendering import error_response
-from agenthost.api.websocket_connection import Connection
+from agenthost.api.websocket_connection import Connection, request_for
 from agenthost.api.websocket_inbox import PROGRESS
 from agenthost.logs import request_ids
 from agenthost.protocol.errors import ApiError
@@ -23,8 +21,6 @@ from agenthost.runtime.supervisor import supervisor
 from sessions_app import budget, db
 from sessions_app.conf import conf
 
-# These describe one request. On a connection they would make each turn a retry of the one before.
-_OF_ONE_REQUEST = {delivery.KEY_HEADER.encode(), delivery.RETRY_HEADER.encode()}
 # A connection keeps its headers, to identify each message by, and these would take 1 KB.
 _OF_THE_UPGRADE = {
     b"connection",
@@ -38,7 +34,7 @@ async def serve(scope: Any, receive: Receive, send: Send) -> None:
     await receive()
     scope["headers"] = [header for header in scope["headers"] if header[0] not in _OF_THE_UPGRADE]
     try:
-        request: Any = ASGIRequest(_as_http(scope), io.BytesIO())
+        request: Any = request_for(scope)
     except UnicodeDecodeError:
         return await _refuse(scope, send, HttpResponse(status=400))
     # In a task of its own, at whose end it stops counting as a request.
@@ -52,7 +48,7 @@ async def serve(scope: Any, receive: Receive, send: Send) -> None:
         return await _refuse(scope, send, refusal)
     request_ids.set({"request_id": request_id, "call_id": identity.call_id})
     scope.get("extensions", {}).get(PROGRESS, {})["wanted"] = True
-    connection = Connection(request.scope, user, receive, send)
+    connection = Connection(scope, user, receive, send)
     del request, response, identity
     _open[user] += 1
     try:
@@ -88,25 +84,6 @@ def _no_room(user: tuple[str, str]) -> Exception | None:
     if _open.total() >= conf().max_websockets:
         return ApiError(503, "server_busy", "This server has all the WebSockets that it may.", retry_after=5)
     return None
-
-
-def _as_http(scope: Any) -> Any:
-    headers = [header for header in scope["headers"] if header[0] not in _OF_ONE_REQUEST]
-    scheme = "https" if scope.get("scheme") == "wss" else "http"
-    changes = {
-        "type": "http",
-        "method": "POST",
-        "scheme": scheme,
-        "headers": headers,
-        sign_in.WEBSOCKET: True,
-        sign_in.SKIPS_MIDDLEWARE: True,
-    }
-    scope, host = readable(scope | changes), dict(headers).get(b"host")
-    # A browser sends cookies with any page's WebSocket. Over HTTP, CORS lets only trusted origins use them.
-    is_foreign = any(name == b"origin" and value.partition(b"://")[2] != host for name, value in headers)
-    if is_foreign and not sign_in.trusts_origin(ASGIRequest(scope, io.BytesIO())):
-        scope["headers"] = [(name, value) for name, value in headers if name != b"cookie"]
-    return scope
 
 
 async def _refuse(scope: Any, send: Send, response: HttpResponse) -> None:

@@ -4,15 +4,15 @@ import asyncio
 import io
 import json
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from django.core.handlers.asgi import ASGIRequest
 
 from agenthost.agents.turn import Identity
-from agenthost.api import errors, turns, websocket_turns
+from agenthost.api import delivery, errors, sign_in, turns, websocket_turns
 from agenthost.api.bodies import Receive
-from agenthost.api.handler import Send
+from agenthost.api.handler import Send, readable
 from agenthost.api.identity import identify
 from agenthost.api.rendering import error_response
 from agenthost.api.websocket_inbox import Inbox, Message
@@ -23,7 +23,6 @@ from agenthost.protocol.wire import encode
 from agenthost.runtime import refusals
 from agenthost.runtime.callers import key_of
 from agenthost.runtime.connection_memory import ConnectionMemory
-from agenthost.runtime.flag import Flag
 from agenthost.runtime.supervisor import supervisor
 from sessions_app import budget
 from sessions_app.conf import conf
@@ -32,6 +31,8 @@ LIMIT_REACHED = "websocket_connection_limit_reached"
 # The SDK connects again by itself after these, and not after the code for a broken rule.
 _CLOSE_CODES = {LIMIT_REACHED: 1001, "server_draining": 1012, "server_busy": 1013}
 _BROKEN_RULE = 1008
+# These describe one request. On a connection they would make each turn a retry of the one before.
+_OF_ONE_REQUEST = {delivery.KEY_HEADER.encode(), delivery.RETRY_HEADER.encode()}
 
 
 class _Left(Exception):
@@ -40,53 +41,64 @@ class _Left(Exception):
 
 class Connection:
     def __init__(self, scope: Any, user: tuple[str, str], receive: Receive, send: Send) -> None:
-        """`scope` is that of the HTTP request which each message stands for."""
         self._scope, self._user, self._send = scope, user, send
         self._inbox, self._memory = Inbox(receive, user), ConnectionMemory(user)
         self._stream_id: str | None = None
+        self._error: BaseException | None = None
+        self._is_closing = False
 
     async def run(self) -> None:
-        tasks = [asyncio.create_task(job) for job in (self._inbox.fill(), self._answer_all())]
-        # Not `asyncio.wait`, which takes 1 KB more for each connection.
-        either_ended = Flag()
-        for task in tasks:
-            task.add_done_callback(either_ended.set)
+        """This task receives, and another answers. The end of either ends both."""
+        receiving = asyncio.current_task()
+        assert receiving is not None
+        answering = asyncio.create_task(self._answer_all(receiving))
         try:
-            await either_ended.wait()
-            ended = next(filter(asyncio.Task.done, tasks))
+            await self._inbox.fill()
+        except asyncio.CancelledError:
+            if not self._error or receiving.uncancel():
+                raise
+        except Exception as error:
+            self._error = error
         finally:
             self._memory.close()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            self._is_closing = True
+            answering.cancel()
+            await asyncio.gather(answering, return_exceptions=True)
             self._inbox.clear()
-        if isinstance(error := ended.exception(), Exception) and not isinstance(error, _Left):
-            await self._close(error)
+        ending, self._error = self._error, None  # Its traceback leads back to this connection.
+        if isinstance(ending, Exception) and not isinstance(ending, _Left):
+            await self._close(ending)
 
-    async def _answer_all(self) -> None:
-        """What this raises ends the connection."""
+    async def _answer_all(self, receiving: asyncio.Task[None]) -> None:
         deadline = time.monotonic() + conf().websocket_seconds
-        while (left := deadline - time.monotonic()) > 0:
-            try:
+        try:
+            while message := await self._next_before(deadline):
+                budget.current.set(message.reservation)
+                try:
+                    await self._answer(message)
+                finally:
+                    message.release()
+                self._stream_id = None
+            problem = f"A connection lasts {conf().websocket_seconds:g} seconds. Open a new one to go on."
+            raise ApiError(400, LIMIT_REACHED, problem)
+        except (Exception, asyncio.CancelledError) as error:
+            if not self._is_closing:
+                self._error = error
+                receiving.cancel()
+
+    async def _next_before(self, deadline: float) -> Message | None:
+        if (left := deadline - time.monotonic()) > 0:
+            with suppress(TimeoutError):
                 async with asyncio.timeout(left):
-                    message = await self._inbox.take()
-            except TimeoutError:
-                break
-            budget.current.set(message.reservation)
-            try:
-                await self._answer(message)
-            finally:
-                message.release()
-            self._stream_id = None
-        problem = f"A connection lasts {conf().websocket_seconds:g} seconds. Open a new one to go on."
-        raise ApiError(400, LIMIT_REACHED, problem)
+                    return await self._inbox.take()
+        return None
 
     async def _answer(self, message: Message) -> None:
         identity = None
         try:
             if message.refusal:
                 raise message.refusal
-            request = ASGIRequest(self._scope, io.BytesIO())
+            request = request_for(self._scope)
             identity = await self._identify(request)
             async with aclosing(await self._batches(request, message)) as batches:
                 del request  # An open stream must not keep it in memory.
@@ -139,6 +151,26 @@ class Connection:
             await self._send_in_time({"type": "websocket.close", "code": code, "reason": reason})
         except _Left:
             pass
+
+
+def request_for(scope: Any) -> Any:
+    """The HTTP request that a handshake, and each message after it, stands for."""
+    headers = [header for header in scope["headers"] if header[0] not in _OF_ONE_REQUEST]
+    scheme = "https" if scope.get("scheme") == "wss" else "http"
+    changes = {
+        "type": "http",
+        "method": "POST",
+        "scheme": scheme,
+        "headers": headers,
+        sign_in.WEBSOCKET: True,
+        sign_in.SKIPS_MIDDLEWARE: True,
+    }
+    scope, host = readable(scope | changes), dict(headers).get(b"host")
+    # A browser sends cookies with any page's WebSocket. Over HTTP, CORS lets only trusted origins use them.
+    is_foreign = any(name == b"origin" and value.partition(b"://")[2] != host for name, value in headers)
+    if is_foreign and not sign_in.trusts_origin(ASGIRequest(scope, io.BytesIO())):
+        scope["headers"] = [(name, value) for name, value in headers if name != b"cookie"]
+    return ASGIRequest(scope, io.BytesIO())
 
 
 def _is_final(error: Exception) -> bool:

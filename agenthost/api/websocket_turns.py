@@ -34,11 +34,14 @@ async def batches(
     try:
         if warm_up := await _warm_up_named(memory, previous):
             named.append(warm_up.previous_response_id)
-        started = await _start(request, message, size, memory, warm_up)
+        started, answer = await _start(request, message, size, memory, warm_up)
         del request, message, warm_up  # An open stream must not keep them in memory.
         async with aclosing(started):
             async for batch in started:
                 last = batch[-1]["type"] if batch else last
+                # Unless told 400, Codex repeats a failed turn with its whole chat, which is no like request.
+                if answer and len(batch) > 1 and batch[-2]["type"] == "error" and await _has_effects(answer):
+                    batch[-2] = batch[-2] | {"status": 400}
                 yield batch
     finally:
         for response_id in named if last not in ("response.completed", "response.incomplete") else ():
@@ -62,7 +65,7 @@ async def _start(
     size: int,
     memory: ConnectionMemory,
     warm_up: WarmUp | None,
-) -> Batches:
+) -> tuple[Batches, answers.Answer | None]:
     def parse() -> tuple[ResponseRequest, bytes | None]:
         values = websocket.request_values(message)
         if warm_up:
@@ -80,17 +83,9 @@ async def _start(
         wanted = replace(wanted, agent_names={"model": before.agent})
     wanted = replace(wanted, connection=remembered.Link(earlier, memory.keep))
     if left is None:
-        return _discouraging_retries(await answers.start(request, wanted))
-    return _warm_up(request.agenthost_identity, wanted, left, memory)
-
-
-async def _discouraging_retries(answer: answers.Answer) -> Batches:
-    """Codex repeats a failed turn with its whole chat, which is no like request, unless it is told 400."""
-    async with aclosing(answer.batches()) as batches:
-        async for batch in batches:
-            if len(batch) > 1 and batch[-2]["type"] == "error" and await _has_effects(answer):
-                batch[-2] = batch[-2] | {"status": 400}
-            yield batch
+        answer = await answers.start(request, wanted)
+        return answer.batches(), answer
+    return _warm_up(request.agenthost_identity, wanted, left, memory), None
 
 
 async def _has_effects(answer: answers.Answer) -> bool:

@@ -13,16 +13,18 @@ class Flag:
     def is_set(self) -> bool:
         return self._is_set
 
-    def set(self, _: object = None) -> None:
-        """It can be a future's callback."""
+    def set(self) -> None:
         self._is_set = True
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        if waiter := self._waiter:
+            self._waiter = None
+            if not waiter.done():
+                waiter.set_result(None)
 
     def clear(self) -> None:
         self._is_set = False
 
-    async def wait(self) -> None:
-        if not self._is_set:
-            self._waiter = asyncio.get_running_loop().create_future()
-            await self._waiter
+    def wait(self) -> asyncio.Future[None]:
+        self._waiter = waiter = asyncio.get_running_loop().create_future()
+        if self._is_set:
+            self.set()
+        return waiter

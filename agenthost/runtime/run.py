@@ -37,6 +37,7 @@ from agenthost.runtime.flag import Flag
 from agenthost.runtime.output_files import FileRefused
 from agenthost.runtime.reviewed_calls import NotApproved
 from agenthost.runtime.sinks import BUFFER_BYTES, LiveStream, StoredStream
+from agenthost.runtime.timers import Timer
 from agenthost.runtime.translation import Translation
 from agenthost.runtime.turn_actions import TurnActions
 from agenthost.runtime.turn_stores import TurnCheckpoints, TurnMemory, prepared
@@ -86,7 +87,7 @@ class Run:
     async def execute(self) -> None:
         response = None
         try:
-            with telemetry.observing(self.row, self.owner.user_id, self.admitted.trace) as observation:
+            with telemetry.Observation(self.row, self.owner.user_id, self.admitted.trace) as observation:
                 await self._run_agent(observation)
                 self.admitted.history.give_back_unused()
                 observation.response = response = await self._ended().commit()
@@ -105,7 +106,7 @@ class Run:
     async def _run_agent(self, observation: telemetry.Observation) -> None:
         self._start_stream()
         limit = self.agent.time_limit or conf().turn_seconds
-        timer = asyncio.get_running_loop().call_later(limit, self.stop, failures.TIME_LIMIT)
+        timer = Timer(limit, self._stop_at_limit)
         # A task of its own, so that an agent that ignores cancellation cannot keep its turn open.
         its_threads = threads.TurnThreads(key_of(self.owner), self.agent.name)
         task = asyncio.create_task(self._drive(observation, its_threads))
@@ -159,7 +160,17 @@ class Run:
             async with aclosing(self.agent.adapter.run(turn)) as outputs:
                 yield_at = 0.0
                 async for output in outputs:
-                    await self._take(output, turn)
+                    # Nearly every output is text, which is spared a coroutine and the other kinds' checks.
+                    if isinstance(output, str) and not (self._translation.files or self._over.is_set()):
+                        self._translation.take_text(output)
+                    else:
+                        await self._take(output, turn)
+                    if self._translation.size > self._max_output_bytes:
+                        self.stop(failures.OUTPUT_LIMIT)
+                    elif self._translation.pauses and not self.row.stored:
+                        self.stop(failures.NEEDS_STORE)
+                    elif self._sink and self._sink.size > BUFFER_BYTES and not self._failure:
+                        await self._sink.make_room()
                     if self._failure:
                         return None
                     if observation.first_text_at is None and isinstance(output, str):
@@ -207,12 +218,6 @@ class Run:
             self._fail_to_record(unapproved)
         elif isinstance(output, ToolCall):
             await self._actions.try_flush()
-        if self._translation.size > self._max_output_bytes:
-            self.stop(failures.OUTPUT_LIMIT)
-        elif self._translation.pauses and not self.row.stored:
-            self.stop(failures.NEEDS_STORE)
-        elif self._sink and self._sink.size > BUFFER_BYTES:
-            await self._sink.make_room()
 
     async def _take_call(self, call: ToolCall, turn: Turn) -> None:
         """An approved tool has run for good, so its result is stored even if its files cannot be."""
@@ -262,6 +267,9 @@ class Run:
             await self._stored.make_room()
 
     # Methods, since a `partial` takes 250 bytes more for each open stream.
+    def _stop_at_limit(self) -> None:
+        self.stop(failures.TIME_LIMIT)
+
     def _fail_to_record(self, error: Exception) -> None:
         self._fail(error.failure if isinstance(error, NotApproved) else failures.NOT_RECORDED, error)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from agenthost.protocol.events import Batches, Event
 from agenthost.protocol.wire import encode
 from agenthost.runtime.flag import Flag
+from agenthost.runtime.timers import Timer
 from sessions_app import db
 from sessions_app.conf import conf
 from sessions_app.models import Turn
@@ -54,13 +55,12 @@ class LiveStream(Buffer):
 
     async def batches(self, on_leaving: Callable[[], None]) -> Batches:
         """`on_leaving` is called if the reader stops before it has been given the end."""
-        loop = asyncio.get_running_loop()
         try:
             await asyncio.sleep(0)  # What the agent says at once then shares the first write.
             while self.events or not self._ended:
                 if not self.events:
                     self._filled.clear()
-                    silence = loop.call_later(conf().heartbeat_seconds, self._filled.set)
+                    silence = Timer(conf().heartbeat_seconds, self._filled.set)
                     await self._filled.wait()
                     silence.cancel()
                 batch, self.events, self.size = self.events, [], 0

@@ -4,8 +4,7 @@ import logging
 import time
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from opentelemetry import context, trace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
@@ -48,40 +47,46 @@ _stuck: dict[str, int] = {}
 _faults: set[type] = set()
 
 
-@dataclass(slots=True)
 class Observation:
-    first_text_at: float | None = None
-    response: Response | None = None
-    # The run's own, since the response of a turn that was ended from outside has none.
-    usage: Mapping[str, Any] | None = None
-    # The class of what the agent raised.
-    raised: type | None = None
+    """Measures one run, inside a span that continues the trace that its request `carried`.
 
+    A class, since the generators of `contextmanager` and `start_as_current_span` cost each open stream 3 KB.
+    """
 
-@contextmanager
-def observing(turn: Turn, user_id: str, carried: Mapping[str, str]) -> Iterator[Observation]:
-    """Measure one run, inside a span that continues the trace that its request `carried`."""
-    agent, started = turn.session.agent, time.monotonic()
-    ids = {"request_id": carried.get("request_id"), "call_id": turn.call_id or None}
-    request_ids.set({**ids, "response_id": turn.response_id})
-    observation = Observation()
-    # Not `start_as_current_span`, whose nested generators cost each open stream 2 KB.
-    span: trace.Span = trace.INVALID_SPAN
-    with harmless():
-        span = spans.start(turn, user_id, carried)
-    token = context.attach(trace.set_span_in_context(span))
-    try:
-        yield observation
-    finally:
-        response, seconds = observation.response or {}, time.monotonic() - started
-        context.detach(token)
+    def __init__(self, turn: Turn, user_id: str, carried: Mapping[str, str]) -> None:
+        self.first_text_at: float | None = None
+        self.response: Response | None = None
+        # The run's own, since the response of a turn that was ended from outside has none.
+        self.usage: Mapping[str, Any] | None = None
+        # The class of what the agent raised.
+        self.raised: type | None = None
+        self._agent, self._started = turn.session.agent, time.monotonic()
+        ids = {"request_id": carried.get("request_id"), "call_id": turn.call_id or None}
+        request_ids.set({**ids, "response_id": turn.response_id})
+        self._span: trace.Span = trace.INVALID_SPAN
         with harmless():
-            spans.end(span, observation.response, observation.usage, observation.raised)
-    with harmless():
-        logger.info("Turn of %s: %s after %.3f s", agent, response.get("status"), seconds)
-        LATENCY.labels(agent).observe(seconds)
-        if observation.first_text_at:
-            FIRST_TOKEN.labels(agent).observe(observation.first_text_at - started)
+            self._span = spans.start(turn, user_id, carried)
+
+    def __enter__(self) -> Self:
+        is_current = self._span is trace.get_current_span()  # As when nothing traces.
+        self._token = None if is_current else context.attach(trace.set_span_in_context(self._span))
+        return self
+
+    def __exit__(self, raised: object, *_: object) -> None:
+        seconds = time.monotonic() - self._started
+        if self._token:
+            context.detach(self._token)
+        with harmless():
+            spans.end(self._span, self.response, self.usage, self.raised)
+        if raised:
+            return
+        with harmless():
+            logger.info(
+                "Turn of %s: %s after %.3f s", self._agent, (self.response or {}).get("status"), seconds
+            )
+            LATENCY.labels(self._agent).observe(seconds)
+            if self.first_text_at:
+                FIRST_TOKEN.labels(self._agent).observe(self.first_text_at - self._started)
 
 
 @contextmanager

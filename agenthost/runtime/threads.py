@@ -12,7 +12,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -178,7 +177,7 @@ class TurnThreads(Executor):
     async def take_sync_calls(self) -> None:
         """Run this task's `sync_to_async` calls. By default they share a thread with every other turn's."""
         # Never left, since tasks that the agent leaves running could then make no such call.
-        context = await AsyncExitStack().enter_async_context(ThreadSensitiveContext(executor=self))
+        context = await ThreadSensitiveContext(executor=self).__aenter__()  # type: ignore[no-untyped-call]
         context.token = None  # It closes a reference cycle around all of the turn's data.
 
     def end(self) -> None:

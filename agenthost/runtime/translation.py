@@ -75,14 +75,17 @@ class Translation:
         self.size += len(text) + len(json_text(brief))
         self._writer.announce("in_progress", brief, progress=json.loads(text))
 
+    def take_text(self, text: str) -> None:
+        self.size += len(text)
+        self._writer.piece("message", text)
+
     def take(self, output: object) -> None:
         """Translate one output, other than a tool's call."""
         match output:
             case str():
-                self.size += len(output)
                 if self.files and output:
                     self.cite_files()
-                self._writer.piece("message", output)
+                self.take_text(output)
             case outputs.File():  # The run has stored it.
                 self.size += len(output.name) + _ANNOTATION_BYTES
                 self.cite_files()
