@@ -106,8 +106,11 @@ def _append(entry: AuditEntry, previous: int, previous_mac: str) -> None:
 
 
 def _insert(entry: AuditEntry) -> None:
-    """It leaves out an empty `agent`, since `backup` also appends to 1.0.0's table, which has none."""
-    names = [field.name for field in AuditEntry._meta.fields if field.name != "agent" or entry.agent]
+    names = [field.name for field in AuditEntry._meta.fields]
+    if entry.action == "backup":  # It also appends to 1.0.0's table, which has no `agent`.
+        with connection.cursor() as cursor:
+            found = connection.introspection.get_table_description(cursor, AuditEntry._meta.db_table)
+        names = [column.name for column in found]
     values = rows.prepared(AuditEntry, **{name: getattr(entry, name) for name in names})
     columns, marks = ", ".join(values), ", ".join(["%s"] * len(values))
     cursors.fetch(f"INSERT INTO {AuditEntry._meta.db_table} ({columns}) VALUES ({marks})", *values.values())

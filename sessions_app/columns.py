@@ -72,6 +72,15 @@ def encrypted(
     return _InPlace(migrations.AlterField(model, name, field), apply)
 
 
+def renamed(app: str, model: str, name: str, field: "models.Field[Any, Any]") -> Any:
+    """Give a column the name in the field's `db_column`."""
+
+    def apply(editor: Any) -> None:
+        editor.execute(f"ALTER TABLE {app}_{model} RENAME COLUMN {name} TO {field.db_column}")
+
+    return _InPlace(migrations.AlterField(model, name, field), apply)
+
+
 def in_python_only(model: str, name: str, field: "models.Field[Any, Any]") -> Any:
     """For a change that the database does not see, such as of a default."""
     return _InPlace(migrations.AlterField(model, name, field))

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
+from sessions_app import cursors
 from sessions_app.conf import conf
 from sessions_app.models import SealKey
 
@@ -36,7 +37,8 @@ def load() -> Keys:
     """The keys that the database has now. Whatever writes asks again, since it may have been made anew."""
     global _last_loaded
     keys = {}
-    for key_id, created_at, wrapped in SealKey.objects.values_list("id", "created_at", "wrapped"):
+    # By position, since `backup` and `migrate` also read 1.0.0's table, whose last column has another name.
+    for key_id, wrapped, created_at in cursors.fetch(f"SELECT * FROM {SealKey._meta.db_table}"):
         if (key := _opened.get((key_id, created_at))) is None:
             key = _opened[key_id, created_at] = open_with_secret(bytes(wrapped))
         keys[key_id] = key

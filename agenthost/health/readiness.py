@@ -119,6 +119,8 @@ def _read_checks() -> list[Check]:
     if missing := schema.missing_migrations():
         behind = Check("migrations", [f"{missing} are not applied. Run `agenthost migrate`."])
         return [database, behind, Check("secret", ["Not checked, since migrations are missing."])]
+    if problem := schema.upgraded_problem():
+        return [database, Check("migrations", [problem]), Check("secret", notes=["Not checked."])]
     try:
         keyring.load()
     except keyring.WrongSecret as error:

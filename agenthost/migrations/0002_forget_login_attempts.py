@@ -21,6 +21,6 @@ def forget(apps: Any, schema_editor: Any) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("agenthost", "0001_initial")]
+    dependencies = [("agenthost", "0001_initial"), ("sessions_app", "0003_close_to_old_processes")]
 
     operations = [migrations.RunPython(forget, migrations.RunPython.noop)]

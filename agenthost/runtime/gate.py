@@ -1,10 +1,9 @@
-"""Keeps a database from serving while it is half migrated or behind its ledger, and feeds that ledger."""
+"""Keeps a database from serving while it has another schema or is behind its ledger, and feeds that."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from agenthost.protocol.errors import ApiError
@@ -19,9 +18,13 @@ NOT_MIGRATED = "The database is not migrated. Run `agenthost migrate` first."
 
 
 def state(read: Reader = lambda work: work()) -> LedgerState:
-    if read(partial(schema.missing_migrations, own=True)):
-        return LedgerState(NOT_MIGRATED)
+    if problem := read(_schema_problem):
+        return LedgerState(problem)
     return outbox.catch_up(read)
+
+
+def _schema_problem() -> str:
+    return NOT_MIGRATED if schema.missing_migrations(own=True) else schema.upgraded_problem()
 
 
 async def fresh_state() -> LedgerState:

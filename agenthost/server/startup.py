@@ -8,7 +8,7 @@ from django.core.management import call_command
 from django.db.migrations.recorder import MigrationRecorder
 
 from agenthost.agents import registry
-from agenthost.runtime.schema import missing_migrations
+from agenthost.runtime.schema import missing_migrations, refuse_if_upgraded
 from agenthost.server.loading import load_configured_agents
 from sessions_app import keyring
 from sessions_app.conf import forget_conf
@@ -26,6 +26,7 @@ def prepare_database(*, create: bool = False, upgrade: bool = False) -> bool:
 
     Our own SQLite file may be set up first. Only `serve` upgrades one, since a host may be running on it.
     """
+    refuse_if_upgraded()
     if connection.vendor == "sqlite" and is_standalone() and (create or upgrade) and missing_migrations():
         with migrating():
             if upgrade or not MigrationRecorder(connection).has_table():

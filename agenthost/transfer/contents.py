@@ -4,12 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from django.db.migrations.loader import MigrationLoader
-
+from agenthost.runtime.schema import unknown_migration
 from agenthost.transfer.errors import TransferError
 from agenthost.transfer.tables import Counts
 from sessions_app import keyring
-from sessions_app.routing import OWN_APPS
 
 KEYS = "sessions_app_sealkey"
 _USAGE_USERS_ERASURES = ("sessions_app_dailyusage", "sessions_app_enduser", "agenthost_erasure")
@@ -57,13 +55,10 @@ def require_usable(file: Path, contents: Contents) -> None:
 
 
 def require_known(migrations: Iterable[tuple[str, str]], what: str) -> None:
-    known = MigrationLoader(None).disk_migrations
-    for app, name in migrations:
-        if app in OWN_APPS and (app, name) not in known:
-            raise TransferError(
-                f"{what} is from a later version of agenthost: it has the migration {app}.{name}. Upgrade "
-                "first."
-            )
+    if name := unknown_migration(migrations):
+        raise TransferError(
+            f"{what} is from a later version of agenthost: it has the migration {name}. Upgrade first."
+        )
 
 
 def secret_opens(wrapped_keys: list[bytes]) -> bool:

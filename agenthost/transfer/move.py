@@ -10,7 +10,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from agenthost.transfer import copy, sqlite, stopped, tables, targets
 from agenthost.transfer.errors import TransferError, explained
 from agenthost.transfer.tables import Counts, Database
-from sessions_app import placing, unfinished
+from sessions_app import fence, placing, unfinished
 from sessions_app.database import alias, current
 from sessions_app.routing import OWN_APPS, is_own, own_models
 
@@ -94,6 +94,7 @@ def _drop_tables(source: Database) -> None:
     if source.vendor == "postgresql":
         # Without CASCADE, so that a view or a foreign key of the project's stops it.
         with tables.transaction(source, write=True):
+            tables.run(source, f"DROP FUNCTION {', '.join(fence.FUNCTIONS)} CASCADE")
             tables.run(source, f"DROP TABLE {', '.join(names)}")
             tables.run(source, "DROP FUNCTION agenthost_unscoped()")
         return

@@ -7,7 +7,7 @@ from sessions_app.row_security import protect
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("sessions_app", "0002_row_security"),
+        ("sessions_app", "0003_close_to_old_processes"),
     ]
 
     operations = [

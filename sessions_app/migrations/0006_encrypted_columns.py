@@ -1,11 +1,11 @@
-"""Renames the content columns first, so that a process of 1.0.0 that still runs fails and writes nothing."""
+"""Renames the content columns first, so that a turn which 1.0.0 is still running writes nothing to them."""
 
 from functools import partial
 
 from django.core.validators import MinValueValidator
 from django.db import migrations, models
 
-from sessions_app import clock, columns, rewriting
+from sessions_app import clock, columns
 from sessions_app.columns import in_python_only
 from sessions_app.models.base import EncryptedField, new_uid
 from sessions_app.row_security import protect, require_scope
@@ -28,8 +28,6 @@ STATUSES = ("pending", "approved", "denied", "answered", "abandoned", "unknown")
 def prepare(apps, editor):
     if editor.connection.vendor == "postgresql":
         editor.execute("SELECT set_config('agenthost.across_users', 'on', true)")
-    elif apps.get_model("sessions_app", "SealKey").objects.using(editor.connection.alias).exists():
-        rewriting.require_room()
 
 
 def primary_key():
@@ -106,7 +104,7 @@ class Migration(migrations.Migration):
         ),
         *(
             in_python_only(model, "created_at", models.DateTimeField(default=clock.now))
-            for model in ("approval", "enduser", "sealkey", "session", "turn")
+            for model in ("approval", "enduser", "session", "turn")
         ),
         *(
             in_python_only(model, "created_at", models.DateTimeField(default=clock.now, editable=False))

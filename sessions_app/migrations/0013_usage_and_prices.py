@@ -35,14 +35,6 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        migrations.RemoveField(
-            model_name="enduser",
-            name="tokens_day",
-        ),
-        migrations.RemoveField(
-            model_name="enduser",
-            name="tokens_used",
-        ),
         migrations.CreateModel(
             name="Price",
             fields=[

@@ -3,8 +3,6 @@ from django.db.models import OuterRef, Subquery
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast, Coalesce
 
-from sessions_app import columns
-
 
 def name_agents(apps, editor):
     """An earlier entry names its agent, or else only its session."""
@@ -24,7 +22,6 @@ class Migration(migrations.Migration):
     dependencies = [("sessions_app", "0020_session_lists")]
 
     operations = [
-        columns.add("sessions_app", "auditentry", "agent", models.CharField(blank=True, max_length=64), "''"),
         migrations.RunPython(name_agents),
         *(
             migrations.AddIndex("auditentry", models.Index(fields=fields, name=name))

@@ -11,7 +11,8 @@ class SealKey(models.Model):
     """A random key, encrypted with the secret, so that rotating the secret only rewraps it."""
 
     wrapped = models.BinaryField()
-    created_at = models.DateTimeField(default=clock.now)
+    # Under its old name, 1.0.0 would start on this database.
+    created_at = models.DateTimeField(db_column="made_at", default=clock.now)
 
 
 class AppendOnly(RuntimeError):

@@ -18,6 +18,7 @@ from tests.release import backups
 from tests.release.conftest import cluster  # noqa: F401
 from tests.release.record import STORED, environment
 from tests.support.processes import ROOT
+from tests.support.servers import wait_until
 from tests.transfer.sites import everything, query, refused, succeeded
 
 pytestmark = pytest.mark.e2e
@@ -31,6 +32,15 @@ CONTENT = [
     b'"amount',
     b'["last"',
     b"completed_at",
+]
+# How 1.0.0 starts, loads a user, and records an operator's action.
+OLD_STATEMENTS = [
+    'SELECT "sessions_app_sealkey"."wrapped", "sessions_app_sealkey"."created_at" FROM sessions_app_sealkey',
+    "SELECT a.id, a.tokens_day FROM sessions_app_enduser a",
+    "INSERT INTO sessions_app_auditentry"
+    " (id, at, action, actor, tenant, details, reason, reason_salt, reason_digest, mac)"
+    " SELECT id + 1, at, action, actor, tenant, details, reason, reason_salt, reason_digest, mac"
+    " FROM sessions_app_auditentry ORDER BY id DESC LIMIT 1",
 ]
 # Dies in its Nth batch, after the rows are written and before they are committed.
 KILLED = """
@@ -102,6 +112,34 @@ def test_two_runs_at_once_after_a_killed_one_leave_nothing_in_the_clear(old, clu
     # The erased user had the highest id, and the audit log still names it.
     server.user("newcomer", key=old.known["key"]).say()
     assert query(old.url, "SELECT id FROM sessions_app_enduser WHERE user_id = 'newcomer'")[0][0] > 3
+
+
+def test_the_first_migration_already_stops_the_old_release_and_says_why(old, cluster):  # noqa: F811
+    for statement in OLD_STATEMENTS:
+        query(old.url, statement)
+
+    succeeded(old.run("migrate", "sessions_app", "0003_close_to_old_processes"))
+
+    for statement in OLD_STATEMENTS:
+        # SQLite cannot give a reason for a column that is gone.
+        said = "no such column" if statement.startswith("SELECT") and not cluster else "was upgraded"
+        with pytest.raises((sqlite3.Error, psycopg.Error), match=said):
+            query(old.url, statement)
+
+
+@pytest.mark.postgresql_only
+def test_migrate_names_the_lock_that_it_waits_for_and_outlasts_a_deadlock(old, cluster):  # noqa: F811
+    # So that PostgreSQL does not choose a victim, however slow this machine is.
+    cluster.sql(f"ALTER DATABASE {old.url.rpartition('/')[2]} SET deadlock_timeout = '10min'")
+    with psycopg.connect(old.url) as left_running:
+        left_running.execute("SELECT FROM sessions_app_auditentry")
+        migrate = old.start("migrate", "sessions_app", "0003_close_to_old_processes")
+        wait_until(lambda: f"process {left_running.info.backend_pid}, whose" in migrate.log, 120)
+
+        with pytest.raises(psycopg.errors.QueryCanceled):
+            left_running.execute("SELECT FROM sessions_app_enduser")
+
+    assert migrate.popen.wait(100) == 0, migrate.log
 
 
 def test_only_migrate_and_serve_convert_and_never_with_the_wrong_secret(old):

@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 from django.core.management.commands import migrate
 
+from agenthost.runtime.schema import refuse_if_upgraded
 from sessions_app import keyring, placing
 from sessions_app.database import DEFAULT, alias, is_separate
 from sessions_app.migrating import migrating
@@ -35,6 +36,7 @@ class Command(migrate.Command):
 
     def _handle_own(self, *args: Any, **options: Any) -> None:
         with migrating():
+            refuse_if_upgraded()
             if placing.has_keys():
                 keyring.check_secret()
             try:
