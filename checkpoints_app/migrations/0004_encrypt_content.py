@@ -19,6 +19,7 @@ from sessions_app.scopes import Owner, across_users
 logger = logging.getLogger("agenthost.migrate")
 BATCH_ROWS, BATCH_BYTES = 2000, 16 * 2**20
 SIGNATURE = 36
+TYPES = {bytes: "bytea", memoryview: "bytea", int: "bigint"}
 OWNER = (
     "end_user_id",
     "end_user__tenant_id",
@@ -167,7 +168,10 @@ def last_of_batch(rows, content):
 
 
 def convert_table(model, convert, content, others):
-    name, rows = model._meta.verbose_name_plural, model.objects.order_by("id")
+    name, rows = (
+        str(model._meta.verbose_name_plural).replace("batchs", "batches"),
+        model.objects.order_by("id"),
+    )
     columns = ("id", *content, *others, *(OWNER if content else ()))
     with across_users():
         total = rows.count()
@@ -189,11 +193,24 @@ def convert_table(model, convert, content, others):
 
 
 def update(table, values_by_id):
-    if values_by_id:
-        changes = ", ".join(f"{column} = %s" for column in next(iter(values_by_id.values())))
-        parameters = [(*values.values(), row_id) for row_id, values in values_by_id.items()]
+    if not values_by_id:
+        return
+    first = next(iter(values_by_id.values()))
+    rows = [(*values.values(), row_id) for row_id, values in values_by_id.items()]
+    if connection.vendor == "postgresql":
+        # With a statement for each row, PostgreSQL spent most of its time planning them.
+        arrays = ", ".join(f"%b::{TYPES.get(type(value), 'text')}[]" for value in rows[0])
+        cursors.fetch(
+            f"UPDATE {table} t SET {', '.join(f'{column} = v.{column}' for column in first)}"
+            f" FROM unnest({arrays}) v({', '.join(first)}, id) WHERE t.id = v.id AND t.id BETWEEN %s AND %s",
+            *map(list, zip(*rows, strict=True)),
+            min(values_by_id),
+            max(values_by_id),
+        )
+    else:
+        changes = ", ".join(f"{column} = %s" for column in first)
         with connection.cursor() as cursor:
-            cursor.executemany(f"UPDATE {table} SET {changes} WHERE id = %s", parameters)
+            cursor.executemany(f"UPDATE {table} SET {changes} WHERE id = %s", rows)
 
 
 def rewrite_table(table, column):
