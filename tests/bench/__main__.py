@@ -17,6 +17,7 @@ BENCHMARKS = (
     "langgraph_disk",
     "workflows",
     "encryption",
+    "upgrade",
     "steps",
     "files",
     "admin",

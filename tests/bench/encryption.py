@@ -1,4 +1,4 @@
-"""What encryption costs a turn, how long it takes to migrate 1.0.0's data, and an erasure from that much."""
+"""What encryption costs a turn, and an erasure from a large database."""
 
 import gzip
 import json
@@ -37,14 +37,14 @@ def turns_a_second():
         )
 
 
-def fill(url):
+def fill(url, turns=TURNS):
     """Add copies of one turn of 1.0.0, each with a message of 500 characters and a reply of 2,000."""
     columns = (
         "end_user_id, tenant_id, session_id, status, ran, stored, background, moves_head, kept, expired, "
         "call_id, request, ending, exception, state, input_tokens, output_tokens, handover, attempts_left, "
         "created_at"
     )
-    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {TURNS})"
+    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {turns})"
     query(
         url,
         f"INSERT INTO sessions_app_turn (response_id, {columns}) {numbers}"
@@ -94,10 +94,8 @@ def a_large_database():
             site = stack.enter_context(Deployment(folder))
             site.env = sides.clean_environment() | environment(url, "unused", folder / "ledger")
             site.env |= {"AGENTHOST_AGENTS": "agenthost.demo", "AGENTHOST_DATA_DIR": str(folder)}
-            size, started = gigabytes(url), time.perf_counter()
+            print(f"{gigabytes(url):.2f} GB of 1.0.0 on {database}")
             assert site.start("migrate").popen.wait(1800) == 0, site.processes[-1].log
-            seconds = time.perf_counter() - started
-            print(f"{size:.2f} GB of 1.0.0 on {database}: migrate took {seconds / size:.0f} s a GB")
 
             server, key = site.serve(), json.loads(stored.with_suffix(".json").read_text())["key"]
             for _ in range(10):
