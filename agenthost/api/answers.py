@@ -1,6 +1,7 @@
 """Starts a turn, and gives its response or its events as the caller is to see them, for any transport."""
 
 import asyncio
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from django.http import HttpRequest
@@ -11,7 +12,7 @@ from agenthost.api.middleware import IdentifiedRequest
 from agenthost.logs import request_ids
 from agenthost.protocol import file_links, foreign_items, pause_text
 from agenthost.protocol.errors import ApiError
-from agenthost.protocol.events import Batches, Event, events_of
+from agenthost.protocol.events import Batches, Event, error_event, events_of
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.response import Response
 from agenthost.runtime import starting, stored
@@ -58,10 +59,11 @@ class Answer:
         if isinstance(started, Run):
             assert started.live is not None
             batches = started.live.batches(on_leaving=self._note_leaving)
-        elif isinstance(started, Repeated) and started.response and started.response["status"] in _ENDED:
-            batches = _at_once(events_of(started.response))
+        elif isinstance(started, Repeated) and (ended := _ended(started)) and not started.has_events:
+            batches = _at_once(events_of(ended))
         else:
-            batches = follow(started.owner, started.turn.id, -1)
+            # Links and pauses as text would renumber the events, and a client resumes by those numbers.
+            return shown_stream(self.identity, self.agent, _stored_events(started))
         batches = shown_stream(self.identity, self.agent, batches)
         batches = file_links.in_stream(batches, self.files_url) if self.files_url else batches
         return pause_text.in_stream(batches, self._as_text) if self._as_text else batches
@@ -87,6 +89,28 @@ async def start_as(identity: Identity, wanted: ResponseRequest, trace: dict[str,
     except ApiError as error:
         raise foreign_items.as_sent(error, wanted.input) from None
     return Answer(identity, agent.name, started, wanted.delivery.consent_as_text, wanted.delivery.files_url)
+
+
+def _ended(earlier: Repeated) -> Response | None:
+    return earlier.response if earlier.response and earlier.response["status"] in _ENDED else None
+
+
+def _stored_events(started: Admitted | Repeated) -> Batches:
+    batches = follow(started.owner, started.turn.id, -1)
+    ended = _ended(started) if isinstance(started, Repeated) else None
+    return _ending_in(ended, batches) if ended and ended["error"] else batches
+
+
+async def _ending_in(failure: Response, batches: Batches) -> Batches:
+    """A repeated failure says when it would run again, which the stored events do not."""
+    async with aclosing(batches):
+        async for batch in batches:
+            for at, event in enumerate(batch):
+                if event["type"] == "response.failed":
+                    batch[at] = event | {"response": failure}
+                elif event["type"] == "error" and "cause" in event["error"]:
+                    batch[at] = error_event(event["sequence_number"], failure["error"])
+            yield batch
 
 
 async def _at_once(events: list[Event]) -> Batches:

@@ -6,10 +6,10 @@ from agenthost.protocol.ids import RESPONSE_ID
 from agenthost.protocol.response import Response
 from agenthost.resources import deleting
 from agenthost.resources.paging import Branch, Listed, Page, read_items
-from agenthost.runtime import callers, commit, direct_callers, failures, stored
+from agenthost.runtime import callers, commit, direct_callers, failures, following, stored
 from sessions_app.models import EndUser, Turn
 from sessions_app.scopes import Owner
-from sessions_app.stores import decisions, events, turns
+from sessions_app.stores import decisions, turns
 
 
 def retrieve(identity: Identity, response_id: str) -> Response:
@@ -30,8 +30,7 @@ def find_stream(identity: Identity, response_id: str) -> tuple[Owner, Turn]:
     user, turn = find(identity, response_id)
     if not turn.background:
         raise invalid("stream", "works only for a response that was created with background=true")
-    # A legal hold keeps the events of a deleted item.
-    if not events.can_replay(user.as_owner(), turn.id) or turns.has_deleted_items(user.as_owner(), turn.id):
+    if not following.can_replay(user.as_owner(), turn):
         message = "This response's events have expired. Retrieve it without 'stream'."
         raise ApiError(400, "stream_expired", message, param="stream")
     return user.as_owner(), turn

@@ -49,6 +49,16 @@ async def follow(owner: Owner, turn_id: int, after: int) -> Batches:
             yield []
 
 
+def can_replay(owner: Owner, turn: Turn) -> bool:
+    # A legal hold keeps the events of what was deleted.
+    return (
+        turn.background
+        and not turn.deleted_at
+        and events.can_replay(owner, turn.id)
+        and not turns.has_deleted_items(owner, turn.id)
+    )
+
+
 async def ended(turn_id: int) -> None:
     """Wait until a turn that any process runs has ended."""
     while not await _polls.setdefault(asyncio.get_running_loop(), _Poll()).more_after(turn_id, sys.maxsize):

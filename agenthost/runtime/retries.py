@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from agenthost.agents import registry
 from agenthost.agents.adapter import Inspection
@@ -14,7 +15,7 @@ from agenthost.protocol.items import Item
 from agenthost.protocol.pause_text import AsText
 from agenthost.protocol.request import ResponseRequest
 from agenthost.protocol.response import Response
-from agenthost.runtime import callers, commit, failures, stored, text_pauses
+from agenthost.runtime import callers, commit, failures, following, stored, text_pauses
 from sessions_app import clock, codec
 from sessions_app.conf import conf
 from sessions_app.models import Approval, EndUser, Turn
@@ -25,7 +26,7 @@ from sessions_app.stores import actions, owners, renames, sessions, spent_keys, 
 # A retry that waits says so this often.
 RENEW_SECONDS = 1
 _BAD = (Turn.Status.FAILED, Turn.Status.CANCELLED)
-_NEVER_RAN = (failures.NEVER_STARTED.message, failures.NOT_STARTED.message, failures.NO_ROOM.message)
+_NOT_STARTED = (failures.NOT_STARTED.message, failures.NO_ROOM.message)
 _PROCESS_LOST = (failures.INTERRUPTED.cause, failures.SHUTDOWN.cause)
 
 
@@ -38,6 +39,8 @@ class Repeated(Exception):
     as_text: AsText | None
     # None while that turn runs in the foreground.
     response: Response | None
+    # True if a stream is to be that background turn's stored one, whose numbers a client can resume from.
+    has_events: bool = False
 
 
 def digests(user: EndUser, owner: Owner, agent: str, request: ResponseRequest) -> dict[str, str]:
@@ -83,16 +86,15 @@ def check(
     as_text = None
     if request.delivery.pauses_as_text:
         as_text = text_pauses.for_answer(owner, turn, request.input, together=inspection.answers_together)
-    repeated = partial(Repeated, owner, turn, as_text)
+    has_events = request.stream and following.can_replay(owner, turn)
+    repeated = partial(Repeated, owner, turn, as_text, has_events=has_events)
     if not turn.ended:
         raise repeated(stored.response(owner, turn) if turn.background else None)
 
     response = _response(owner, turn, request)
     error = response["error"] or {}
     unseen = declared and _may_hide_effects(agent, inspection, turn)
-    has_effects = actions.has_unrepeatable(owner, turn.id) or (
-        unseen and turn.lease is not None and error.get("message") not in _NEVER_RAN
-    )
+    has_effects = actions.has_unrepeatable(owner, turn.id) or (unseen and _may_have_run(agent, turn, error))
     if turn.status in _BAD:
         if has_effects:
             error = error or failures.ABANDONED.ending()["error"]
@@ -160,6 +162,12 @@ def _may_hide_effects(agent: Agent, inspection: Inspection, turn: Turn) -> bool:
         return inspection.unseen_effects and agent.repeatable is not True
     ran = registry.find(agent.name, turn.agent_version)
     return ran is None or ran.may_hide_effects
+
+
+def _may_have_run(agent: Agent, turn: Turn, error: dict[str, Any]) -> bool:
+    """An error that says that the agent was not started speaks only of the last attempt."""
+    was_resumed = turn.background and agent.resumable and turn.attempts_left < conf().max_attempts - 1
+    return turn.lease is not None and (was_resumed or error.get("message") not in _NOT_STARTED)
 
 
 def _has_decided(owner: Owner, turn: Turn) -> bool:

@@ -20,6 +20,7 @@ from tests.chaos.traffic import User
 from tests.support.servers import wait_until
 
 LAYOUTS = {"production": ProductionSite, "basic": Site}
+UNFINISHED = "SELECT id FROM sessions_app_turn WHERE lease_expires_at IS NOT NULL"
 
 
 def arguments():
@@ -41,7 +42,7 @@ def arguments():
 
 
 def main():
-    given = arguments()
+    given, started = arguments(), time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it ends what it has started.
     folder = Path(tempfile.mkdtemp(prefix="agenthost-chaos-", dir=given.evidence)).resolve()
     print(f"Logs and the journal are in {folder}, which stays if the run fails.", flush=True)
@@ -61,6 +62,7 @@ def main():
         print(*found[:20], f"All violations, and the evidence, are in {folder}.", sep="\n")
     else:
         shutil.rmtree(folder)
+    print(f"It took {(time.monotonic() - started) / 60:.1f} minutes.")
     print(f"{len(record.turns)} acknowledged turns, {given.faults} faults, {len(found)} violations")
     return bool(found)
 
@@ -72,18 +74,12 @@ def run(site, record, given):
     faults = [fault for _ in range(given.faults) for fault in chance.sample(site.faults, len(site.faults))]
     with ThreadPoolExecutor(site.users) as pool:
         users = [pool.submit(User(f"u{n}", site, given.seed, record).talk, over) for n in range(site.users)]
-
-        def has_had(turns):
-            for user in users:
-                if user.done():
-                    user.result()  # Raises its error now, and not at the end of a long run.
-            return len(record.turns) >= turns
-
         try:
             for number, fault in enumerate(faults[: given.faults], 1):
                 site.before_fault(number, given.faults)
                 time.sleep(chance.uniform(*site.pause))
-                wait_until(lambda number=number: has_had(given.turns * number / given.faults), 300, "traffic")
+                due = given.turns * number / given.faults
+                wait_until(lambda due=due: len(record.turns) >= due, 300, "traffic")
                 victim, seconds = chance.choice(list(site.running)), time.monotonic() - started
                 what = f"{fault} ({victim})" if fault in ("kill", "freeze", "redeploy") else fault
                 print(
@@ -92,19 +88,18 @@ def run(site, record, given):
                 )
                 record.log(fault=what)
                 getattr(site, fault)(victim)
-        except BaseException:
-            client.abandoned.set()
-            raise
-        finally:
             over.set()
-        last_fault = time.monotonic()
-        unfinished = "SELECT id FROM sessions_app_turn WHERE lease_expires_at IS NOT NULL"
-        open_then = set(site.sql(unfinished))
-        wait_until(lambda: not open_then & set(site.sql(unfinished)), 120, "every turn to end")
-        seconds = time.monotonic() - last_fault
+            last_fault, open_then = time.monotonic(), set(site.sql(UNFINISHED))
+            wait_until(lambda: not open_then & set(site.sql(UNFINISHED)), 120, "every turn to end")
+            seconds = time.monotonic() - last_fault
+        except BaseException:
+            over.set()
+            client.abandoned.set()
+            site.kill_all()  # Or a client would wait for a stream that never ends.
+            raise
     for user in users:
         user.result()
-    wait_until(lambda: not site.sql(unfinished), 120, "the last turns")
+    wait_until(lambda: not site.sql(UNFINISHED), 120, "the last turns")
     return seconds
 
 

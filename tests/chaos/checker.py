@@ -41,6 +41,7 @@ def governance_violations(record, found, stored):
 def _processes(record, found, most_leases):
     yield from (f"clients were refused with {kind}" for kind in record.refusals if kind[1] not in EXPECTED)
     yield from (f"{request} was never answered" for request in record.unanswered)
+    yield from (f"a client broke down: {error}" for error in record.client_errors)
     yield from (f"{name} logged {crash}" for name, crash in found.crashes.items())
     yield from (f"the process of {name} ended by itself" for name in found.ended_by_themselves)
     if found.leases_until_all_ended > most_leases:
@@ -76,12 +77,16 @@ def _as_stored(seen, stored, stream):
         same_text = stored.status == "completed" and ending.text.partition("\n\n")[0] == stored.text
         if not (ending.digest == stored.digest if ending.digest else same_text):
             yield f"was reported as {ending.status} and is stored differently, as {stored.status}"
-    if seen.stream != stream or not seen.stream_is_in_order:
+    if seen.streams - {stream} or not seen.stream_is_in_order:
         yield "was streamed with a gap, a repeat or a change"
 
 
 def _as_run(seen, ending, paid_for):
-    given = json.loads(ending.text.partition("\n\n")[0])
+    try:
+        given = json.loads(ending.text.partition("\n\n")[0])
+    except ValueError:
+        yield "completed without its agent's reply"
+        return
     if {given["user"], *(said.split()[0] for said in given["heard"] + given["state"])} != {seen.user}:
         yield "was given another user's data"
     if seen.history not in (None, given["heard"]) or given["state"] != given["heard"]:

@@ -49,8 +49,7 @@ class Client(Connections):
                 seen = SeenTurn(self.user, answer.id, transport, request if options else None, **known)
                 if self.record.turns.setdefault(answer.id, seen) is seen:
                     self.turn_ids.append(answer.id)
-                # Only a first try gets a background turn's own events for certain.
-                answer.frames = answer.frames if body.get("background") and not number else []
+                answer.frames = answer.frames if body.get("background") else []
                 if answer.response or answer.text or answer.id not in answers:
                     answers[answer.id] = answer
             self.note(answer, expect, request=request, attempt=number, sent=body, options=options)
@@ -85,7 +84,9 @@ class Client(Connections):
                 break
         if frames:
             seen, numbers = self.record.turns[answer.id], [frame["sequence_number"] for frame in frames]
-            seen.stream, seen.stream_is_in_order = digest(frames), numbers == list(range(len(numbers)))
+            seen.streams.add(digest(frames))
+            if numbers != list(range(len(numbers))):
+                seen.stream_is_in_order = False
             self.record.log(user=self.user, id=answer.id, frames=frames)
 
     def note(self, answer, expect=(), **more):

@@ -4,6 +4,7 @@ import random
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,16 +76,17 @@ def read_turns(site, record):
 
     def get(user, path):
         for _ in tries():
-            reply = random.choice(instances).get(path, headers={"x-agent-user-id": user})
-            if reply.status_code != httpx.codes.SERVICE_UNAVAILABLE:
-                break
-        return reply if reply.is_success else None
+            with suppress(httpx.TransportError):
+                reply = random.choice(instances).get(path, headers={"x-agent-user-id": user})
+                if reply.status_code not in (429, 503):
+                    return reply if reply.is_success else None
+        raise TimeoutError(f"GET {path} was never answered.")
 
     def read(seen):
         path = f"/responses/{seen.id}"
         if seen.id not in in_bulk and (reply := get(seen.user, path)):
             found.endings[seen.id] = Ending.of(reply.json())
-        if seen.stream and (reply := get(seen.user, f"{path}?stream=true")):
+        if seen.streams and (reply := get(seen.user, f"{path}?stream=true")):
             found.streams[seen.id] = digest(list(events(reply.text.split("\n"))))
         if seen.id in sample and get("u1" if seen.user == "u0" else "u0", path):
             found.shown_to_outsider.append(seen.id)
@@ -110,8 +112,7 @@ def read_turns(site, record):
 def read_governance(site):
     """It ends the site's processes, since the last step restores a snapshot beside the same ledger."""
     head = _wait_for_what_is_owed(site)
-    for process in site.running.values():
-        process.kill()
+    site.kill_all()
     ledger = site.ledger.sql(
         "SELECT number, mac, facts <> '' FROM agenthost_ledger ORDER BY position", "ledger"
     )

@@ -1,8 +1,10 @@
 """Hosted mode behind PgBouncer, with a synchronous standby, a ledger, both brokers and a webhook."""
 
 import secrets
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import kombu
 
@@ -13,6 +15,8 @@ from tests.support.servers import PgBouncer, Postgres, RabbitMQ, Redis, wait_unt
 
 # The snapshot for the restore is at most this many faults old, since each later fact takes time to replay.
 SNAPSHOT_FAULTS = 20
+# Each crash and promotion resets the counters that start autovacuum, so it would never run.
+VACUUM_FAULTS = 20
 
 
 class ProductionSite(Site):
@@ -70,6 +74,8 @@ class ProductionSite(Site):
 
     def before_fault(self, number, total):
         super().before_fault(number, total)
+        if number % VACUUM_FAULTS == 5:
+            self.sql("VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false)")
         if number == total // 2 + 1:
             self._move_to_redis()
         if number == max(total // 2, total - SNAPSHOT_FAULTS) + 1:
@@ -102,16 +108,14 @@ class ProductionSite(Site):
         self.broker_started.result()
         self.rabbit.kill() if self.broker is self.rabbit else self.redis.stop()
         time.sleep(1)
-        self.broker_started = self.restarter.submit(self.broker.start)
+        self.broker_started = self.restarter.submit(self._restart_broker)
 
     def empty_broker(self, name):
         self.broker_started.result()
         if self.broker is self.redis:
             super().empty_broker(name)
             return
-        with kombu.Connection(self.rabbit.url, connect_timeout=60) as connection:
-            queue = kombu.Queue("agenthost", channel=connection.channel())
-            queue.queue_declare()
+        with self._rabbits_queue() as queue:
             queue.purge()
 
     def crash_ledger(self, _):
@@ -125,6 +129,27 @@ class ProductionSite(Site):
     def clusters(self):
         found = {**super().clusters(), "ledger": self.ledger, "snapshot": self.snapshot}
         return {name: cluster for name, cluster in found.items() if cluster}
+
+    @contextmanager
+    def _rabbits_queue(self):
+        with kombu.Connection(self.rabbit.url, connect_timeout=60) as connection:
+            queue = kombu.Queue("agenthost", channel=connection.channel())
+            queue.queue_declare()
+            yield queue
+
+    def _restart_broker(self):
+        if self.broker is self.redis:
+            self.redis.start()
+            return
+        try:
+            self.rabbit.start()
+            with self._rabbits_queue():
+                pass
+        except Exception as error:  # A kill can leave its files unreadable, which is no fault of the host's.
+            print(f"RabbitMQ starts again without its data, after {error!r:.200}", flush=True)
+            self.rabbit.kill()
+            shutil.rmtree(self.rabbit.folder / "data")
+            self.rabbit.start()
 
     def _move_to_redis(self):
         """By a rolling restart, so that one run has half of its faults on each broker."""

@@ -46,8 +46,8 @@ class SeenTurn:
     # The message whose tool this turn may run, after a yes.
     acts_on: str | None = None
     endings: set = field(default_factory=set)
-    # The digest of a background stream's events, joined over its reconnections.
-    stream: str | None = None
+    # For each request that got its background stream, the digest of the events, joined over reconnections.
+    streams: set = field(default_factory=set)
     stream_is_in_order: bool = True
 
 
@@ -92,6 +92,8 @@ class Record:
     retries: int = 0
     # The requests that were retried until their clients gave up.
     unanswered: list = field(default_factory=list)
+    # Tracebacks. They fail the run, but only at its end, so that all else is still checked.
+    client_errors: set = field(default_factory=set)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property

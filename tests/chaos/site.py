@@ -57,6 +57,8 @@ class Site(ExitStack):
         self.start_servers()
         self.deployment = self.enter_context(Deployment(self.folder))
         self.deployment.env = clean_environment() | self.settings
+        # Or each restart would compile agenthost again.
+        self.deployment.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.command("migrate")
         self.start(*self.ports)
 
@@ -66,6 +68,7 @@ class Site(ExitStack):
         self.settings["CELERY_BROKER_URL"] = self.redis.url
 
     def start(self, *names):
+        [(now,)] = self.sql("SELECT now()")
         for name in names:
             port = self.ports[name]
             process = (
@@ -78,7 +81,9 @@ class Site(ExitStack):
                 self.running[name].wait_until_live()
             else:
                 pid = self.running[name].pid
-                beat = f"SELECT 1 FROM sessions_app_heartbeat WHERE name LIKE 'agenthost-{pid}@%'"
+                # In a long run, a process's id comes round again.
+                own = f"name LIKE 'agenthost-{pid}@%' AND seen_at > '{now}'"
+                beat = f"SELECT 1 FROM sessions_app_heartbeat WHERE {own}"
                 wait_until(lambda beat=beat: self.sql(beat) or time.sleep(0.2), 120, name)
 
     def before_fault(self, number, total):
@@ -93,6 +98,10 @@ class Site(ExitStack):
     def kill(self, name):
         self.running[name].kill()
         self.start(name)
+
+    def kill_all(self):
+        for process in self.running.values():
+            process.kill()
 
     def redeploy(self, name):
         self.running[name].send(signal.SIGTERM)
@@ -127,8 +136,7 @@ class Site(ExitStack):
     def keep_databases(self):
         """Beside the logs, with the settings that open them."""
         (self.folder / "settings.json").write_text(json.dumps(self.settings, indent=2))
-        for process in self.running.values():
-            process.kill()
+        self.kill_all()
         for name, cluster in self.clusters().items():
             if listening(cluster.port):
                 cluster.stop()

@@ -22,7 +22,7 @@ def sound_run():
     first, second, paid = completed(), completed(heard=["ann 0 ship"]), completed(ran_tool=True)
     as_text = Ending("completed", f"{second.text}\n\nThis waits for a reviewer.")
     turns = [
-        SeenTurn("ann", "first", request="a", history=[], endings={first}, stream="events"),
+        SeenTurn("ann", "first", request="a", history=[], endings={first}, streams={"events"}),
         SeenTurn("ann", "chat", "chat", request="b", history=["ann 0 ship"], endings={as_text}),
         SeenTurn("ann", "host", "host", acts_on="ann 1 refund", endings={paid}),
         SeenTurn("eve", "erased", history=[], endings={completed("eve")}),
@@ -95,6 +95,7 @@ def refund_is_missing(run, *, is_reported):
 DOCTORED = [
     ("refused with (500", lambda run: run.record.refusals.update([(500, "internal_error")])),
     ("never answered", lambda run: run.record.unanswered.append("a")),
+    ("a client broke down", lambda run: run.record.client_errors.add("KeyError")),
     ("web.log logged", lambda run: run.found.crashes.update({"web.log": "A request failed"})),
     ("ended by itself", lambda run: run.found.ended_by_themselves.append("web.log")),
     ("outlived the last fault", lambda run: change(run.found, leases_until_all_ended=3.1)),
@@ -109,6 +110,8 @@ DOCTORED = [
     ),
     ("a gap, a repeat or a change", lambda run: run.found.streams.update(first="others")),
     ("a gap, a repeat or a change", lambda run: change(run.record.turns["first"], stream_is_in_order=False)),
+    ("a gap, a repeat or a change", lambda run: run.record.turns["first"].streams.add("a retry's")),
+    ("without its agent's reply", lambda run: ran_as(run, "host", Ending("completed", "", "digest"))),
     ("another user's data", lambda run: ran_as(run, "host", completed(heard=["eve 0 hi"]))),
     ("chat was given the wrong history", lambda run: ran_as(run, "chat", completed())),
     (

@@ -4,6 +4,7 @@ import itertools
 import random
 import re
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.chaos.client import Client, tries
@@ -29,11 +30,17 @@ class User:
     def talk(self, over):
         with self.client, self.operator:
             while not over.is_set():
-                if self.chance.random() < self.site.visits:
-                    self.visit()
-                else:
-                    self.session(self.pick(self.site.styles), over)
-                    self.client.close_sockets()
+                try:
+                    if self.chance.random() < self.site.visits:
+                        self.visit()
+                    else:
+                        self.session(self.pick(self.site.styles), over)
+                        self.client.close_sockets()
+                except Exception:
+                    if (error := traceback.format_exc()) not in self.record.client_errors:
+                        print(error, flush=True)
+                    self.record.client_errors.add(error)
+                    over.wait(1)
 
     def session(self, style, over):
         """A few turns, which branch where the style can."""
@@ -98,8 +105,9 @@ class User:
 
     def visit(self):
         """A new user chats, and the one before is erased. A snapshot then always holds some who will be."""
-        if self.visitor:
-            self.erase(*self.visitor)
+        earlier, self.visitor = self.visitor, None
+        if earlier:
+            self.erase(*earlier)
         client = Client(self.site, self.record, self.chance, f"{self.name}-{next(self.numbers)}")
         style, place, history = Chat(), [], []
         for number in range(3):

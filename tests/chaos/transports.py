@@ -33,12 +33,13 @@ class Answer:
         if error.get("cause") == "storage_unavailable":
             return
         self.is_final = response["background"] or response["status"] in ENDED
-        # A repeated failure is not the stored one: it has advice, and is `failed` for a cancelled turn.
-        if response["status"] in ENDED and "A tool has run" not in error.get("message", ""):
+        if response["status"] in ENDED and not _has_advice(error):
             self.response = response
 
     def take_event(self, event):
-        self.frames.append(event)
+        # The stored ending is then read by resuming the stream.
+        if not _has_advice(event.get("response", event).get("error")):
+            self.frames.append(event)
         if "response" in event:
             self.take(event["response"])
 
@@ -47,6 +48,11 @@ class Answer:
             self.id, self.is_final = error["response_id"], error["code"] != "storage_unavailable"
         else:
             self.refusal, self.is_final = (status, error["code"]), status not in (429, 503)
+
+
+def _has_advice(error):
+    """A repeated failure is not the stored one: it has advice, and is `failed` for a cancelled turn."""
+    return bool(error) and "A tool has run" in error["message"]
 
 
 def parsed(body):

@@ -11,8 +11,9 @@ import pytest
 from django.db.models import F
 
 import agenthost
+from agenthost.runtime.output_files import OutputFiles
 from sessions_app import clock, db
-from sessions_app.models import EndUser, SpentKey, Tenant, Turn
+from sessions_app.models import EndUser, EventBatch, SpentKey, Tenant, Turn
 from tests.replays.windows import Window, user
 from tests.support import agents
 from tests.support.client import events, ok, refusal, text
@@ -299,6 +300,27 @@ def test_a_background_turn_is_queued_once(alice):
 
     assert first["id"] == second["id"] == streamed[-1]["response"]["id"]
     assert (streamed[-1]["type"], seen.runs) == ("response.completed", 1)
+
+
+@pytest.mark.parametrize("cause", ["queue_timeout", "interrupted"])
+def test_a_turn_that_could_not_resume_is_not_taken_for_one_that_never_ran(
+    alice, settings, monkeypatch, cause
+):
+    seen = worker(resumable=True)
+    first = ok(send(alice, "wait", KEY, background=True))
+    wait_until(lambda: rows(EventBatch, last__gt=2))
+
+    async def unavailable(*_):
+        raise db.DatabaseUnavailable
+
+    monkeypatch.setattr(OutputFiles, "resume", unavailable)
+    requeued = {"status": "queued", "lease_expires_at": clock.now() + timedelta(minutes=10)}
+    if cause == "queue_timeout":
+        settings.AGENTHOST_WORKER_TURNS, requeued["lease_expires_at"] = 0, clock.now()
+    change(Turn, requeued)
+    assert alice.wait(first)["error"]["cause"] == cause
+
+    assert (ok(send(alice, "wait", KEY, background=True))["id"], seen.runs) == (first["id"], 1)
 
 
 def test_a_repeated_response_hides_results_from_a_direct_caller_and_shows_its_pause_as_text(direct):
