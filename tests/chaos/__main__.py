@@ -1,6 +1,7 @@
 """A seeded, bounded fault run on loopback. It exits non-zero if a guarantee was broken."""
 
 import argparse
+import math
 import random
 import shutil
 import signal
@@ -21,6 +22,8 @@ from tests.support.servers import wait_until
 
 LAYOUTS = {"production": ProductionSite, "basic": Site}
 UNFINISHED = "SELECT id FROM sessions_app_turn WHERE lease_expires_at IS NOT NULL"
+# After a calm, the whole mix of traffic is back at least this long before a fault.
+LEAD_TURNS, LEAD_SECONDS = 40, 1
 
 
 def arguments():
@@ -77,9 +80,12 @@ def run(site, record, given):
         try:
             for number, fault in enumerate(faults[: given.faults], 1):
                 site.before_fault(number, given.faults)
-                time.sleep(chance.uniform(*site.pause))
                 due = given.turns * number / given.faults
-                wait_until(lambda due=due: len(record.turns) >= due, 300, "traffic")
+                wait_for_turns(record, due - LEAD_TURNS)
+                pause, was_calm = chance.uniform(*site.pause), site.is_calm
+                site.calm_from = math.inf
+                time.sleep(LEAD_SECONDS if was_calm else pause)
+                wait_for_turns(record, due)
                 victim, seconds = chance.choice(list(site.running)), time.monotonic() - started
                 what = f"{fault} ({victim})" if fault in ("kill", "freeze", "redeploy") else fault
                 print(
@@ -87,6 +93,7 @@ def run(site, record, given):
                     flush=True,
                 )
                 record.log(fault=what)
+                site.calm_from = time.monotonic() + site.calm_after
                 getattr(site, fault)(victim)
             over.set()
             last_fault, open_then = time.monotonic(), set(site.sql(UNFINISHED))
@@ -101,6 +108,10 @@ def run(site, record, given):
         user.result()
     wait_until(lambda: not site.sql(UNFINISHED), 120, "the last turns")
     return seconds
+
+
+def wait_for_turns(record, count):
+    wait_until(lambda: len(record.turns) >= count, 300, "traffic")
 
 
 def check(site, record, given, seconds):

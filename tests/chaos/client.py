@@ -29,7 +29,7 @@ class Client(Connections):
     def __init__(self, site, record, chance, user=None, key=None):
         super().__init__(site.urls, chance, user, key or site.key)
         self.user, self.record, self.retries = user, record, site.clients_retry
-        self.turn_ids = []
+        self.turn_ids, self.step_seconds = [], site.step_seconds
 
     def turn(self, transport, body, *, keyed=False, patient=False, follow=True, expect=(), **known):
         """Returns the answer that completed, if any did. `known` are fields of `SeenTurn`."""
@@ -72,7 +72,10 @@ class Client(Connections):
     def follow(self, answer):
         """Poll, or resume the stream, until the turn has ended. `answer` then holds how."""
         path, frames = f"/responses/{answer.id}", answer.frames
-        for _ in () if answer.response or answer.text else tries(0.2):
+        has_ended = answer.response or answer.text
+        if not (has_ended or frames):
+            time.sleep(2 * self.step_seconds)  # A poll costs as much as a plain turn.
+        for _ in () if has_ended else tries(0.2):
             if frames:
                 after = {"stream": "true", "starting_after": frames[-1]["sequence_number"]}
                 latest = self.read_response("GET", path, Answer(frames=frames), params=after)

@@ -19,6 +19,8 @@ from tests.support.client import Caller, events
 _CRASH = re.compile(r'(?: ERROR |"message": ")A (?:request|round of upkeep) failed')
 # A webhook's fifth attempt comes a minute after its fourth, and its sixth five minutes later.
 SETTLING_SECONDS = 420
+# About how many turns of a long run are read back through the API.
+THROUGH_THE_API = 2000
 
 
 class StoredApproval(NamedTuple):
@@ -82,27 +84,34 @@ def read_turns(site, record):
                     return reply if reply.is_success else None
         raise TimeoutError(f"GET {path} was never answered.")
 
-    def read(seen):
-        path = f"/responses/{seen.id}"
-        if seen.id not in in_bulk and (reply := get(seen.user, path)):
-            found.endings[seen.id] = Ending.of(reply.json())
-        if seen.streams and (reply := get(seen.user, f"{path}?stream=true")):
-            found.streams[seen.id] = digest(list(events(reply.text.split("\n"))))
-        if seen.id in sample and get("u1" if seen.user == "u0" else "u0", path):
-            found.shown_to_outsider.append(seen.id)
+    def retrieve(request):
+        return (reply := get(request[0], f"/responses/{request[1]}")) and Ending.of(reply.json())
 
-    sample = set(list(record.turns)[::10])
-    in_bulk = {one: seen for one, seen in record.turns.items() if site.reads_in_bulk and one not in sample}
-    print(f"Reading back {len(record.turns) - len(in_bulk)} turns through the API.", flush=True)
+    def replay(seen):
+        if reply := get(seen.user, f"/responses/{seen.id}?stream=true"):
+            found.streams[seen.id] = digest(list(events(reply.text.split("\n"))))
+
+    def note(requests, endings):
+        for number, ((user, turn_id), ending) in enumerate(zip(requests, endings, strict=True), 1):
+            if ending and user == record.turns[turn_id].user:
+                found.endings[turn_id] = ending
+            elif ending:
+                found.shown_to_outsider.append(turn_id)
+            if number % 20_000 == 0:
+                print(f"Read {number} of {len(requests)}.", flush=True)
+
+    turns = list(record.turns.values())
+    own = [(seen.user, seen.id) for seen in turns]
+    foreign = [("u1" if seen.user == "u0" else "u0", seen.id) for seen in turns[::10]]
+    every = max(10, len(turns) // THROUGH_THE_API) if site.reads_in_bulk else 1
+    sample = own[::every] + foreign[:: max(every // 10, 1)]
+    print(f"Reading back {len(turns)} turns.", flush=True)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(read, record.turns.values()))
-    if in_bulk:
+        note(sample, pool.map(retrieve, sample))
+        list(pool.map(replay, [seen for seen in turns if seen.streams]))
+    if rest := sorted({*own, *foreign} - {*sample}):
         environment = site.deployment.env | {"DATABASE_URL": site.postgres.url("chaos")}
-        endings = zip(in_bulk, retrieving.endings(environment, in_bulk.values()), strict=True)
-        for number, (turn_id, ending) in enumerate(endings):
-            found.endings |= {turn_id: ending} if ending else {}
-            if number % 10_000 == 0:
-                print(f"Reading back the others: {number} of {len(in_bulk)}.", flush=True)
+        note(rest, retrieving.endings(environment, rest))
     for process in site.deployment.processes:
         if crash := _CRASH.search(log := process.log):
             found.crashes[process.log_path.name] = log[crash.start() : crash.start() + 6000]

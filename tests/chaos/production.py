@@ -30,8 +30,9 @@ class ProductionSite(Site):
     )
     users, clients_retry = 24, True
     styles = {Chain(): 25, Conversation(): 15, Replay(): 10, Chat(): 25, WebSocket(): 25}
-    # A background turn or an approval costs as much as five plain turns. They are few, so that a long run
-    # is not too long, and their steps are slow, so that a fault still meets some.
+    # A background turn or an approval costs as much as five plain turns. So that a long run is not too
+    # long, they come only around the faults. Their steps are slow, so that a fault meets some.
+    calm_after, step_seconds = 2, 0.3
     topics = {"hi": 90, "ship": 6, "pay": 2, "refund": 2}
     visits, background_turns, quick_turns = 0.04, 0.13, 0.96
     pause, reads_in_bulk = (0.1, 0.5), True
@@ -61,7 +62,6 @@ class ProductionSite(Site):
             "AGENTHOST_WEBHOOK_SECONDS": "5",
             "AGENTHOST_PRUNE_INTERVAL_SECONDS": "15",
             "CHAOS_CACHE_EVERY_HISTORY": "1",
-            "CHAOS_STEP_SECONDS": "0.3",
             # Longer than any client here goes on trying.
             "AGENTHOST_RETRY_SECONDS": "600",
         }

@@ -4,18 +4,22 @@ import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 
 import django
 
+from tests.chaos.client import tries
 from tests.chaos.record import Ending
 
+BATCH = 50
 
-def endings(environment, turns):
-    """The `Ending` of each turn, or None if its user cannot retrieve it."""
+
+def endings(environment, wanted):
+    """For each pair of a user and a turn's id, the `Ending`, or None if that user cannot retrieve it."""
+    batches = [wanted[at : at + BATCH] for at in range(0, len(wanted), BATCH)]
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), _set_up, [environment]) as pool:
-        yield from pool.map(
-            _ending, [seen.user for seen in turns], [seen.id for seen in turns], chunksize=100
-        )
+        for batch in pool.map(_endings, batches):
+            yield from batch
 
 
 def _set_up(environment):
@@ -24,15 +28,23 @@ def _set_up(environment):
     django.setup()
 
 
+def _endings(batch):
+    """On the host's own database threads, which prepare their statements."""
+    from sessions_app import db
+
+    for _ in tries():
+        with suppress(db.DatabaseUnavailable):
+            return db.write_blocking(lambda: [_ending(*one) for one in batch])
+    raise TimeoutError("The database never answered.")
+
+
 def _ending(user, turn_id):
     from agenthost.agents.turn import Identity
     from agenthost.protocol.errors import ApiError
     from agenthost.protocol.wire import encode
     from agenthost.resources import responses
-    from sessions_app.scopes import atomic
 
     try:
-        with atomic():
-            return Ending.of(json.loads(encode(responses.retrieve(Identity(user_id=user), turn_id))))
+        return Ending.of(json.loads(encode(responses.retrieve(Identity(user_id=user), turn_id))))
     except ApiError:
         return None

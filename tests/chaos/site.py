@@ -1,6 +1,7 @@
 """Two web processes and two workers on PostgreSQL and Redis, and the ways to hurt them."""
 
 import json
+import math
 import shutil
 import signal
 import time
@@ -27,6 +28,10 @@ class Site(ExitStack):
     visits, background_turns, quick_turns = 0, 0.45, 0
     # The least and the most seconds between two faults.
     pause = (0.3, 1)
+    # The seconds after a fault's start from which users send only plain turns, until the next is near.
+    calm_after = math.inf
+    # How long each of the two steps takes, in a turn that is not quick.
+    step_seconds = 0.08
     # Whether the checker reads most turns back without the API, which pays only in a long run.
     reads_in_bulk = False
 
@@ -39,6 +44,7 @@ class Site(ExitStack):
         self.urls = [f"http://127.0.0.1:{port}" for port in self.ports.values() if port]
         self.running, self.ended_by_themselves = {}, []
         self.key = self.operator_key = None
+        self.calm_from = math.inf
         self.settings = {
             "AGENTHOST_DATA_DIR": str(folder / "data"),
             "AGENTHOST_AGENTS": "tests.chaos.agents",
@@ -48,10 +54,14 @@ class Site(ExitStack):
             "AGENTHOST_EVENT_SECONDS": "86400",
             "AGENTHOST_PRUNE_GRACE_SECONDS": "1",
             "AGENTHOST_PRUNE_INTERVAL_SECONDS": "5",
-            "CHAOS_STEP_SECONDS": "0.08",
+            "CHAOS_STEP_SECONDS": str(self.step_seconds),
             "CHAOS_EFFECTS": str(self.effects),
             "CHAOS_BREAK_FENCING": "1" * break_fencing,
         }
+
+    @property
+    def is_calm(self):
+        return time.monotonic() > self.calm_from
 
     def open(self):
         self.start_servers()

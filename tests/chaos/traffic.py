@@ -31,7 +31,7 @@ class User:
         with self.client, self.operator:
             while not over.is_set():
                 try:
-                    if self.chance.random() < self.site.visits:
+                    if self.chance.random() < self.site.visits and not self.site.is_calm:
                         self.visit()
                     else:
                         self.session(self.pick(self.site.styles), over)
@@ -51,6 +51,9 @@ class User:
             if topic == "ship" and style.transport == "websocket":  # Sent again, it would be a new request.
                 topic = "hi"
             is_quick = not how.get("background") and self.chance.random() < self.site.quick_turns
+            if self.site.is_calm:
+                topic, is_quick = "hi", True
+                how.pop("background", None)
             said = f"{self.name} {next(self.numbers)} {'quick ' * is_quick}{topic}"
             body = style.message(place, said) | how
             # In a conversation, only a key tells a retry from the same message said twice.
