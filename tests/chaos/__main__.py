@@ -24,6 +24,8 @@ LAYOUTS = {"production": ProductionSite, "basic": Site}
 UNFINISHED = "SELECT id FROM sessions_app_turn WHERE lease_expires_at IS NOT NULL"
 # After a calm, the whole mix of traffic is back at least this long before a fault.
 LEAD_TURNS, LEAD_SECONDS = 40, 1
+# Between two faults, or the second could come while every client still waits to retry.
+LEAST_TURNS = 15
 
 
 def arguments():
@@ -80,12 +82,12 @@ def run(site, record, given):
         try:
             for number, fault in enumerate(faults[: given.faults], 1):
                 site.before_fault(number, given.faults)
-                due = given.turns * number / given.faults
+                due, recovered = given.turns * number / given.faults, len(record.turns) + LEAST_TURNS
                 wait_for_turns(record, due - LEAD_TURNS)
                 pause, was_calm = chance.uniform(*site.pause), site.is_calm
                 site.calm_from = math.inf
                 time.sleep(LEAD_SECONDS if was_calm else pause)
-                wait_for_turns(record, due)
+                wait_for_turns(record, max(due, recovered))
                 victim, seconds = chance.choice(list(site.running)), time.monotonic() - started
                 what = f"{fault} ({victim})" if fault in ("kill", "freeze", "redeploy") else fault
                 print(
