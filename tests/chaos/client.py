@@ -29,14 +29,15 @@ class Client(Connections):
     def __init__(self, site, record, chance, user=None, key=None):
         super().__init__(site.urls, chance, user, key or site.key)
         self.user, self.record, self.retries = user, record, site.clients_retry
-        self.turn_ids, self.step_seconds = [], site.step_seconds
+        self.site, self.turn_ids = site, []
 
     def turn(self, transport, body, *, keyed=False, patient=False, follow=True, expect=(), **known):
         """Returns the answer that completed, if any did. `known` are fields of `SeenTurn`."""
         request, roll = uuid.uuid4().hex, self.chance.random()
         # A first try that has timed out may arrive after its retry, and only a key says that they are one.
         is_hasty, pretends_loss = roll < 0.03 and not patient, 0.03 <= roll < 0.06
-        key = {"idempotency-key": request} if keyed or is_hasty or self.chance.random() < 0.5 else {}
+        keyed = keyed or is_hasty or (self.chance.random() < 0.5 and not self.site.is_calm)
+        key = {"idempotency-key": request} if keyed else {}
         answers = {}
         for number in tries():
             options = {}
@@ -74,7 +75,7 @@ class Client(Connections):
         path, frames = f"/responses/{answer.id}", answer.frames
         has_ended = answer.response or answer.text
         if not (has_ended or frames):
-            time.sleep(2 * self.step_seconds)  # A poll costs as much as a plain turn.
+            time.sleep(2 * self.site.step_seconds)  # A poll costs as much as a plain turn.
         for _ in () if has_ended else tries(0.2):
             if frames:
                 after = {"stream": "true", "starting_after": frames[-1]["sequence_number"]}

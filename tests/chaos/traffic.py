@@ -52,8 +52,7 @@ class User:
                 topic = "hi"
             is_quick = not how.get("background") and self.chance.random() < self.site.quick_turns
             if self.site.is_calm:
-                topic, is_quick = "hi", True
-                how.pop("background", None)
+                topic, how, is_quick = "hi", {}, True
             said = f"{self.name} {next(self.numbers)} {'quick ' * is_quick}{topic}"
             body = style.message(place, said) | how
             # In a conversation, only a key tells a retry from the same message said twice.
