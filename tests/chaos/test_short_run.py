@@ -23,6 +23,7 @@ def assert_passed(run, folder):
     assert not list(folder.iterdir())
 
 
+@pytest.mark.timeout(900)
 def test_one_fault_of_each_kind_breaks_no_guarantee(tmp_path):
     assert_passed(chaos(tmp_path, "--layout basic --turns 200 --faults 5"), tmp_path)
 
