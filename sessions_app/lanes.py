@@ -52,7 +52,8 @@ class Lane:
         self.threads, self._run, self._one_each = threads, run, one_each
         self._changed = threading.Condition()
         self._urgent: deque[Job] = deque()
-        self._queues: dict[Hashable, deque[Job]] = {}
+        # Lists, since a deque takes 760 bytes and 10,000 users may be waiting.
+        self._queues: dict[Hashable, list[Job]] = {}
         # The users whose next job may start, in order. None stands for the host's own work.
         self._ready: deque[Hashable] = deque()
         self._blocked: deque[tuple[float, Job]] = deque()
@@ -69,7 +70,7 @@ class Lane:
             elif job.user in self._queues:
                 self._queues[job.user].append(job)
             else:
-                self._queues[job.user] = deque([job])
+                self._queues[job.user] = [job]
                 self._ready.append(job.user)
             self._changed.notify()
 
@@ -104,7 +105,7 @@ class Lane:
             self._advance(heapq.heappop(self._resting)[2])
         if not self._ready:
             return None
-        job = self._queues[user := self._ready.popleft()].popleft()
+        job = self._queues[user := self._ready.popleft()].pop(0)
         if not self._is_exclusive(job):
             self._advance(user)
         return job
