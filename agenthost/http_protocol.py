@@ -12,6 +12,15 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
 _TOO_SLOW = b"HTTP/1.1 408 Request Timeout\r\n"
 
 
+class _Pipeline(list[Any]):
+    """For the requests that wait behind another, of which there are rarely any. A deque takes 760 bytes."""
+
+    __slots__ = ()
+
+    def appendleft(self, request: Any) -> None:
+        self.insert(0, request)
+
+
 class Protocol(HttpToolsProtocol):
     # Any more attributes would double the size of each connection's dictionary.
     __slots__ = ("_deadline", "_header_bytes", "_in_head", "_in_request")
@@ -22,6 +31,7 @@ class Protocol(HttpToolsProtocol):
         self._in_request = self._in_head = False
         self._deadline: asyncio.TimerHandle | None = None
         super().connection_made(transport)
+        self.pipeline = _Pipeline()  # type: ignore[assignment]
         shrink(self.flow._is_writable_event)
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler

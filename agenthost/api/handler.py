@@ -3,7 +3,7 @@
 import asyncio
 import io
 import re
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import unquote
@@ -57,7 +57,9 @@ class ApiHandler(ASGIHandler):
         response = await self._response(scope, client)
         if isinstance(response, EventStream):
             client.watch()
-            await _send_stream(response, send)
+            chunks = await _start_stream(response, send)
+            del response  # An open stream must not keep its headers in memory.
+            await _send_chunks(chunks, send)
         else:
             await self._send_in_time(response, send)
 
@@ -112,14 +114,17 @@ class ApiHandler(ASGIHandler):
             await self.send_response(response, send_some if is_large else send)
 
 
-async def _send_stream(response: EventStream, send: Send) -> None:
-    """Django's generators would each keep the last chunk while a stream is idle: 3 KB for each stream."""
+async def _start_stream(response: EventStream, send: Send) -> AsyncGenerator[bytes, None]:
     headers = [(name.encode(), value.encode("latin-1")) for name, value in response.items()]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    del headers
+    return response.chunks
+
+
+async def _send_chunks(chunks: AsyncGenerator[bytes, None], send: Send) -> None:
+    """Django's generators would each keep the last chunk while a stream is idle: 3 KB for each stream."""
     last = b""
-    async with aclosing(response.chunks):
-        async for chunk in response.chunks:
+    async with aclosing(chunks):
+        async for chunk in chunks:
             if chunk.endswith(DONE):  # It shares a write with the end of the body.
                 last = chunk
                 break

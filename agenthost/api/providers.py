@@ -1,5 +1,7 @@
 """Reads AGENTHOST_IDENTITY, and chooses the one provider that judges a request."""
 
+from functools import cache
+
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
@@ -17,6 +19,12 @@ BUILT_IN = (*_RECOGNISING, "platform")
 def names() -> list[str]:
     """In local mode there may be none."""
     given = conf().identity
+    listed = _listed(given if isinstance(given, str) else tuple(given))
+    return list(listed) or (["api_key"] if conf().hosted else [])
+
+
+@cache
+def _listed(given: str | tuple[str, ...]) -> list[str]:
     parts = given.split(",") if isinstance(given, str) else given
     listed = list(dict.fromkeys(part.strip() for part in parts if part.strip()))
     if len(listed) > 1 and "platform" in listed:
@@ -29,7 +37,7 @@ def names() -> list[str]:
             f"AGENTHOST_IDENTITY lists {' and '.join(others)}, but can have only one provider besides "
             "api_key, jwt and django: nothing shows which of them a request is meant for."
         )
-    return listed or (["api_key"] if conf().hosted else [])
+    return listed
 
 
 def trusts_typed_names() -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import time
+from collections.abc import Iterable
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -103,7 +104,8 @@ class Connection:
             async with aclosing(await self._batches(request, message)) as batches:
                 del request  # An open stream must not keep it in memory.
                 async for batch in batches:
-                    await self._send_events(batch)
+                    if batch:
+                        await self._send_events(batch)
         except Exception as error:
             if isinstance(error, _Left) or _is_final(error):
                 raise
@@ -129,15 +131,19 @@ class Connection:
 
     async def _send_events(self, batch: list[Event]) -> None:
         label = {"stream_id": self._stream_id} if self._stream_id else None
-        for event in batch:
-            text = encode(event | label if label else event).decode()
-            await self._send_in_time({"type": "websocket.send", "text": text})
+        texts = (encode(event | label if label else event).decode() for event in batch)
+        await self._send_in_time({"type": "websocket.send", "text": text} for text in texts)
         batch.clear()  # An idle stream must not keep its last events in memory.
 
-    async def _send_in_time(self, message: dict[str, Any]) -> None:
+    async def _send_in_time(self, messages: Iterable[dict[str, Any]]) -> None:
+        seconds, now = conf().stalled_reader_seconds, asyncio.get_running_loop().time
+        since = now()
         try:
-            async with asyncio.timeout(conf().stalled_reader_seconds):
-                await self._send(message)
+            async with asyncio.timeout(seconds) as limit:
+                for message in messages:
+                    if now() - since > seconds / 100:  # A timer for each would cost more than sending it.
+                        limit.reschedule((since := now()) + seconds)
+                    await self._send(message)
         # uvicorn raises the second once it has closed the connection itself. A TimeoutError is the first.
         except (OSError, RuntimeError) as error:
             raise _Left from error
@@ -148,7 +154,7 @@ class Connection:
         try:
             await self._send_events([event])
             code = _CLOSE_CODES.get(reason, _BROKEN_RULE)
-            await self._send_in_time({"type": "websocket.close", "code": code, "reason": reason})
+            await self._send_in_time([{"type": "websocket.close", "code": code, "reason": reason}])
         except _Left:
             pass
 

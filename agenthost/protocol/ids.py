@@ -1,5 +1,6 @@
 """Ids that the host mints, and the forms that it accepts."""
 
+import os
 import re
 import secrets
 
@@ -11,25 +12,35 @@ ITEM_ID = re.compile(r"[!-~]{1,255}")
 QUESTION_PREFIX = "ask"
 # Starts the content of a compaction item that the host made.
 COMPACTION_MARK = "ahc_"
+_DRAWN_AT_ONCE = 128
+_spare: list[str] = []
+os.register_at_fork(after_in_child=_spare.clear)
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(16)}"
+    return f"{prefix}_{_random()}"
 
 
 def new_ids(prefix: str, count: int) -> list[str]:
-    """With one call to the system, since each gives up the GIL."""
-    digits = secrets.token_hex(16 * count)
-    return [f"{prefix}_{digits[at : at + 32]}" for at in range(0, len(digits), 32)]
+    return [f"{prefix}_{_random()}" for _ in range(count)]
 
 
 def new_partition() -> str:
-    return secrets.token_hex(9)
+    return _random()[:18]
 
 
 def new_response_id(partition: str) -> str:
-    return f"resp_{partition}{secrets.token_hex(16)}"
+    return f"resp_{partition}{_random()}"
 
 
 def partition_of(response_id: str) -> str:
     return response_id[5:23]
+
+
+def _random() -> str:
+    """32 hex digits. Many are drawn at once, since each call to the system gives up the GIL."""
+    while True:
+        try:
+            return _spare.pop()
+        except IndexError:
+            _spare.extend(secrets.token_bytes(16 * _DRAWN_AT_ONCE).hex(" ", 16).split())
