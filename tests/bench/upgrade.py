@@ -81,6 +81,7 @@ def busy_host(options, turns):
         }
         old, new = stack.enter_context(OldDeployment(folder)), stack.enter_context(Deployment(folder))
         old.program, old.env = install_old(options.old.resolve()), env | {"PYTHONPATH": ""}
+        old.postgres = postgres
         new.env = env | ({"AGENTHOST_LEDGER_URL": postgres.create_database("ledger")} if postgres else {})
         succeeded(old.run("migrate"))
         key = succeeded(old.run("keys", "create")).strip()
@@ -95,7 +96,12 @@ def busy_host(options, turns):
         with users:
             wait_until(lambda: len(users.times(web)) > 10 * len(NAMES), 120)
             yield old, new, users
-        check(new, users)
+        try:
+            check(new, users)
+        finally:
+            errors = [line for one in new.processes for line in one.log.splitlines() if '"ERROR"' in line]
+            print(*(f"  {line}\n" for line in errors[:5]), sep="", end="")
+            goal("errors that the new host logged", len(errors), most=0)
 
 
 def start_new(new, users):
@@ -155,6 +161,10 @@ def by_the_manual(options):
         down = first - max(answered for _, answered in users.times(web))
         seconds["stopping and starting"] = down - sum(seconds.values())
         print(f"  Down for {down:.0f} s: {', '.join(f'{name} {one:.0f} s' for name, one in seconds.items())}")
+        # The way back.
+        old.env["DATABASE_URL"] = backups.new_database(old.postgres, old.folder)
+        backups.restore(old.postgres, new.folder / "backup", old.env["DATABASE_URL"])
+        succeeded(old.run("audit", "verify"))
 
 
 def left_running(options):
