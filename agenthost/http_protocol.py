@@ -100,7 +100,9 @@ class Protocol(HttpToolsProtocol):
         except httptools.HttpParserUpgrade as upgrade:
             if self._should_upgrade():
                 self.scope["method"] = "GET"
-                return self.handle_websocket_upgrade()
+                self.handle_websocket_upgrade()
+                del self.parser  # It points back here, and the cycle would keep 3 KB until a full collection.
+                return
             # Java's client and `curl --http2` offer h2c, and the parser then takes the body for another
             # protocol. The offer is declined by parsing the request again without it.
             version = self.parser.get_http_version().encode()

@@ -49,7 +49,10 @@ async def over_sse(side, count):
 
 async def over_websockets(side, count):
     client = AsyncOpenAI(base_url=f"http://127.0.0.1:{side.port}/v1", api_key=side.key)
-    return [await WebSocket.to(client) for _ in range(count)]
+    connections = []
+    while left := count - len(connections):  # In waves, since a client gives a handshake only ten seconds.
+        connections += await asyncio.gather(*(WebSocket.to(client) for _ in range(min(left, 100))))
+    return connections
 
 
 TRANSPORTS = {"server-sent events": over_sse, "WebSockets": over_websockets}
