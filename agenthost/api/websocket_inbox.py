@@ -51,7 +51,7 @@ class Inbox:
 
     async def fill(self) -> None:
         """Until the client leaves. It reads during a turn too, since nothing else would show that."""
-        while await self._add():
+        while await self._add(await self._receive()):
             self._filled.set()
 
     async def take(self) -> Message:
@@ -65,10 +65,10 @@ class Inbox:
         while self._waiting:
             self._waiting.pop().release()
 
-    async def _add(self) -> bool:
+    async def _add(self, event: Any) -> bool:
         message = Message(budget.Reservation(self._user))
         try:
-            if (event := await self._whole(message))["type"] != "websocket.receive":
+            if (event := await self._whole(message, event))["type"] != "websocket.receive":
                 message.release()
                 return False
             if len(self._waiting) >= MOST_WAITING:
@@ -87,9 +87,8 @@ class Inbox:
         self._waiting.append(message)
         return True
 
-    async def _whole(self, message: Message) -> Any:
+    async def _whole(self, message: Message, event: Any) -> Any:
         """A message that is refused halfway cannot be skipped, so what this raises ends the connection."""
-        event = await self._receive()
         while event["type"] == PROGRESS:
             await message.reserve(event["size"])
             try:
