@@ -60,10 +60,8 @@ def load(owner: Owner, session_id: int, position: int | None, *, is_branch: bool
 
 def _at(owner: Owner, session_id: int, positions: list[int]) -> list[Checkpoint]:
     """In SQL, since every turn of a framework's agent runs it twice."""
-    # Django's field wants JSON as text, and the driver would parse the binary form.
-    columns = rows.columns(Checkpoint, "c").replace('c."bases"', "CAST(c.bases AS text)")
     found = fetch(
-        f"SELECT {columns} FROM checkpoints_app_checkpoint c WHERE end_user_id = %s"
+        f"SELECT {rows.columns(Checkpoint, 'c')} FROM checkpoints_app_checkpoint c WHERE end_user_id = %s"
         f" AND session_id = %s AND position IN ({', '.join(['%s'] * len(positions))}) ORDER BY position",
         *(owner.id, session_id, *positions),
         binary=True,
