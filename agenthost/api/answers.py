@@ -55,17 +55,17 @@ class Answer:
         return pause_text.in_response(response, self._as_text) if self._as_text else response
 
     def batches(self) -> Batches:
-        started = self.started
+        started, files_url = self.started, self.files_url
         if isinstance(started, Run):
             assert started.live is not None
             batches = started.live.batches(on_leaving=self._note_leaving)
         elif isinstance(started, Repeated) and (ended := _ended(started)) and not started.has_events:
             batches = _at_once(events_of(ended))
         else:
-            # Links and pauses as text would renumber the events, and a client resumes by those numbers.
-            return shown_stream(self.identity, self.agent, _stored_events(started))
+            # Links would renumber the events, by which a client resumes. A pause changes only the ending.
+            batches, files_url = _stored_events(started), None
         batches = shown_stream(self.identity, self.agent, batches)
-        batches = file_links.in_stream(batches, self.files_url) if self.files_url else batches
+        batches = file_links.in_stream(batches, files_url) if files_url else batches
         return pause_text.in_stream(batches, self._as_text) if self._as_text else batches
 
     def _note_leaving(self) -> None:

@@ -72,12 +72,16 @@ def test_a_repeated_failure_differs_from_the_stored_stream_only_in_its_advice(al
     assert (repeated[-1]["response"]["status"], stored[-1]["response"]["status"]) == ("failed", ending)
 
 
-def test_no_header_renumbers_a_background_stream(alice):
-    as_text = {"x-agent-pauses": "text"}
-    sent = streamed(send(alice, "ask", as_text, stream=True))
+def test_a_pause_as_text_changes_only_the_ending_of_a_background_stream(alice):
+    sent = streamed(send(alice, "ask", {"x-agent-pauses": "text"}, stream=True))
+    stored = streamed(resume(alice, sent[0]["response"]))
 
-    assert sent[-1]["type"] == "response.completed"
-    assert streamed(resume(alice, sent[0]["response"], 3, as_text)) == sent[4:]
+    ending = next(
+        at for at, one in enumerate(stored) if "mcp_approval_request" in one.get("item", {}).values()
+    )
+    assert sent[:ending] == stored[:ending]
+    assert any(event.get("annotation") for event in sent[:ending])
+    assert "approve" in sent[-1]["response"]["output"][-1]["content"][0]["text"]
 
 
 def test_a_retry_is_still_streamed_once_the_events_have_expired(alice, settings):
