@@ -135,7 +135,7 @@ def vars_of(row):
 def test_an_unknown_column_is_an_error():
     admitted = say()
 
-    with pytest.raises(FieldDoesNotExist), atomic():
+    with pytest.raises(KeyError), atomic():
         turn_path.update_turn(admitted.owner, admitted.turn, staus="failed")
     with pytest.raises(FieldDoesNotExist), atomic():
         usage.count(admitted.owner, "plain", tokens=1)
