@@ -6,6 +6,7 @@ SQLite has no clock but its machine's. sessions_app/clock_jumps.py notices when 
 import threading
 import time
 from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 
@@ -22,18 +23,21 @@ _last_offset = 0.0
 trusted: datetime | None = None
 
 
-def note(reading: float) -> None:
-    """Take the result of READING, which each scoped transaction gets with its first statement."""
+def note(asked_at: float, rows: list[tuple[Any, ...]]) -> None:
+    """Take the rows of a statement that starts with READING, as each scoped transaction's first does."""
     global _last_offset
-    _thread.read_at = time.time()
-    _thread.offset = _last_offset = reading - _thread.read_at
+    [(reading, *_)], offset, _thread.read_at = rows, _last_offset, time.time()
+    # It was read at some moment since it was asked for. A wait for a lock after it must not turn time back.
+    if not reading - _thread.read_at <= offset <= reading - asked_at:
+        offset = reading - _thread.read_at
+    _thread.offset = _last_offset = offset
 
 
 def now() -> datetime:
     seconds = time.time()
     if cursors.is_postgresql():
         if not 0 <= seconds - getattr(_thread, "read_at", 0) < 1:
-            note(cursors.fetch(f"SELECT {READING}")[0][0])
+            note(seconds, cursors.fetch(f"SELECT {READING}"))
             seconds = _thread.read_at
         seconds += _thread.offset
     return datetime.fromtimestamp(seconds, UTC if settings.USE_TZ else None)

@@ -84,10 +84,13 @@ def _keep_order(execute: Callable[..., Any], sql: str, params: Any, many: bool, 
 
 
 class _PipelineCursor:
-    __slots__ = ("_binary", "_may_wait", "_pipeline", "_then")
+    __slots__ = ("_binary", "_may_wait", "_pipeline", "_then", "connection")
+    # For a project's execute wrappers. This is how a cursor says that it does not know.
+    rowcount, description = -1, None
 
     def __init__(self, pipeline: Pipeline, then: Receiver | None, binary: bool, may_wait: bool) -> None:
         self._pipeline, self._then, self._binary, self._may_wait = pipeline, then, binary, may_wait
+        self.connection = pipeline.connection
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> None:
         self._pipeline.add(statement, parameters, self._then, self._binary)

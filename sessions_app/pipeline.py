@@ -23,6 +23,8 @@ _Shape = tuple[bytes, tuple[int, ...]]
 # A statement is prepared once it has run this often. With too many kinds, all are forgotten.
 PREPARE_AFTER = 5
 MOST_SHAPES = 500
+# For names. A project's pool may hand out a connection again, with what was prepared on it.
+_numbers = itertools.count()
 
 
 class _Statement(NamedTuple):
@@ -50,7 +52,6 @@ class Pipeline:
         self._waiting: list[_Statement] = []
         self._runs: Counter[_Shape] = Counter()
         self._names: dict[_Shape, bytes] = {}
-        self._numbers = itertools.count()
         self._must_forget = False
 
     def add(
@@ -105,7 +106,7 @@ class Pipeline:
             if name is None and self._prepares:
                 self._runs[shape] += 1
                 if self._runs[shape] > PREPARE_AFTER:
-                    name = self._names[shape] = b"agenthost_%d" % next(self._numbers)
+                    name = self._names[shape] = b"agenthost_%d" % next(_numbers)
                     pgconn.send_prepare(name, statement, types)
                     receivers.append(None)
             if name:

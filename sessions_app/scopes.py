@@ -1,11 +1,11 @@
 """Whose rows a piece of code may touch: one end user's, or by one named escape, everyone's."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import psycopg
 from psycopg import IsolationLevel
@@ -42,18 +42,15 @@ def set_local(name: str, value: str, *, with_next: bool = False) -> None:
 
     Every lock on user data comes after this, so it also has PostgreSQL end the transaction if its process
     freezes, and reads the clock. Doing all in one statement saves round trips.
-    `with_next` saves another, if the next statement is quick: the clock's reading arrives only with its rows.
+    `with_next` saves one more, for a caller whose next statement follows at once.
     """
     if cursors.is_postgresql():
         statement = f"SELECT {clock.READING}, set_config(%s, %s, true), {transaction_settings()}"
+        note = partial(clock.note, time.time())
         if with_next:
-            cursors.send(statement, f"agenthost.{name}", value, then=_note_clock)
+            cursors.send(statement, f"agenthost.{name}", value, then=note)
         else:
-            _note_clock(cursors.fetch(statement, f"agenthost.{name}", value))
-
-
-def _note_clock(rows: list[tuple[Any, ...]]) -> None:
-    clock.note(rows[0][0])
+            note(cursors.fetch(statement, f"agenthost.{name}", value))
 
 
 def enter(owner: Owner, *, with_next: bool = False) -> None:

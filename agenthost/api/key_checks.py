@@ -15,12 +15,13 @@ _tasks: set[asyncio.Task[None]] = set()
 async def tenant_of(key: str) -> str | None:
     """By a look-up that starts after this call, so that no revocation is missed."""
     loop = asyncio.get_running_loop()
-    if (loop, key) not in _waiting:
-        _waiting[loop, key] = []
+    answer: asyncio.Future[str | None] = loop.create_future()
+    if (loop, key) in _waiting:
+        _waiting[loop, key].append(answer)
+    else:
+        _waiting[loop, key] = [answer]
         _tasks.add(task := loop.create_task(_look_up(loop, key), context=contextvars.Context()))
         task.add_done_callback(_tasks.discard)
-    answer: asyncio.Future[str | None] = loop.create_future()
-    _waiting[loop, key].append(answer)
     return await answer
 
 

@@ -74,6 +74,9 @@ class TurnCheckpoints(Checkpoints):
     async def _store(self, codec: str, data: bytes, label: str, at_once: bool) -> deltas.Payload:
         if len(data) > conf().max_checkpoint_bytes:
             raise ValueError(f"A checkpoint of {len(data)} bytes is over AGENTHOST_MAX_CHECKPOINT_BYTES.")
+        if self._turn.stored and self.newest and not self.newest.position:  # It was not the last after all.
+            await self._before_save()
+            self.newest.position = await db.write(self._write, self.newest, "")
         payload = await prepared(deltas.prepare, self.newest, codec, data)
         payload.parent = self.newest.position if self.newest else None
         if self._turn.stored and at_once:

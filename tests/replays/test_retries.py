@@ -11,6 +11,7 @@ import pytest
 from django.db.models import F
 
 import agenthost
+from agenthost.runtime import queue
 from agenthost.runtime.output_files import OutputFiles
 from sessions_app import clock, db
 from sessions_app.models import EndUser, EventBatch, SpentKey, Tenant, Turn
@@ -303,9 +304,7 @@ def test_a_background_turn_is_queued_once(alice):
 
 
 @pytest.mark.parametrize("cause", ["queue_timeout", "interrupted"])
-def test_a_turn_that_could_not_resume_is_not_taken_for_one_that_never_ran(
-    alice, settings, monkeypatch, cause
-):
+def test_a_turn_that_could_not_resume_is_not_taken_for_one_that_never_ran(alice, monkeypatch, cause):
     seen = worker(resumable=True)
     first = ok(send(alice, "wait", KEY, background=True))
     wait_until(lambda: rows(EventBatch, last__gt=2))
@@ -316,7 +315,8 @@ def test_a_turn_that_could_not_resume_is_not_taken_for_one_that_never_ran(
     monkeypatch.setattr(OutputFiles, "resume", unavailable)
     requeued = {"status": "queued", "lease_expires_at": clock.now() + timedelta(minutes=10)}
     if cause == "queue_timeout":
-        settings.AGENTHOST_WORKER_TURNS, requeued["lease_expires_at"] = 0, clock.now()
+        monkeypatch.setattr(queue, "claim", lambda *_: None)
+        requeued["lease_expires_at"] = clock.now()
     change(Turn, requeued)
     assert alice.wait(first)["error"]["cause"] == cause
 

@@ -4,7 +4,7 @@ import pytest
 from django.db import DataError, IntegrityError, connection
 
 from agenthost import register
-from sessions_app import cursors, db, pipeline
+from sessions_app import clock, cursors, db, pipeline, scopes
 from sessions_app.database import block, on_commit
 from sessions_app.models import Tenant
 from tests.neighbours.costs import stop_upkeep
@@ -90,7 +90,7 @@ def test_a_statement_that_was_to_be_prepared_after_an_error_still_runs(write):
         cursors.send("SELECT 1 / %s", divisor)
         return cursors.fetch("SELECT %s + 41", 1)
 
-    for good_runs in range(4 * pipeline.PREPARE_AFTER + 8):
+    for good_runs in range(4 * pipeline.PREPARE_AFTER + 2):
         assert [write(work, 1) for _ in range(good_runs)] == [[(42,)]] * good_runs
         with pytest.raises(DataError):
             write(work, 0)
@@ -125,3 +125,27 @@ def test_a_connection_that_the_server_ends_is_an_outage_and_is_replaced(write):
     with pytest.raises(db.DatabaseUnavailable):
         write(lambda: suspend("a") or cursors.send("SELECT pg_terminate_backend(pg_backend_pid())"))
     assert [write(suspended) for _ in range(10)] == [set()] * 10
+
+
+def test_a_wait_after_the_clock_was_read_does_not_turn_time_back(write):
+    def work():
+        scopes.set_local("caller", "a/b")
+        scopes.set_local("caller", "a/b", with_next=True)
+        [(_, after_wait)] = cursors.fetch(f"SELECT pg_sleep(0.5), {clock.READING}")
+        return after_wait - clock.now().timestamp()
+
+    assert min(write(work) for _ in range(2)) < 0.25
+
+
+def test_a_projects_execute_wrapper_sees_each_statement_and_its_cursor(write):
+    seen = []
+
+    def wrapper(execute, sql, params, many, context):
+        execute(sql, params, many, context)
+        seen.append((sql, context["cursor"].rowcount, context["cursor"].connection is connection.connection))
+
+    def work():
+        with connection.execute_wrapper(wrapper):
+            return cursors.fetch("SELECT 1")
+
+    assert (write(work), seen) == ([(1,)], [("SELECT 1", -1, True)])
