@@ -1,7 +1,6 @@
 from datetime import UTC, datetime
 
 import pytest
-from django.core.exceptions import FieldDoesNotExist
 from django.db import IntegrityError
 from django.forms.models import model_to_dict
 
@@ -137,7 +136,7 @@ def test_an_unknown_column_is_an_error():
 
     with pytest.raises(KeyError), atomic():
         turn_path.update_turn(admitted.owner, admitted.turn, staus="failed")
-    with pytest.raises(FieldDoesNotExist), atomic():
+    with pytest.raises(KeyError), atomic():
         usage.count(admitted.owner, "plain", tokens=1)
 
 
