@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import psycopg
+from django.db import InterfaceError, InternalError, OperationalError
+from psycopg.errors import IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
 
 from sessions_app.conf import conf
 from sessions_app.database import current
@@ -43,6 +45,13 @@ class DatabaseUnavailable(Exception):
 
     def __init__(self, cause: str = SILENT) -> None:
         super().__init__(cause)
+
+
+def is_outage(error: Exception) -> bool:
+    """Also for a transaction that the server ended while this process was frozen, and for a standby."""
+    if isinstance(error, InternalError):
+        return isinstance(error.__cause__, IdleInTransactionSessionTimeout | ReadOnlySqlTransaction)
+    return isinstance(error, DatabaseUnavailable | OperationalError | InterfaceError)
 
 
 def unavailable(error: Exception) -> DatabaseUnavailable:

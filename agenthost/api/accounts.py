@@ -12,7 +12,7 @@ from uuid import UUID
 from asgiref.sync import async_to_sync
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.db import InterfaceError, OperationalError, router
+from django.db import Error, router
 from django.db.models import DateTimeField, QuerySet
 
 from agenthost.agents.turn import Identity
@@ -111,8 +111,10 @@ async def on_a_thread(work: Callable[[Any], Result], argument: Any) -> Result:
     """For a step of identification that may query the project's database."""
     try:
         return await asyncio.wrap_future(threads.for_sign_in(work, argument))
-    except (OperationalError, InterfaceError) as error:
-        raise outages.unavailable(error) from error
+    except Error as error:
+        if outages.is_outage(error):
+            raise outages.unavailable(error) from error
+        raise
 
 
 def _is_among_accounts(identity: Identity) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.core.exceptions import BadRequest, DisallowedHost, ImproperlyConfigured, SuspiciousOperation
-from django.db import InterfaceError, OperationalError, ProgrammingError
+from django.db import ProgrammingError
 from django.http import HttpRequest, HttpResponse
 from django.http.multipartparser import MultiPartParserError
 from django.views import defaults
@@ -15,7 +15,7 @@ from agenthost.agents.turn import Identity
 from agenthost.api.rendering import error_response
 from agenthost.protocol.errors import ApiError, invalid
 from agenthost.runtime import refusals
-from sessions_app import budget, codec, db
+from sessions_app import budget, codec, db, outages
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def _as_api_error(error: Exception) -> ApiError:
             return ApiError(503, "server_busy", "This server holds all the data that it may.", retry_after=1)
         case db.Locked():
             return ApiError(503, "user_locked", "This user's data is locked by other work.", retry_after=2)
-        case db.DatabaseUnavailable() | OperationalError() | InterfaceError():
+        case _ if outages.is_outage(error):
             return ApiError(503, "database_unavailable", "The database is unavailable.", retry_after=2)
         case DisallowedHost():
             message = "This host name is not in AGENTHOST_ALLOWED_HOSTS."

@@ -1,12 +1,15 @@
 import json
 import re
+import select
 import threading
 from urllib.parse import quote
 
 import pytest
+from django.db import connection
 
 from agenthost.governance import export
 from agenthost.ops.urls import router
+from sessions_app import audit
 from sessions_app.models import ApiKey, AuditEntry, Session
 from sessions_app.stores import keys
 from tests.governance.people import actions, census, leave_traces, unzipped
@@ -37,6 +40,30 @@ def test_delete_my_account_is_one_call(api, operator):
     assert ok(ops.get(f"/erasures/{receipt['id']}")) == receipt
     assert refusal(operator().get(f"/erasures/{receipt['id']}")) == (404, "not_found")
     assert refusal(ops.delete("/users/carol", params=WHY)) == (404, "not_found")
+
+
+def idle_until_ended():
+    raw = connection.connection
+    raw.execute("SET LOCAL idle_in_transaction_session_timeout = 500")
+    assert select.select([raw.fileno()], [], [], 120)[0]
+
+
+def become_a_standby():
+    connection.connection.execute("SET LOCAL transaction_read_only = on")
+
+
+@pytest.mark.postgresql_only
+@pytest.mark.parametrize("fault", [idle_until_ended, become_a_standby])
+def test_a_transaction_that_postgresql_gives_up_is_a_503_and_can_be_repeated(
+    api, operator, monkeypatch, fault
+):
+    api.user("carol", key=new_key("acme")).http.post("/conversations", json={}).raise_for_status()
+    ops, record = operator("acme"), audit.record
+    with monkeypatch.context() as patch:
+        patch.setattr(audit, "record", lambda *given, **named: fault() or record(*given, **named))
+        assert refusal(ops.delete("/users/carol", params=WHY)) == (503, "database_unavailable")
+
+    assert ok(ops.delete("/users/carol", params=WHY))["status"] == "completed"
 
 
 def test_every_route_needs_a_live_operator_key(operator):
