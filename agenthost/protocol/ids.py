@@ -21,10 +21,6 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{_random()}"
 
 
-def new_ids(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}_{_random()}" for _ in range(count)]
-
-
 def new_partition() -> str:
     return _random()[:18]
 

@@ -7,7 +7,7 @@ from agenthost.protocol.errors import invalid, unsupported
 from agenthost.protocol.fields import Fields, present
 from agenthost.protocol.file_links import without_links
 from agenthost.protocol.foreign_items import Remaining, is_foreign
-from agenthost.protocol.ids import ITEM_ID, new_id, new_ids
+from agenthost.protocol.ids import ITEM_ID, new_id
 from agenthost.protocol.items import Item
 from agenthost.protocol.wire import json_text
 
@@ -23,8 +23,7 @@ def parse_items(body: Fields, key: str, most: int = MAX_ITEMS) -> list[Item]:
     if sent and sent[-1].values.get("type") == "compaction_trigger":  # Anywhere else it is only history.
         raise unsupported(sent[-1].path, "asks for compaction, which only POST /v1/responses/compact does")
     indexes = [at for at, one in enumerate(sent) if "type" not in one.values or not is_foreign(one.values)]
-    spare_ids = new_ids("msg", len(sent))
-    items = [_plain_message(sent[at].values, spare_ids[at]) or _item(sent[at]) for at in indexes]
+    items = [_plain_message(sent[at].values, new_id("msg")) or _item(sent[at]) for at in indexes]
     return items if len(items) == len(sent) else Remaining(items, indexes)
 
 
