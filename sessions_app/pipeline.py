@@ -1,6 +1,6 @@
 """Sends several statements to PostgreSQL in one round trip, with libpq's pipeline mode.
 
-psycopg's own pipeline saves the waits and not the work of its cursors, which was a third of a turn's CPU.
+psycopg's own pipeline would still run each through a cursor. Without them, a turn takes a quarter less CPU.
 """
 
 import itertools
