@@ -12,7 +12,6 @@ from typing import Any
 
 import psycopg
 from django.db import InterfaceError, InternalError, OperationalError
-from psycopg.errors import IdleInTransactionSessionTimeout, ReadOnlySqlTransaction
 
 from sessions_app.conf import conf
 from sessions_app.database import current
@@ -50,7 +49,9 @@ class DatabaseUnavailable(Exception):
 def is_outage(error: Exception) -> bool:
     """Also for a transaction that the server ended while this process was frozen, and for a standby."""
     if isinstance(error, InternalError):
-        return isinstance(error.__cause__, IdleInTransactionSessionTimeout | ReadOnlySqlTransaction)
+        # psycopg gives no code if a commit gets two errors: the server's, and then a pooler's.
+        cause = error.__cause__
+        return isinstance(cause, psycopg.InternalError) and cause.sqlstate in ("25P03", "25006", None)
     return isinstance(error, DatabaseUnavailable | OperationalError | InterfaceError)
 
 

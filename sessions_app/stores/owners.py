@@ -1,9 +1,9 @@
 """From a caller's names to their row."""
 
-from django.db import IntegrityError
+from django.db import IntegrityError, OperationalError
 
 from sessions_app import codec, keyring
-from sessions_app.database import block
+from sessions_app.database import block, connection
 from sessions_app.models import EndUser, Tenant, UserData
 from sessions_app.scopes import Owner, set_local
 from sessions_app.sql import rows, turn_path
@@ -35,6 +35,8 @@ def find_or_create(tenant: str, user_id: str) -> EndUser:
                 )
                 rows.insert(user)
         except IntegrityError:
+            if connection.needs_rollback:  # Django hides why it could not go back to the savepoint.
+                raise OperationalError("the connection is lost") from None
             if find(tenant, user_id) is None:  # Otherwise another request has just made it.
                 raise
     return user
