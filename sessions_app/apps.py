@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.apps import AppConfig
-from django.db.models.signals import post_migrate
+from django.db.models.signals import post_migrate, pre_migrate
 
 
 class SessionsConfig(AppConfig):
@@ -10,9 +10,10 @@ class SessionsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from sessions_app import routing
+        from sessions_app import migrating, routing
 
         routing.install()
+        pre_migrate.connect(migrating.record_with_changes, sender=self)
         post_migrate.connect(_create_first_rows, sender=self)
 
 

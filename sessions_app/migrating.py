@@ -1,4 +1,4 @@
-"""Lets one process at a time migrate a database. The others wait."""
+"""Lets one process at a time migrate a database. The others wait, and go on if it is killed."""
 
 import logging
 import threading
@@ -10,9 +10,11 @@ from typing import Any
 
 import psycopg
 from django.db import Error, connections
+from django.db.migrations.operations.base import Operation
 
 from sessions_app.database import alias, current
 from sessions_app.file_lock import setting_up
+from sessions_app.routing import OWN_APPS
 
 logger = logging.getLogger("agenthost.migrate")
 _LOCK = 0x61686D696772  # "ahmigr"
@@ -48,6 +50,25 @@ def migrating() -> Iterator[None]:
             stack.enter_context(setting_up(database.settings_dict["NAME"]))
         stack.callback(_is_held.reset, _is_held.set(True))
         yield
+
+
+def record_with_changes(plan: list[tuple[Any, bool]] | None = None, **_: Any) -> None:
+    """Django records a migration only after its commit if it has put off some SQL, such as an index's.
+
+    After a kill between the two, each later run would fail on the tables that are already there.
+    """
+    for migration, backwards in plan or ():
+        if migration.app_label in OWN_APPS and not backwards:
+            migration.operations = [*migration.operations, _RunDeferredSql()]
+
+
+class _RunDeferredSql(Operation):
+    def state_forwards(self, app_label: str, state: Any) -> None:
+        pass
+
+    def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
+        while schema_editor.deferred_sql:
+            schema_editor.execute(schema_editor.deferred_sql.pop(0), None)
 
 
 @contextmanager

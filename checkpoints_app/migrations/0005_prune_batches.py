@@ -1,5 +1,7 @@
 from django.db import migrations, models
 
+from sessions_app import columns
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -12,14 +14,9 @@ class Migration(migrations.Migration):
             name="active_at",
             field=models.DateTimeField(null=True),
         ),
-        migrations.AddField(
-            model_name="prunerun",
-            name="batches_left",
-            field=models.PositiveIntegerField(default=0),
+        # In place, since a copy of the table would lack the trigger that stops 1.0.0's prunes.
+        columns.add(
+            "checkpoints_app", "prunerun", "batches_left", models.PositiveIntegerField(default=0), "0"
         ),
-        migrations.AddField(
-            model_name="prunerun",
-            name="failures",
-            field=models.PositiveIntegerField(default=0),
-        ),
+        columns.add("checkpoints_app", "prunerun", "failures", models.PositiveIntegerField(default=0), "0"),
     ]

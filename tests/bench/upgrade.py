@@ -177,11 +177,12 @@ def left_running(options):
         wait_until(lambda: "Encrypted" in killed.log, 240)
         killed.kill()
         timed(new, "migrate")
+        logged = worker.log.count(MESSAGE)
         start_new(new, users)
         late = sum(sent > closed for sent, _ in users.times(web))
         goal("turns that 1.0.0 took after the first migration", late, most=0)
         print(f"  Its /readiness is {httpx.get(f'{web.url}/readiness', trust_env=False).status_code}")
-        goal("times that its worker logs the cause", worker.log.count(MESSAGE), least=1)
+        wait_until(lambda: worker.log.count(MESSAGE) > logged, what="the old worker to log the cause")
         said = MESSAGE if options.database == "postgresql" else "no such column: sessions_app_sealkey"
         erase = ["erase", "--user", NAMES[0], "--reason", "Asked", "--yes"]
         commands = (["prune"], erase, ["keys", "create"], ["worker"], ["serve", "--port", str(free_port())])

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 from django.db import connection
 
+from sessions_app.routing import OWN_APPS
 from tests.durability.looking import in_the_clear
 from tests.governance.people import unzipped
 from tests.release import backups
@@ -52,6 +53,19 @@ conversion = import_module("checkpoints_app.migrations.0004_encrypt_content")
 conversion.BATCH_ROWS, update, left = 5, conversion.update, iter(range(int(sys.argv[1])))
 conversion.update = lambda *given: (update(*given), next(left, None) is None and os._exit(9))
 call_command("migrate")
+"""
+# Prints whether each migration is recorded in its own transaction, so that no kill can part the two.
+WATCHED = """
+import django
+from django.core.management import call_command
+from django.db.migrations.executor import MigrationExecutor as Executor
+django.setup()
+record = Executor.record_migration
+def watched(self, one):
+    print(one.app_label, one.name, self.connection.in_atomic_block or not one.atomic)
+    record(self, one)
+Executor.record_migration = watched
+call_command("migrate", verbosity=0)
 """
 
 
@@ -125,6 +139,18 @@ def test_the_first_migration_already_stops_the_old_release_and_says_why(old, clu
         said = "no such column" if statement.startswith("SELECT") and not cluster else "was upgraded"
         with pytest.raises((sqlite3.Error, psycopg.Error), match=said):
             query(old.url, statement)
+
+
+def test_each_migration_commits_with_its_record_and_the_old_release_cannot_prune_after_the_last(old):
+    env = old.env | {"DJANGO_SETTINGS_MODULE": "agenthost.settings"}
+
+    done = subprocess.run([sys.executable, "-c", WATCHED], env=env, cwd=ROOT, capture_output=True, text=True)
+
+    own = [line for line in succeeded(done).splitlines() if line.startswith(tuple(OWN_APPS))]
+    assert len(own) > 30
+    assert [line for line in own if not line.endswith(" True")] == []
+    with pytest.raises((sqlite3.Error, psycopg.Error), match="was upgraded"):
+        query(old.url, "INSERT INTO checkpoints_app_prunerun DEFAULT VALUES")
 
 
 @pytest.mark.postgresql_only
