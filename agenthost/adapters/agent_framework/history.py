@@ -15,6 +15,8 @@ from agenthost.adapters.agent_framework import private
 from agenthost.adapters.agent_framework.messages import messages_of
 
 _APPROVALS = ("function_approval_request", "function_approval_response")
+_NO_PROPERTIES: dict[str, Any] = {"additional_properties": {}}
+_PLAIN_KEYS = {"type", "author_name", "message_id", "additional_properties"}
 
 
 def dump(messages: Iterable[Message]) -> list[dict[str, Any]]:
@@ -27,7 +29,18 @@ def dump(messages: Iterable[Message]) -> list[dict[str, Any]]:
 
 def load(dumped: Iterable[dict[str, Any]]) -> list[Message]:
     """A run may change its messages in place, so they share nothing with `dumped`."""
-    return [Message.from_dict(one) for one in json.loads(json.dumps(dumped))]
+    return [_only_text(one) or Message.from_dict(json.loads(json.dumps(one))) for one in dumped]
+
+
+def _only_text(dumped: dict[str, Any]) -> Message | None:
+    """Most of a history is such messages, for which `from_dict` takes nearly twice as long."""
+    match dumped:
+        case {"contents": [{"type": "text", "text": str(text), **more}], "role": role, **about} if (
+            more == _NO_PROPERTIES and about.keys() <= _PLAIN_KEYS and not about.get("additional_properties")
+        ):
+            author, message_id = about.get("author_name"), about.get("message_id")
+            return Message(role, [Content("text", text=text)], author_name=author, message_id=message_id)
+    return None
 
 
 class Past:
