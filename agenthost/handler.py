@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
+from django.urls import is_valid_path
 
 from agenthost.api import bodies, websocket
 from agenthost.api.bodies import Receive
@@ -40,7 +41,7 @@ def with_agenthost(django_application: Application, prefix: str = "") -> Applica
         turn_loop.adopt_running()
         if scope["type"] == "lifespan":
             await lifespan(receive, send)
-        elif scope["type"] == "http" and api_path.match(scope["path"]):
+        elif scope["type"] == "http" and (api_path.match(scope["path"]) or _is_upload(scope, prefix)):
             await api.handle(scope, receive, send)
         # With no prefix, /admin/ may be the project's own, and take large files.
         elif scope["type"] == "http" and (standalone or (prefix and page_path.match(scope["path"]))):
@@ -60,6 +61,12 @@ def with_agenthost(django_application: Application, prefix: str = "") -> Applica
             await django_application(scope, receive, send)
 
     return application
+
+
+def _is_upload(scope: Any, prefix: str) -> bool:
+    """To /files, unless that is the project's. Django's handler would write it to the disk in the clear."""
+    match = not prefix and scope["path"] == "/files" and is_valid_path("/files")
+    return bool(match and match.url_name == "agenthost-file-list")
 
 
 def _replaying(body: bytearray, receive: Receive) -> Receive:
