@@ -29,11 +29,12 @@ from agenthost.resources import files, purging
 from agenthost.runtime import callers, file_store
 from sessions_app import budget, db
 from sessions_app.conf import conf
-from sessions_app.stores.files import CHUNK_BYTES
+from sessions_app.stores.files import CHUNK_BYTES, DRAFT
 
-PURPOSES = ("user_data", "vision", "assistants", "batch", "fine-tune", "evals")
+PURPOSES = ("user_data", "vision", "assistants", "batch", "fine-tune", "evals", DRAFT)
 ANCHOR, SECONDS = "expires_after[anchor]", "expires_after[seconds]"
 LONGEST_SECONDS = 30 * 86_400
+_DEFAULT_SECONDS = {"batch": LONGEST_SECONDS, DRAFT: 7 * 86_400}
 
 
 class FileSerializer(Serializer):
@@ -186,5 +187,5 @@ def _options(fields: dict[str, str]) -> dict[str, Any]:
     given = _checked(fields)
     if ANCHOR in given and SECONDS not in given:
         raise invalid(SECONDS, f"is required with {ANCHOR}")
-    by_default = LONGEST_SECONDS if given["purpose"] == "batch" else None
-    return {"purpose": given["purpose"], "seconds": given.get(SECONDS, by_default)}
+    purpose = given["purpose"]
+    return {"purpose": purpose, "seconds": given.get(SECONDS, _DEFAULT_SECONDS.get(purpose))}

@@ -25,7 +25,7 @@ def list_own(identity: Identity, purpose: str | None, page: Page) -> Listed:
     owner, limit = user.as_owner(), min(page.limit, PAGE_FILES)
     rows = files.visible(owner, direct=identity.direct)
     if purpose:
-        rows = rows.filter(purpose=purpose)
+        rows = rows.filter(purpose__in=[purpose, files.DRAFT] if purpose == files.USER_DATA else [purpose])
     if page.after:
         rows = rows.filter(**{"public_id__gt" if page.ascending else "public_id__lt": page.after})
     found = list(rows.order_by("public_id" if page.ascending else "-public_id")[: limit + 1])

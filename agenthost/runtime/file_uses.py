@@ -13,10 +13,11 @@ def record(owner: Owner, turn: Turn, file_ids: Collection[str]) -> None:
     """For the first turn of a branch that has them. Needs the owner's lock."""
     if not file_ids:
         return
-    existing = files.visible(owner).filter(public_id__in=set(file_ids)).values_list("public_id", flat=True)
+    named = files.visible(owner).filter(public_id__in=set(file_ids))
+    named.filter(purpose=files.DRAFT).update(purpose=files.USER_DATA, expires_at=None)
     uses = [
         FileUse(end_user_id=owner.id, file_id=file_id, session_id=turn.session_id, turn_id=turn.id)
-        for file_id in existing
+        for file_id in named.values_list("public_id", flat=True)
     ]
     FileUse.objects.of(owner).bulk_create(uses, ignore_conflicts=True)
 

@@ -18,6 +18,8 @@ from sessions_app.models import FileChunk, FileUse, StorageObject, StoredFile, T
 from sessions_app.scopes import Owner
 from sessions_app.stores import owners
 
+# Purposes. A draft expires unless a message names it, and is shown as user data, which typed clients know.
+DRAFT, USER_DATA = "draft", "user_data"
 FILE_ID = re.compile(r"file-[0-9a-f]{32}")
 CHUNK_BYTES = 2**19
 # What one transaction destroys.
@@ -69,7 +71,7 @@ def info(owner: Owner, row: StoredFile) -> FileInfo:
         name=name,
         media_type=media_type,
         size=row.size,
-        purpose=row.purpose,
+        purpose=USER_DATA if row.purpose == DRAFT else row.purpose,
         created_at=row.created_at,
         expires_at=row.expires_at,
     )

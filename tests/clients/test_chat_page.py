@@ -461,6 +461,9 @@ def test_files_go_both_ways_and_an_answer_is_rated(page, alice):
     page.goto("/chat")
     files = [{"name": name, "mimeType": "text/plain", "buffer": b"hi"} for name in ("a.txt", "wrong.txt")]
     page.locator("[type=file]").set_input_files(files)
+    for name in ("a.txt", "wrong.txt"):
+        expect(button(page, f"Remove {name}")).to_be_visible()
+    page.reload()
     with page.expect_response(lambda reply: reply.request.method == "DELETE"):
         click(page, "Remove wrong.txt")
     say(page, "Shout")

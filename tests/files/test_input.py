@@ -185,3 +185,22 @@ def test_a_stored_id_of_the_model_service_is_still_given_to_the_agent(alice, tur
     alice.say(after=first)
 
     assert turns[1].history[0] == old
+
+
+@pytest.mark.parametrize("how", ["turn", "item"])
+def test_a_draft_expires_unless_a_message_names_it(alice, turns, how):
+    sent, unsent = (alice.sdk.files.create(file=("may.pdf", PDF), purpose="draft") for _ in range(2))
+    items = [{"role": "user", "content": [{"type": "input_file", "file_id": sent.id}]}]
+
+    if how == "turn":
+        alice.say(items)
+    else:
+        alice.sdk.conversations.create(items=items)
+
+    assert {
+        file.id: (file.purpose, file.expires_at) for file in alice.sdk.files.list(purpose="user_data")
+    } == {
+        sent.id: ("user_data", None),
+        unsent.id: ("user_data", unsent.created_at + 7 * 86_400),
+    }
+    assert [file.id for file in alice.sdk.files.list(purpose="draft")] == [unsent.id]

@@ -7,8 +7,6 @@ import { answerTo } from "./pauses.js";
 // Files on their way to the host, and a draft that was sent too early. Each names its account.
 const uploads = new Set();
 let waiting = null;
-// Uploads that no message has named yet, so that deleting one takes it out of no chat.
-const unsent = new WeakSet();
 
 export function connectComposer(current) {
   ui.message.onkeydown = submitOnEnter;
@@ -60,7 +58,6 @@ function attach(files, { account, act }) {
     act(async () => {
       try {
         const part = partFor(await account.host.upload(file));
-        unsent.add(part);
         account.stored.draft.files.push(part);
         account.save();
       } catch (error) {
@@ -89,7 +86,6 @@ function submit(view) {
     if (waiting) return;
     if (open.question && !text.trim()) throw new Error("Answer the question first. The files stay attached.");
     setDraft(account, "", open.question ? files : []);
-    if (!open.question) for (const part of files) unsent.delete(part);
     if (open.question) open.choose(answerTo(open.question, text));
     else open.say([...(text.trim() ? [{ type: "input_text", text }] : []), ...files]);
     ui.scroller.scrollTop = 0;
@@ -115,7 +111,9 @@ export function drawComposer(view) {
     const remove = async () => {
       account.stored.draft.files = account.stored.draft.files.filter((one) => one !== part);
       account.save();
-      if (unsent.has(part)) await account.host.delete(`/files/${part.file_id}`);
+      // Any other file is in a chat, which deleting it would set back.
+      const { data: unsent } = await account.host.get("/files", { purpose: "draft" });
+      if (unsent.some(({ id }) => id === part.file_id)) await account.host.delete(`/files/${part.file_id}`);
     };
     return h(
       "li",

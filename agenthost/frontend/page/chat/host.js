@@ -63,7 +63,7 @@ export class Host {
 
   async upload(file) {
     const body = new FormData();
-    body.append("purpose", "user_data");
+    body.append("purpose", "draft");
     body.append("file", file);
     return (await this.request("/files", { method: "POST", body })).json();
   }
