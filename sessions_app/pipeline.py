@@ -29,7 +29,7 @@ _numbers = itertools.count()
 
 class _Statement(NamedTuple):
     text: bytes
-    values: Sequence[Any] = ()
+    values: Sequence[Any] | None = None
     types: tuple[int, ...] = ()
     formats: Sequence[int] | None = None
     binary: bool = False
