@@ -15,6 +15,8 @@ from sessions_app.conf import conf
 SMALL_BYTES = 64 * 2**10
 MOST_WAITING = 64
 BURST_SECONDS = 0.5
+# A user who has had the process to themselves for this long delays nobody.
+ALONE_SECONDS = 60
 # More than an ordinary turn's transactions take.
 CHEAP_SECONDS = 0.002
 COLLECT_AFTER_BYTES = 32 * 2**20
@@ -56,6 +58,7 @@ class Reservation:
                 if _requests[self.user] >= conf().max_user_requests:
                     raise OverLimit("AGENTHOST_MAX_USER_REQUESTS", 1)
                 _requests[self.user] += 1
+                _callers.note(self.user)
             self._holders += 1
 
     def leave(self) -> None:
@@ -119,16 +122,23 @@ class Reservation:
             more, now = self.needed - self._granted, time.monotonic()
             _bytes[self.user] += more
             self._granted = self.needed
-            paid_at = max(_paid_at.pop(self.user, now), now) + more / conf().user_bytes_per_second
+            owed_until = _paid_at.pop(self.user, now)
+            start = now if self._is_alone() else max(owed_until, now)
             while _paid_at and _paid_at[oldest := next(iter(_paid_at))] < now:
                 del _paid_at[oldest]
-            _paid_at[self.user] = paid_at
+            _paid_at[self.user] = start + more / conf().user_bytes_per_second
         return True
 
     def _seconds_early(self) -> float:
         """Copying and parsing hold the GIL, so a user's large requests are spread out in time."""
+        if self._is_alone():
+            return 0
         own = self._granted / conf().user_bytes_per_second
         return max(_paid_at.get(self.user, 0) - own - BURST_SECONDS - time.monotonic(), 0)
+
+    def _is_alone(self) -> bool:
+        """Only with one request open, so that the next user to come waits for no more than that."""
+        return len(_requests) == _requests[self.user] == 1 and _callers.has_only(self.user)
 
     def _over_process_limit(self) -> bool:
         # One that is over a limit by itself may run, but only alone.
@@ -163,11 +173,31 @@ def forget() -> None:
     """Let every user start at full speed, as on a new database."""
     with _lock:
         _paid_at.clear()
+        _callers.clear()
 
 
 def held_bytes() -> int:
     with _lock:
         return _bytes.total()
+
+
+class _Callers:
+    """Whose request came last, and when it last came after another user's."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._last: int | None = None  # A hash, since a user's id must not outlast their erasure.
+        self._changed_at = -math.inf
+
+    def note(self, user: Hashable) -> None:
+        if self._last not in (None, hash(user)):
+            self._changed_at = time.monotonic()
+        self._last = hash(user)
+
+    def has_only(self, user: Hashable) -> bool:
+        return self._last == hash(user) and time.monotonic() > self._changed_at + ALONE_SECONDS
 
 
 class _Load:
@@ -211,4 +241,4 @@ _bytes: Counter[Hashable] = Counter()
 _waiting: Counter[Hashable] = Counter()
 # When the bytes that each user was granted will have been spread over enough time.
 _paid_at: dict[Hashable, float] = {}
-_collector, _load = _Collector(), _Load()
+_callers, _collector, _load = _Callers(), _Collector(), _Load()

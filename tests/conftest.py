@@ -189,3 +189,9 @@ def postgres(request):
 def redis():
     with Redis() as server:
         yield server
+
+
+@pytest.fixture
+def busy_process(monkeypatch):
+    """As if other users had just been served, so that each user's rate of bytes applies."""
+    monkeypatch.setattr("sessions_app.budget._Callers.has_only", lambda *_: False)

@@ -195,6 +195,7 @@ def test_markdown_has_limits_and_leaves_out_a_text_that_costs_too_much(alice, mo
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.usefixtures("busy_process")
 def test_rendering_counts_against_its_users_share_and_no_others(alice, bob, settings):
     settings.AGENTHOST_USER_BYTES_PER_SECOND, settings.AGENTHOST_ROOM_SECONDS = 100, 0.01
     body = {"texts": ["*a* " * 500]}

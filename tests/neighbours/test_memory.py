@@ -3,13 +3,14 @@
 import asyncio
 import base64
 import gc
+import importlib.util
 import json
 import os
 import socket
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import pytest
@@ -134,6 +135,7 @@ def test_those_that_find_room_in_time_succeed_and_a_full_process_answers_503(ali
     assert text(holding.result()) == text(waiting.result()) == "before after"
 
 
+@pytest.mark.usefixtures("busy_process")
 def test_a_users_large_requests_are_spread_out_in_time_and_small_ones_are_not(api, bob, settings):
     settings.AGENTHOST_USER_BYTES_PER_SECOND, settings.AGENTHOST_ROOM_SECONDS = 10_000, 0.1
     agents.recall()
@@ -144,6 +146,32 @@ def test_a_users_large_requests_are_spread_out_in_time_and_small_ones_are_not(ap
     assert (reply.status_code, "USER_BYTES_PER_SECOND" in reply.text) == (429, True)
     assert 10 < int(reply.headers["retry-after"]) <= 101
     assert hasty.say()["status"] == bob.say(file_of(MB))["status"] == "completed"
+
+
+@pytest.mark.parametrize("company", ["none", "their own request", "a user just now", "a user long ago"])
+def test_the_rate_spares_a_request_that_can_delay_nobody(settings, company):
+    settings.AGENTHOST_USER_BYTES_PER_SECOND = 1
+    # A copy, which no late request of another test can reach.
+    own = importlib.util.module_from_spec(budget.__spec__)
+    budget.__spec__.loader.exec_module(own)
+    own.ALONE_SECONDS = -1 if company == "a user long ago" else 10**6
+
+    def is_served(user, size):
+        reservation = own.Reservation(user)
+        reservation.enter()
+        with suppress(own.NoRoom), ExitStack() as stack:
+            stack.callback(reservation.leave)
+            reservation.need(size)
+            return True
+        return False
+
+    assert is_served("ann", MB)
+    if company == "their own request":
+        own.Reservation("ann").enter()
+    elif company != "none":
+        assert is_served("bo", 0)
+
+    assert is_served("ann", MB) == (company in ("none", "a user long ago"))
 
 
 @pytest.mark.parametrize("background", [False, True])

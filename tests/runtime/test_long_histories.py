@@ -248,6 +248,7 @@ def test_the_cache_is_bounded_and_a_user_fills_only_their_share(api, alice, bob,
 
 
 @pytest.mark.parametrize("background", [False, True])
+@pytest.mark.usefixtures("busy_process")
 def test_a_cached_history_counts_against_its_users_rate_only_if_it_is_decoded(alice, settings, background):
     agenthost.register("plain", lambda turn: str(turn.text == "read" and len(turn.history)), default=True)
     settings.AGENTHOST_USER_BYTES_PER_SECOND = 10**12
