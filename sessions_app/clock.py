@@ -19,8 +19,8 @@ TOLERANCE = timedelta(hours=1)
 # Each thread keeps its own reading, since one that another thread noted late would turn time back.
 _thread = threading.local()
 _last_offset = 0.0
-# The latest time that is known to have come.
-trusted: datetime | None = None
+# The latest time that is known to have come, in seconds since 1970.
+trusted = 0.0
 
 
 def note(asked_at: float, rows: list[tuple[Any, ...]]) -> None:
@@ -51,7 +51,8 @@ def start_of(day: date) -> datetime:
 
 def activity() -> datetime:
     """`now`, for a time that retention counts from. A clock that was set back must not make data look old."""
-    return max(now(), trusted) if trusted else now()
+    moment = now()
+    return max(moment, datetime.fromtimestamp(trusted, moment.tzinfo))
 
 
 def estimate() -> float:

@@ -31,7 +31,7 @@ def check(*, accept: bool = False) -> str:
         else:
             mark.doubted_at, doubt = now, _explanation(now, now - jump, believed_at)
         mark.save()
-    clock.trusted = mark.at
+    clock.trusted = mark.at.timestamp()
     return doubt
 
 

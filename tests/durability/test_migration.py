@@ -57,14 +57,17 @@ call_command("migrate")
 # Prints whether each migration is recorded in its own transaction, so that no kill can part the two.
 WATCHED = """
 import django
+from importlib import import_module
+from sessions_app.routing import OWN_APPS
 from django.core.management import call_command
-from django.db.migrations.executor import MigrationExecutor as Executor
+from django.db.migrations.recorder import MigrationRecorder as Recorder
 django.setup()
-record = Executor.record_migration
-def watched(self, one):
-    print(one.app_label, one.name, self.connection.in_atomic_block or not one.atomic)
-    record(self, one)
-Executor.record_migration = watched
+record = Recorder.record_applied
+def watched(self, app, name):
+    is_atomic = import_module(f"{app}.migrations.{name}").Migration.atomic if app in OWN_APPS else False
+    print(app, name, self.connection.in_atomic_block or not is_atomic)
+    record(self, app, name)
+Recorder.record_applied = watched
 call_command("migrate", verbosity=0)
 """
 

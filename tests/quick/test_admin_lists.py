@@ -261,7 +261,8 @@ def test_more_rows_take_no_more_queries(people, log_in, client, django_user_mode
         Grant.objects.create(account=django_user_model.objects.get(), role="viewer", tenant=tenant)
         PruneRun.objects.create(scheduled=True)
     assert {name: queries(name) for name in LISTS} == before
-    assert max(before.values()) <= 20
+    # PostgreSQL takes more, to enter and leave each scope.
+    assert max(before.values()) <= (20 if connection.vendor == "sqlite" else 30)
 
 
 @pytest.mark.sqlite_only
