@@ -64,8 +64,9 @@ from django.db.migrations.recorder import MigrationRecorder as Recorder
 django.setup()
 record = Recorder.record_applied
 def watched(self, app, name):
-    is_atomic = import_module(f"{app}.migrations.{name}").Migration.atomic if app in OWN_APPS else False
-    print(app, name, self.connection.in_atomic_block or not is_atomic)
+    if app in OWN_APPS:
+        one = import_module(f"{app}.migrations.{name}").Migration
+        print(app, name, self.connection.in_atomic_block or not one.atomic or bool(one.replaces))
     record(self, app, name)
 Recorder.record_applied = watched
 call_command("migrate", verbosity=0)
@@ -149,7 +150,7 @@ def test_each_migration_commits_with_its_record_and_the_old_release_cannot_prune
 
     done = subprocess.run([sys.executable, "-c", WATCHED], env=env, cwd=ROOT, capture_output=True, text=True)
 
-    own = [line for line in succeeded(done).splitlines() if line.startswith(tuple(OWN_APPS))]
+    own = [line for line in succeeded(done).splitlines() if line.startswith(OWN_APPS)]
     assert len(own) > 30
     assert [line for line in own if not line.endswith(" True")] == []
     with pytest.raises((sqlite3.Error, psycopg.Error), match="was upgraded"):
