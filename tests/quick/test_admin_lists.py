@@ -262,7 +262,7 @@ def test_more_rows_take_no_more_queries(people, log_in, client, django_user_mode
         PruneRun.objects.create(scheduled=True)
     assert {name: queries(name) for name in LISTS} == before
     # PostgreSQL takes more, to enter and leave each scope.
-    assert max(before.values()) <= (20 if connection.vendor == "sqlite" else 30)
+    assert max(before.values()) <= (20 if connection.vendor == "sqlite" else 25)
 
 
 @pytest.mark.sqlite_only

@@ -26,6 +26,8 @@ def test_simultaneous_users_calls_each_carry_their_own_call_id(
 ):
     # A busy machine does not close this many sessions in the usual second.
     monkeypatch.setattr("agenthost.toolboxes.session.CLOSE_SECONDS", 60)
+    # Nor answer each client's probe in time, and the client would then open a session.
+    monkeypatch.setattr("mcp.client.session.DISCOVER_TIMEOUT_SECONDS", 120)
     shop = start_server(legacy=legacy)
     shop.script["search"] = all_in = threading.Event()
     caller(shop.toolbox(token=lambda: f"token-{agenthost.current_turn().call_id}"))
@@ -48,8 +50,7 @@ def test_simultaneous_users_calls_each_carry_their_own_call_id(
     assert all(seen.headers["authorization"] == f"Bearer token-{seen.call_id}" for seen in shop.requests)
     assert "person-" not in repr(shop.requests)
     sessions = {(seen.headers["mcp-session-id"], seen.call_id) for seen in shop.seen("DELETE")}
-    if legacy:  # Any other server gets sessions too, if a busy machine lets the client's probe time out.
-        assert len(sessions) == USERS
+    assert len(sessions) == (USERS if legacy else 0)
 
 
 def test_a_turn_sends_its_own_call_id_verbatim_or_none(api, shop):
